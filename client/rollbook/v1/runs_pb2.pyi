@@ -1,0 +1,169 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+END_FAILED: End
+END_FINISHED: End
+END_LOST: End
+END_UNSPECIFIED: End
+RUN_STATE_FAILED: RunState
+RUN_STATE_FINISHED: RunState
+RUN_STATE_LOST: RunState
+RUN_STATE_RUNNING: RunState
+RUN_STATE_UNSPECIFIED: RunState
+
+class Loss(_message.Message):
+    __slots__ = ["detail", "first", "last", "reason"]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    detail: str
+    first: int
+    last: int
+    reason: str
+    def __init__(self, first: _Optional[int] = ..., last: _Optional[int] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ...) -> None: ...
+
+class Part(_message.Message):
+    __slots__ = ["crc32", "path", "rows", "size_bytes", "table"]
+    CRC32_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    crc32: int
+    path: str
+    rows: int
+    size_bytes: int
+    table: str
+    def __init__(self, table: _Optional[str] = ..., path: _Optional[str] = ..., rows: _Optional[int] = ..., size_bytes: _Optional[int] = ..., crc32: _Optional[int] = ...) -> None: ...
+
+class Run(_message.Message):
+    __slots__ = ["config", "dropped", "ended_at_micros", "episodes", "group", "heard_at_micros", "id", "name", "project", "size_bytes", "started_at_micros", "state", "steps", "user", "writers"]
+    class DroppedEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    CONFIG_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
+    ENDED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
+    EPISODES_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    HEARD_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PROJECT_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    STARTED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    WRITERS_FIELD_NUMBER: _ClassVar[int]
+    config: str
+    dropped: _containers.ScalarMap[str, int]
+    ended_at_micros: int
+    episodes: int
+    group: str
+    heard_at_micros: int
+    id: str
+    name: str
+    project: str
+    size_bytes: int
+    started_at_micros: int
+    state: RunState
+    steps: int
+    user: str
+    writers: _containers.RepeatedCompositeFieldContainer[Writer]
+    def __init__(self, project: _Optional[str] = ..., id: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., user: _Optional[str] = ..., config: _Optional[str] = ..., state: _Optional[_Union[RunState, str]] = ..., started_at_micros: _Optional[int] = ..., ended_at_micros: _Optional[int] = ..., heard_at_micros: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., size_bytes: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[Writer, _Mapping]]] = ...) -> None: ...
+
+class Writer(_message.Message):
+    __slots__ = ["config", "git_commit", "group", "host", "id", "name", "parent", "project", "resume_step", "run", "started_at_micros", "user", "versions"]
+    class VersionsEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    CONFIG_FIELD_NUMBER: _ClassVar[int]
+    GIT_COMMIT_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    PROJECT_FIELD_NUMBER: _ClassVar[int]
+    RESUME_STEP_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    STARTED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    config: str
+    git_commit: str
+    group: str
+    host: str
+    id: str
+    name: str
+    parent: str
+    project: str
+    resume_step: int
+    run: str
+    started_at_micros: int
+    user: str
+    versions: _containers.ScalarMap[str, str]
+    def __init__(self, id: _Optional[str] = ..., project: _Optional[str] = ..., run: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., config: _Optional[str] = ..., started_at_micros: _Optional[int] = ..., resume_step: _Optional[int] = ..., parent: _Optional[str] = ..., user: _Optional[str] = ..., host: _Optional[str] = ..., git_commit: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class WriterRecord(_message.Message):
+    __slots__ = ["flushed", "heard_at_micros", "journal", "losses", "parts", "status", "writer"]
+    FLUSHED_FIELD_NUMBER: _ClassVar[int]
+    HEARD_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
+    JOURNAL_FIELD_NUMBER: _ClassVar[int]
+    LOSSES_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    WRITER_FIELD_NUMBER: _ClassVar[int]
+    flushed: int
+    heard_at_micros: int
+    journal: str
+    losses: _containers.RepeatedCompositeFieldContainer[Loss]
+    parts: _containers.RepeatedCompositeFieldContainer[Part]
+    status: WriterStatus
+    writer: Writer
+    def __init__(self, writer: _Optional[_Union[Writer, _Mapping]] = ..., journal: _Optional[str] = ..., flushed: _Optional[int] = ..., status: _Optional[_Union[WriterStatus, _Mapping]] = ..., heard_at_micros: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., losses: _Optional[_Iterable[_Union[Loss, _Mapping]]] = ...) -> None: ...
+
+class WriterStatus(_message.Message):
+    __slots__ = ["clock", "dropped", "end", "episodes", "recorded_at_micros", "steps", "time_micros"]
+    class DroppedEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    CLOCK_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    EPISODES_FIELD_NUMBER: _ClassVar[int]
+    RECORDED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    TIME_MICROS_FIELD_NUMBER: _ClassVar[int]
+    clock: int
+    dropped: _containers.ScalarMap[str, int]
+    end: End
+    episodes: int
+    recorded_at_micros: int
+    steps: int
+    time_micros: int
+    def __init__(self, time_micros: _Optional[int] = ..., recorded_at_micros: _Optional[int] = ..., clock: _Optional[int] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., end: _Optional[_Union[End, str]] = ...) -> None: ...
+
+class End(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class RunState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []

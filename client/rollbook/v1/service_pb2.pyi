@@ -1,0 +1,137 @@
+from rollbook.v1 import metrics_pb2 as _metrics_pb2
+from rollbook.v1 import qtables_pb2 as _qtables_pb2
+from rollbook.v1 import rollouts_pb2 as _rollouts_pb2
+from rollbook.v1 import runs_pb2 as _runs_pb2
+from rollbook.v1 import steps_pb2 as _steps_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Ack(_message.Message):
+    __slots__ = ["number", "refusal"]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    refusal: str
+    def __init__(self, number: _Optional[int] = ..., refusal: _Optional[str] = ...) -> None: ...
+
+class Batch(_message.Message):
+    __slots__ = ["annotations", "episodes", "finals", "messages", "metrics", "number", "qtable_chunks", "status", "steps", "streams"]
+    ANNOTATIONS_FIELD_NUMBER: _ClassVar[int]
+    EPISODES_FIELD_NUMBER: _ClassVar[int]
+    FINALS_FIELD_NUMBER: _ClassVar[int]
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    QTABLE_CHUNKS_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    STREAMS_FIELD_NUMBER: _ClassVar[int]
+    annotations: _containers.RepeatedCompositeFieldContainer[_rollouts_pb2.Annotation]
+    episodes: _containers.RepeatedCompositeFieldContainer[_rollouts_pb2.Episodes]
+    finals: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Finals]
+    messages: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Messages]
+    metrics: _containers.RepeatedCompositeFieldContainer[_metrics_pb2.Metrics]
+    number: int
+    qtable_chunks: _containers.RepeatedCompositeFieldContainer[_qtables_pb2.QTableChunk]
+    status: _runs_pb2.WriterStatus
+    steps: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Steps]
+    streams: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Stream]
+    def __init__(self, number: _Optional[int] = ..., status: _Optional[_Union[_runs_pb2.WriterStatus, _Mapping]] = ..., streams: _Optional[_Iterable[_Union[_steps_pb2.Stream, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[_steps_pb2.Steps, _Mapping]]] = ..., finals: _Optional[_Iterable[_Union[_steps_pb2.Finals, _Mapping]]] = ..., episodes: _Optional[_Iterable[_Union[_rollouts_pb2.Episodes, _Mapping]]] = ..., annotations: _Optional[_Iterable[_Union[_rollouts_pb2.Annotation, _Mapping]]] = ..., messages: _Optional[_Iterable[_Union[_steps_pb2.Messages, _Mapping]]] = ..., metrics: _Optional[_Iterable[_Union[_metrics_pb2.Metrics, _Mapping]]] = ..., qtable_chunks: _Optional[_Iterable[_Union[_qtables_pb2.QTableChunk, _Mapping]]] = ...) -> None: ...
+
+class Filter(_message.Message):
+    __slots__ = ["any_of", "column", "start", "stop"]
+    ANY_OF_FIELD_NUMBER: _ClassVar[int]
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    any_of: str
+    column: str
+    start: str
+    stop: str
+    def __init__(self, column: _Optional[str] = ..., any_of: _Optional[str] = ..., start: _Optional[str] = ..., stop: _Optional[str] = ...) -> None: ...
+
+class Flushed(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ["acknowledged", "writer"]
+    ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
+    WRITER_FIELD_NUMBER: _ClassVar[int]
+    acknowledged: int
+    writer: _runs_pb2.Writer
+    def __init__(self, writer: _Optional[_Union[_runs_pb2.Writer, _Mapping]] = ..., acknowledged: _Optional[int] = ...) -> None: ...
+
+class ListRunsRequest(_message.Message):
+    __slots__ = ["project", "run"]
+    PROJECT_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    project: str
+    run: str
+    def __init__(self, project: _Optional[str] = ..., run: _Optional[str] = ...) -> None: ...
+
+class ListRunsResponse(_message.Message):
+    __slots__ = ["run"]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    run: _runs_pb2.Run
+    def __init__(self, run: _Optional[_Union[_runs_pb2.Run, _Mapping]] = ...) -> None: ...
+
+class RecordRequest(_message.Message):
+    __slots__ = ["batch", "hello"]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    batch: Batch
+    hello: Hello
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ...) -> None: ...
+
+class RecordResponse(_message.Message):
+    __slots__ = ["ack", "flushed", "welcome"]
+    ACK_FIELD_NUMBER: _ClassVar[int]
+    FLUSHED_FIELD_NUMBER: _ClassVar[int]
+    WELCOME_FIELD_NUMBER: _ClassVar[int]
+    ack: Ack
+    flushed: Flushed
+    welcome: Welcome
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., flushed: _Optional[_Union[Flushed, _Mapping]] = ...) -> None: ...
+
+class RunKey(_message.Message):
+    __slots__ = ["id", "project"]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PROJECT_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    project: str
+    def __init__(self, project: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
+
+class ScanRequest(_message.Message):
+    __slots__ = ["as_recorded", "columns", "filters", "runs", "superseded", "table"]
+    AS_RECORDED_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    FILTERS_FIELD_NUMBER: _ClassVar[int]
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    SUPERSEDED_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    as_recorded: bool
+    columns: _containers.RepeatedScalarFieldContainer[str]
+    filters: _containers.RepeatedCompositeFieldContainer[Filter]
+    runs: _containers.RepeatedCompositeFieldContainer[RunKey]
+    superseded: bool
+    table: str
+    def __init__(self, runs: _Optional[_Iterable[_Union[RunKey, _Mapping]]] = ..., table: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., filters: _Optional[_Iterable[_Union[Filter, _Mapping]]] = ..., superseded: bool = ..., as_recorded: bool = ...) -> None: ...
+
+class ScanResponse(_message.Message):
+    __slots__ = ["arrow", "ends_piece"]
+    ARROW_FIELD_NUMBER: _ClassVar[int]
+    ENDS_PIECE_FIELD_NUMBER: _ClassVar[int]
+    arrow: bytes
+    ends_piece: bool
+    def __init__(self, arrow: _Optional[bytes] = ..., ends_piece: bool = ...) -> None: ...
+
+class Welcome(_message.Message):
+    __slots__ = ["next"]
+    NEXT_FIELD_NUMBER: _ClassVar[int]
+    next: int
+    def __init__(self, next: _Optional[int] = ...) -> None: ...

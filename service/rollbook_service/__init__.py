@@ -1,0 +1,1 @@
+"""The Rollbook service and command line. Its interface is gRPC, HTTP and the `rollbook` command; no module here is public."""
