@@ -1,0 +1,69 @@
+# Needs only Python 3.10+ and make. Each target installs what it uses into .venv; see docs/contributing.md.
+
+PYTHON ?= python3
+PYTEST_ARGS ?=
+
+BIN := .venv/bin
+# One empty file for each set of dependencies, so that it is installed again only when pyproject.toml is newer.
+INSTALLED := .venv/installed
+
+CHECK_PYTHON = $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null || { \
+	found=$$($(PYTHON) --version 2>&1) || found="not a working Python"; \
+	echo "Rollbook needs Python 3.10 or newer, and '$(PYTHON)' is $$found." \
+		"Name another, for example: make $(MAKECMDGOALS) PYTHON=python3.11" >&2; \
+	exit 1; }
+
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: help demo test lint protos check-protos bench integration install-all
+# Two pips must not write to one environment at once.
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
+
+demo: $(INSTALLED)-base ## Train on Taxi, record it, and read it back
+	$(BIN)/rollbook demo
+
+test: $(INSTALLED)-test ## Run the tests that need no outside program or heavy library
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --ignore tests/integration $(PYTEST_ARGS)
+
+lint: $(INSTALLED)-test $(INSTALLED)-lint ## Run ruff on all code and strict mypy on the source
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+protos: ## Regenerate client/rollbook/v1 from protos/
+	@$(CHECK_PYTHON)
+	$(PYTHON) scripts/generate_protos.py
+
+check-protos: ## Fail if client/rollbook/v1 is not what protos/ generates
+	@$(CHECK_PYTHON)
+	$(PYTHON) scripts/generate_protos.py --check
+
+bench: $(INSTALLED)-test ## Run the benchmarks
+	$(BIN)/python benchmarks/run.py
+
+integration: $(INSTALLED)-test $(INSTALLED)-integration ## Run the tests that need outside programs or heavy libraries
+	$(BIN)/pytest tests/integration $(PYTEST_ARGS)
+
+install-all: $(INSTALLED)-test $(INSTALLED)-lint $(INSTALLED)-integration ## Install every extra
+
+# pip is the last thing that venv writes, so an environment that was left half made is made again.
+$(BIN)/pip:
+	@$(CHECK_PYTHON)
+	$(PYTHON) -m venv .venv
+
+$(INSTALLED)-base: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+$(INSTALLED)-test $(INSTALLED)-lint: $(INSTALLED)-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@ $(INSTALLED)-base
+
+# torch goes first, at the tested release, or Stable-Baselines3 would pull in the newest one.
+$(INSTALLED)-integration: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet torch==2.13.0
+	$(BIN)/python -m pip install --quiet --editable '.[integration]'
+	@touch $@ $(INSTALLED)-base
