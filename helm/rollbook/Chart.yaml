@@ -1,0 +1,6 @@
+apiVersion: v2
+name: rollbook
+description: The flight recorder for reinforcement learning
+type: application
+version: 0.1.0
+appVersion: "0.1.0"

@@ -1,0 +1,45 @@
+"""Fixtures that find outside programs and heavy libraries. A missing one fails the test in CI and skips it elsewhere.
+
+Ask for them here instead of importing them at the top of a test module, so that the module loads without them.
+"""
+
+import importlib
+import importlib.util
+import os
+import shutil
+from collections.abc import Callable
+from types import ModuleType
+from typing import NoReturn
+
+import pytest
+
+
+def _missing(reason: str) -> NoReturn:
+    if os.environ.get("CI") == "true":
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def require_program() -> Callable[[str], str]:
+    """`require_program("helm")` returns the path of that program on PATH."""
+
+    def require(name: str) -> str:
+        return shutil.which(name) or _missing(f"{name} is not on PATH; see docs/contributing.md for how to install it")
+
+    return require
+
+
+@pytest.fixture(scope="session")
+def require_module() -> Callable[[str], ModuleType]:
+    """`require_module("jax.numpy")` imports and returns that module. One that is installed but broken always fails."""
+
+    def require(name: str) -> ModuleType:
+        package = name.partition(".")[0]
+        spec = importlib.util.find_spec(package)
+        # Any folder of that name, such as build/, is found as a namespace package, which has no origin.
+        if spec is None or spec.origin is None:
+            _missing(f"{package} is not installed; install it with: make install-all")
+        return importlib.import_module(name)
+
+    return require
