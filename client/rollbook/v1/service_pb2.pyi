@@ -131,7 +131,9 @@ class ScanResponse(_message.Message):
     def __init__(self, arrow: _Optional[bytes] = ..., ends_piece: bool = ...) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ["next"]
+    __slots__ = ["ended", "next"]
+    ENDED_FIELD_NUMBER: _ClassVar[int]
     NEXT_FIELD_NUMBER: _ClassVar[int]
+    ended: bool
     next: int
-    def __init__(self, next: _Optional[int] = ...) -> None: ...
+    def __init__(self, next: _Optional[int] = ..., ended: bool = ...) -> None: ...

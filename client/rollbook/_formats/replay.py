@@ -1,0 +1,52 @@
+"""Reads a journal's segments into a writer's record: the one meaning of a journal, for a flush and for a reader."""
+
+from collections.abc import Iterator
+
+from rollbook._formats.frames import Frame, FrameKind, SegmentReader
+from rollbook.v1 import runs_pb2, service_pb2
+
+REFUSED = "batches refused"
+DAMAGED = "batches damaged"
+MISSING = "batches missing"
+
+
+def replay(segment: SegmentReader, record: runs_pb2.WriterRecord, *, rows: bool = True) -> Iterator[service_pb2.Batch]:
+    """The segment's batches beyond `record.flushed`. `record` advances past each, with its status and any loss.
+
+    Without `rows`, only the last batch is read, which is all that the record needs.
+    """
+    frames = [frame for frame in segment.frames() if frame.kind != FrameKind.HELLO]
+    last = max((frame.offset for frame in frames if frame.kind == FrameKind.BATCH), default=0)
+    for frame in frames:
+        if frame.number <= record.flushed:
+            continue
+        if not rows and frame.kind == FrameKind.BATCH and frame.offset != last:
+            _advance(record, frame, segment)
+        elif (payload := segment.payload(frame)) is not None:
+            _advance(record, frame, segment)
+            if frame.kind == FrameKind.REFUSAL:
+                add_loss(record, frame.number, frame.number, REFUSED, payload.decode(errors="replace"))
+                continue
+            batch = service_pb2.RecordRequest.FromString(payload).batch
+            if batch.HasField("status"):
+                record.status.CopyFrom(batch.status)
+            yield batch
+    tail = [str(damage) for damage in segment.damage if not frames or damage.offset >= frames[-1].offset]
+    if tail and not any(tail[0] in loss.detail for loss in record.losses):
+        # Whether the damage held an acknowledged batch is unknown. If its number comes again, the loss is withdrawn.
+        add_loss(record, record.flushed + 1, record.flushed + 1, DAMAGED, tail[0])
+
+
+def add_loss(record: runs_pb2.WriterRecord, first: int, last: int, reason: str, detail: str) -> None:
+    record.losses.add(first=first, last=last, reason=reason, detail=detail)
+
+
+def _advance(record: runs_pb2.WriterRecord, frame: Frame, segment: SegmentReader) -> None:
+    details = [str(damage) for damage in segment.damage if damage.offset < frame.offset]
+    while record.losses and record.losses[-1].first > record.flushed:
+        details.append(record.losses.pop().detail)
+    if frame.number > record.flushed + 1:
+        detail = "; ".join(details) or f"they were acknowledged, and {segment.path.parent} does not have them"
+        add_loss(record, record.flushed + 1, frame.number - 1, DAMAGED if details else MISSING, detail)
+    record.flushed = frame.number
+    record.heard_at_micros = frame.time_micros

@@ -1,0 +1,95 @@
+"""From columns back to the values that were given."""
+
+from collections import namedtuple
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from rollbook._formats import codec
+from rollbook._formats.column import Column
+from rollbook._formats.layout import NUMERIC, Kind, Layout
+
+_PYTHON_DTYPES = ("bool", "int64", "float64")
+
+
+def values(column: Column) -> list[Any]:
+    """A value for each row, None where it is null. Scalars of a dtype that Python lacks stay NumPy scalars."""
+    packed = _packed_values(column)
+    if column.present is None:
+        return packed
+    spread: list[Any] = [None] * column.size
+    for row, value in zip(column.present.tolist(), packed, strict=True):
+        spread[row] = value
+    return spread
+
+
+def variant_values(variants: Sequence[Column], size: int) -> list[Any]:
+    """As `values`, for columns of which at most one is present in each row."""
+    merged: list[Any] = [None] * size
+    for variant in variants:
+        for row, value in zip(variant.rows.tolist(), _packed_values(variant), strict=True):
+            merged[row] = value
+    return merged
+
+
+def raw_strings(column: Column) -> list[bytes]:
+    """The bytes of each present row of a text, bytes or coded column."""
+    assert column.offsets is not None
+    data = column.data.tobytes()
+    return [data[start:stop] for start, stop in pairwise(column.offsets.tolist())]
+
+
+def record_maker(layout: Layout) -> Callable[[Iterable[Any]], Any]:
+    """What makes one dict or tuple of `layout` from the values of its fields."""
+    if layout.kind is Kind.TUPLE:
+        return _tuple_maker(layout.type_name, layout.keys)
+    keys = [codec.id_value(key) for key in layout.keys]
+    return lambda items: dict(zip(keys, items, strict=True))
+
+
+def _packed_values(column: Column) -> list[Any]:
+    layout = column.layout
+    if not column.count:
+        return []
+    if layout.kind in NUMERIC:
+        return _numeric_values(column)
+    if layout.kind is Kind.BYTES:
+        return raw_strings(column)
+    if layout.kind is Kind.TEXT:
+        return [value.decode() for value in raw_strings(column)]
+    if layout.kind is Kind.CODED:
+        return [codec.loads(value.decode()) for value in raw_strings(column)]
+    if layout.kind is Kind.INFO:
+        infos: list[dict[Any, Any]] = [{} for _ in range(column.count)]
+        for key_text, field in column.items():
+            key = codec.id_value(key_text)
+            for row, value in zip(field.rows.tolist(), _packed_values(field), strict=True):
+                infos[row][key] = value
+        return infos
+    rows = zip(*map(values, column.fields), strict=True) if column.fields else [()] * column.count
+    return list(map(record_maker(layout), rows))
+
+
+def _numeric_values(column: Column) -> list[Any]:
+    layout = column.layout
+    if layout.is_scalar:
+        return column.data.tolist() if layout.dtype in _PYTHON_DTYPES else list(column.data)
+    data = np.array(column.data)  # what users get is theirs to write to
+    if column.offsets is None:
+        return data.tolist() if layout.kind is Kind.LIST else list(data)
+    arrays = [data[start:stop].reshape(layout.shape) for start, stop in pairwise(column.offsets.tolist())]
+    return [array.tolist() for array in arrays] if layout.kind is Kind.LIST else arrays
+
+
+@lru_cache(maxsize=256)
+def _tuple_maker(type_name: str, keys: tuple[str, ...]) -> Callable[[Iterable[Any]], Any]:
+    if not type_name:
+        return tuple
+    try:
+        named: Any = namedtuple(type_name, keys)  # type: ignore[misc]
+    except ValueError:  # names that are no identifiers
+        return tuple
+    return lambda items: named(*items)

@@ -1,0 +1,174 @@
+"""Columns as `rollbook.v1.Column` messages, with every check that makes a stranger's safe to use."""
+
+import math
+
+import numpy as np
+
+from rollbook._formats import codec, limits
+from rollbook._formats.column import Array, Column, bounds, nulls, numbers, ragged, records
+from rollbook._formats.layout import NUMERIC, RECORDS, STRINGS, Kind, Layout
+from rollbook._formats.plain import NUMBER_DTYPES
+from rollbook.v1 import columns_pb2
+
+_MOST_CELLS = 8 * limits.MESSAGE_BYTES  # what a message could describe at one bit a cell
+
+
+class Malformed(ValueError):
+    """A message breaks an invariant of the protos. The text names the field."""
+
+
+def encode(column: Column, message: columns_pb2.Column) -> None:
+    """Write `column` into the empty `message`."""
+    if not column.count:
+        return
+    layout = column.layout
+    message.kind = layout.kind.value  # type: ignore[assignment]
+    if column.present is not None:
+        message.present = np.packbits(column.is_present(), bitorder="little").tobytes()
+    if layout.kind in RECORDS:
+        message.type_name = layout.type_name
+        for key, field in column.items():
+            encode(field, message.fields.add(key=key))
+        return
+    message.dtype = layout.dtype
+    message.shape.extend(layout.shape)
+    # A bool array that is a view of other bytes may hold more than 0 and 1.
+    message.data = (column.data.view(np.uint8) != 0 if layout.dtype == "bool" else column.data).tobytes()
+    if column.offsets is not None:
+        message.lengths = lengths_bytes(column)
+
+
+def lengths_bytes(column: Column) -> bytes:
+    return b"" if column.offsets is None else np.diff(column.offsets).astype("<u4").tobytes()
+
+
+def decode(message: columns_pb2.Column, size: int, where: str) -> Column:
+    """The column of `size` rows in `message`. The caller vouches for `size`; memory follows the message's length.
+
+    Raises:
+        Malformed: Naming `where`.
+    """
+    column = _decode(message, size, where, 0)
+    nodes = column.layout.nodes
+    if nodes > limits.NESTED_COLUMNS:
+        raise Malformed(f"{where} holds {nodes:,} columns; the limit is {limits.NESTED_COLUMNS:,}")
+    if nodes * size > _MOST_CELLS:
+        raise Malformed(f"{where} has {nodes * size:,} cells; the limit is {_MOST_CELLS:,}")
+    return column
+
+
+def check_name(text: str, where: str, *, empty: bool = True, most: int = limits.NAME_BYTES) -> None:
+    if not text and not empty:
+        raise Malformed(f"{where} is empty")
+    if len(text.encode()) > most:
+        raise Malformed(f"{where} has {len(text.encode()):,} bytes; the limit is {most:,}")
+
+
+def check_id(text: str, where: str) -> None:
+    """Refuse what is not id text."""
+    check_name(text, where)
+    try:
+        hash(codec.id_value(text))
+    except (ValueError, TypeError):
+        raise Malformed(f"{where} starts with '~' and is not an id's JSON: {text[:60]!r}") from None
+
+
+def _decode(message: columns_pb2.Column, size: int, where: str, depth: int) -> Column:
+    try:
+        kind = Kind(message.kind)
+    except ValueError:
+        raise Malformed(f"{where} has the unknown kind {message.kind}") from None
+    if kind is Kind.NULL:
+        if message.data or message.fields:
+            raise Malformed(f"{where} has values but no kind")
+        return nulls(size)
+    present = _present(message.present, size, where)
+    count = size if present is None else len(present)
+    if kind in NUMERIC:
+        packed = _numeric(message, kind, count, where)
+    elif kind in STRINGS:
+        packed = _strings(message, kind, count, where)
+    else:
+        packed = _records(message, kind, count, where, depth)
+    return packed.spread(present, size)
+
+
+def _present(bits: bytes, size: int, where: str) -> Array | None:
+    if not bits:
+        return None
+    _expect(len(bits), (size + 7) // 8, f"{where}.present")
+    return np.flatnonzero(np.unpackbits(np.frombuffer(bits, np.uint8), count=size, bitorder="little"))
+
+
+def _numeric(message: columns_pb2.Column, kind: Kind, count: int, where: str) -> Column:
+    if message.dtype not in NUMBER_DTYPES:
+        raise Malformed(f"{where} has the unknown dtype {message.dtype[:40]!r}")
+    if len(message.shape) > limits.DIMENSIONS:
+        raise Malformed(f"{where} has {len(message.shape)} dimensions; the limit is {limits.DIMENSIONS}")
+    dtype, shape, data = np.dtype(message.dtype), tuple(message.shape), message.data
+    fixed = [length for length in shape if length != -1]
+    varies = len(fixed) < len(shape)
+    too_large = math.prod(max(length, 1) for length in fixed) > limits.MESSAGE_BYTES
+    if len(shape) - len(fixed) > 1 or min(fixed, default=1) < varies or too_large or (kind is Kind.LIST and not shape):
+        raise Malformed(f"{where} has the impossible shape {list(shape)}")
+    if varies:
+        lengths = _lengths(message, count, where)
+        if (lengths % math.prod(fixed)).any():
+            raise Malformed(f"{where}.lengths do not fit the shape {list(shape)}")
+        _expect(len(data), int(lengths.sum()) * dtype.itemsize, f"{where}.data")
+        column = ragged(np.frombuffer(data, dtype), lengths, shape, kind)
+    else:
+        _expect(len(data), count * math.prod(shape) * dtype.itemsize, f"{where}.data")
+        column = numbers(np.frombuffer(data, dtype).reshape(count, *shape), kind)
+    if dtype.kind == "b" and data and np.frombuffer(data, np.uint8).max() > 1:
+        raise Malformed(f"{where} has a bool that is neither 0 nor 1")
+    return column
+
+
+def _strings(message: columns_pb2.Column, kind: Kind, count: int, where: str) -> Column:
+    offsets, raw = bounds(_lengths(message, count, where)), message.data
+    _expect(len(raw), int(offsets[-1]), f"{where}.data")
+    data = np.frombuffer(raw, np.uint8)
+    if kind is not Kind.BYTES and not raw.isascii():
+        try:
+            raw.decode()
+        except UnicodeDecodeError:
+            raise Malformed(f"{where} is not UTF-8") from None
+        if (data[offsets[offsets < len(data)]] & 0xC0 == 0x80).any():
+            raise Malformed(f"{where}.lengths cut a character in two")
+    return Column(Layout(kind), count, None, data, offsets)
+
+
+def _records(message: columns_pb2.Column, kind: Kind, count: int, where: str, depth: int) -> Column:
+    if depth >= limits.NESTING:
+        raise Malformed(f"{where.partition('[')[0]} passes the limit of {limits.NESTING} levels of nesting")
+    if len(message.fields) > limits.NESTED_COLUMNS:
+        raise Malformed(f"{where} holds {len(message.fields):,} columns; the limit is {limits.NESTED_COLUMNS:,}")
+    check_name(message.type_name, f"{where}.type_name")
+    items: list[tuple[str, Column]] = []
+    by_key: dict[str, list[Column]] = {}
+    for field in message.fields:
+        check_id(field.key, f"a key of {where}")
+        column = _decode(field, count, f"{where}[{field.key!r}]", depth + 1)
+        items.append((field.key, column))
+        by_key.setdefault(field.key, []).append(column)
+    for key, siblings in by_key.items():
+        if len(siblings) > 1 and (kind is not Kind.INFO or _overlap(siblings, count)):
+            raise Malformed(f"{where} has the key {key!r} twice in one row")
+    return records(kind, items, count, message.type_name if kind is Kind.TUPLE else "")
+
+
+def _overlap(siblings: list[Column], size: int) -> bool:
+    total = sum(column.count for column in siblings)
+    return total > size or len(np.unique(np.concatenate([column.rows for column in siblings]))) < total
+
+
+def _lengths(message: columns_pb2.Column, count: int, where: str) -> Array:
+    lengths = message.lengths
+    _expect(len(lengths), 4 * count, f"{where}.lengths")
+    return np.frombuffer(lengths, "<u4").astype(np.int64)
+
+
+def _expect(length: int, wanted: int, where: str) -> None:
+    if length != wanted:
+        raise Malformed(f"{where} has the wrong length: {length:,} bytes where its rows need {wanted:,}")
