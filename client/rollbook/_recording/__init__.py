@@ -1,0 +1,1 @@
+"""From a training loop to sealed batches."""

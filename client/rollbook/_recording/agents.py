@@ -1,0 +1,284 @@
+"""From the tape of an agent recorder to blocks: who is alive, who has a row at each step, and whose life ends."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from rollbook._formats import codec
+from rollbook._formats.column import coded, numbers, texts
+from rollbook._formats.combine import only
+from rollbook._formats.infer import columns_of
+from rollbook._recording.block import INTERRUPTED, OPEN, TERMINATED, TRUNCATED, Block, Lives
+from rollbook._recording.ledger import Ledger
+from rollbook._recording.options import Options
+from rollbook._recording.parcels import Spans
+from rollbook._recording.problems import Problems
+from rollbook._recording.roll import Roll
+from rollbook._recording.tape import OBS, WIDTH, AgentStep, Annotate, Close, Observe, Reset
+
+ALL = "__all__"
+SEEN = ...  # stands for an observation that is not kept, since it still gives its agent a row
+_ROW_WIDTH = 8
+
+
+@dataclass(slots=True, eq=False)
+class _Life:
+    name: str | None
+    team: str | None
+    episode: int
+    number: int
+    slot: int
+    started_at: float
+    fresh: bool = True
+    reset: tuple[int | None, Any] | None = None
+    rows: list[Any] = field(default_factory=list)  # flat: t, stage, obs, action, reward, terminated, truncated, info
+    outcome: int = OPEN
+    ended_at: float = 0.0
+    clock: int = 0
+    has_actions: bool = False
+
+
+class AgentTrack:
+    def __init__(
+        self, options: Options, ledger: Ledger, problems: Problems, last: tuple[Any, ...] | None, late_finals: bool
+    ) -> None:
+        """With `late_finals`, an agent whose life has ended observes its final observation afterwards."""
+        self._teams = options.teams
+        self._quota = options.quotas[0] if options.quotas else None
+        self._ledger = ledger
+        self._problems = problems
+        self._late_finals = late_finals
+        self._episodes = self._completed = self._t = 0
+        self._episode: int | None = None  # the open one, once it has a step
+        self._last_ended: int | None = None
+        self._was_reset = self._has_actions = False
+        self._seed: int | None = None
+        self._reset_at = 0.0
+        self._reset_infos: dict[Hashable, Any] = {}
+        self._living: dict[Hashable, _Life] = {}  # those that have had a row
+        self._holding: dict[Hashable, Any] = {}  # new observations, not yet in a row
+        if last is not None and not isinstance(last[0], Observe):
+            self._holding = dict(last[OBS] or {})
+        self._owed_finals: dict[Hashable, _Life] = {}
+        self._roll = Roll()
+        self._free_slots: list[int] = []
+        self._slots = 1  # slot 0 is for the steps in which no agent has a row
+        self._waiting: list[Annotate] = []
+        # Gathered for the next block.
+        self._touched: dict[_Life, None] = {}
+        self._finals: list[tuple[_Life, Any]] = []
+        self._messages: list[tuple[int, int, int, str, str, Any]] = []
+
+    @property
+    def done(self) -> bool:
+        return self._quota is not None and self._completed + self._all_gone >= self._quota
+
+    @property
+    def _all_gone(self) -> bool:
+        """Whether the episode has had agents and has none now. It has ended, unless more are born into it."""
+        return self._episode is not None and not self._living and not self._holding
+
+    def translate(self, tape: list[Any]) -> None:
+        for start in range(0, len(tape), WIDTH):
+            event, action, obs, reward, terminated, truncated, info, clock, time = tape[start : start + WIDTH]
+            if isinstance(event, Annotate):
+                self._annotate(event)
+            elif isinstance(event, Observe):
+                self._observe(event.agent, obs)
+            elif isinstance(event, (Reset, Close)):
+                self._end_episode(self._all_gone, clock, time)
+                if isinstance(event, Reset):
+                    self._was_reset, self._seed, self._reset_at = True, event.seeds[0] if event.seeds else None, time
+                    self._holding, self._reset_infos = dict(obs), dict(info)
+            elif self._quota is None or self._completed < self._quota:
+                self._step(event, action, obs, reward, terminated, truncated, info, clock, time)
+        self._send()
+        if self._teams:
+            self._ledger.tally.settle(
+                but={-1 if number is None else number for number in (self._episode, self._last_ended)}
+            )
+
+    def _step(
+        self,
+        event: AgentStep | None,
+        action: dict[Hashable, Any],
+        obs: dict[Hashable, Any],
+        reward: dict[Hashable, float],
+        terminated: dict[Hashable, bool],
+        truncated: dict[Hashable, bool],
+        info: dict[Hashable, Any],
+        clock: int,
+        time: float,
+    ) -> None:
+        """The dicts hold no None, no false flag and no empty info."""
+        if self._episode is None:
+            self._begin_episode()
+        assert self._episode is not None
+        self._has_actions = self._has_actions or bool(action)
+        stage, holding, rows = event and event.stage, self._holding, 0
+        all_terminated, all_truncated = ALL in terminated, ALL in truncated
+        everyone = self._living if all_terminated or all_truncated else ()
+        self._holding = dict(obs)
+        for agent in dict.fromkeys(chain(holding, action, reward, info, terminated, truncated, everyone)):
+            life = self._living.get(agent)
+            if life is None:
+                has_more = agent in holding or agent in action or agent in reward or agent in info
+                if agent == ALL or (not has_more and self._roll.lives(self._name(agent))):
+                    self._holding.pop(agent, None)
+                    continue  # an end flag that is repeated does not begin a life
+                life = self._begin_life(agent, time)
+            ends = (all_terminated or agent in terminated, all_truncated or agent in truncated)
+            held = holding.get(agent)
+            life.rows += (
+                self._t,
+                stage,
+                None if held is SEEN else held,
+                action.get(agent),
+                reward.get(agent),
+                *ends,
+                info.get(agent),
+            )
+            self._touched[life] = None
+            rows += 1
+            if ends[0] or ends[1]:
+                self._end_life(agent, TERMINATED if ends[0] else TRUNCATED, clock, time)
+        if not rows:
+            nobody = _Life(None, None, self._episode, 0, 0, time)
+            nobody.rows += (self._t, stage, None, None, None, all_terminated, all_truncated, None)
+            self._touched[nobody] = None
+        for index, (sender, receiver, payload) in enumerate(event.messages if event else ()):
+            self._messages.append((self._episode, self._t, index, sender, receiver, payload))
+        self._t += 1
+        if all_terminated or all_truncated:
+            self._end_episode(True, clock, time)
+
+    def _observe(self, agent: Hashable, obs: Any) -> None:
+        if agent in self._owed_finals:
+            self._finals.append((self._owed_finals.pop(agent), obs))
+        elif obs is not None:
+            self._holding[agent] = obs
+
+    def _begin_episode(self) -> None:
+        self._episode, self._episodes, self._t = self._episodes, self._episodes + 1, 0
+        for waiting in self._waiting:
+            self._ledger.annotate(self._episode, waiting.annotation)
+        self._waiting = []
+
+    def _end_episode(self, completed: bool, clock: int, time: float) -> None:
+        for agent in list(self._living):
+            self._end_life(agent, INTERRUPTED, clock, time)
+        self._finals += [(life, None) for life in self._owed_finals.values()]
+        if self._episode is not None:
+            self._last_ended, self._episode = self._episode, None
+            self._completed += completed
+        elif self._quota is not None and self._completed >= self._quota and self._was_reset:
+            self._last_ended = None  # the one that ended last was not recorded
+        self._holding, self._reset_infos, self._owed_finals = {}, {}, {}
+        self._was_reset, self._seed = False, None
+        self._roll.clear()
+
+    def _name(self, agent: Hashable) -> str:
+        return self._problems.name(codec.id_text(agent), "an agent's id")
+
+    def _begin_life(self, agent: Hashable, time: float) -> _Life:
+        assert self._episode is not None
+        name, team = self._name(agent), None
+        try:
+            team = self._teams.of(agent) if self._teams else None
+        except Exception as error:  # the function is the user's
+            self._problems.lose("teams", f"teams({agent!r}) raised {error!r}, so that agent has no team")
+        if not self._free_slots:
+            self._free_slots.append(self._slots)
+            self._slots += 1
+        started_at = self._reset_at if self._was_reset and not self._t else time
+        life = _Life(name, team, self._episode, self._roll.begin_life(name), self._free_slots.pop(), started_at)
+        reset_info = self._reset_infos.pop(agent, None)
+        if self._seed is not None or reset_info is not None:
+            life.reset = (self._seed, reset_info)
+        if agent in self._owed_finals:
+            self._finals.append((self._owed_finals.pop(agent), None))
+        self._living[agent] = life
+        return life
+
+    def _end_life(self, agent: Hashable, outcome: int, clock: int, time: float) -> None:
+        life = self._living.pop(agent)
+        life.outcome, life.clock, life.ended_at, life.has_actions = outcome, clock, time, self._has_actions
+        self._touched[life] = None
+        self._free_slots.append(life.slot)
+        if self._late_finals and outcome != INTERRUPTED:
+            self._owed_finals[agent] = life
+        else:
+            self._finals.append((life, self._holding.pop(agent, None)))
+
+    def _annotate(self, event: Annotate) -> None:
+        beyond_quota = self._quota is not None and self._completed >= self._quota
+        if self._episode is not None and (not event.ended or self._all_gone):
+            self._ledger.annotate(self._episode, event.annotation)
+        elif self._last_ended is not None and (event.ended or not self._was_reset):
+            self._ledger.annotate(self._last_ended, event.annotation)
+        elif not event.ended and not beyond_quota:
+            self._waiting.append(event)
+        elif not beyond_quota:
+            self._problems.lose("annotations", "annotate(ended=True) came before any episode had ended")
+
+    def _send(self) -> None:
+        touched, finals, messages = list(self._touched), self._finals, self._messages
+        self._touched, self._finals, self._messages = {}, [], []
+        if finals:
+            observations = [None if obs is SEEN else obs for _, obs in finals]
+            self._ledger.add_finals(_identities([life for life, _ in finals]), columns_of(observations))
+        if messages:
+            episode, t, index, sender, receiver, payload = zip(*messages, strict=True)
+            places = {"episode": episode, "t": t, "index": index}
+            self._ledger.add_messages(
+                {name: numbers(np.array(values, np.int64)) for name, values in places.items()}
+                | {"sender": texts(sender), "receiver": texts(receiver), "payload": coded(payload)}
+            )
+        if touched:
+            block = _block(touched)
+            for life in touched:
+                life.rows, life.fresh, life.reset = [], False, None
+            self._ledger.add(block)
+
+
+def _identities(lives: list[_Life]) -> Lives:
+    return Lives(
+        names=[life.name for life in lives],
+        agent=np.arange(len(lives)),
+        episode=np.array([life.episode for life in lives]),
+        lane=np.zeros(len(lives), np.int32),
+        life=np.array([life.number for life in lives]),
+    )
+
+
+def _block(lives: list[_Life]) -> Block:
+    flat = list(chain.from_iterable(life.rows for life in lives))
+    t, stage, obs, action, reward, terminated, truncated, info = (flat[item::_ROW_WIDTH] for item in range(_ROW_WIDTH))
+    rows = np.array([len(life.rows) // _ROW_WIDTH for life in lives])
+    spans = Spans.of_rows({}, np.repeat(np.arange(len(lives)), rows), np.array(t, np.int64))
+    return Block(
+        lives=_identities(lives),
+        teams=[life.team for life in lives],
+        slot=np.array([life.slot for life in lives]),
+        rows=rows,
+        fresh=np.array([life.fresh for life in lives]),
+        started_at=np.array([life.started_at for life in lives]),
+        outcome=np.array([life.outcome for life in lives]),
+        ended_at=np.array([life.ended_at for life in lives]),
+        clock=np.array([life.clock for life in lives]),
+        has_actions=np.array([life.has_actions for life in lives]),
+        resets={index: life.reset for index, life in enumerate(lives) if life.reset is not None},
+        span_life=spans.life,
+        span_t=spans.t,
+        span_rows=spans.rows,
+        obs=columns_of(obs),
+        action=columns_of(action),
+        reward=only(columns_of(reward), len(t)),
+        terminated=np.array(terminated, bool),
+        truncated=np.array(truncated, bool),
+        info=only(columns_of(info, True), len(t)),
+        stage=texts(stage),
+    )

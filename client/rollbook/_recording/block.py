@@ -1,0 +1,58 @@
+"""The rows that a track has made of a stretch of tape: the one form in which every kind of loop reaches the ledger."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rollbook._formats.column import Array, Column, numbers, texts
+from rollbook._formats.combine import Variants
+
+OPEN, TERMINATED, TRUNCATED, INTERRUPTED = -1, 0, 1, 2  # the last three index `OUTCOMES`
+
+
+@dataclass
+class Lives:
+    """Who they are. Each array has an entry for each life."""
+
+    names: Sequence[str | None]  # id texts; None for the steps in which no agent has a row
+    agent: Array  # indexes `names`
+    episode: Array
+    lane: Array
+    life: Array
+
+    def columns(self) -> dict[str, Column]:
+        return {
+            "episode": numbers(self.episode.astype("int64")),
+            "lane": numbers(self.lane.astype("int32")),
+            "agent": texts(self.names).take(self.agent),
+            "life": numbers(self.life.astype("int32")),
+        }
+
+
+@dataclass
+class Block:
+    lives: Lives
+    teams: Sequence[str | None]  # one for each of `lives.names`
+
+    # An entry for each life.
+    slot: Array  # a small number that no other life has while this one is open
+    rows: Array  # how many it has here, which may be none
+    fresh: Array  # it began here
+    started_at: Array  # in seconds; read where it is fresh
+    outcome: Array
+    ended_at: Array  # this and the next two are read where it is not OPEN
+    clock: Array
+    has_actions: Array  # the stream had had an action by then
+    resets: dict[int, tuple[int | None, dict[Any, Any] | None]]  # the seed and the info of fresh lives that have any
+
+    # The rows, life after life, and each life's in order.
+    span_life: Array
+    span_t: Array
+    span_rows: Array
+    obs: Variants
+    action: Variants
+    reward: Column
+    terminated: Array
+    truncated: Array
+    info: Column
+    stage: Column

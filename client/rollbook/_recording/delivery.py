@@ -1,0 +1,172 @@
+"""A writer's outlet: it packs parcels into batches, numbers them, and sees them to the store or the spool."""
+
+import contextlib
+import shlex
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+from rollbook._formats.column import Array
+from rollbook._formats.disk import Disk
+from rollbook._formats.scores import smoothed
+from rollbook._formats.store import log_name
+from rollbook._formats.times import HEARTBEAT_SECONDS, now_micros
+from rollbook._recording.parcels import BATCH_BYTES
+from rollbook._recording.problems import Problems
+from rollbook._recording.settings import Settings
+from rollbook._transport.connect import connect
+from rollbook._transport.interface import CallFailed
+from rollbook._transport.outbox import Outbox
+from rollbook._transport.sender import Sender
+from rollbook._transport.spool import Spool
+from rollbook._transport.sync import send_orphans, spools
+from rollbook.v1 import runs_pb2
+
+_QUIET_SECONDS = 5.0  # a server that is back within this long is not worth a warning
+
+
+class Delivery:
+    """Used by the sealing thread alone, but for the methods that wait."""
+
+    def __init__(
+        self, settings: Settings, writer: runs_pb2.Writer, problems: Problems, clock: Callable[[], int]
+    ) -> None:
+        """Raises `RollbookError` if the store is a folder that cannot be written."""
+        self.status = runs_pb2.WriterStatus()
+        self.recent_score: float | None = None
+        self.takes_parcels = True
+        self._settings = settings
+        self._problems = problems
+        self._clock = clock
+        self._parcels: list[bytes] = []
+        self._parcel_bytes = 0
+        self._sealed_at = time.monotonic()
+        self._refusals = self._refusals_told = self._damage_told = 0
+        self._closed = False
+        spool = Spool(settings.spool / log_name(writer), writer, f"{settings.mode} {settings.address}", Disk())
+        self._outbox = Outbox(spool, settings.spool_bytes)
+        self._sender: Sender | None = None
+        self._sweeper: threading.Thread | None = None
+        if settings.mode == "online":
+            self._sender = Sender(connect(settings.address), writer, self._outbox, self._failed, self._refused)
+            if not writer.parent:
+                self._sweep()
+
+    @property
+    def takes_steps(self) -> bool:
+        return not self._outbox.is_full
+
+    def send(self, parcels: Iterable[bytes], *, steps: int = 0, episodes: int = 0) -> None:
+        for parcel in parcels:
+            if self._parcel_bytes + len(parcel) > 2 * BATCH_BYTES:
+                self.seal()
+            self._parcels.append(parcel)
+            self._parcel_bytes += len(parcel)
+        self.status.steps += steps
+        self.status.episodes += episodes
+
+    def note_scores(self, phase: str, scores: Array) -> None:
+        if phase == "train":
+            self.recent_score = smoothed(self.recent_score, scores)
+
+    def seal(self, end: "runs_pb2.End" = runs_pb2.END_UNSPECIFIED) -> None:
+        """Make a batch of the parcels so far. With none, it makes one only if there is news or a heartbeat is due."""
+        dropped = self._problems.counts()
+        silent = time.monotonic() - self._sealed_at >= HEARTBEAT_SECONDS
+        if self._parcels or end or silent or not self._outbox.last or dropped != dict(self.status.dropped):
+            self.status.time_micros, self.status.clock, self.status.end = now_micros(), self._clock(), end
+            self.status.dropped.update(dropped)
+            parcels, self._parcels, self._parcel_bytes = self._parcels, [], 0
+            self._outbox.put(parcels, self.status)
+            self._sealed_at = time.monotonic()
+
+    def spill(self, older_than_seconds: float) -> None:
+        self._outbox.spill(0 if self._sender is None else older_than_seconds)
+        if (error := self._outbox.spool_error) is not None:
+            message = (
+                f"the spool cannot be written ({error}), so batches wait in memory; set ROLLBOOK_SPOOL, or make room"
+            )
+            self._problems.notice(message, topic="spool")
+        damage = self._outbox.spool.damage
+        if len(damage) > self._damage_told:
+            message = f"{damage[self._damage_told]}, and a batch in it is lost; check the spool's disk"
+            self._problems.lose("batches damaged in the spool", message, len(damage) - self._damage_told)
+            self._damage_told = len(damage)
+
+    def wait_until_durable(self, timeout_seconds: float | None) -> bool:
+        """Whether every batch so far is acknowledged (offline: spooled), and none was refused since the last call."""
+        outbox, sender, last = self._outbox, self._sender, self._outbox.last
+        if sender is None:
+            return not outbox.in_memory
+        outbox.wait(lambda: outbox.acknowledged >= last or sender.is_stuck or self._closed, timeout_seconds)
+        refused, self._refusals_told = self._refusals > self._refusals_told, self._refusals
+        return outbox.acknowledged >= last and not refused
+
+    def wait_until_stored(self, timeout_seconds: float) -> bool:
+        """Whether there is no more to wait for after the last batch."""
+        outbox, sender = self._outbox, self._sender
+        if sender is None:
+            return True
+        if not outbox.wait(lambda: outbox.flushed or sender.is_stuck, timeout_seconds):
+            return False
+        if self._sweeper is not None and outbox.flushed:
+            self._sweeper.join(timeout_seconds)
+            return not self._sweeper.is_alive()
+        return True
+
+    def close(self) -> str | None:
+        """Let go of everything. Returns what the user must know if the data is not yet where it belongs."""
+        self.takes_parcels, self._closed = False, True
+        failure = self._sender and self._sender.failure
+        self._outbox.close()
+        if self._sender is not None:
+            self._sender.stop()
+        outbox, address = self._outbox, self._settings.address
+        if outbox.in_memory:
+            return (
+                f"{outbox.in_memory:,} batches are lost: they reached neither {address} nor the spool "
+                f"({outbox.spool_error}). Set ROLLBOOK_SPOOL to a folder with room"
+            )
+        if self._sender is None or outbox.flushed:
+            return None
+        if outbox.acknowledged >= outbox.last:
+            return f"everything is safe in the journal of {address}, and is readable, but is not yet Parquet"
+        cause = f"cannot be used ({failure})" if failure else "did not answer in time"
+        command = shlex.join(["rollbook", "sync", str(outbox.spool.folder), "--url", str(address)])
+        return f"{address} {cause}. The rest of the run is safe in the spool; send it with: {command}"
+
+    def _failed(self, failure: CallFailed, seconds: float) -> None:
+        if failure.lasts or seconds >= _QUIET_SECONDS:
+            self._problems.notice(
+                f"{self._settings.address} takes no batches ({failure}). Training goes on; they wait in the spool",
+                topic=f"call {failure.code}",
+            )
+
+    def _refused(self, cause: str) -> None:
+        self._refusals += 1
+        # The store counts refusals itself.
+        self._problems.lose("batches refused", f"{self._settings.address} refused a batch: {cause}", count=0)
+
+    def _sweep(self) -> None:
+        """Send, in the background, the spools that dead processes left for this store."""
+
+        def sweep() -> None:
+            with contextlib.suppress(CallFailed, OSError):  # they stay for the next `init` or `rollbook sync`
+                send_orphans(self._settings.spool, self._settings.address, lambda: self._closed)
+
+        with contextlib.suppress(OSError):
+            if any(spools(self._settings.spool)):
+                self._sweeper = threading.Thread(target=sweep, name="rollbook-sweep", daemon=True)
+                self._sweeper.start()
+
+
+class Nowhere:
+    """The outlet of a run that is disabled or finished."""
+
+    takes_parcels = takes_steps = False
+
+    def send(self, parcels: Iterable[bytes], *, steps: int = 0, episodes: int = 0) -> None:
+        pass
+
+    def note_scores(self, phase: str, scores: Array) -> None:
+        pass

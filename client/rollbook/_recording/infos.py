@@ -1,0 +1,127 @@
+"""What a stream makes of its infos: the keys that it keeps, the numbers that it adds up, and an episode's result."""
+
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from rollbook._formats import codec, limits, unpack
+from rollbook._formats.column import Array, Column, coded, element_counts, nulls, records
+from rollbook._formats.layout import NUMERIC, Kind, Layout
+from rollbook._recording.problems import Problems
+
+MONITOR_KEY = "episode"
+RESULT_KEYS = frozenset({MONITOR_KEY, "win", "team_ranking"})  # read even where infos are not kept
+
+
+class InfoKeys:
+    """Admits a stream's info keys, up to the limits."""
+
+    def __init__(self, wanted: frozenset[Hashable] | None, problems: Problems) -> None:
+        self._wanted = None if wanted is None else {codec.id_text(key) for key in wanted}
+        self._problems = problems
+        self._admitted: set[str] = set()
+        self._checked: Layout | None = None
+
+    def kept(self, info: Column) -> Column:
+        """`info` as it is stored: without other keys, and null where it has none."""
+        items = [(key, field) for key, field in info.items() if field.count and self._admits(key, field)]
+        if not items:
+            return nulls(info.size)
+        packed = records(Kind.INFO, items, info.count)
+        if packed.layout != self._checked:
+            packed = self._within_limits(packed)
+            self._notice_oddities(packed.layout, "info")
+        if all(field.present is not None for field in packed.fields):
+            rows = np.unique(np.concatenate([field.rows for field in packed.fields]))
+            packed = packed.take(rows).spread(rows, info.count)
+        return packed.spread(info.present, info.size)
+
+    def kept_of_reset(self, info: dict[Any, Any] | None) -> dict[Any, Any] | None:
+        if info and self._wanted is not None:
+            info = {key: value for key, value in info.items() if codec.id_text(key) in self._wanted}
+        return info or None
+
+    def _admits(self, key: str, field: Column) -> bool:
+        if key in self._admitted:
+            return True
+        if self._wanted is not None and key not in self._wanted:
+            return False
+        if len(key.encode()) > limits.NAME_BYTES:
+            limit = f"{limits.NAME_BYTES:,} bytes a name"
+        elif len(self._admitted) >= limits.INFO_KEYS:
+            limit = f"{limits.INFO_KEYS:,} info keys a stream"
+        else:
+            self._admitted.add(key)
+            return True
+        message = f"info[{key[:60]!r}] passes the limit of {limit}, and is not recorded; choose keys with info=[...]"
+        self._problems.lose("info values", message, field.count, topic=limit)
+        return False
+
+    def _within_limits(self, info: Column) -> Column:
+        """Keep as tagged JSON the keys whose values have too many fields, or too long a key, for a struct."""
+        by_key: dict[str, list[Column]] = {}
+        for key, field in info.items():
+            by_key.setdefault(key, []).append(field)
+        weights = {key: sum(field.layout.nodes for field in fields) for key, fields in by_key.items()}
+        excess = info.layout.nodes - limits.NESTED_COLUMNS
+        if excess <= 0 and not _has_long_key(info.layout):
+            self._checked = info.layout
+            return info
+        for key in sorted(weights, key=weights.__getitem__, reverse=True):
+            if excess > 0 or any(_has_long_key(field.layout) for field in by_key[key]):
+                by_key[key] = [coded(unpack.variant_values(by_key[key], info.size))]
+                excess -= weights[key] - 1
+        return records(Kind.INFO, [(key, field) for key, fields in by_key.items() for field in fields], info.size)
+
+    def _notice_oddities(self, layout: Layout, where: str) -> None:
+        folded: dict[str, str] = {}
+        for key, field in zip(layout.keys, layout.fields, strict=True):
+            if (first := folded.setdefault(key.casefold(), key)) != key:
+                self._problems.notice(
+                    f"{where} has the keys {first!r} and {key!r}, which SQL cannot tell apart; both are kept, "
+                    "and in tables the later one's field ends in #2",
+                    topic=f"case of {where} {key.casefold()}",
+                )
+            if field.kind is Kind.INFO and not field.fields:
+                message = "an info holds an empty dict, which Parquet cannot; it is kept with a null field, #empty"
+                self._problems.notice(message)
+            self._notice_oddities(field, f"{where}[{key!r}]")
+
+
+def numeric_scalars(info: Column, path: str = "", rows: Array | None = None) -> Iterator[tuple[str, Array, Array]]:
+    """Each numeric scalar that is not a monitor's: its name, as `a/b` if nested, its rows and its values."""
+    rows = info.rows if rows is None else rows[info.rows]
+    for key, field in info.items():
+        name = path + str(codec.id_value(key))
+        if field.layout.is_scalar:
+            yield name, rows[field.rows], field.data
+        elif field.layout.kind is Kind.INFO and not (name == MONITOR_KEY and "r" in field.layout.keys):
+            yield from numeric_scalars(field, f"{name}/", rows)
+
+
+def scalar_at(info: Column, path: tuple[str, ...], kinds: str) -> tuple[Array, Array]:
+    """The number under `path` in each row, as a float, and where there is one of the NumPy `kinds`."""
+    values, found = np.zeros(info.size), np.zeros(info.size, bool)
+    for field in (field for key, field in info.items() if key == path[0]):
+        if len(path) > 1 and field.layout.kind is Kind.INFO:
+            inner, given = scalar_at(field, path[1:], kinds)
+            rows, data = np.flatnonzero(given), inner[given]
+        elif len(path) == 1 and field.layout.kind in NUMERIC and field.data.dtype.kind in kinds:
+            if (element_counts(field) != 1).any():  # Gymnasium 0.29's monitor gives arrays of one number
+                continue
+            rows, data = field.rows, field.data.ravel()
+        else:
+            continue
+        values[info.rows[rows]], found[info.rows[rows]] = data, True
+    return values, found
+
+
+def values_at(info: Column, key: str) -> list[Any]:
+    """The value under `key` in each row, or None."""
+    fields = [field.spread(info.present, info.size) for name, field in info.items() if name == key]
+    return unpack.variant_values(fields, info.size)
+
+
+def _has_long_key(layout: Layout) -> bool:
+    return any(len(key.encode()) > limits.NAME_BYTES for key in layout.keys) or any(map(_has_long_key, layout.fields))

@@ -1,0 +1,379 @@
+"""From the tape of a single or vector recorder to blocks, with no loop over steps.
+
+Each call is an *event*, and event 0 stands for all that came before this stretch of tape. The events are laid out
+lane after lane, so that "the one before" is a shift by one, and all else follows from the end flags.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from rollbook._formats.column import Array, nulls, ranges
+from rollbook._formats.combine import Variants, merge, only, take
+from rollbook._formats.infer import columns_of
+from rollbook._formats.layout import Join
+from rollbook._recording import tape as items
+from rollbook._recording.batched import row_of, stacked
+from rollbook._recording.block import INTERRUPTED, OPEN, TERMINATED, TRUNCATED, Block, Lives
+from rollbook._recording.ledger import Ledger
+from rollbook._recording.problems import Problems
+from rollbook._recording.tape import WIDTH, Annotate, Close, Reset, VectorStep
+
+AUTORESETS = ("same_step", "next_step", "disabled")
+_ABSENT, _STEP, _RESET, _CLOSE = range(4)
+_NEVER = np.iinfo(np.int64).max
+
+
+@dataclass(frozen=True)
+class LaneSetup:
+    lanes: int
+    names: Sequence[str]  # the agents' id texts
+    teams: Sequence[str | None]
+    autoreset: str
+    batched: bool  # false for a single recorder, whose tape holds plain values
+    quotas: Sequence[int] | None
+
+
+@dataclass
+class _Events:
+    """An entry for each lane and each event in which it takes part, lane after lane."""
+
+    lane: Array
+    event: Array
+    kind: Array
+    done: Array  # a step that ends its episode
+    completed: Array  # how many episodes the lane has completed, this event included
+
+
+@dataclass
+class _Pieces:
+    """An entry for each episode that has a part in the tape."""
+
+    first: Array  # in `_Events`; event 0 if it began earlier
+    last: Array
+    lane: Array
+    episode: Array
+    t: Array  # of its first row here
+    rows: Array
+    fresh: Array
+    ends_at: Array  # in `_Events`, or -1 if it stays open
+
+
+class LaneTrack:
+    def __init__(self, setup: LaneSetup, ledger: Ledger, problems: Problems, last: tuple[Any, ...] | None) -> None:
+        """`last` is the latest call of a recorder that this one is a copy of, so as to go on from its observation."""
+        self._setup = setup
+        self._ledger = ledger
+        self._problems = problems
+        self._agents = len(setup.names)
+        self._width = setup.lanes * self._agents
+        self._quotas = np.array(setup.quotas or [_NEVER] * setup.lanes)
+        self._episodes = 0
+        self._has_actions = False
+        self._waiting: list[Annotate] = []  # for episodes that have no step, and so no number, yet
+        # Where each lane stands.
+        self._kind = np.full(setup.lanes, _CLOSE if last is None else _RESET, np.int8)
+        self._done: Array = np.zeros(setup.lanes, bool)
+        self._completed = np.zeros(setup.lanes, np.int64)
+        self._episode = np.full(setup.lanes, -1)
+        self._last_ended = np.full(setup.lanes, -1)
+        self._t = np.zeros(setup.lanes, np.int64)
+        self._time = np.zeros(setup.lanes)
+        self._resets: dict[int, tuple[int | None, list[Any]]] = {}
+        self._obs: Variants = [] if last is None else self._columns([last[items.OBS]])
+        if last is not None and last[items.TERMINATED] is not None:
+            self._done[:] = np.reshape(last[items.TERMINATED] | last[items.TRUNCATED], (setup.lanes, -1)).all(axis=1)
+            self._kind[self._done] = _STEP
+
+    @property
+    def done(self) -> bool:
+        return bool((self._completed >= self._quotas).all())
+
+    def translate(self, tape: list[Any]) -> None:
+        tape, annotations = _without_annotations(tape)
+        marks: list[Any] = [None, *tape[items.EVENT :: WIDTH]]
+        kinds, is_step = self._kinds(marks)
+        step_number = np.cumsum([0, *is_step]) - 1  # of each event, among the steps
+        flags = [
+            np.array(list(compress(tape[item::WIDTH], is_step)), bool).reshape(-1, self._agents)
+            for item in (items.TERMINATED, items.TRUNCATED)
+        ]
+        events = self._events(kinds, is_step, flags[0] | flags[1])
+        pieces = self._pieces(events)
+        obs = merge(
+            [(0, held) for held in self._obs] + [(self._width, new) for new in self._columns(tape[items.OBS :: WIDTH])],
+            len(marks) * self._width,
+            Join.EXACT,
+        )
+        self._annotate([(0, waiting) for waiting in self._waiting], annotations, events, pieces, len(marks))
+        if len(pieces.first):
+            block = self._block(tape, marks, is_step, step_number, flags, events, pieces, obs)
+            self._add_finals(block.lives, marks, events, pieces, obs)
+            self._ledger.add(block)
+        self._carry(tape, marks, events, pieces, obs)
+        if any(self._setup.teams):
+            self._ledger.tally.settle(but={*self._episode.tolist(), *self._last_ended.tolist()})
+
+    def _columns(self, values: Sequence[Any], info: bool = False) -> Variants:
+        return stacked(values, self._width, info) if self._setup.batched else columns_of(values, info)
+
+    def _kinds(self, marks: list[Any]) -> tuple[Array, list[bool]]:
+        """What each event is to each lane, and which of those after event 0 were calls of `step`."""
+        kinds = np.full((len(marks), self._setup.lanes), _STEP, np.int8)
+        kinds[0] = self._kind
+        is_step = [True] * (len(marks) - 1)
+        for event in compress(range(len(marks)), marks):
+            mark = marks[event]
+            if not isinstance(mark, VectorStep):
+                is_step[event - 1] = False
+                kinds[event] = (
+                    _CLOSE if isinstance(mark, Close) else _RESET if mark.mask is None else _RESET * mark.mask
+                )
+            elif mark.active is not None:
+                kinds[event] = _STEP * mark.active
+        return kinds, is_step
+
+    def _events(self, kinds: Array, is_step: list[bool], ends: Array) -> _Events:
+        flagged = np.zeros(kinds.shape, bool)
+        flagged[0] = self._done
+        flagged[1:][np.array(is_step, bool)] = ends.all(axis=1).reshape(-1, self._setup.lanes)
+        lane, event = np.nonzero(kinds.T)
+        kind, done = kinds.T.ravel(), flagged.T.ravel()
+        if len(lane) < kinds.size:
+            kind, done = kind[kind != _ABSENT], done[kind != _ABSENT]
+        if self._setup.autoreset == "next_step":
+            after_done = _shifted(done) & (kind == _STEP) & (event > 0)
+            if (after_done & done).any():  # flags on a reset step mean nothing, so in a row of them each second counts
+                at = np.arange(len(done))
+                done = done & ((at - np.maximum.accumulate(np.where(done & ~after_done, at, 0))) % 2 == 0)
+                after_done &= _shifted(done)
+            kind = np.where(after_done, _RESET, kind)
+        completed = np.cumsum(done)
+        lane_starts = np.flatnonzero(event == 0)
+        completed += np.repeat(self._completed - completed[lane_starts], np.diff(lane_starts, append=len(lane)))
+        return _Events(lane, event, kind, done, completed)
+
+    def _pieces(self, events: _Events) -> _Pieces:
+        carried = events.event == 0
+        member = (events.kind == _STEP) & ~(carried & events.done)
+        if self._setup.quotas is not None:
+            member &= events.completed - events.done < self._quotas[events.lane]
+        goes_on = member & _shifted(member & ~events.done) & ~carried
+        first = np.flatnonzero(member & ~goes_on)
+        last = np.flatnonzero(member & ~np.append(goes_on[1:], False))
+        lane, fresh = events.lane[first], ~carried[first]
+        episode = self._episode[lane]
+        starters = np.flatnonzero(fresh)
+        order = np.argsort(events.event[first[starters]], kind="stable")  # by start, with ties by lane
+        episode[starters[order]] = self._episodes + np.arange(len(starters))
+        self._episodes += len(starters)
+        interrupted = ~np.append(carried[1:], True)[last]
+        ends_at = np.where(events.done[last], last, np.where(interrupted, last + 1, -1))
+        return _Pieces(
+            first, last, lane, episode, np.where(fresh, 0, self._t[lane]), last - first + fresh, fresh, ends_at
+        )
+
+    def _block(
+        self,
+        tape: list[Any],
+        marks: list[Any],
+        is_step: list[bool],
+        step_number: Array,
+        flags: list[Array],
+        events: _Events,
+        pieces: _Pieces,
+        obs: Variants,
+    ) -> Block:
+        lanes, agents, count = self._setup.lanes, self._agents, len(pieces.first)
+        at = ranges(pieces.first + ~pieces.fresh, pieces.rows)
+        lane = events.lane[at]
+        own = self._by_agent(step_number[events.event[at]] * lanes + lane)
+        acted_on = self._by_agent(self._obs_events(events, at - 1, events.event[at] - 1) * lanes + lane)
+        steps = {
+            item: self._columns(list(compress(tape[item::WIDTH], is_step)), item == items.INFO)
+            for item in (items.ACTION, items.REWARD, items.INFO)
+        }
+        action = take(steps[items.ACTION], own)
+        terminated, truncated = (flag.ravel()[own] for flag in flags)
+
+        rows, ends_at = np.tile(pieces.rows, agents), np.tile(pieces.ends_at, agents)
+        outcome = np.where(ends_at < 0, OPEN, INTERRUPTED)
+        completed = np.flatnonzero(np.tile(events.done[pieces.last], agents))
+        outcome[completed] = np.where(terminated[np.cumsum(rows)[completed] - 1], TERMINATED, TRUNCATED)
+        end_events = np.where(pieces.ends_at < 0, 0, events.event[pieces.ends_at])
+        first_action = 0 if self._has_actions else _NEVER
+        if steps[items.ACTION] and not self._has_actions:
+            earliest = min(int(variant.rows[0]) for variant in steps[items.ACTION]) // self._width
+            first_action, self._has_actions = int(np.searchsorted(step_number, earliest)), True
+        before = events.event[pieces.first - pieces.fresh]
+        agent, spans = np.repeat(np.arange(agents), count), np.flatnonzero(rows)
+        lane = np.tile(pieces.lane, agents)
+        return Block(
+            lives=Lives(self._setup.names, agent, np.tile(pieces.episode, agents), lane, np.zeros(len(rows), np.int32)),
+            teams=self._setup.teams,
+            slot=lane * agents + agent,
+            rows=rows,
+            fresh=np.tile(pieces.fresh, agents),
+            started_at=np.tile(self._start_times(tape, before, events, pieces), agents),
+            outcome=outcome,
+            ended_at=np.tile(_at(tape, items.TIME, end_events), agents),
+            clock=np.tile(_at(tape, items.CLOCK, end_events), agents),
+            has_actions=np.tile(end_events >= first_action, agents),
+            resets=self._block_resets(tape, marks, events, pieces),
+            span_life=spans,
+            span_t=np.tile(pieces.t, agents)[spans],
+            span_rows=rows[spans],
+            obs=take(obs, acted_on),
+            action=action,
+            reward=only(take(steps[items.REWARD], own), len(own)),
+            terminated=terminated,
+            truncated=truncated,
+            info=only(take(steps[items.INFO], own), len(own)),
+            stage=nulls(len(own)),
+        )
+
+    def _by_agent(self, cells: Array) -> Array:
+        """From rows of lanes to rows of agents: all those of the first agent, then those of the next."""
+        return cells if self._agents == 1 else (cells * self._agents + np.arange(self._agents)[:, None]).ravel()
+
+    def _obs_events(self, events: _Events, at: Array, latest: Array | int) -> Array:
+        """The event whose observation a lane holds after `at`, where `latest` is the last event since then."""
+        own: Array = events.event[at]
+        # A lane that pauses between episodes is given its first observation while it is not active.
+        return np.where(events.done[at], latest, own) if self._setup.autoreset == "same_step" else own
+
+    def _start_times(self, tape: list[Any], before: Array, events: _Events, pieces: _Pieces) -> Array:
+        times = np.where(before > 0, _at(tape, items.TIME, before), self._time[pieces.lane])
+        unknown = np.flatnonzero(times == 0)  # a step with no reset before it
+        times[unknown] = _at(tape, items.TIME, events.event[pieces.first[unknown]])
+        return times
+
+    def _block_resets(
+        self, tape: list[Any], marks: list[Any], events: _Events, pieces: _Pieces
+    ) -> dict[int, tuple[int | None, Any]]:
+        starters = np.flatnonzero(pieces.fresh)
+        before = pieces.first[starters] - 1
+        if self._setup.autoreset == "disabled" and self._obs and events.done[before].any():
+            self._problems.notice("an env was stepped after its end with no reset; that is recorded as a new episode")
+        return {
+            agent * len(pieces.first) + int(starters[index]): (seed, info)
+            for index, (seed, infos) in self._resets_at(tape, marks, events, before).items()
+            for agent, info in enumerate(infos)
+        }
+
+    def _resets_at(
+        self, tape: list[Any], marks: list[Any], events: _Events, at: Array
+    ) -> dict[int, tuple[int | None, list[Any]]]:
+        """For those of `at` after which an episode has a seed or a reset info: the seed, and each agent's info."""
+        resets = {}
+        found = zip(
+            events.event[at].tolist(), events.lane[at].tolist(), (events.kind[at] == _RESET).tolist(), strict=True
+        )
+        for index, (event, lane, is_reset) in enumerate(found):
+            if not event:
+                if lane in self._resets:
+                    resets[index] = self._resets[lane]
+                continue
+            mark = marks[event]
+            seed = mark.seeds[lane] if isinstance(mark, Reset) and mark.seeds else None
+            info = tape[(event - 1) * WIDTH + items.INFO] if is_reset else getattr(mark, "reset_info", None)
+            if seed is not None or info is not None:
+                rows = range(lane * self._agents, (lane + 1) * self._agents)
+                resets[index] = (seed, [row_of(info, row, True) for row in rows] if self._setup.batched else [info])
+        return resets
+
+    def _add_finals(self, lives: Lives, marks: list[Any], events: _Events, pieces: _Pieces, obs: Variants) -> None:
+        last = pieces.last[pieces.ends_at >= 0]
+        rows = self._by_agent(events.event[last] * self._setup.lanes + events.lane[last])
+        given: Variants = []
+        if self._setup.autoreset == "same_step":  # where the observation of a last step is already the next episode's
+            was_reset = np.flatnonzero(np.tile(events.done[last], self._agents))
+            if any(marks):
+                cells = (divmod(row, self._width) for row in rows[was_reset].tolist())
+                given = columns_of([row_of(getattr(marks[event], "final_obs", None), row) for event, row in cells])
+                given = [variant.spread(was_reset, len(rows)) for variant in given]
+            rows[was_reset] = -1
+        ended = np.tile(pieces.ends_at >= 0, self._agents)
+        self._ledger.add_finals(
+            Lives(lives.names, lives.agent[ended], lives.episode[ended], lives.lane[ended], lives.life[ended]),
+            merge([(0, variant) for variant in (*take(obs, rows), *given)], len(rows), Join.EXACT),
+        )
+
+    def _annotate(
+        self,
+        waiting: list[tuple[int, Annotate]],
+        annotations: list[tuple[int, Annotate]],
+        events: _Events,
+        pieces: _Pieces,
+        count: int,
+    ) -> None:
+        self._waiting = []
+        if not waiting and not annotations:
+            return
+        keys, ended = events.lane * count + events.event, np.flatnonzero(pieces.ends_at >= 0)
+        ends = pieces.ends_at[ended]
+
+        def piece_in(lane: int, candidates: Array, index: Any) -> int:
+            found = 0 <= index < len(candidates) and pieces.lane[candidates[index]] == lane
+            return int(pieces.episode[candidates[index]]) if found else -1
+
+        everything = np.arange(len(pieces.first))
+        for number, (event, mark) in enumerate(waiting + annotations):
+            for lane in mark.lanes:
+                at = int(np.searchsorted(keys, lane * count + event, "right")) - 1
+                none_open = events.kind[at] == _CLOSE or (events.done[at] and self._setup.autoreset != "same_step")
+                last_ended = max(piece_in(lane, ended, np.searchsorted(ends, at, "right") - 1), self._last_ended[lane])
+                if mark.ended or (none_open and last_ended >= 0 and number >= len(waiting)):
+                    if last_ended < 0:
+                        self._problems.lose("annotations", "annotate(ended=True) came before any episode had ended")
+                    elif events.completed[at] <= self._quotas[lane]:
+                        self._ledger.annotate(int(last_ended), mark.annotation)
+                elif events.completed[at] < self._quotas[lane]:
+                    episode = piece_in(lane, everything, np.searchsorted(pieces.last, at + events.done[at]))
+                    if episode < 0:
+                        self._waiting.append(Annotate(mark.annotation, False, [lane]))
+                    else:
+                        self._ledger.annotate(episode, mark.annotation)
+
+    def _carry(self, tape: list[Any], marks: list[Any], events: _Events, pieces: _Pieces, obs: Variants) -> None:
+        lanes = np.arange(self._setup.lanes)
+        at = np.searchsorted(events.lane, lanes, "right") - 1
+        between = np.flatnonzero((events.kind[at] != _STEP) | events.done[at])
+        resets = self._resets_at(tape, marks, events, at[between])
+        self._resets = {int(between[index]): reset for index, reset in resets.items()}
+        cells = self._obs_events(events, at, len(marks) - 1) * len(lanes) + lanes
+        self._obs = take(obs, (cells[:, None] * self._agents + np.arange(self._agents)).ravel())
+        self._time = np.where(events.event[at] > 0, _at(tape, items.TIME, events.event[at]), self._time)
+        self._kind, self._done, self._completed = events.kind[at], events.done[at], events.completed[at]
+        stays = pieces.ends_at < 0
+        np.maximum.at(self._last_ended, pieces.lane[~stays], pieces.episode[~stays])
+        self._episode[pieces.lane[stays]] = pieces.episode[stays]
+        self._t[pieces.lane[stays]] = (pieces.t + pieces.rows)[stays]
+
+
+def _shifted(flags: Array) -> Array:
+    """For each entry, the flag of the one before."""
+    return np.concatenate([[False], flags[:-1]])
+
+
+def _at(tape: list[Any], item: int, events: Array) -> Array:
+    """A number of each of `events`; 0 for event 0."""
+    if len(events) * WIDTH > len(tape):
+        numbers: Array = np.array([0, *tape[item::WIDTH]])[events]
+        return numbers
+    return np.array([tape[(event - 1) * WIDTH + item] if event else 0 for event in events.tolist()])
+
+
+def _without_annotations(tape: list[Any]) -> tuple[list[Any], list[tuple[int, Annotate]]]:
+    """The tape's other calls, and each annotation with the event that it follows."""
+    marks = tape[items.EVENT :: WIDTH]
+    places = [index for index in compress(range(len(marks)), marks) if isinstance(marks[index], Annotate)]
+    if not places:
+        return tape, []
+    rest: list[Any] = []
+    for start, stop in zip([-1, *places], [*places, len(marks)], strict=True):
+        rest += tape[(start + 1) * WIDTH : stop * WIDTH]
+    return rest, [(place - number, marks[place]) for number, place in enumerate(places)]

@@ -1,0 +1,264 @@
+"""The episode accounting, which exists here alone: it turns blocks into steps, finals and episodes."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from rollbook._formats import codec, limits
+from rollbook._formats.batches import OUTCOMES
+from rollbook._formats.column import Array, Column, coded, numbers, numbers_where, records, texts
+from rollbook._formats.combine import Variants, split, take
+from rollbook._formats.infer import column_of
+from rollbook._formats.layout import Kind
+from rollbook._recording import infos
+from rollbook._recording.block import INTERRUPTED, OPEN, Block, Lives
+from rollbook._recording.options import Options
+from rollbook._recording.parcels import Spans, message_parcel, table_parcels
+from rollbook._recording.problems import Problems
+from rollbook._recording.sampling import sampled
+from rollbook._recording.summary import Tally
+from rollbook.v1 import rollouts_pb2
+
+_OUTCOMES = texts(OUTCOMES)
+_LIFE = np.dtype(
+    [("reward", "f8"), ("rows", "i8"), ("actions", "i8"), ("started_at", "f8"), ("lost_steps", "?")], align=True
+)
+
+
+class Outlet(Protocol):
+    """Where a ledger's parcels go."""
+
+    @property
+    def takes_parcels(self) -> bool: ...
+
+    @property
+    def takes_steps(self) -> bool: ...
+
+    def send(self, parcels: Iterable[bytes], *, steps: int = 0, episodes: int = 0) -> None: ...
+
+    def note_scores(self, phase: str, scores: Array) -> None: ...
+
+
+class Ledger:
+    def __init__(
+        self, stream: str, number: int, options: Options, tally: Tally, outlet: Outlet, problems: Problems
+    ) -> None:
+        self.tally = tally
+        self._stream = stream
+        self._number = number
+        self._options = options
+        self._outlet = outlet
+        self._problems = problems
+        self._info_keys = infos.InfoKeys(options.info, problems)
+        self._annotations = 0
+        # What is carried from block to block, by slot.
+        self._open = np.zeros(0, _LIFE)
+        self._open_sums: dict[str, tuple[Array, Array]] = {}  # a key's slots, and their sums
+        self._open_resets: dict[int, tuple[int | None, dict[Any, Any] | None]] = {}
+
+    def add(self, block: Block) -> None:
+        count, stays = len(block.slot), block.outcome == OPEN
+        if not count:
+            return
+        if block.slot.max() >= len(self._open):
+            self._open = np.concatenate([self._open, np.zeros(block.slot.max() + 1, _LIFE)])
+        owner = np.repeat(np.arange(count), block.rows)
+        info = self._info_keys.kept(block.info)
+        lives = self._open[block.slot]
+        lives[block.fresh] = 0
+        lives["started_at"][block.fresh] = block.started_at[block.fresh]
+        rewarded = owner if block.reward.present is None else owner[block.reward.present]
+        lives["reward"] = _added(lives["reward"], rewarded, block.reward.data)
+        lives["rows"] += block.rows
+        for action in block.action:
+            lives["actions"] += block.rows if action.present is None else np.bincount(owner[action.rows], None, count)
+        kept = self._sampled(block.lives) & ~lives["lost_steps"]
+        self._drop_unless_taken(block, lives, kept)
+        self._send_steps(block, info, kept)
+        sums, resets = self._info_sums(block, info, owner), self._resets(block)
+        self._open[block.slot[stays]] = lives[stays]
+        if not stays.all():
+            self._end(block, np.flatnonzero(~stays), lives, kept, sums, resets)
+
+    def add_finals(self, lives: Lives, obs: Variants) -> None:
+        if not self._outlet.takes_parcels:
+            return
+        kept = np.flatnonzero(self._sampled(lives))
+        identity = {name: column.take(kept) for name, column in lives.columns().items() if name != "lane"}
+        for rows, (values,) in split([obs if len(kept) == len(lives.agent) else take(obs, kept)], len(kept)):
+            self._send("finals", _taken(identity, rows) | {"obs": values})
+
+    def add_messages(self, columns: Mapping[str, Column]) -> None:
+        episodes = columns["episode"].data
+        nobody = np.zeros(len(episodes), np.int64)
+        kept = np.flatnonzero(self._sampled(Lives([None], nobody, episodes, nobody, nobody)))
+        if self._outlet.takes_steps:
+            self._send("messages", _taken(columns, kept))
+        elif self._outlet.takes_parcels and len(kept):
+            self._problems.lose("messages (spool full)", "messages are dropped with their steps", len(kept))
+
+    def annotate(self, episode: int, given: rollouts_pb2.Annotation) -> None:
+        annotation = rollouts_pb2.Annotation(stream=self._stream, episode=episode, index=self._annotations)
+        annotation.MergeFrom(given)
+        self._annotations += 1
+        self.tally.annotate(annotation)
+        self._outlet.send([message_parcel("annotations", annotation)])
+
+    def _sampled(self, lives: Lives) -> Array:
+        return sampled(self._options, self._number, lives.episode, lives.names, lives.agent, lives.life)
+
+    def _drop_unless_taken(self, block: Block, lives: Array, kept: Array) -> None:
+        """While the spool is full, a life loses its steps from here to its end, so that none has a hole."""
+        if self._outlet.takes_parcels and not self._outlet.takes_steps:
+            lives["lost_steps"] |= kept & (block.rows > 0)
+            kept &= block.rows == 0
+        if dropped := int(block.rows[lives["lost_steps"]].sum()):
+            message = (
+                "the spool is full, so steps are dropped until it drains; episodes, metrics and Q-tables are kept. "
+                "Free its disk, raise ROLLBOOK_SPOOL_BYTES, or bring the server back"
+            )
+            self._problems.lose("steps (spool full)", message, dropped)
+
+    def _send_steps(self, block: Block, info: Column, kept: Array) -> None:
+        if not self._outlet.takes_parcels:
+            return
+        spans = Spans(block.lives.columns(), block.span_life, block.span_t, block.span_rows)
+        obs, action = block.obs, block.action
+        columns = {"terminated": numbers(block.terminated), "truncated": numbers(block.truncated)}
+        columns |= {"stage": block.stage, "reward": block.reward, "info": info}
+        if not kept.all():
+            chosen = np.flatnonzero(np.repeat(kept, block.rows))
+            spans, columns, obs, action = (
+                spans.take(chosen),
+                _taken(columns, chosen),
+                take(obs, chosen),
+                take(action, chosen),
+            )
+        for rows, values in split([obs, action], columns["terminated"].size):
+            part = _taken(columns, rows) | dict(zip(("obs", "action"), values, strict=True))
+            self._send("steps", part, spans if rows is None else spans.take(rows))
+
+    def _info_sums(self, block: Block, info: Column, owner: Array) -> dict[str, tuple[Array, Array]]:
+        """For each key, every life's sum so far, and whether it has had the key."""
+        count, stays = len(block.slot), block.outcome == OPEN
+        life_in_slot = np.full(len(self._open), -1)
+        life_in_slot[block.slot[~block.fresh]] = np.flatnonzero(~block.fresh)
+        sums: dict[str, tuple[Array, Array]] = {}
+        resting: dict[str, tuple[Array, Array]] = {}  # of the open lives that have no part in this block
+        for key, (slots, totals) in self._open_sums.items():
+            life = life_in_slot[slots]
+            sums[key], resting[key] = (np.zeros(count), np.zeros(count, bool)), (slots[life < 0], totals[life < 0])
+            sums[key][0][life[life >= 0]], sums[key][1][life[life >= 0]] = totals[life >= 0], True
+        for key, rows, values in infos.numeric_scalars(info):
+            if key not in sums and len(sums) >= limits.INFO_KEYS:
+                message = f"info_sums passes the limit of {limits.INFO_KEYS:,} keys; later ones are in the steps alone"
+                self._problems.lose("info sums", message)
+                continue
+            totals, seen = sums.get(key) or (np.zeros(count), np.zeros(count, bool))
+            seen[owner[rows]] = True
+            sums[key] = (_added(totals, owner[rows], values), seen)
+        self._open_sums = {}
+        for key, (totals, seen) in sums.items():
+            slots, others = resting.get(key) or (block.slot[:0], totals[:0])
+            if len(slots := np.concatenate([slots, block.slot[seen & stays]])):
+                self._open_sums[key] = (slots, np.concatenate([others, totals[seen & stays]]))
+        return sums
+
+    def _resets(self, block: Block) -> dict[int, tuple[int | None, dict[Any, Any] | None]]:
+        """The seed and the reset info of the lives that end here and have any."""
+        resets = dict(block.resets)
+        if self._open_resets:
+            for life in np.flatnonzero(~block.fresh & (block.outcome != OPEN)).tolist():
+                if (reset := self._open_resets.pop(int(block.slot[life]), None)) is not None:
+                    resets[life] = reset
+        for life in [life for life in block.resets if block.outcome[life] == OPEN]:
+            self._open_resets[int(block.slot[life])] = resets.pop(life)
+        return resets
+
+    def _end(
+        self,
+        block: Block,
+        ended: Array,
+        lives: Array,
+        kept: Array,
+        sums: Mapping[str, tuple[Array, Array]],
+        resets: Mapping[int, tuple[int | None, dict[Any, Any] | None]],
+    ) -> None:
+        lives, outcome = lives[ended], block.outcome[ended]
+        completed = outcome != INTERRUPTED
+        # An interrupted life has no last info: whether its latest one is at hand depends on where blocks were cut.
+        last_info = block.info.take(np.where(completed, np.cumsum(block.rows)[ended] - 1, -1))
+        raw, has_raw = infos.scalar_at(last_info, (infos.MONITOR_KEY, "r"), "iuf")
+        raw_length, has_raw_length = infos.scalar_at(last_info, (infos.MONITOR_KEY, "l"), "iuf")
+        teams = [block.teams[agent] for agent in block.lives.agent[ended].tolist()] if self._options.teams else []
+        win, has_win, rank, has_rank = self._results(last_info, teams)
+        totals = np.ascontiguousarray(lives["reward"])
+        length = np.where(block.has_actions[ended], lives["actions"], lives["rows"])
+        sums = {key: (values[ended], seen[ended]) for key, (values, seen) in sums.items()}
+
+        counted = {key: values[seen & completed] for key, (values, seen) in sums.items()}
+        self.tally.add(totals[completed], raw[completed], has_raw[completed], length[completed], counted)
+        for team in dict.fromkeys(filter(None, teams)):
+            own = np.array([other == team for other in teams]) & completed
+            self.tally.add_team(team, block.lives.episode[ended][own], totals[own], raw[own], has_raw[own], win[own])
+        self._outlet.note_scores(self._options.phase, raw[has_raw] if self.tally.monitored else totals[completed])
+        if not self._outlet.takes_parcels:
+            return
+
+        summed = [
+            (self._sum_key(key), numbers_where(values, seen)) for key, (values, seen) in sums.items() if seen.any()
+        ]
+        columns = _taken(block.lives.columns(), ended) | {
+            "team": texts(block.teams).take(block.lives.agent[ended]),
+            "total_reward": numbers(totals),
+            "length": numbers(length),
+            "raw_reward": numbers_where(raw, has_raw),
+            "raw_length": numbers_where(np.nan_to_num(raw_length).clip(0, 2**62).astype(np.int64), has_raw_length),
+            "outcome": _OUTCOMES.take(outcome),
+            "win": numbers_where(win, has_win),
+            "rank": numbers_where(rank, has_rank),
+            "info_sums": records(Kind.INFO, summed, len(ended)),
+            "has_steps": numbers(kept[ended]),
+            "step": numbers(block.clock[ended].astype(np.int64)),
+            "started_at": numbers((lives["started_at"] * 1e6).astype(np.int64)),
+            "ended_at": numbers((block.ended_at[ended] * 1e6).astype(np.int64)),
+        }
+        if resets:
+            seeds, reset_infos = zip(*(resets.get(life, (None, None)) for life in ended.tolist()), strict=True)
+            columns["seed"] = column_of(seeds, "uint64")
+            columns["reset_info"] = coded(list(map(self._info_keys.kept_of_reset, reset_infos)))
+        self._send("episodes", columns)
+
+    def _results(self, last_info: Column, teams: list[str | None]) -> tuple[Array, Array, Array, Array]:
+        """Each life's win and rank, and whether it has them."""
+        flags, has_win = infos.scalar_at(last_info, ("win",), "b")
+        win, rank, has_rank = flags != 0, np.zeros(last_info.size, np.int64), np.zeros(last_info.size, bool)
+        names = self._options.teams.names
+        for life, ranking in enumerate(infos.values_at(last_info, "team_ranking") if teams else ()):
+            if ranking is None or (team := teams[life]) is None:
+                continue
+            try:
+                rank[life], has_rank[life] = dict(zip(names, ranking, strict=True))[team], True
+            except (TypeError, ValueError, OverflowError, KeyError):
+                remedy = "give teams as a mapping, and one whole number for each of them in its order"
+                self._problems.lose("team rankings", f"the team_ranking {ranking!r} sets no rank; {remedy}")
+        return np.where(has_rank, rank == 0, win), has_win | has_rank, rank, has_rank
+
+    def _sum_key(self, key: str) -> str:
+        return self._problems.name(codec.id_text(key), "a nested info key")
+
+    def _send(self, table: str, columns: Mapping[str, Column], spans: Spans | None = None) -> None:
+        header = {"stream": self._stream} | ({"phase": self._options.phase} if table in ("steps", "episodes") else {})
+        size = next(iter(columns.values())).size
+        parcels = table_parcels(table, header, columns, self._problems, spans)
+        self._outlet.send(parcels, steps=size * (table == "steps"), episodes=size * (table == "episodes"))
+
+
+def _added(totals: Array, owners: Array, values: Array) -> Array:
+    """`totals[owner] += value` for each pair in turn: the sums of a plain loop, wherever blocks were cut."""
+    return np.bincount(np.concatenate([np.arange(len(totals)), owners]), np.concatenate([totals, values], dtype=float))
+
+
+def _taken(columns: Mapping[str, Column], rows: Array | None) -> dict[str, Column]:
+    return {name: column if rows is None else column.take(rows).trimmed() for name, column in columns.items()}

@@ -1,0 +1,103 @@
+"""Finishes the writers that a program leaves open: at exit, at the end of a worker process, and on SIGTERM."""
+
+import atexit
+import os
+import signal
+import sys
+import threading
+import time
+from types import FrameType
+
+from rollbook._recording.writer import Writer
+from rollbook.v1 import runs_pb2
+
+FINISH_SECONDS = 30.0
+
+# With each, the exceptions that were there before it began, and so say nothing of how it ended.
+_open: dict[Writer, tuple[BaseException | None, ...]] = {}
+_finalizes_in: int | None = None
+
+
+def watch(writer: Writer) -> None:
+    global _finalizes_in
+    for ended in [other for other in list(_open) if other.is_over]:
+        finish(ended, 0)
+    _open[writer] = _exceptions()
+    if _in_main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, _on_sigterm)
+    processes = sys.modules.get("multiprocessing")
+    if processes is not None and processes.parent_process() is not None and _finalizes_in != os.getpid():
+        from multiprocessing.util import Finalize
+
+        Finalize(None, _at_exit, exitpriority=100)  # its workers leave by `os._exit`, which skips `atexit`
+        _finalizes_in = os.getpid()
+
+
+def finish(writer: Writer, timeout_seconds: float | None, end: "runs_pb2.End | None" = None) -> bool:
+    """Without `end`, a writer has failed if an exception is on its way out, as in a `finally` block."""
+    if end is None:
+        error = sys.exc_info()[1]
+        end = end_after(None if any(error is earlier for earlier in _open.get(writer, ())) else error)
+    try:
+        return writer.finish(timeout_seconds, end)
+    finally:
+        _open.pop(writer, None)
+        if not _open:
+            _release_sigterm()
+
+
+def finish_soon(writer: Writer) -> None:
+    """End a writer that nothing can record to any more, without waiting: a garbage collection may be the caller."""
+    if writer in _open:
+        writer.end_soon(runs_pb2.END_FINISHED, time.monotonic() + FINISH_SECONDS)
+
+
+def end_after(error: BaseException | None) -> "runs_pb2.End":
+    clean = error is None or isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)
+    return runs_pb2.END_FINISHED if clean else runs_pb2.END_FAILED
+
+
+def _exceptions() -> tuple[BaseException | None, ...]:
+    """The exception that is being handled, and the one that ended the program."""
+    interactive = hasattr(sys, "ps1")  # where the last one may be from hours ago
+    return sys.exc_info()[1], None if interactive else getattr(sys, "last_value", None)
+
+
+def _finish_all(end: "runs_pb2.End | None") -> None:
+    deadline = time.monotonic() + FINISH_SECONDS
+    for writer, earlier in list(_open.items()):
+        error = next((error for error in _exceptions() if error and not any(error is old for old in earlier)), None)
+        finish(writer, max(deadline - time.monotonic(), 1.0), end or end_after(error))
+
+
+def _at_exit() -> None:
+    _finish_all(None)
+
+
+def _on_sigterm(number: int, frame: FrameType | None) -> None:
+    # A handler that was installed later may call this one and then go on, so only ours ends the process.
+    if signal.getsignal(signal.SIGTERM) != _on_sigterm:
+        return
+    try:
+        _finish_all(runs_pb2.END_FAILED)
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _release_sigterm() -> None:
+    if _in_main_thread() and signal.getsignal(signal.SIGTERM) == _on_sigterm:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _drop_inherited() -> None:
+    _open.clear()
+    _release_sigterm()
+
+
+atexit.register(_at_exit)
+os.register_at_fork(after_in_child=_drop_inherited)

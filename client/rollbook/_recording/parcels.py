@@ -1,0 +1,112 @@
+"""Columns as parcels: serialised messages of a bounded size, any of which may be joined into a batch."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rollbook._formats import limits, qtable, wire
+from rollbook._formats.column import Array, Column, nulls, numbers, ranges
+from rollbook._recording.problems import Complaints, Problems
+from rollbook.v1 import qtables_pb2, service_pb2
+
+BATCH_BYTES = limits.MIB
+_PARCEL_BYTES = 4 * limits.MIB
+_LARGEST_ROW_BYTES = limits.MESSAGE_BYTES - limits.MIB // 2
+_CHUNK_STATES = 16_384
+
+
+@dataclass
+class Spans:
+    """Whose rows they are: stretches of consecutive steps, each of one of some lives."""
+
+    lives: Mapping[str, Column]  # episode, lane, agent and life
+    life: Array  # for each span, its row in `lives`
+    t: Array
+    rows: Array
+
+    @staticmethod
+    def of_rows(lives: Mapping[str, Column], life: Array, t: Array) -> "Spans":
+        """From each row's life and step."""
+        begins = np.ones(len(t), bool)
+        begins[1:] = (life[1:] != life[:-1]) | (t[1:] != t[:-1] + 1)
+        first = np.flatnonzero(begins)
+        return Spans(lives, life[first], t[first], np.diff(first, append=len(t)))
+
+    def take(self, rows: Array) -> "Spans":
+        life, t = self._by_row
+        return Spans.of_rows(self.lives, life[rows], t[rows])
+
+    def encode(self, message: Any) -> None:
+        message.count = len(self.life)
+        columns = {name: column.take(self.life) for name, column in self.lives.items()}
+        for name, column in (columns | {"t": numbers(self.t), "rows": numbers(self.rows)}).items():
+            wire.encode(column, getattr(message, name))
+
+    @cached_property
+    def _by_row(self) -> tuple[Array, Array]:
+        return np.repeat(self.life, self.rows), ranges(self.t, self.rows)
+
+
+def message_parcel(table: str, message: Any) -> bytes:
+    request = service_pb2.RecordRequest()
+    getattr(request.batch, table).append(message)
+    return request.SerializeToString()
+
+
+def table_parcels(
+    table: str, header: Mapping[str, str], columns: Mapping[str, Column], problems: Problems, spans: Spans | None = None
+) -> Iterator[bytes]:
+    """The rows of `columns` as messages for one of a batch's tables."""
+    size = next(iter(columns.values())).size
+    sizes = {name: max(column.nbytes, column.layout.nodes * size // 8) for name, column in columns.items()}
+    total = sum(sizes.values())
+    if size > 1 and total > _PARCEL_BYTES:
+        for rows in np.array_split(np.arange(size), min(size, -(-total // BATCH_BYTES))):
+            part = {name: column.take(rows).trimmed() for name, column in columns.items()}
+            yield from table_parcels(table, header, part, problems, spans and spans.take(rows))
+    elif total > _LARGEST_ROW_BYTES:
+        name = max(sizes, key=sizes.__getitem__)
+        cause = f"a value of {name} has {sizes[name]:,} bytes, which passes the limit of 64 MiB a message"
+        problems.lose("values too large", f"{cause}; the rest of its row is kept")
+        yield from table_parcels(table, header, {**columns, name: nulls(1)}, problems, spans)
+    elif size:
+        request = service_pb2.RecordRequest()
+        message = getattr(request.batch, table).add(rows=size, **header)
+        for name, column in columns.items():
+            wire.encode(column, getattr(message, name))
+        if spans is not None:
+            spans.encode(message.spans)
+        yield request.SerializeToString()
+
+
+def qtable_parcels(table: qtable.Snapshot, header: qtables_pb2.QTableChunk, problems: Problems) -> Iterator[bytes]:
+    """A version's chunks. `header` has the agent, the version, the step and the time."""
+    complaints = Complaints(problems, "a Q-table's state", "Q-table states")
+    header.states = table.states
+    if table.offsets is None:
+        header.array.dtype = table.values.dtype.name
+        header.array.shape.extend(table.shape)
+    first, most_states = 0, _CHUNK_STATES * (4 if table.offsets is None else 1)
+    while True:
+        edges = table.bounds(first, min(first + most_states, table.states))
+        fitting = int(np.searchsorted(edges, edges[0] + BATCH_BYTES // 8, "right")) - 1
+        stop = min(first + max(fitting, 1), table.states)
+        request = service_pb2.RecordRequest()
+        chunk = request.batch.qtable_chunks.add()
+        chunk.CopyFrom(header)
+        columns = table.columns(first, stop, complaints)
+        chunk.first, chunk.rows, chunk.checksum = first, stop - first, qtable.checksum(columns)
+        for name, column in columns.items():
+            wire.encode(column, getattr(chunk, name))
+        parcel = request.SerializeToString()
+        if len(parcel) > _LARGEST_ROW_BYTES:
+            if stop - first == 1:
+                raise ValueError("one state passes the limit of 64 MiB a message")
+            most_states = (stop - first) // 2
+            continue
+        yield parcel
+        if (first := stop) == table.states:
+            return

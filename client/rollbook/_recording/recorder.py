@@ -1,0 +1,303 @@
+"""What every recorder does: copy each call onto the tape, and leave all else to the sealing thread."""
+
+import copy
+import time
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from rollbook._errors import RollbookError
+from rollbook._formats import codec, limits
+from rollbook._formats.plain import IMMUTABLE, plain
+from rollbook._recording import tape
+from rollbook._recording.arguments import as_number, as_step
+from rollbook._recording.batched import Each, Masked
+from rollbook._recording.infos import RESULT_KEYS
+from rollbook._recording.ledger import Ledger
+from rollbook._recording.options import EnvFacts, Options
+from rollbook._recording.parcels import BATCH_BYTES
+from rollbook._recording.problems import Complaints
+from rollbook._recording.session import Session
+from rollbook._recording.stream import Stream, Track
+from rollbook._recording.summary import Summary, Tally
+from rollbook._recording.writer import Writer
+from rollbook.v1 import rollouts_pb2, steps_pb2
+
+_Self = TypeVar("_Self", bound="BaseRecorder")
+
+_MOST_ROOM = 1000  # calls between two looks at the backlog
+_YIELD_SECONDS = 0.0001
+_BACKLOG_BYTES = 32 * limits.MIB  # beyond this the loop waits for the sealing thread, never for the network
+
+
+class BaseRecorder:
+    """Use a recorder from one thread. It never raises into the loop, unless the run is strict."""
+
+    _lanes = 1
+    _lives_per_episode = 1
+    _stream: Stream
+    _may_be_done: bool  # an episode may have ended on the tape, so `done` has to look
+
+    def __init__(self, session: Session, options: Options, facts: EnvFacts) -> None:
+        self._options = options
+        self._facts = facts
+        self._keeps_obs = options.obs
+        self._tick = int(options.phase == "train")
+        self._info_keys = None if options.info is None else options.info | RESULT_KEYS
+        self._last: tuple[Any, ...] | None = None  # the latest reset or step on the tape
+        self._join(session)
+        self._attach()
+
+    @property
+    def done(self) -> bool:
+        """Whether every lane has met `episodes_per_lane`. Always false without that option."""
+        if self._options.quotas is None:
+            return False
+        stream = self._stream
+        if self._may_be_done and self._is_attached:
+            self._may_be_done = False
+            self._writer.call(lambda: self._writer.drain(stream))
+        return stream.track.done
+
+    def summary(self) -> Summary:
+        """Means over the episodes that completed since the last call. It is computed here, with no server."""
+        if not self._is_attached:
+            return self._new_tally().take()
+        writer, stream, tally = self._writer, self._stream, self._tally
+
+        def take() -> Summary:
+            writer.drain(stream)
+            return tally.take()
+
+        return writer.call(take) or self._new_tally().take()
+
+    def annotate(
+        self,
+        *,
+        params: Mapping[Any, Any] | None = None,
+        repeat: int | None = None,
+        env_config: Any = None,
+        metrics: Mapping[Any, Any] | None = None,
+        win: bool | None = None,
+        team_ranking: Sequence[int] | None = None,
+        ended: bool = False,
+    ) -> None:
+        """Describe the open episode or, with `ended=True` or when none is open, the last one that ended.
+
+        Calls add up, and for Rollbook's readers `win` and `team_ranking` override the infos. Metrics are scalars
+        or arrays.
+        """
+        self._annotate([0], params, repeat, env_config, metrics, win, team_ranking, ended)
+
+    def close(self) -> None:
+        """End open episodes as interrupted. A later `reset` goes on in the same stream."""
+        self._last = None
+        if not self._stream.retired:
+            self._stream.tape.extend(tape.event_record(tape.Close(), self._clock.value, time.time()))
+            self._may_be_done = True
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name not in ("_stream", "_writer", "_tally")}
+        return {name: value for name, value in state.items() if not isinstance(value, Complaints)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._join(self._session)
+
+    def __deepcopy__(self: _Self, memo: dict[int, Any]) -> _Self:
+        """A planner's copy of an env explores futures that never happen, so it records nothing."""
+        twin = copy.copy(self)
+        twin._join(self._session.disabled_copy())
+        return twin
+
+    def _track(self, ledger: Ledger) -> Track:
+        raise NotImplementedError
+
+    def _records_to(self, session: Session) -> bool:
+        return self._session is session
+
+    def _join(self, session: Session) -> None:
+        """Belong to `session`, with no stream yet."""
+        self._session = session
+        self._clock = session.clock
+        self._unsealed_bytes = 0
+        self._may_be_done = False
+        self._stream = Stream(self, _NoTrack(), session.problems)
+        self._stream.retire()
+        problems = session.problems
+        self._of_obs = Complaints(problems, "an observation", "observations")
+        self._of_action = Complaints(problems, "an action", "actions")
+        self._of_reward = Complaints(problems, "a reward", "rewards")
+        self._of_info = Complaints(problems, "an info", "info values", repr_will_do=True)
+        self._of_call = Complaints(problems, "a call of step or reset", "calls")
+
+    @property
+    def _is_attached(self) -> bool:
+        """Whether its stream is this process's."""
+        return "_writer" in vars(self) and self._session.is_writing_with(self._writer)
+
+    def _new_tally(self) -> Tally:
+        return Tally(self._options.teams.names, self._lives_per_episode, self._facts.monitored)
+
+    def _attach(self) -> None:
+        """Begin a new stream."""
+        if not self._is_attached:
+            self._writer: Writer = self._session.writer()
+            self._tally = self._new_tally()
+        options, facts, outlet = self._options, self._facts, self._writer.outlet
+        stream_id, number = self._writer.next_stream(options.name)
+        self._writer.submit(self._tally.settle)  # episode numbers start again
+        ledger = Ledger(stream_id, number, options, self._tally, outlet, self._session.problems)
+        self._stream = Stream(self, self._track(ledger), self._session.problems)
+        described = steps_pb2.Stream(
+            id=stream_id,
+            name=options.name,
+            phase=options.phase,
+            env_id=_brief(facts.env_id),
+            wrappers=facts.wrappers,
+            observation_space=_brief(facts.observation_space),
+            action_space=_brief(facts.action_space),
+            lanes=self._lanes,
+            sample=options.sample,
+            teams=options.teams.names,
+        )
+        self._writer.add_stream(self._stream, described, outlet)
+
+    def _make_room(self) -> Stream:
+        """The slow path of every call, taken when the stream's `room` is used up."""
+        finished = self._session.refuses("a step")
+        if self._stream.retired:
+            self._attach()
+        stream, writer = self._stream, self._writer
+        # Until there is a step to measure, come back after each call.
+        call_bytes = _size(self._last) if self._last and self._last[tape.TERMINATED] is not None else 0
+        room = min(max(BATCH_BYTES // call_bytes, 1), _MOST_ROOM) if call_bytes else 1
+        if len(stream.tape) // tape.WIDTH * call_bytes >= _BACKLOG_BYTES:
+            writer.call(writer.seal)
+        elif self._unsealed_bytes >= BATCH_BYTES:
+            self._unsealed_bytes = 0
+            writer.submit(writer.seal)
+        self._unsealed_bytes += room * call_bytes
+        if room == _MOST_ROOM:
+            # Python takes the GIL from a busy loop only every 5 ms, and our threads need it hundreds of times a batch.
+            time.sleep(_YIELD_SECONDS)
+        stream.room = 1 if finished and self._session.problems.strict else room
+        return stream
+
+    def _put(self, event: Any, obs: Any = None, info: Any = None) -> tuple[Any, ...]:
+        """Put a call that is no step on the tape."""
+        stream = self._stream if self._stream.room > 0 else self._make_room()
+        stream.room -= 1
+        record = tape.event_record(event, self._clock.value, time.time(), obs, info)
+        stream.tape.extend(record)
+        return record
+
+    def _copy(self, value: Any, complaints: Complaints) -> Any:
+        try:
+            return plain(value, complaints)
+        except RollbookError:
+            raise
+        except Exception as error:  # foreign objects may raise anything, and cost no more than themselves
+            complaints.lost(f"copying it raised {error!r}")
+            return None
+
+    def _copy_action(self, action: Any) -> Any:
+        """For a wrapper to call before the env's `step`, which may change the action in place."""
+        return action if type(action) in IMMUTABLE else self._copy(action, self._of_action)
+
+    def _copy_info(self, info: Any) -> dict[Hashable, Any] | None:
+        if type(info) is not dict and not isinstance(info, Mapping):
+            self._of_info.lost(f"it is of type {type(info).__name__}, and must be a dict")
+            return None
+        if self._info_keys is not None:
+            info = {key: value for key, value in info.items() if key in self._info_keys}
+        copied: dict[Hashable, Any] | None = self._copy(info, self._of_info)
+        return copied or None
+
+    def _reward(self, reward: Any) -> float | None:
+        try:
+            return None if reward is None else as_number(reward)
+        except ValueError as error:
+            self._of_reward.lost(str(error))
+            return None
+
+    def _flag(self, flag: Any) -> bool:
+        try:
+            return bool(flag)
+        except (TypeError, ValueError, RuntimeError):
+            message = f"an end flag of type {type(flag).__name__} is neither true nor false, and was taken as false"
+            self._session.problems.lose("end flags", f"{message}; for many lanes, use vector_recorder")
+            return False
+
+    def _seed(self, seed: Any) -> int | None:
+        if seed is None or (isinstance(seed, (int, np.integer)) and 0 <= seed < 2**64):
+            return None if seed is None else int(seed)
+        message = f"the seed {seed!r} was not recorded, because it is no whole number from 0 to 2**64 - 1"
+        self._session.problems.lose("seeds", message)
+        return None
+
+    def _annotate(
+        self,
+        lanes: Sequence[int],
+        params: Any,
+        repeat: Any,
+        env_config: Any,
+        metrics: Any,
+        win: Any,
+        team_ranking: Any,
+        ended: bool,
+    ) -> None:
+        complaints = Complaints(self._session.problems, "an annotation's value", "annotations", repr_will_do=True)
+
+        def written(value: Any, must_map: bool = True) -> str:
+            copied = self._copy(value, complaints)
+            if must_map and not isinstance(copied, dict):
+                raise ValueError(f"it is of type {type(value).__name__}, and must be a mapping")
+            if len(text := codec.dumps(copied)) > limits.MESSAGE_BYTES // 16:
+                raise ValueError("it passes the limit of 4 MiB of JSON")
+            return text
+
+        fields: dict[str, Any] = {}
+        for name, value, convert in (
+            ("params", params, written),
+            ("repeat", repeat, as_step),
+            ("env_config", env_config, lambda value: written(value, must_map=False)),
+            ("metrics", metrics, written),
+            ("win", win, bool),
+            ("team_ranking", team_ranking, lambda ranks: list(map(as_step, ranks))),
+        ):
+            try:
+                if value is not None:
+                    fields[name] = convert(value)
+            except (TypeError, ValueError, RuntimeError) as error:
+                complaints.lost(f"{name} is wrong: {error}")
+        self._put(tape.Annotate(rollouts_pb2.Annotation(**fields), bool(ended), lanes))
+
+
+class _NoTrack:
+    """Of the stream that a recorder has before it first records in a process."""
+
+    done = False
+
+    def translate(self, tape: list[Any]) -> None:
+        pass
+
+
+def _brief(text: str | None) -> str | None:
+    return None if text is None else text[:10_000].encode(errors="replace").decode()
+
+
+def _size(value: Any) -> int:
+    """About how many bytes a value on the tape will take in a batch."""
+    if isinstance(value, np.ndarray):
+        return int(value.nbytes)
+    if isinstance(value, (str, bytes)):
+        return len(value)
+    if isinstance(value, (Each, Masked)):
+        return _size(value.values if isinstance(value, Each) else value.value)
+    if isinstance(value, (dict, list, tuple)):
+        parts = list(value.values()) if isinstance(value, dict) else value
+        sample = parts[:: len(parts) // 16 + 1]
+        return 8 + sum(map(_size, sample)) * len(parts) // max(len(sample), 1)
+    return 8

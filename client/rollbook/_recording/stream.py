@@ -1,0 +1,67 @@
+"""One stream: the tape that a recorder fills, and the track that the sealing thread empties it into."""
+
+import os
+import weakref
+from typing import Any, Protocol
+
+from rollbook._recording.problems import Problems
+from rollbook._recording.tape import EVENT, TIME, WIDTH, Close, event_record
+
+
+class Track(Protocol):
+    @property
+    def done(self) -> bool:
+        """Whether every lane has met `episodes_per_lane`."""
+
+    def translate(self, tape: list[Any]) -> None:
+        """Account for the next stretch of tape."""
+
+
+class Stream:
+    def __init__(self, recorder: object, track: Track, problems: Problems) -> None:
+        self.tape: list[Any] = []
+        self.room = 0  # the calls that the recorder may add before it asks for more
+        self.retired = False  # nothing reads the tape any more, so the recorder needs a new stream
+        self.track = track
+        self._recorder = weakref.ref(recorder)
+        self._problems = problems
+        _streams.add(self)
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether its recorder is gone, as an evaluation env is that nobody closes."""
+        return self._recorder() is None
+
+    def retire(self) -> None:
+        self.retired, self.room = True, 0
+
+    def drain(self, closing: tuple[int, float] | None = None) -> float:
+        """Translate what is on the tape, and then a `Close` at the clock and time in `closing`.
+
+        Returns the time of the latest call that was no `close`, or 0.
+        """
+        length = len(self.tape)  # the recorder only appends, so all before this is ours
+        tape = self.tape[:length]
+        del self.tape[:length]
+        starts = range(length - WIDTH, -1, -WIDTH)
+        latest: float = next((tape[at + TIME] for at in starts if not isinstance(tape[at + EVENT], Close)), 0.0)
+        if closing is not None:
+            tape += event_record(Close(), *closing)
+        try:
+            if tape:
+                self.track.translate(tape)
+        except Exception as error:  # whatever it is, the other streams and the training loop go on
+            message = f"{length // WIDTH:,} calls could not be recorded ({error!r}); please report this"
+            self._problems.lose("steps (internal error)", message, length // WIDTH)
+        return latest
+
+
+def _drop_inherited() -> None:
+    """What is on a forked child's tapes is its parent's to send."""
+    for stream in _streams:
+        stream.retire()
+        stream.tape.clear()
+
+
+_streams: "weakref.WeakSet[Stream]" = weakref.WeakSet()
+os.register_at_fork(after_in_child=_drop_inherited)

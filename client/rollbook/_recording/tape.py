@@ -1,0 +1,60 @@
+"""What a recorder hands to the sealing thread: one flat list, to which each call adds `WIDTH` items at once.
+
+`list.extend` is atomic, so the training thread needs no lock, and a flat list gives each column as one slice.
+"""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rollbook._formats.column import Array
+from rollbook.v1 import rollouts_pb2
+
+WIDTH = 9
+EVENT, ACTION, OBS, REWARD, TERMINATED, TRUNCATED, INFO, CLOCK, TIME = range(WIDTH)
+
+
+# EVENT is None for a step that needs no more words, and else one of these.
+
+
+@dataclass(slots=True)
+class Reset:
+    seeds: Sequence[int | None] | None = None  # one for each lane
+    mask: Array | None = None
+
+
+@dataclass(slots=True)
+class Close:
+    pass
+
+
+@dataclass(slots=True)
+class VectorStep:
+    active: Array | None
+    final_obs: Any  # batched, as is `reset_info`: for the lanes that ended and were reset in this step
+    reset_info: Any
+
+
+@dataclass(slots=True)
+class AgentStep:
+    stage: str | None
+    messages: list[tuple[str, str, Any]]
+
+
+@dataclass(slots=True)
+class Observe:
+    """In a turn-based env: the agent has looked, and OBS is what it saw."""
+
+    agent: Hashable
+
+
+@dataclass(slots=True)
+class Annotate:
+    annotation: rollouts_pb2.Annotation  # but for its stream, episode and index
+    ended: bool
+    lanes: Sequence[int]
+
+
+def event_record(event: Any, clock: int, time: float, obs: Any = None, info: Any = None) -> tuple[Any, ...]:
+    """The items of a call that is no step."""
+    return (event, None, obs, None, None, None, info, clock, time)

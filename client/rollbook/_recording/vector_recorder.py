@@ -1,0 +1,263 @@
+"""The recorder for many lanes at once."""
+
+import time
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rollbook._formats import codec
+from rollbook._formats.column import Array
+from rollbook._formats.plain import as_array
+from rollbook._recording.arguments import check_choice, check_flag, check_text
+from rollbook._recording.batched import Each, Shape, each_row
+from rollbook._recording.infos import MONITOR_KEY
+from rollbook._recording.lanes import AUTORESETS, LaneSetup, LaneTrack
+from rollbook._recording.ledger import Ledger
+from rollbook._recording.options import EnvFacts, Options
+from rollbook._recording.problems import Complaints
+from rollbook._recording.recorder import BaseRecorder
+from rollbook._recording.session import Session
+from rollbook._recording.single_recorder import LONE_AGENT
+from rollbook._recording.tape import Reset, VectorStep
+
+# Where vector envs that reset in the same step put what the reset replaced: Gymnasium 1, 0.29, Stable-Baselines3.
+_FINAL_OBS_KEYS = ("final_obs", "final_observation", "terminal_observation")
+_FINAL_INFO_KEY = "final_info"
+
+
+class VectorRecorder(BaseRecorder):
+    """Records arrays shaped `(lanes, ...)`, or `(lanes, agents, ...)`. `Run.vector_recorder` makes it.
+
+    A dict or a tuple holds such an array in each entry; a list holds a value for each lane; a scalar is everyone's.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        options: Options,
+        facts: EnvFacts,
+        lanes: int,
+        agents: Iterable[Hashable] | None,
+        autoreset: str,
+        team_rewards: bool,
+    ) -> None:
+        ids = [LONE_AGENT] if agents is None else _agent_ids(agents)
+        options = replace(options, teams=options.teams.fixed(ids))
+        names, teams = (
+            [check_text(codec.id_text(agent), "an agent's id") for agent in ids],
+            list(map(options.teams.of, ids)),
+        )
+        self._setup = LaneSetup(
+            lanes, names, teams, check_choice(autoreset, "autoreset", AUTORESETS), True, options.quotas
+        )
+        self._shape = Shape(lanes, None if agents is None else len(ids))
+        self._lanes, self._lives_per_episode = lanes, len(ids)
+        self._team_of_agent: Array | None = None
+        if check_flag(team_rewards, "team_rewards"):
+            if None in teams:
+                raise ValueError(f"team_rewards needs every agent in a team; put {ids[teams.index(None)]!r} in teams=")
+            self._team_of_agent = np.array([options.teams.names.index(team or "") for team in teams])
+        self._has_stepped = False
+        super().__init__(session, options, facts)
+        if self._info_keys is not None:
+            self._info_keys |= {_FINAL_INFO_KEY, *(_FINAL_OBS_KEYS if options.obs else ())}
+            self._info_keys |= {f"_{key}" for key in self._info_keys}
+
+    def reset(
+        self, obs: Any, info: Any = None, *, seed: int | Sequence[int | None] | None = None, mask: Any = None
+    ) -> None:
+        """Start an episode in every lane, or in those of `mask`. One that is still open ends as interrupted.
+
+        `obs` covers all lanes. A single `seed` is lane 0's, and the others count up from it, as in Gymnasium.
+        """
+        try:
+            mask = None if mask is None else self._lane_mask(mask, "mask")
+        except ValueError as error:
+            self._of_call.lost(str(error))
+            return
+        if mask is None and self._has_stepped and self._options.quotas is not None and not self._stream.retired:
+            self._writer.close_stream(self._stream)
+            self._last, self._has_stepped = None, False
+            self._attach()
+        obs = self._batched(obs, self._of_obs) if self._keeps_obs else None
+        self._last = self._put(Reset(self._seeds(seed), mask), obs, self._batched_infos(self._copy_infos(info)))
+
+    def step(
+        self,
+        action: Any,
+        obs: Any,
+        reward: Any,
+        terminated: Any,
+        truncated: Any = False,
+        info: Any = None,
+        *,
+        active: Any = None,
+        final_obs: Any = None,
+    ) -> None:
+        """Record a step of every lane, or of those that are `active`. Everything is copied before this returns.
+
+        Args:
+            obs: The observations that followed. With `autoreset="same_step"`, that of a lane which has just ended
+                starts its next episode.
+            reward: For each lane, or lane and agent; with `team_rewards`, for each lane and team.
+            terminated, truncated: For each lane, or lane and agent. A lane ends when all its agents have a flag.
+            info: A dict of arrays with optional `_key` masks, or a list of dicts.
+            final_obs: With `autoreset="same_step"`, the last observations of the lanes that end. Without it, or
+                its like in `info`, they are null.
+        """
+        stream = self._stream if self._stream.room > 0 else self._make_room()
+        stream.room -= 1
+        try:
+            terminated, truncated = self._flags(terminated, "terminated"), self._flags(truncated, "truncated")
+            active = None if active is None else self._lane_mask(active, "active")
+        except ValueError as error:
+            self._of_call.lost(str(error))
+            return
+        self._clock.value += self._tick * (self._lanes if active is None else int(np.count_nonzero(active)))
+        info, reset_info = self._copy_infos(info), None
+        final_obs = self._copy(final_obs, self._of_obs) if self._keeps_obs else None
+        if info:
+            given = _pop_final_obs(info)
+            final_obs = given if final_obs is None and self._keeps_obs else final_obs
+            if type(info) is dict and _FINAL_INFO_KEY in info:
+                info, reset_info = self._split_final_info(info, (terminated | truncated).all(axis=1))
+        event = None
+        if active is not None or final_obs is not None or reset_info is not None:
+            event = VectorStep(active, self._shaped(final_obs, self._of_obs), self._batched_infos(reset_info))
+        action = self._batched(action, self._of_action)
+        obs = self._batched(obs, self._of_obs) if self._keeps_obs else None
+        values = (action, obs, self._rewards(reward), terminated, truncated, self._batched_infos(info))
+        self._last = record = (event, *values, self._clock.value, time.time())
+        stream.tape.extend(record)
+        self._has_stepped = True
+        if self._options.quotas is not None and (terminated.any() or truncated.any()):
+            self._may_be_done = True
+
+    def annotate(
+        self,
+        *,
+        params: Mapping[Any, Any] | None = None,
+        repeat: int | None = None,
+        env_config: Any = None,
+        metrics: Mapping[Any, Any] | None = None,
+        win: bool | None = None,
+        team_ranking: Sequence[int] | None = None,
+        ended: bool = False,
+        lane: int | None = None,
+    ) -> None:
+        """As `Recorder.annotate`, for the episode of one `lane`, or of each."""
+        if lane is not None and not (isinstance(lane, (int, np.integer)) and 0 <= lane < self._lanes):
+            message = f"annotate was given lane={lane!r}, and the lanes are 0 to {self._lanes - 1}; it is not recorded"
+            self._session.problems.lose("annotations", message)
+            return
+        lanes = range(self._lanes) if lane is None else [int(lane)]
+        self._annotate(lanes, params, repeat, env_config, metrics, win, team_ranking, ended)
+
+    def _track(self, ledger: Ledger) -> LaneTrack:
+        return LaneTrack(self._setup, ledger, self._session.problems, self._last)
+
+    def _batched(self, value: Any, complaints: Complaints) -> Any:
+        return self._shaped(self._copy(value, complaints), complaints)
+
+    def _shaped(self, copied: Any, complaints: Complaints) -> Any:
+        try:
+            return self._shape.values(copied)
+        except ValueError as error:
+            complaints.lost(str(error))
+            return None
+
+    def _copy_infos(self, info: Any) -> Any:
+        if isinstance(info, (list, tuple, np.ndarray)):
+            return [None if lane is None else self._copy_info(lane) for lane in info]
+        return None if info is None else self._copy_info(info)
+
+    def _batched_infos(self, copied: Any) -> Any:
+        try:
+            return self._shape.infos(copied) if copied else None
+        except ValueError as error:
+            self._of_info.lost(str(error))
+            return None
+
+    def _split_final_info(self, info: dict[Any, Any], ended: Array) -> tuple[Any, Any]:
+        """The infos of the step, and those of the resets that followed it in the lanes that have ended."""
+        by_lane = Shape(self._lanes)
+        final = {key: info.pop(key) for key in (_FINAL_INFO_KEY, f"_{_FINAL_INFO_KEY}") if key in info}
+        finals = each_row(by_lane.infos(final), self._lanes, info=True)
+        steps = each_row(by_lane.infos(info), self._lanes, info=True)
+        resets: list[Any] = [None] * self._lanes
+        for lane in np.flatnonzero(ended).tolist():
+            last = finals[lane].get(_FINAL_INFO_KEY)
+            resets[lane], steps[lane] = steps[lane], last if type(last) is dict else {}
+            if type(resets[lane].get(MONITOR_KEY)) is dict:  # from a monitor above the env's own resetting
+                steps[lane][MONITOR_KEY] = resets[lane].pop(MONITOR_KEY)
+        return steps, resets
+
+    def _flags(self, flags: Any, name: str) -> Array:
+        shape = (self._lanes, self._lives_per_episode)
+        return np.zeros(shape, bool) if flags is False or flags is None else _fitted(flags, bool, shape, name)
+
+    def _lane_mask(self, mask: Any, name: str) -> Array:
+        return _fitted(mask, bool, (self._lanes, 1), name)[:, 0]
+
+    def _rewards(self, reward: Any) -> Any:
+        if reward is None:
+            return None
+        teams = self._team_of_agent
+        shape = (self._lanes, self._lives_per_episode if teams is None else len(self._options.teams.names))
+        has_gaps = type(reward) in (list, tuple) or getattr(reward, "dtype", None) == np.dtype(object)
+        try:
+            rewards = _fitted(reward, np.float64, shape, "it")
+            missing = _fitted(np.equal(np.array(reward, object), None), bool, shape, "it") if has_gaps else None  # type: ignore[call-overload]
+        except ValueError as error:
+            self._of_reward.lost(str(error))
+            return None
+        if missing is not None and missing.any():
+            rewards = np.where(missing, None, rewards)  # type: ignore[call-overload]
+        rows = (rewards if teams is None else rewards[:, teams]).ravel()
+        return Each(rows.tolist()) if rows.dtype == object else rows
+
+    def _seeds(self, seed: Any) -> list[int | None] | None:
+        if isinstance(seed, (int, np.integer)):
+            seed = range(int(seed), int(seed) + self._lanes)
+        if isinstance(seed, (Sequence, np.ndarray)) and len(seed) == self._lanes:
+            return list(map(self._seed, seed))
+        self._seed(seed)
+        return None
+
+
+def _agent_ids(agents: Any) -> list[Hashable]:
+    if isinstance(agents, (str, bytes)) or not isinstance(agents, Iterable):
+        raise TypeError(f"agents must be a list of agent ids, not {agents!r}; for n agents, pass list(range(n))")
+    ids = list(agents)
+    if not ids or len(set(map(codec.id_text, ids))) < len(ids):
+        raise ValueError(f"agents must have at least one id, and none twice, not {ids!r}")
+    return ids
+
+
+def _fitted(value: Any, dtype: Any, shape: tuple[int, int], name: str) -> Array:
+    """A copy of `value` in `shape`, from a scalar, from one for each lane, or from that shape."""
+    try:
+        foreign = None if type(value) is np.ndarray else as_array(value)
+        array = np.array(value if foreign is None else foreign, dtype)
+    except Exception as error:  # whatever a foreign array raises
+        raise ValueError(f"{name} is not an array of numbers ({error})") from None
+    if array.size == shape[0] * shape[1] and (array.shape[:2] == shape or shape[1] == 1):
+        return array.reshape(shape)
+    if array.shape not in ((), shape[:1], (shape[0], 1)):
+        wanted = f"({shape[0]},)" + (f" or {shape}" if shape[1] > 1 else "")
+        raise ValueError(f"{name} has the shape {array.shape}, and must have {wanted}")
+    return np.broadcast_to(array.reshape(-1, 1), shape).copy()
+
+
+def _pop_final_obs(info: dict[Any, Any] | list[dict[Any, Any] | None]) -> Any:
+    """Take final observations out of copied infos, where they do not belong."""
+    found = None
+    for key in _FINAL_OBS_KEYS:
+        if isinstance(info, dict):
+            info.pop(f"_{key}", None)
+            found = info.pop(key, found)
+        elif any(lane and key in lane for lane in info):
+            found = [lane.pop(key, None) if lane else None for lane in info]
+    return found

@@ -1,0 +1,256 @@
+"""One process's connection to a run, and the sealing thread that does all its work.
+
+Other threads only append to lists and hand over tasks. They hold no lock that the sealing thread needs, so a signal
+or a KeyboardInterrupt that lands among them can neither deadlock it nor leave its accounts half done.
+"""
+
+import contextlib
+import itertools
+import queue
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from rollbook._errors import warn
+from rollbook._formats.column import numbers, texts
+from rollbook._formats.qtable import Snapshot
+from rollbook._formats.times import now_micros
+from rollbook._recording.delivery import Delivery, Nowhere
+from rollbook._recording.ledger import Outlet
+from rollbook._recording.parcels import message_parcel, qtable_parcels, table_parcels
+from rollbook._recording.problems import Problems
+from rollbook._recording.provenance import describe_writer
+from rollbook._recording.settings import Settings
+from rollbook._recording.stream import Stream
+from rollbook.v1 import qtables_pb2, runs_pb2, steps_pb2
+
+_Result = TypeVar("_Result")
+
+# A step is sealed within two ticks and spooled within two more, so `kill -9` loses less than two seconds.
+_TICK_SECONDS = 0.45
+_SEAL_SECONDS = 0.85
+_METRIC_WIDTH = 4
+_METRICS_A_BATCH = 20_000
+
+
+class Clock:
+    """A writer's training progress. Recorders add to `value` directly."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: int) -> None:
+        self.value = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Clock, (self.value,)
+
+
+class Writer:
+    def __init__(self, settings: Settings, id: str, parent: str, clock: Clock, problems: Problems) -> None:
+        """Raises `RollbookError` if the store is a folder that cannot be written."""
+        self.id = id
+        self.finished = False
+        self.delivery: Delivery | None = None
+        self._clock = clock
+        self._problems = problems
+        self._streams: list[Stream] = []
+        self._stream_numbers = itertools.count()
+        self._created_at = 0
+        self._metrics: list[Any] = []  # flat, like a tape: name, step, value, time
+        self._versions: Counter[str] = Counter()
+        self._tasks: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._inline = threading.RLock()  # for running tasks when there is no thread
+        self._sealed_at = time.monotonic()
+        self._deadline: float | None = None  # of `finish`
+        self._complaint: str | None = None
+        self._told = False
+        self._threaded = settings.mode != "disabled"
+        if self._threaded:
+            self.delivery = Delivery(settings, describe_writer(settings, id, parent), problems, lambda: clock.value)
+            threading.Thread(target=self._run, args=(self.delivery,), name="rollbook-seal", daemon=True).start()
+
+    @property
+    def outlet(self) -> Outlet:
+        return Nowhere() if self.delivery is None or self.finished else self.delivery
+
+    @property
+    def is_over(self) -> bool:
+        return self.finished and not self._threaded
+
+    def next_stream(self, name: str) -> tuple[str, int]:
+        """An id for a new stream, and its number."""
+        number = next(self._stream_numbers)
+        return f"{name}.{self.id}.{number}", number
+
+    def add_stream(self, stream: Stream, described: steps_pb2.Stream, outlet: Outlet) -> None:
+        self._created_at = described.created_at_micros = max(now_micros(), self._created_at + 1)
+
+        def add() -> None:
+            self._streams = [*(other for other in self._streams if self._threaded or not other.is_abandoned), stream]
+            outlet.send([message_parcel("streams", described)])
+
+        self.submit(add)
+
+    def close_stream(self, stream: Stream) -> None:
+        """End a stream's open episodes, and forget it."""
+        closing = (self._clock.value, time.time())
+        self.submit(lambda: self._close(stream, closing))
+
+    def log(self, items: list[Any]) -> None:
+        """Take the name, step, value and time of some metrics."""
+        if self.delivery is not None:
+            self._metrics.extend(items)
+            if len(self._metrics) >= _METRIC_WIDTH * _METRICS_A_BATCH:
+                self.call(self.seal)
+
+    def save_qtable(self, table: Snapshot, header: qtables_pb2.QTableChunk) -> None:
+        def save() -> None:
+            header.version = self._versions[header.agent]
+            self._versions[header.agent] += 1
+            self._note_recorded(header.saved_at_micros / 1e6)
+            try:
+                outlet.send(qtable_parcels(table, header, self._problems))
+            except ValueError as error:
+                self._problems.lose("Q-tables", f"a Q-table was not recorded, because {error}")
+
+        outlet = self.outlet
+        if outlet.takes_parcels:
+            if table.values.nbytes >= 2**20:
+                self.call(lambda: None)  # large copies must not pile up faster than they are sealed
+            self.submit(save)
+
+    def submit(self, task: Callable[[], object]) -> None:
+        """Have the sealing thread run `task` after those before it."""
+        self._tasks.put(task)
+        if not self._threaded:
+            with self._inline, contextlib.suppress(queue.Empty):
+                while True:
+                    self._attempt(self._tasks.get_nowait())
+
+    def call(self, task: Callable[[], _Result], timeout_seconds: float | None = None) -> _Result | None:
+        """As `submit`, and wait for the result. None if the time runs out, or the task fails."""
+        results: list[_Result] = []
+        ran = threading.Lock()
+        ran.acquire()
+
+        def run() -> None:
+            try:
+                results.append(task())
+            finally:
+                ran.release()
+
+        deadline = None if timeout_seconds is None else time.monotonic() + timeout_seconds
+        self.submit(run)
+        while not ran.acquire(timeout=0.05) and (deadline is None or time.monotonic() < deadline):
+            if not self._threaded:  # the thread ended just as the task was handed over
+                self.submit(lambda: None)
+        return results[0] if results else None
+
+    def drain(self, stream: Stream) -> None:
+        """On the sealing thread: account for what is on a stream's tape."""
+        self._note_recorded(stream.drain())
+
+    def seal(self) -> bool:
+        """On the sealing thread: make batches of all that has been recorded."""
+        self._gather(closing=False)
+        if self.delivery is not None and self._deadline is None:
+            self.delivery.seal()
+            self.delivery.spill(_SEAL_SECONDS)
+        return True
+
+    def flush(self, timeout_seconds: float | None) -> bool:
+        if self.delivery is None:
+            return True
+        began = time.monotonic()
+        if not self.call(self.seal, timeout_seconds):
+            return False
+        return self.delivery.wait_until_durable(timeout_seconds and max(0, began + timeout_seconds - time.monotonic()))
+
+    def end_soon(self, end: "runs_pb2.End", deadline: float) -> None:
+        self.finished = True
+        self.submit(lambda: self._end(end, deadline))
+
+    def finish(self, timeout_seconds: float | None, end: "runs_pb2.End") -> bool:
+        deadline = time.monotonic() + (float("inf") if timeout_seconds is None else timeout_seconds)
+        self.end_soon(end, deadline)
+        try:
+            self._join(float("inf"))
+        except BaseException:  # Ctrl-C: stop waiting for the server, but put the rest in the spool
+            self.end_soon(end, 0.0)
+            self._join(10.0)
+            raise
+        finally:
+            if self._complaint is not None and not self._told:
+                self._told = True
+                warn(self._complaint)
+        return self._complaint is None
+
+    def _join(self, timeout_seconds: float) -> None:
+        # Polled: an Event's lock could be held by the code that a signal interrupts, and before Python 3.13 a
+        # `Thread.join` that is interrupted takes the thread for dead from then on.
+        began = time.monotonic()
+        while self._threaded and (waited := time.monotonic() - began) < timeout_seconds:
+            time.sleep(min(0.0005 + waited / 50, 0.05))
+
+    def _run(self, delivery: Delivery) -> None:
+        try:
+            while self._deadline is None:
+                try:
+                    self._attempt(self._tasks.get(timeout=_TICK_SECONDS))
+                except queue.Empty:
+                    self._attempt(lambda: delivery.spill(_SEAL_SECONDS))
+                if time.monotonic() - self._sealed_at >= _SEAL_SECONDS:
+                    self._attempt(self.seal)
+            while not delivery.wait_until_stored(0.05) and time.monotonic() < self._deadline:
+                self._attempt(lambda: delivery.spill(_SEAL_SECONDS))
+                while not self._tasks.empty():
+                    self._attempt(self._tasks.get())
+            self._complaint = delivery.close()
+        except Exception as error:
+            self._complaint = f"the run could not be finished ({error!r}); please report this"
+        finally:
+            self._threaded = False
+
+    def _attempt(self, task: Callable[[], object]) -> None:
+        try:
+            task()
+        except Exception as error:  # the thread must live, or nothing more would be recorded
+            self._problems.lose("internal errors", f"something could not be recorded ({error!r}); please report this")
+
+    def _end(self, end: "runs_pb2.End", deadline: float) -> None:
+        if self._deadline is None:
+            self._attempt(lambda: self._gather(closing=True))
+            if self.delivery is not None:
+                self.delivery.seal(end)
+        self._deadline = deadline if self._deadline is None else min(deadline, self._deadline)
+
+    def _gather(self, closing: bool) -> None:
+        self._sealed_at = time.monotonic()
+        for stream in self._streams:
+            if closing or stream.is_abandoned:
+                self._close(stream, (self._clock.value, time.time()))
+            else:
+                self.drain(stream)
+        length = len(self._metrics)
+        if length and self.delivery is not None:
+            name, step, value, times = (self._metrics[item:length:_METRIC_WIDTH] for item in range(_METRIC_WIDTH))
+            del self._metrics[:length]
+            self._note_recorded(times[-1] / 1e6)
+            columns = {"name": texts(name), "value": numbers(np.array(value, np.float64))}
+            columns |= {"step": numbers(np.array(step, np.int64)), "time": numbers(np.array(times, np.int64))}
+            self.delivery.send(table_parcels("metrics", {}, columns, self._problems))
+
+    def _close(self, stream: Stream, closing: tuple[int, float]) -> None:
+        if stream in self._streams:
+            stream.retire()
+            self._streams = [other for other in self._streams if other is not stream]
+            self._note_recorded(stream.drain(closing))
+
+    def _note_recorded(self, seconds: float) -> None:
+        if self.delivery is not None:
+            status = self.delivery.status
+            status.recorded_at_micros = max(status.recorded_at_micros, int(seconds * 1e6))

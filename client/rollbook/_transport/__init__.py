@@ -1,0 +1,1 @@
+"""From sealed batches to their acknowledgement."""

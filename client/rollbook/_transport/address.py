@@ -1,0 +1,60 @@
+"""Where a store is: a folder, or a server."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote
+
+DEFAULT_FOLDER = "rollbook-data"
+DEFAULT_PORT = 7655
+_HOST = r"(?P<host>[A-Za-z0-9_][A-Za-z0-9_.-]*|\[[0-9A-Fa-f:.]+\])"
+_FORMS = "a folder, grpc://host:port, grpcs://host:port or host:port"
+
+
+@dataclass(frozen=True)
+class Address:
+    folder: Path | None = None  # absolute, so that it outlasts a change of directory
+    target: str = ""  # host:port
+    tls: bool = False
+    token: str | None = field(default=None, repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return str(self.folder) if self.folder is not None else f"{'grpcs' if self.tls else 'grpc'}://{self.target}"
+
+
+def parse_address(url: "str | os.PathLike[str] | None", token: str | None = None) -> Address:
+    """`url` and `token`, or their environment variables, or the default folder.
+
+    Raises:
+        TypeError, ValueError: Naming the forms that are understood.
+    """
+    if token is not None and not isinstance(token, str):
+        raise TypeError(f"token must be text, not {type(token).__name__}")
+    token = (token or os.environ.get("ROLLBOOK_TOKEN", "")).strip() or None
+    if token is not None and not (token.isascii() and token.isprintable()):
+        raise ValueError("the token must be printable ASCII")
+    if isinstance(url, os.PathLike):
+        return _folder(os.fspath(url))
+    if url is not None and not isinstance(url, str):
+        raise TypeError(f"url must be {_FORMS}, not {type(url).__name__}")
+    url = url or os.environ.get("ROLLBOOK_URL", "").strip() or DEFAULT_FOLDER
+    scheme, separator, rest = url.partition("://")
+    if not separator:
+        return _server(url, url, False, token) if re.fullmatch(rf"{_HOST}:\d+", url) else _folder(url)
+    if scheme.lower() == "file":
+        return _folder(unquote(rest))
+    if scheme.lower() not in ("grpc", "grpcs"):
+        raise ValueError(f"url {url!r} has a scheme that Rollbook does not know; use {_FORMS}")
+    return _server(url, rest.rstrip("/"), scheme.lower() == "grpcs", token)
+
+
+def _folder(path: str) -> Address:
+    return Address(folder=Path(path).expanduser().resolve())
+
+
+def _server(url: str, authority: str, tls: bool, token: str | None) -> Address:
+    match = re.fullmatch(rf"{_HOST}(:(?P<port>\d+))?", authority)
+    if match is None or not 0 < int(match["port"] or DEFAULT_PORT) < 65536:
+        raise ValueError(f"url {url!r} has no valid host and port; write it as grpc://host:{DEFAULT_PORT}")
+    return Address(target=f"{match['host']}:{match['port'] or DEFAULT_PORT}", tls=tls, token=token)

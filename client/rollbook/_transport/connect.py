@@ -1,0 +1,38 @@
+"""Chooses the transport for an address."""
+
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Any
+
+from rollbook._errors import RollbookError
+from rollbook._transport import channel
+from rollbook._transport.address import Address
+from rollbook._transport.interface import Transport
+
+
+def connect(address: Address) -> Transport:
+    """A transport to `address`. It does not wait for a server.
+
+    Raises:
+        RollbookError: The address is a folder that cannot be a store.
+    """
+    if address.folder is None:
+        if channel.was_inherited():
+            from rollbook._transport.relay import RelayTransport
+
+            return RelayTransport(address)
+        return channel.GrpcTransport(address)
+    try:
+        return _folder_transport()(address.folder)  # type: ignore[no-any-return]
+    except OSError as error:
+        raise RollbookError(f"cannot make a store at {address} ({error}); pass another url") from None
+
+
+@cache
+def _folder_transport() -> Any:
+    for entry in entry_points(group="rollbook.transports", name="folder"):
+        return entry.load()
+    raise RollbookError(
+        "recording to a folder needs the whole of Rollbook, and only its SDK is installed; "
+        "install it, or pass url='grpc://host:port' or mode='offline'"
+    )

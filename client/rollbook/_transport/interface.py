@@ -1,0 +1,37 @@
+"""What carries a writer's batches to a store."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import grpc
+
+from rollbook.v1 import service_pb2
+
+_LASTING = (
+    grpc.StatusCode.UNAUTHENTICATED,
+    grpc.StatusCode.PERMISSION_DENIED,
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.FAILED_PRECONDITION,
+    grpc.StatusCode.UNIMPLEMENTED,
+)
+
+
+class CallFailed(Exception):
+    """A `Record` call ended with an error status."""
+
+    def __init__(self, code: grpc.StatusCode, cause: str) -> None:
+        super().__init__(cause)
+        self.code = code
+
+    @property
+    def lasts(self) -> bool:
+        """Whether someone has to change something before a new call can succeed."""
+        return self.code in _LASTING
+
+
+class Transport(Protocol):
+    def record(self, requests: Iterator[bytes]) -> Iterator[service_pb2.RecordResponse]:
+        """One `Record` call, with serialised requests. Its iterator raises `CallFailed`."""
+
+    def close(self) -> None:
+        """End any call, and free what the transport holds. May be called from any thread."""

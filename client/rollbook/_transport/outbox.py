@@ -1,0 +1,138 @@
+"""Keeps each batch until it is acknowledged: in memory at first, and then in the spool."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rollbook._formats.limits import MIB
+from rollbook._transport.spool import Spool
+from rollbook.v1 import runs_pb2, service_pb2
+
+MEMORY_BYTES = 64 * MIB
+SPOOL_BYTES = 10 * 1024 * MIB
+_SPILL_BYTES = 4 * MIB  # written and synced at a time
+
+
+class _Waiting(NamedTuple):
+    number: int
+    payload: bytes
+    sealed_at: float
+
+
+def batch_header(number: int, status: runs_pb2.WriterStatus | None) -> bytes:
+    """Serialised protobuf messages merge when they are joined, so a batch is its parcels followed by this."""
+    return service_pb2.RecordRequest(batch=service_pb2.Batch(number=number, status=status)).SerializeToString()
+
+
+class Outbox:
+    """One thread puts and spills, one sends, and any may wait."""
+
+    def __init__(self, spool: Spool, spool_bytes: int = SPOOL_BYTES) -> None:
+        self.spool = spool
+        self.last = spool.last  # the number of the newest batch
+        self.acknowledged = max(spool.first - 1, 0)
+        self.ended = False  # the newest batch is the writer's last
+        self.flushed = False  # and the store has made Parquet of everything
+        self.spool_error: OSError | None = None
+        self._spool_bytes = spool_bytes
+        self._memory: deque[_Waiting] = deque()  # all of these are newer than what the spool holds
+        self._memory_bytes = 0
+        self._changed = threading.Condition()
+        self._spool_lock = threading.RLock()  # apart from `_changed`, so that nobody waits for the disk to ask
+        self._closed = False
+
+    @property
+    def is_full(self) -> bool:
+        return self.spool.size_bytes >= self._spool_bytes or self._memory_bytes > MEMORY_BYTES
+
+    @property
+    def in_memory(self) -> int:
+        """The number of batches that would be lost with the process."""
+        return len(self._memory)
+
+    def put(self, parcels: list[bytes], status: runs_pb2.WriterStatus) -> None:
+        """Number a batch, and keep it."""
+        payload = b"".join((*parcels, batch_header(self.last + 1, status)))
+        with self._changed:
+            self.last += 1
+            self.ended = bool(status.end)
+            self._memory.append(_Waiting(self.last, payload, time.monotonic()))
+            self._memory_bytes += len(payload)
+            self._changed.notify_all()
+        if self._memory_bytes > MEMORY_BYTES:
+            self.spill(older_than_seconds=float("inf"))
+
+    def spill(self, older_than_seconds: float = 0.0) -> None:
+        """Move to the spool what has waited that long, or does not fit in memory. On failure it stays in memory."""
+        with self._spool_lock:
+            while not self._closed and (due := self._due(time.monotonic() - older_than_seconds)):
+                try:
+                    self.spool.append([(batch.number, batch.payload) for batch in due])
+                except OSError as error:
+                    self.spool_error = error
+                    return
+                self.spool_error = None
+                self._forget(due[-1].number)
+            self.spool.trim(self.acknowledged)
+
+    def get(self, number: int, given_up: Callable[[], bool]) -> bytes | None:
+        """That batch, once it exists. None after the last one, or once `given_up`, which is asked after `wake`."""
+        with self._changed:
+            self._changed.wait_for(lambda: number <= self.last or self.ended or self._closed or given_up())
+            if number > self.last or self._closed or given_up():
+                return None
+            if self._memory and number >= self._memory[0].number:
+                return self._memory[number - self._memory[0].number].payload
+        with self._spool_lock:
+            # A batch that the disk has damaged still has to use up its number. `spool.damage` has the place.
+            return None if self._closed else self.spool.read(number) or batch_header(number, None)
+
+    def acknowledge(self, number: int) -> None:
+        with self._changed:
+            self.acknowledged = max(self.acknowledged, number)
+            self._forget(number)
+        if self.spool.first and self._spool_lock.acquire(blocking=False):  # or else the next spill trims it
+            try:
+                self.spool.trim(self.acknowledged)
+            finally:
+                self._spool_lock.release()
+
+    def note_flushed(self) -> None:
+        self.flushed = True
+        self.wake()
+
+    def wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
+
+    def wait(self, condition: Callable[[], bool], timeout_seconds: float | None) -> bool:
+        with self._changed:
+            return self._changed.wait_for(condition, timeout_seconds)
+
+    def close(self) -> None:
+        """Spool what is not acknowledged, and unlock the spool."""
+        with self._spool_lock:
+            self.spill()
+            self._closed = True
+            self.spool.close()
+        self.wake()
+
+    def _due(self, sealed_before: float) -> list[_Waiting]:
+        due, size = [], 0
+        with self._changed:
+            for batch in self._memory:
+                if size >= _SPILL_BYTES or (
+                    batch.sealed_at > sealed_before and self._memory_bytes - size <= MEMORY_BYTES
+                ):
+                    break
+                due.append(batch)
+                size += len(batch.payload)
+        return due
+
+    def _forget(self, number: int) -> None:
+        with self._changed:
+            while self._memory and self._memory[0].number <= number:
+                self._memory_bytes -= len(self._memory.popleft().payload)
+            self._changed.notify_all()

@@ -1,0 +1,141 @@
+"""A writer's unacknowledged batches on its own disk."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from rollbook._formats.disk import Disk
+from rollbook._formats.frames import Damage, FrameKind, SegmentReader, framed
+from rollbook._formats.log import SEGMENT_BYTES, Log, segments
+from rollbook._formats.times import now_micros
+from rollbook.v1 import runs_pb2
+
+TARGET_NAME = "target"  # a file beside the segments: "<mode> <url>", which says where the batches belong
+_ROLE = "spool"
+
+
+def spool_root() -> Path:
+    chosen = os.environ.get("ROLLBOOK_SPOOL")
+    return (Path(chosen).expanduser() if chosen else platformdirs.user_state_path("rollbook") / "spool").resolve()
+
+
+def read_target(folder: Path) -> tuple[str, str]:
+    """The mode and the url of the writer whose spool this is, or empty texts."""
+    try:
+        mode, _, url = os.fsdecode((folder / TARGET_NAME).read_bytes()).partition(" ")
+    except OSError:
+        return "", ""
+    return mode, url
+
+
+@dataclass
+class _Segment:
+    path: Path
+    first: int
+    last: int
+    size_bytes: int
+
+
+class Spool:
+    """Not thread-safe. It touches the disk only once it has a batch to keep."""
+
+    def __init__(self, folder: Path, writer: runs_pb2.Writer, target: str, disk: Disk) -> None:
+        self.folder = folder
+        self.damage: list[Damage] = []
+        self._writer = writer
+        self._target = target
+        self._disk = disk
+        self._log: Log | None = None
+        self._segments: list[_Segment] = []
+        self._cursor: tuple[Path, int, int] | None = None  # a segment, the number last read there, and its end
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(segment.size_bytes for segment in self._segments)
+
+    @property
+    def first(self) -> int:
+        """The lowest number that it holds, or 0. `last` is the highest."""
+        return self._segments[0].first if self._segments else 0
+
+    @property
+    def last(self) -> int:
+        return self._segments[-1].last if self._segments else 0
+
+    def adopt(self) -> None:
+        """Take over what a process that is gone has left in the folder.
+
+        Raises:
+            Locked: It is not gone.
+        """
+        self._log = Log(self.folder, _ROLE, self._disk)
+        for path in segments(self.folder):
+            with SegmentReader(path) as segment:
+                numbers = [frame.number for frame in segment.frames() if frame.kind == FrameKind.BATCH]
+            self.damage += segment.damage
+            if numbers:
+                self._segments.append(_Segment(path, numbers[0], numbers[-1], segment.size))
+            else:
+                self._discard(path)
+
+    def append(self, batches: Sequence[tuple[int, bytes]]) -> None:
+        """Make numbered batches durable.
+
+        Raises:
+            OSError: None of them was written.
+        """
+        if self._log is None:
+            self._log = Log(self.folder, _ROLE, self._disk)
+        if not self._segments:
+            self._disk.put(self.folder / TARGET_NAME, os.fsencode(self._target))
+        frames = [framed(FrameKind.BATCH, number, now_micros(), payload) for number, payload in batches]
+        self._log.append(self._writer, frames)
+        assert self._log.segment is not None
+        if not self._segments or self._segments[-1].path != self._log.segment:
+            self._segments.append(_Segment(self._log.segment, batches[0][0], 0, 0))
+        self._segments[-1].last, self._segments[-1].size_bytes = batches[-1][0], self._log.segment_bytes
+        if self._log.segment_bytes >= SEGMENT_BYTES:
+            self._log.roll()
+
+    def read(self, number: int) -> bytes | None:
+        """A batch, or None if it is damaged or gone. Reading in order is fast."""
+        for held in self._segments:
+            if held.first <= number <= held.last:
+                path, before, offset = self._cursor or (None, 0, 0)
+                with contextlib.suppress(FileNotFoundError), SegmentReader(held.path) as segment:
+                    frames = segment.frames(offset if path == held.path and before < number else 0)
+                    frame = next((frame for frame in frames if frame.number == number), None)
+                    payload = None if frame is None else segment.payload(frame)
+                    self.damage += [damage for damage in segment.damage if damage not in self.damage]
+                    if frame is not None and payload is not None:
+                        self._cursor = (held.path, number, frame.end)
+                        return payload
+        return None
+
+    def trim(self, acknowledged: int) -> None:
+        """Remove the segments that hold only acknowledged batches."""
+        while self._log is not None and self._segments and self._segments[0].last <= acknowledged:
+            path = self._segments.pop(0).path
+            if path == self._log.segment:
+                self._log.roll()
+            self._discard(path)
+
+    def close(self) -> None:
+        """Unlock it. An empty spool leaves nothing behind."""
+        if self._log is not None:
+            if not self._segments:
+                with contextlib.suppress(OSError):
+                    self._disk.remove(self.folder / TARGET_NAME)
+            self._log.close()
+            self._log = None
+
+    def _discard(self, path: Path) -> None:
+        with contextlib.suppress(OSError):  # if it stays, its batches are sent again and recognised
+            if any(damage.path == path for damage in self.damage):
+                self._disk.rename(path, path.with_name(path.name + ".damaged"))
+            else:
+                self._disk.remove(path)

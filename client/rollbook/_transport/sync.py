@@ -1,0 +1,97 @@
+"""Sends the spools that writers have left behind."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rollbook._errors import warn
+from rollbook._formats.disk import Disk
+from rollbook._formats.locks import Locked, last_holder
+from rollbook._formats.log import LOCK_NAME, read_writer, segments
+from rollbook._transport.address import Address
+from rollbook._transport.connect import connect
+from rollbook._transport.interface import Transport
+from rollbook._transport.outbox import Outbox
+from rollbook._transport.sender import Call
+from rollbook._transport.spool import Spool, read_target
+from rollbook.v1 import runs_pb2, service_pb2
+
+
+@dataclass
+class Sent:
+    """What became of one spool."""
+
+    writer: runs_pb2.Writer | None  # None if no segment says whose it is
+    batches: int = 0
+    problems: list[str] = field(default_factory=list)  # refusals, and damage with its file and offset
+
+
+def spools(root: Path) -> Iterator[Path]:
+    """The spools in `root`, or `root` itself if it is one."""
+    if segments(root):
+        yield root
+    elif root.is_dir():
+        yield from (
+            root / name for name in sorted(os.listdir(root)) if (root / name).is_dir() and segments(root / name)
+        )
+
+
+def send_spool(folder: Path, transport: Transport, progress: Callable[[int, int], None] | None = None) -> Sent:
+    """Send a spool, wait until it is Parquet, and remove it. A writer that never ended is ended as lost.
+
+    `progress` is told the batches acknowledged so far, and their total.
+
+    Raises:
+        Locked: Its writer lives, or another process is sending it.
+        CallFailed: What was not acknowledged is still in the spool.
+    """
+    writer = read_writer(folder)
+    if writer is None:
+        return Sent(None, problems=[f"{folder} does not say whose spool it is, and stays as it is"])
+    spool = Spool(folder, writer, " ".join(read_target(folder)), Disk())
+    try:
+        spool.adopt()
+        sent = Sent(writer, spool.last - spool.first + 1 if spool.last else 0)
+        if spool.last:
+            _send(spool, transport, sent, progress or (lambda done, total: None))
+    finally:
+        spool.close()
+    sent.problems += map(str, spool.damage)
+    return sent
+
+
+def _send(spool: Spool, transport: Transport, sent: Sent, progress: Callable[[int, int], None]) -> None:
+    assert sent.writer is not None
+    outbox, first = Outbox(spool), spool.first
+    status = service_pb2.RecordRequest.FromString(spool.read(spool.last) or b"").batch.status
+
+    def heard(response: service_pb2.RecordResponse) -> None:
+        if response.HasField("welcome"):
+            # The store may have batches that the writer sent and never spooled, so the end is numbered only now.
+            outbox.last = max(outbox.last, response.welcome.next - 1)
+            if status.end or response.welcome.ended:
+                outbox.ended = True
+            else:
+                status.end = runs_pb2.END_LOST
+                outbox.put([], status)
+        elif response.HasField("ack"):
+            if response.ack.refusal:
+                sent.problems.append(f"batch {response.ack.number} was refused: {response.ack.refusal}")
+            progress(min(response.ack.number - first + 1, sent.batches), sent.batches)
+
+    Call(transport, sent.writer, outbox).run(heard)
+    spool.trim(outbox.acknowledged)
+
+
+def send_orphans(root: Path, address: Address, stopped: Callable[[], bool]) -> None:
+    """Send what this host's dead online writers meant for `address`. What cannot be sent now stays for later."""
+    for folder in spools(root):
+        if stopped():
+            return
+        if read_target(folder) != ("online", str(address)) or not last_holder(folder / LOCK_NAME)[1]:
+            continue
+        with contextlib.closing(connect(address)) as transport, contextlib.suppress(Locked):
+            for problem in send_spool(folder, transport).problems:
+                warn(f"while sending an earlier run's spool: {problem}")

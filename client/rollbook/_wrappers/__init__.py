@@ -1,0 +1,39 @@
+"""Wrappers translate their library's conventions into recorder calls. Each loads only when its library has."""
+
+import sys
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+from rollbook._recording.recorder import BaseRecorder
+from rollbook._recording.session import Session
+from rollbook._wrappers.layers import layers, own_recorder
+
+# A library's module, the class in it that an env must have, and our module and class that wrap such an env.
+_KINDS = (
+    ("gymnasium.vector", "VectorEnv", "gymnasium_vector", "RecordedVectorEnv"),
+    ("gymnasium", "Env", "gymnasium", "RecordedEnv"),
+)
+_RECORDERS = "record its loop with run.recorder(), run.vector_recorder(lanes) or run.agent_recorder()"
+
+
+def wrap(session: Session, env: Any, options: Mapping[str, Any]) -> Any:
+    for library, base, module, wrapper in _KINDS:
+        if library in sys.modules and isinstance(env, getattr(sys.modules[library], base)):
+            if any(recorder._records_to(session) for recorder in filter(None, map(own_recorder, layers(env)))):
+                raise ValueError("this run already records that env, and would count each step twice; wrap it once")
+            return getattr(import_module(f"{__name__}.{module}"), wrapper)(env, session, options)
+    kinds = "a Gymnasium Env or VectorEnv"
+    raise TypeError(f"wrap takes {kinds}, not {type(env).__name__}; for any other env, {_RECORDERS}")
+
+
+def recorder_of(env: Any) -> Any:
+    """The recorder of an env that `Run.wrap` returned, through any wrappers that were put around it since.
+
+    Raises:
+        ValueError: It has none.
+    """
+    for layer in layers(env):
+        if isinstance(recorder := own_recorder(layer), BaseRecorder):
+            return recorder
+    raise ValueError(f"this {type(env).__name__} is not recorded; pass what run.wrap returned, or a wrapper around it")

@@ -1,0 +1,49 @@
+"""Records a Gymnasium `Env`.
+
+>>> env = run.wrap(gymnasium.make("CartPole-v1"))
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+
+from rollbook._formats.plain import IMMUTABLE
+from rollbook._recording.options import check_options
+from rollbook._recording.session import Session
+from rollbook._recording.single_recorder import Recorder
+from rollbook._wrappers.layers import describe
+
+
+class RecordedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: gymnasium.Env[Any, Any], session: Session, options: Mapping[str, Any]) -> None:
+        if hasattr(env.unwrapped, "num_envs"):
+            raise TypeError(
+                f"{type(env.unwrapped).__name__} is an Env that steps many lanes at once, so its flags are no one "
+                "episode's; record its loop with run.vector_recorder(lanes)"
+            )
+        checked = check_options(options)
+        super().__init__(env)
+        obs_space, action_space = (getattr(env, name, None) for name in ("observation_space", "action_space"))
+        self._rollbook_recorder = Recorder(session, checked, describe(env, obs_space, action_space, session.problems))
+
+    @property
+    def spec(self) -> Any:  # type: ignore[override]
+        """The env's own: one that is made from it is another env, and is not recorded."""
+        return self.env.spec
+
+    def reset(self, **arguments: Any) -> Any:
+        result = self.env.reset(**arguments)
+        self._rollbook_recorder.reset(*result, seed=arguments.get("seed"))
+        return result
+
+    def step(self, action: Any) -> Any:
+        recorder = self._rollbook_recorder
+        given = action if type(action) in IMMUTABLE else recorder._copy_action(action)
+        obs, reward, terminated, truncated, info = result = self.env.step(action)
+        recorder.step(given, obs, reward, terminated, truncated, info)
+        return result
+
+    def close(self) -> Any:
+        self._rollbook_recorder.close()
+        return self.env.close()
