@@ -1,0 +1,55 @@
+"""Rollbook, the flight recorder for reinforcement learning.
+
+    with rollbook.init("cartpole") as run:
+        env = run.wrap(gymnasium.make("CartPole-v1"))
+        ...
+
+    rollbook.open().run(run.id).episodes()
+
+The names in `__all__` are public, with the messages in `rollbook.v1`. Modules that start with `_` are not.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rollbook._errors import RollbookError, RollbookWarning
+from rollbook._recording.agent_recorder import AgentRecorder
+from rollbook._recording.run import Run, init
+from rollbook._recording.single_recorder import Recorder
+from rollbook._recording.summary import Summary
+from rollbook._recording.vector_recorder import VectorRecorder
+from rollbook._version import __version__
+from rollbook._wrappers import recorder_of
+
+if TYPE_CHECKING:
+    from rollbook._reading.book import Book, open
+    from rollbook._reading.qtable import QTable
+    from rollbook._reading.rollout import Rollout
+    from rollbook._reading.stored_run import StoredRun
+
+__all__ = [
+    "AgentRecorder",
+    "Book",
+    "QTable",
+    "Recorder",
+    "RollbookError",
+    "RollbookWarning",
+    "Rollout",
+    "Run",
+    "StoredRun",
+    "Summary",
+    "VectorRecorder",
+    "__version__",
+    "init",
+    "open",
+    "recorder_of",
+]
+
+# The reader needs pyarrow, which a trainer should not pay for, so it loads on first use.
+_READER = {"open": "book", "Book": "book", "StoredRun": "stored_run", "Rollout": "rollout", "QTable": "qtable"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _READER:
+        return getattr(import_module(f"rollbook._reading.{_READER[name]}"), name)
+    raise AttributeError(f"module 'rollbook' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""From a store to tables, rollouts and Q-tables."""

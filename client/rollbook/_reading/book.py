@@ -1,0 +1,100 @@
+"""`open`, and the `Book` that it returns."""
+
+import difflib
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from rollbook._errors import BadQuery, NotFound, RollbookError
+from rollbook._formats.store import Store
+from rollbook._reading.folder import FolderSource
+from rollbook._reading.remote import RemoteSource
+from rollbook._reading.rollout import Rollout
+from rollbook._reading.rollouts import Rollouts
+from rollbook._reading.source import Source
+from rollbook._reading.stored_run import STATES, StoredRun, listed, state_name
+from rollbook._recording.arguments import check_choice, check_text
+from rollbook._transport.address import parse_address
+
+
+def open(url: str | os.PathLike[str] | None = None, *, project: str | None = None, token: str | None = None) -> "Book":
+    """Read a store: a folder or `grpc://host:port`, by default `ROLLBOOK_URL` or `./rollbook-data`.
+
+    Whatever is acknowledged is readable at once, live runs included. Reading changes nothing.
+
+    Args:
+        project: The one to read; by default all.
+        token: For a server that wants one; by default `ROLLBOOK_TOKEN`.
+
+    Raises:
+        RollbookError: There is no such folder, or it has a newer format.
+    """
+    address = parse_address(url, token)
+    project = None if project is None else check_text(project, "project")
+    if address.folder is None:
+        return Book(RemoteSource(address), str(address), project)
+    store = Store(address.folder)
+    if not store.exists() and not address.folder.is_dir():
+        raise RollbookError(f"there is no store at {address}; record a run first (try `rollbook demo`), or pass a url")
+    return Book(FolderSource(store), str(address), project)
+
+
+class Book:
+    """The runs of one project, or of all. `rollbook.open` makes it."""
+
+    def __init__(self, source: Source, url: str, project: str | None) -> None:
+        self._source = source
+        self._url = url
+        self._project = project
+
+    def __repr__(self) -> str:
+        return f"<rollbook.Book of {self._where}>"
+
+    def runs(self, *, group: str | None = None, state: str | None = None) -> list[StoredRun]:
+        """In order of start."""
+        if state is not None:
+            check_choice(state, "state", STATES)
+        return [
+            StoredRun(self._source, run)
+            for run in self._source.runs(self._project, None)
+            if group in (None, run.group) and state in (None, state_name(run))
+        ]
+
+    def run(self, id_or_name: str) -> StoredRun:
+        """Raises `RollbookError`, which lists the choices, if no run or several have that id or name."""
+        matches = self._source.runs(self._project, check_text(id_or_name, "a run's id or name"))
+        if not matches:
+            runs = self._source.runs(self._project, None)
+            matches = [run for run in runs if run.name == id_or_name]
+            if not matches:
+                names = list(dict.fromkeys(run.name for run in reversed(runs)))
+                near = difflib.get_close_matches(id_or_name, names) or names
+                choices = f"it has {listed(near)}" if near else "it has no runs"
+                raise NotFound(f"{self._where} has no run with the id or name {id_or_name!r}; {choices}")
+        if len({run.id for run in matches}) > 1:
+            raise NotFound(f"several runs are named {id_or_name!r}; pass one's id: {listed([m.id for m in matches])}")
+        if len(matches) > 1:
+            projects = listed([run.project for run in matches])
+            raise NotFound(f"several projects have a run {id_or_name!r}; choose one as the project: {projects}")
+        return StoredRun(self._source, matches[0])
+
+    def sql(self, query: str, *, superseded: bool = False) -> pa.Table:
+        """Run a DuckDB query, in this process, over the tables of all these runs and the table `runs`."""
+        from rollbook._reading.sql import run_query
+
+        return run_query(self._source, self._project, query, superseded)
+
+    def rollouts(self, keys: Any) -> Sequence[Rollout]:
+        """The rollouts that an Arrow table of `run`, `stream` and `episode` names, in its order."""
+        keys = keys if isinstance(keys, pa.Table) else pa.table(keys)
+        if not {"run", "stream", "episode"} <= set(keys.column_names):
+            raise BadQuery(f"keys must have the columns run, stream and episode, and has {listed(keys.column_names)}")
+        ids, streams, episodes = (keys[name].to_pylist() for name in ("run", "stream", "episode"))
+        runs = {run: self.run(run)._tables for run in set(ids)}
+        return Rollouts([(runs[run], key) for run, key in zip(ids, zip(streams, episodes, strict=True), strict=True)])
+
+    @property
+    def _where(self) -> str:
+        return self._url if self._project is None else f"project {self._project!r} at {self._url}"

@@ -1,0 +1,82 @@
+"""All that is stored of one episode, and how it is fetched for many at once."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rollbook._formats.arrow import flat, from_arrow, to_numpy
+from rollbook._formats.column import bounds
+from rollbook._formats.combine import Variants, merge
+from rollbook._formats.infer import join_mode
+from rollbook._formats.schemas import VALUE_COLUMNS, table_schema
+from rollbook._reading.run_tables import RunTables
+from rollbook._reading.unify import recorded_layout
+
+Key = tuple[str, int]  # stream and episode
+
+# In this order for the sake of a live run: once a life has its row of `episodes`, all its steps are there.
+_TABLES = ("episodes", "steps", "finals", "annotations", "messages")
+
+
+@dataclass
+class EpisodeRows:
+    """Each table's pieces, in the types that they were recorded with."""
+
+    stream: str
+    episode: int
+    pieces: dict[str, list[pa.Table]] = field(default_factory=lambda: {table: [] for table in _TABLES})
+
+    @property
+    def nbytes(self) -> int:
+        return sum(piece.nbytes for piece in self.pieces["steps"])
+
+    @cached_property
+    def lives(self) -> list[dict[str, Any]]:
+        """Its rows of `episodes`."""
+        return self.rows("episodes", ["agent", "life", "length", "seed", "has_steps"])
+
+    def rows(self, table: str, columns: Sequence[str]) -> list[dict[str, Any]]:
+        return [row for piece in self.pieces[table] for row in piece.select(columns).to_pylist()]
+
+    def column(self, table: str, name: str) -> pa.ChunkedArray:
+        """A column whose type is fixed."""
+        chunks = [chunk for piece in self.pieces[table] for chunk in piece[name].chunks]
+        return pa.chunked_array(chunks, None if chunks else table_schema(table).field(name).type)
+
+    def variants(self, table: str, name: str) -> Variants:
+        """One of `VALUE_COLUMNS`."""
+        assert name in VALUE_COLUMNS
+        pieces = self.pieces[table]
+        starts = bounds(np.array([piece.num_rows for piece in pieces], np.int64)).tolist()
+        columns = [from_arrow(piece[name], recorded_layout(piece.schema, name)).trimmed() for piece in pieces]
+        return merge(list(zip(starts, columns, strict=False)), starts[-1], join_mode(name == "info"))
+
+
+def fetch(tables: RunTables, keys: Iterable[Key]) -> dict[Key, EpisodeRows]:
+    """The episodes of one run, in one pass over each table."""
+    found = {key: EpisodeRows(*key) for key in keys}
+    filters = {"stream": sorted({stream for stream, _ in found}), "episode": sorted({episode for _, episode in found})}
+    for table in _TABLES:
+        for piece in tables.scan(table, None, filters, as_recorded=True):
+            for key, rows in _by_episode(piece):
+                if key in found:
+                    found[key].pieces[table].append(rows)
+    return found
+
+
+def _by_episode(piece: pa.Table) -> Iterator[tuple[Key, pa.Table]]:
+    if not piece.num_rows:
+        return
+    streams = piece["stream"].combine_chunks().dictionary_encode()
+    stream, episode = to_numpy(streams.indices), to_numpy(piece["episode"])
+    order = np.lexsort((episode, stream))
+    if (order[1:] < order[:-1]).any():
+        piece, stream, episode = piece.take(flat(order)), stream[order], episode[order]
+    starts = np.flatnonzero((np.diff(stream, prepend=-1) != 0) | (np.diff(episode, prepend=-1) != 0)).tolist()
+    names = streams.dictionary.to_pylist()
+    for start, stop in zip(starts, [*starts[1:], piece.num_rows], strict=True):
+        yield (names[stream[start]], int(episode[start])), piece[start:stop]

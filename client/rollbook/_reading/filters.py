@@ -1,0 +1,127 @@
+"""Filters by column: from keyword arguments to `Filter` messages, and from those to conditions on Arrow rows."""
+
+import datetime
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollbook._errors import BadQuery
+from rollbook._formats import codec
+from rollbook._formats.schemas import TABLES, VALUE_COLUMNS, table_schema
+from rollbook.v1 import service_pb2
+
+_ID_COLUMNS = ("agent", "stage", "sender", "receiver")
+_EPOCH = datetime.datetime.fromtimestamp(0, datetime.timezone.utc)
+
+
+@dataclass(frozen=True)
+class Condition:
+    column: str
+    any_of: pa.Array | None
+    start: pa.Scalar | None
+    stop: pa.Scalar | None
+
+    def mask(self, table: pa.Table) -> Any:
+        values = table[self.column]
+        if self.any_of is not None:
+            return pc.is_in(values, self.any_of)
+        mask = pc.is_valid(values)
+        for bound, compare in ((self.start, pc.greater_equal), (self.stop, pc.less)):
+            mask = mask if bound is None else pc.and_kleene(mask, compare(values, bound))
+        return mask
+
+    def may_hold(self, statistics: Any) -> bool:
+        """False if a row group with these statistics has no such row."""
+        if statistics is None or not statistics.has_min_max or not isinstance(statistics.min, (int, str)):
+            return True
+        least, most = statistics.min, statistics.max
+        if self.any_of is None:
+            return (self.start is None or most >= self.start.as_py()) and (
+                self.stop is None or least < self.stop.as_py()
+            )
+        within = pc.and_(pc.greater_equal(self.any_of, least), pc.less_equal(self.any_of, most))
+        return bool(pc.any(within).as_py() or (self.any_of.null_count and statistics.null_count))
+
+
+def matching(table: pa.Table, conditions: Sequence[Condition]) -> pa.Table:
+    return table.filter(reduce(pc.and_, (test.mask(table) for test in conditions))) if conditions else table
+
+
+def check_columns(table: str, columns: Iterable[str]) -> pa.Schema:
+    """The table's schema, before the types of its values are known."""
+    if table not in TABLES:
+        raise BadQuery(f"there is no table {table!r}; the tables are {', '.join(TABLES)}")
+    schema = table_schema(table)
+    for column in columns:
+        if column not in schema.names:
+            near = difflib.get_close_matches(str(column), schema.names, n=1)
+            hint = f"did you mean {near[0]!r}? " if near else ""
+            raise BadQuery(f"{table} has no column {column!r}; {hint}its columns are {', '.join(schema.names)}")
+    return schema
+
+
+def to_messages(filters: Mapping[str, Any]) -> list[service_pb2.Filter]:
+    """A filter is a value, a list of values, or a slice."""
+    messages = []
+    for column, wanted in filters.items():
+        message = service_pb2.Filter(column=column)
+        if isinstance(wanted, slice):
+            if wanted.step is not None:
+                raise BadQuery(f"the filter {column}={wanted!r} has a step; pass slice(start, stop), or a list")
+            for name in ("start", "stop"):
+                if (bound := getattr(wanted, name)) is not None:
+                    setattr(message, name, _json(column, _plain(bound)))
+        else:
+            is_one = isinstance(wanted, (str, bytes)) or (
+                column in _ID_COLUMNS and isinstance(wanted, (tuple, frozenset))
+            )
+            values = [wanted] if is_one or not isinstance(wanted, Iterable) else list(wanted)
+            if column in _ID_COLUMNS:  # either an id, or its text as a table shows it
+                texts = [value for value in values if value is None or (type(value) is str and value[:1] == "~")]
+                values = [codec.id_text(value) for value in values if value is not None] + texts
+            message.any_of = _json(column, list(map(_plain, values)))
+        messages.append(message)
+    return messages
+
+
+def to_condition(table: str, message: service_pb2.Filter) -> Condition:
+    type = check_columns(table, [message.column]).field(message.column).type
+    if message.column in VALUE_COLUMNS or pa.types.is_nested(type):
+        raise BadQuery(f"{message.column} is no scalar column, so it cannot be a filter; use book.sql")
+
+    def typed(values: Any) -> pa.Array:
+        if not isinstance(values, list) or (pa.types.is_integer(type) and any(map(_has_fraction, values))):
+            raise ValueError
+        return pa.array(values, type)
+
+    try:
+        bounds = (typed([codec.loads(text)])[0] if text else None for text in (message.start, message.stop))
+        return Condition(message.column, typed(codec.loads(message.any_of)) if message.any_of else None, *bounds)
+    except (ValueError, TypeError, OverflowError, pa.ArrowException):
+        given = message.any_of[1:-1] or f"{message.start}:{message.stop}"
+        raise BadQuery(f"{message.column} holds {type}, so it cannot be filtered by {given[:100]}") from None
+
+
+def _has_fraction(value: Any) -> bool:
+    return isinstance(value, float) and not value.is_integer()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, pa.Scalar):
+        value = value.as_py()
+    if isinstance(value, datetime.datetime):
+        return (value.astimezone(datetime.timezone.utc) - _EPOCH) // datetime.timedelta(microseconds=1)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _json(column: str, value: Any) -> str:
+    try:
+        return codec.dumps(value)
+    except TypeError:
+        raise BadQuery(f"the filter {column}= takes a value, a list of values or a slice, not {value!r}") from None

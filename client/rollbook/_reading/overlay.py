@@ -1,0 +1,126 @@
+"""What Rollbook's readers show differently from the files: resumed runs, annotated results and partial Q-tables."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollbook._formats.arrow import flat, to_numpy
+from rollbook._reading.filters import Condition, matching
+from rollbook._reading.writers import StoredWriter
+
+_EPISODE = ["stream", "episode"]
+_LIFE = [*_EPISODE, "agent", "life"]
+_VERSION = ["agent", "version"]
+_OWNERS = {"steps": _LIFE, "finals": _LIFE, "annotations": _EPISODE, "messages": _EPISODE}
+
+
+def cutoff(writer: StoredWriter, all_writers: Sequence[StoredWriter]) -> int | None:
+    """The step beyond which a later `init` has superseded what `writer` recorded."""
+    record = writer.record
+    recorded_at = record.status.recorded_at_micros or record.status.time_micros or record.heard_at_micros
+    resumed = (other.record.writer for other in all_writers if other is not writer)
+    steps = [
+        init.resume_step for init in resumed if init.HasField("resume_step") and init.started_at_micros > recorded_at
+    ]
+    return min(steps, default=None)
+
+
+class Overlay:
+    """For one table of one writer."""
+
+    def __init__(
+        self,
+        writer: StoredWriter,
+        table: str,
+        cutoff: int | None,
+        columns: Sequence[str],
+        conditions: Sequence[Condition],
+    ) -> None:
+        self._writer = writer
+        self._table = table
+        self._conditions = conditions
+        nothing_beyond = cutoff is None or (table in _OWNERS and writer.record.status.clock <= cutoff)
+        self._cutoff = None if nothing_beyond or table == "streams" else cutoff
+        self._sets_results = table == "episodes" and bool({"win", "rank"} & set(columns)) and bool(self._verdicts)
+
+    @property
+    def needs(self) -> list[str]:
+        """The columns that `apply` reads."""
+        hiding = [] if self._cutoff is None else _OWNERS.get(self._table, ["step"])
+        results = [*_EPISODE, "team", "win", "rank"] if self._sets_results else []
+        return hiding + results + (_VERSION if self._table == "qtables" else [])
+
+    @property
+    def changes(self) -> tuple[str, ...]:
+        return ("win", "rank") if self._sets_results else ()
+
+    def apply(self, rows: pa.Table) -> pa.Table:
+        if self._cutoff is not None and self._table not in _OWNERS:
+            rows = rows.filter(pc.less_equal(rows["step"], self._cutoff))
+        elif self._cutoff is not None:
+            # An episode that never ended was still open at the writer's last step, which is beyond the cutoff.
+            shown = _is_among(rows, self._lives_shown, _OWNERS[self._table])
+            if self._table == "steps" and rows["agent"].null_count:
+                shown |= to_numpy(rows["agent"].is_null()) & _is_among(rows, self._lives_shown, _EPISODE)
+            rows = rows.filter(flat(shown))
+        if self._table == "qtables":
+            for agent, version in self._partial_versions:
+                rows = rows.filter(pc.or_(pc.not_equal(rows["agent"], agent), pc.not_equal(rows["version"], version)))
+        return self._with_results(rows) if self._sets_results else rows
+
+    def _read(self, table: str, columns: Sequence[str], conditions: Sequence[Condition] = ()) -> Iterator[pa.Table]:
+        for unit in self._writer.units(table):
+            yield from (matching(rows, conditions) for rows in unit.read(columns, conditions))
+
+    @cached_property
+    def _lives_shown(self) -> pa.Table | None:
+        shown = Condition("step", None, None, pa.scalar((self._cutoff or 0) + 1))
+        found = list(self._read("episodes", [*_LIFE, "step"], [shown]))
+        return pa.concat_tables(found) if found else None
+
+    @cached_property
+    def _partial_versions(self) -> list[tuple[str, int]]:
+        counts: Counter[tuple[str, int, int]] = Counter()
+        for rows in self._read("qtables", [*_VERSION, "states"], [c for c in self._conditions if c.column in _VERSION]):
+            for group in rows.group_by([*_VERSION, "states"]).aggregate([([], "count_all")]).to_pylist():
+                counts[group["agent"], group["version"], group["states"]] += group["count_all"]
+        return [(agent, version) for (agent, version, states), count in counts.items() if count != max(states, 1)]
+
+    @cached_property
+    def _verdicts(self) -> dict[tuple[str, int], list[dict[str, Any]]]:
+        verdicts: dict[tuple[str, int], list[dict[str, Any]]] = {}
+        for rows in self._read("annotations", [*_EPISODE, "win", "team_ranking"]):
+            for row in rows.filter(pc.or_(rows["win"].is_valid(), rows["team_ranking"].is_valid())).to_pylist():
+                verdicts.setdefault((row["stream"], row["episode"]), []).append(row)
+        return verdicts
+
+    @cached_property
+    def _teams(self) -> dict[str, list[str]]:
+        described = (row for rows in self._read("streams", ["stream", "teams"]) for row in rows.to_pylist())
+        return {row["stream"]: row["teams"] for row in described}
+
+    def _with_results(self, rows: pa.Table) -> pa.Table:
+        stream, episode, team, win, rank = (rows[name].to_pylist() for name in (*_EPISODE, "team", "win", "rank"))
+        for row, key in enumerate(zip(stream, episode, strict=True)):
+            for verdict in self._verdicts.get(key, ()):
+                ranks = dict(zip(self._teams.get(key[0], ()), verdict["team_ranking"] or (), strict=False))
+                if team[row] in ranks:
+                    win[row], rank[row] = ranks[team[row]] == 0, ranks[team[row]]
+                elif verdict["win"] is not None:
+                    win[row] = verdict["win"]
+        for name, values in (("win", win), ("rank", rank)):
+            rows = rows.set_column(rows.schema.get_field_index(name), name, pa.array(values, rows[name].type))
+        return rows
+
+
+def _is_among(rows: pa.Table, others: pa.Table | None, keys: list[str]) -> Any:
+    found = np.zeros(rows.num_rows, bool)
+    if others is not None:
+        numbered = rows.select(keys).append_column("row", flat(np.arange(rows.num_rows)))
+        found[to_numpy(numbered.join(others.select(keys), keys, join_type="left semi")["row"])] = True
+    return found

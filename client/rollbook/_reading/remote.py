@@ -1,0 +1,57 @@
+"""Reads through a server, and frames a server's answer."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import grpc
+import pyarrow as pa
+
+from rollbook._errors import BadQuery, RollbookError
+from rollbook._formats.limits import MIB
+from rollbook._reading.source import Source
+from rollbook._transport.address import Address
+from rollbook._transport.channel import call_metadata, failure_of, open_channel
+from rollbook.v1 import runs_pb2, service_pb2, service_pb2_grpc
+
+_MESSAGE_BYTES = 2 * MIB
+
+
+class RemoteSource:
+    def __init__(self, address: Address) -> None:
+        self._address = address
+
+    def runs(self, project: str | None, run: str | None) -> list[runs_pb2.Run]:
+        request = service_pb2.ListRunsRequest(project=project, run=run)
+        return [response.run for response in self._call("ListRuns", request)]
+
+    def scan(self, request: service_pb2.ScanRequest) -> Iterator[pa.Table]:
+        received: list[bytes] = []
+        for response in self._call("Scan", request):
+            received.append(response.arrow)
+            if response.ends_piece:
+                piece, received = b"".join(received), []
+                yield pa.ipc.open_stream(piece).read_all()
+
+    def _call(self, method: str, request: Any) -> Iterator[Any]:
+        # A channel for each call: a kept one would answer from its backoff after the server has come back.
+        with open_channel(self._address) as channel:
+            stub: Any = service_pb2_grpc.RollbookServiceStub(channel)  # type: ignore[no-untyped-call]
+            try:
+                yield from getattr(stub, method)(request, metadata=call_metadata(self._address))
+            except grpc.RpcError as error:
+                failure = failure_of(error)
+                if failure.code == grpc.StatusCode.INVALID_ARGUMENT:
+                    raise BadQuery(str(failure)) from None
+                remedy = "; is `rollbook serve` running there?" if failure.code == grpc.StatusCode.UNAVAILABLE else ""
+                raise RollbookError(f"cannot read from {self._address}: {failure}{remedy}") from None
+
+
+def scan_responses(source: Source, request: service_pb2.ScanRequest) -> Iterator[service_pb2.ScanResponse]:
+    for piece in source.scan(request):
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, piece.schema) as writer:
+            writer.write_table(piece)
+        data = sink.getvalue()
+        for start in range(0, len(data), _MESSAGE_BYTES):
+            stop = min(start + _MESSAGE_BYTES, len(data))
+            yield service_pb2.ScanResponse(arrow=data[start:stop].to_pybytes(), ends_piece=stop == len(data))

@@ -1,0 +1,56 @@
+"""Many rollouts, fetched a group at a time as they are used."""
+
+from collections.abc import Iterator, Sequence
+from typing import overload
+
+from rollbook._errors import NotFound
+from rollbook._formats.limits import MIB
+from rollbook._reading.episode_rows import Key, fetch
+from rollbook._reading.rollout import Rollout
+from rollbook._reading.run_tables import RunTables
+
+_FIRST_GROUP = 16
+_MOST_GROUP = 8192
+_GROUP_BYTES = 128 * MIB
+
+
+class Rollouts(Sequence[Rollout]):
+    """A sequence of rollouts that holds only one group of them in memory."""
+
+    def __init__(self, keys: Sequence[tuple[RunTables, Key]]) -> None:
+        self._keys = keys
+        self._group: dict[int, Rollout] = {}
+        self._group_size = _FIRST_GROUP
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} rollouts>"
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __iter__(self) -> Iterator[Rollout]:
+        return map(self.__getitem__, range(len(self)))
+
+    @overload
+    def __getitem__(self, index: int) -> Rollout: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Rollouts": ...
+    def __getitem__(self, index: int | slice) -> "Rollout | Rollouts":
+        if isinstance(index, slice):
+            return Rollouts(self._keys[index])
+        index = range(len(self))[index]
+        if index not in self._group:
+            self._fetch(index, self._group_size if index - 1 in self._group else _FIRST_GROUP)
+        return self._group[index]
+
+    def _fetch(self, start: int, count: int) -> None:
+        keys = self._keys[start : start + count]
+        self._group = {}
+        by_run = {run: fetch(run, [key for own, key in keys if own == run]) for run in {run for run, _ in keys}}
+        for index, (run, key) in enumerate(keys, start):
+            rows = by_run[run][key]
+            if not rows.pieces["episodes"] and not rows.pieces["steps"]:
+                raise NotFound(f"run {run.id!r} has no episode {key[1]} in stream {key[0]!r}")
+            self._group[index] = Rollout(run.id, rows)
+        size = sum(rows.nbytes for found in by_run.values() for rows in found.values())
+        self._group_size = max(1, min(_MOST_GROUP, 16 * count, count * _GROUP_BYTES // (size + 1)))

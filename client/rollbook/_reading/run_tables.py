@@ -1,0 +1,48 @@
+"""The tables of one run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from rollbook._errors import BadQuery
+from rollbook._reading.filters import check_columns, to_messages
+from rollbook._reading.ordering import SORT_KEYS, in_order
+from rollbook._reading.source import Source
+from rollbook.v1 import service_pb2
+
+
+@dataclass(frozen=True)
+class RunTables:
+    source: Source
+    project: str
+    id: str
+    superseded: bool = False
+
+    def scan(
+        self, table: str, columns: Sequence[str] | None, filters: Mapping[str, Any], as_recorded: bool = False
+    ) -> Iterator[pa.Table]:
+        """As `Source.scan`."""
+        if isinstance(columns, str) or (columns is not None and not len(columns)):
+            raise BadQuery(f"columns must be a list of one or more names, not {columns!r}")
+        check_columns(table, [*(columns or ()), *filters])
+        request = service_pb2.ScanRequest(
+            runs=[service_pb2.RunKey(project=self.project, id=self.id)],
+            table=table,
+            columns=columns,
+            filters=to_messages(filters),
+            superseded=self.superseded,
+            as_recorded=as_recorded,
+        )
+        return self.source.scan(request)
+
+    def read(self, table: str, columns: Sequence[str] | None, filters: Mapping[str, Any]) -> pa.Table:
+        """The whole of a table, in its documented order."""
+        check_columns(table, ())
+        listed = columns is not None and not isinstance(columns, str) and len(columns)
+        wanted = list(dict.fromkeys((*columns, *SORT_KEYS[table]))) if columns is not None and listed else columns
+        rows = pa.concat_tables(self.scan(table, wanted, filters))
+        by_stream = rows.num_rows > 1 and SORT_KEYS[table][0] == "stream"
+        rows = in_order(rows, table, self.read("streams", ["stream"], {})["stream"].to_pylist() if by_stream else [])
+        return rows if columns is None else rows.select(list(columns))

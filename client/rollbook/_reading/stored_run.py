@@ -1,0 +1,150 @@
+"""A run as it is read back."""
+
+import datetime
+import operator
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from rollbook._errors import NotFound
+from rollbook._formats import codec
+from rollbook._reading.qtable import QTable, list_qtables
+from rollbook._reading.rollout import Rollout
+from rollbook._reading.rollouts import Rollouts
+from rollbook._reading.run_tables import RunTables
+from rollbook._reading.source import Source
+from rollbook.v1 import runs_pb2
+
+STATES = ("running", "finished", "failed", "lost")
+_EPOCH = datetime.datetime.fromtimestamp(0, datetime.timezone.utc)
+
+
+def state_name(run: runs_pb2.Run) -> str:
+    return str(runs_pb2.RunState.Name(run.state)).removeprefix("RUN_STATE_").lower()
+
+
+def utc(micros: int) -> datetime.datetime:
+    return _EPOCH + datetime.timedelta(microseconds=micros)
+
+
+class StoredRun:
+    """Each call reads the store anew, so a live run's tables grow and its `state` changes.
+
+    Table methods take `columns=`, `superseded=True` to include what a resumed run has replaced, and filters by
+    column. A filter is a value, a list of values or a slice; `stream=` takes an id or a name.
+    """
+
+    def __init__(self, source: Source, summary: runs_pb2.Run) -> None:
+        self.id: str = summary.id
+        self.name: str = summary.name
+        self.project: str = summary.project
+        self.group: str | None = summary.group if summary.HasField("group") else None
+        self.user: str = summary.user
+        self.started_at = utc(summary.started_at_micros)
+        self._summary = summary
+        self._tables = RunTables(source, summary.project, summary.id)
+
+    def __repr__(self) -> str:
+        return f"<rollbook.StoredRun {self.name!r} of {self.project!r}, id {self.id!r}>"
+
+    @property
+    def config(self) -> dict[Any, Any]:
+        """The first writer's."""
+        return dict(codec.loads(self._summary.config))
+
+    @property
+    def state(self) -> str:
+        """`running`, `finished`, `failed` or `lost`."""
+        return state_name(self._current())
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """What could not be recorded: a reason to a count."""
+        return dict(sorted(self._current().dropped.items()))
+
+    @property
+    def writers(self) -> list[dict[str, Any]]:
+        """Each writer's `id`, `started_at`, `user`, `host`, `git_commit`, `versions`, `config` and `resume_step`."""
+        return [
+            {name: getattr(writer, name) for name in ("id", "user", "host", "git_commit")}
+            | {"started_at": utc(writer.started_at_micros), "versions": dict(sorted(writer.versions.items()))}
+            | {"config": codec.loads(writer.config or "{}")}
+            | {"resume_step": writer.resume_step if writer.HasField("resume_step") else None}
+            for writer in self._current().writers
+        ]
+
+    def steps(self, *, columns: Sequence[str] | None = None, superseded: bool = False, **filters: Any) -> pa.Table:
+        """In order of stream creation, episode, `t` and agent."""
+        return self._view(superseded).read("steps", columns, filters)
+
+    def episodes(self, *, columns: Sequence[str] | None = None, superseded: bool = False, **filters: Any) -> pa.Table:
+        """A row for each life that has ended, in order of stream creation, episode and agent."""
+        return self._view(superseded).read("episodes", columns, filters)
+
+    def metrics(self, *, columns: Sequence[str] | None = None, superseded: bool = False, **filters: Any) -> pa.Table:
+        """In order of name and step."""
+        return self._view(superseded).read("metrics", columns, filters)
+
+    def scan(
+        self, table: str, *, columns: Sequence[str] | None = None, superseded: bool = False, **filters: Any
+    ) -> pa.RecordBatchReader:
+        """The record batches of any table, in bounded memory and in no set order."""
+        pieces = self._view(superseded).scan(table, columns, filters)
+        schema = next(pieces).schema
+        return pa.RecordBatchReader.from_batches(schema, (batch for piece in pieces for batch in piece.to_batches()))
+
+    def rollouts(self, *, superseded: bool = False, **filters: Any) -> Sequence[Rollout]:
+        """The episodes that have a row of `episodes` that passes `filters`, in that table's order.
+
+        Their steps are read as the sequence is used, a group at a time.
+        """
+        tables = self._view(superseded)
+        rows = tables.read("episodes", ["stream", "episode"], filters)
+        keys = dict.fromkeys(zip(rows["stream"].to_pylist(), rows["episode"].to_pylist(), strict=True))
+        return Rollouts([(tables, key) for key in keys])
+
+    def rollout(self, episode: int, stream: str | None = None, *, superseded: bool = False) -> Rollout:
+        """One episode, which may still be open. `stream`, an id or a name, is needed if several have that number."""
+        tables, episode = self._view(superseded), operator.index(episode)
+        filters = {"episode": episode} | ({} if stream is None else {"stream": stream})
+        pieces = (piece for table in ("episodes", "steps") for piece in tables.scan(table, ["stream"], filters))
+        streams = list(dict.fromkeys(name for piece in pieces for name in piece["stream"].unique().to_pylist()))
+        if not streams:
+            where = "" if stream is None else f" in stream {stream!r}"
+            raise NotFound(f"run {self.name!r} has no episode {episode}{where}; episodes() lists those that it has")
+        if len(streams) > 1:
+            raise NotFound(f"several streams have an episode {episode}; pass one as stream=: {listed(streams)}")
+        return Rollouts([(tables, (streams[0], episode))])[0]
+
+    def qtables(self, *, superseded: bool = False) -> list[QTable]:
+        """Every whole version of every agent's Q-table, in order of saving."""
+        return list_qtables(self._view(superseded))
+
+    def qtable(self, agent: Hashable = None, version: int = -1, *, superseded: bool = False) -> QTable:
+        """One of an agent's versions, indexed in order of saving. `agent` may be left out if there is only one."""
+        by_agent: dict[str, list[QTable]] = {}
+        for saved in self.qtables(superseded=superseded):
+            by_agent.setdefault(codec.id_text(saved.agent), []).append(saved)
+        if not by_agent:
+            raise NotFound(f"run {self.name!r} has no Q-table; save one with run.save_qtable")
+        name = next(iter(by_agent)) if agent is None and len(by_agent) == 1 else codec.id_text(agent)
+        if name not in by_agent:
+            agents = listed([versions[0].agent for versions in by_agent.values()])
+            raise NotFound(f"run {self.name!r} has Q-tables of these agents; pass one as agent=: {agents}")
+        if not -len(by_agent[name]) <= operator.index(version) < len(by_agent[name]):
+            raise NotFound(f"there is no version {version}; that agent has versions 0 to {len(by_agent[name]) - 1}")
+        return by_agent[name][version]
+
+    def _view(self, superseded: bool) -> RunTables:
+        return replace(self._tables, superseded=bool(superseded))
+
+    def _current(self) -> runs_pb2.Run:
+        self._summary = next(iter(self._tables.source.runs(self.project, self.id)), self._summary)
+        return self._summary
+
+
+def listed(choices: Sequence[Any], most: int = 10) -> str:
+    more = f" and {len(choices) - most:,} more" if len(choices) > most else ""
+    return ", ".join(map(repr, choices[:most])) + more

@@ -1,0 +1,106 @@
+"""An agent's rows as the arrays that a learner takes."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from rollbook._errors import RollbookError
+from rollbook._formats import codec, unpack
+from rollbook._formats.arrow import to_numpy
+from rollbook._formats.column import Array, Column, element_counts, numbers
+from rollbook._formats.combine import Variants, merge, take
+from rollbook._formats.layout import NUMERIC, Join, Kind
+from rollbook._reading.episode_rows import EpisodeRows
+
+
+def transitions(episode: EpisodeRows, agent: str) -> dict[str, Any]:
+    """See `Rollout.arrays`. `agent` is id text."""
+
+    def own(table: str) -> Array:
+        return np.flatnonzero(to_numpy(pc.equal(episode.column(table, "agent"), agent).fill_null(False)))
+
+    rows = own("steps")
+    rows = rows[np.argsort(to_numpy(episode.column("steps", "t"))[rows], kind="stable")]
+    life, size = to_numpy(episode.column("steps", "life"))[rows], len(rows)
+    action = take(episode.variants("steps", "action"), rows)
+    acted = _is_present(action, size)
+    has_actions = bool(acted.any()) or any(row["agent"] == agent and not row["length"] for row in episode.lives)
+    entries = np.flatnonzero(acted) if has_actions else np.arange(size)
+    ended = {row["life"]: row for row in episode.lives if row["agent"] == agent}
+    for number, row in ended.items():
+        if not row["has_steps"] or np.count_nonzero(life[entries] == number) < row["length"]:
+            raise RollbookError(
+                f"steps of {codec.id_value(agent)!r} are missing from episode {episode.episode} of {episode.stream}: "
+                "they were not sampled, or were dropped. Choose an episode whose has_steps is true"
+            )
+
+    finals = own("finals")
+    final_of = {number: size + at for at, number in enumerate(to_numpy(episode.column("finals", "life"))[finals])}
+    held = [(0, variant) for variant in take(episode.variants("steps", "obs"), rows)]
+    held += [(size, variant) for variant in take(episode.variants("finals", "obs"), finals)]
+    obs = merge(held, size + len(finals), Join.WIDEN)
+    seen = _is_present(obs, size + len(finals))
+
+    entry_of_row, acted_on, following = np.full(size, -1), np.full(len(entries), -1), np.full(len(entries), -1)
+    for number in np.unique(life[entries]):
+        mine, numbered = np.flatnonzero(life == number), np.flatnonzero(life[entries] == number)
+        at = entries[numbered]
+        entry_of_row[mine] = numbered[np.maximum(np.searchsorted(at, mine, "right") - 1, 0)]
+        latest = np.maximum.accumulate(np.where(seen[mine], mine, -1))
+        acted_on[numbered] = latest[np.searchsorted(mine, at)]
+        final = final_of.get(number, -1) if number in ended else -1
+        after = np.append(acted_on[numbered][1:], final if final >= 0 and seen[final] else latest[-1])
+        following[numbered] = np.where(after > at, after, -1)  # an observation from before the action is not its next
+
+    def totals(name: str, nothing: Any) -> Array:
+        values = to_numpy(episode.column("steps", name).fill_null(nothing))[rows]
+        return np.bincount(entry_of_row[entry_of_row >= 0], values[entry_of_row >= 0], len(entries)).astype(float)
+
+    return {
+        "obs": _stacked(obs, acted_on),
+        "action": _stacked(merge([(0, variant) for variant in action], size, Join.WIDEN), entries),
+        "reward": totals("reward", 0.0),
+        "next_obs": _stacked(obs, following),
+        "next_obs_valid": following >= 0,
+        "terminated": totals("terminated", False) > 0,
+        "truncated": totals("truncated", False) > 0,
+    }
+
+
+def _is_present(variants: Variants, size: int) -> Array:
+    present = np.zeros(size, bool)
+    for variant in variants:
+        present[variant.rows] = True
+    return present
+
+
+def _stacked(variants: Variants, rows: Array) -> Any:
+    if len(variants) > 1:
+        return _objects(unpack.variant_values([variant.take(rows) for variant in variants], len(rows)))
+    return _stacked_column(_regular(variants[0]).take(rows)) if variants else None
+
+
+def _regular(column: Column) -> Column:
+    """With a fixed shape if all its values have one, as when agents of different sizes shared a column."""
+    layout = column.layout
+    if layout.kind in NUMERIC and layout.varies and len(np.unique(element_counts(column))) == 1 and column.data.size:
+        return numbers(column.data.reshape(column.count, *layout.shape)).spread(column.present, column.size)
+    return column
+
+
+def _stacked_column(column: Column) -> Any:
+    layout = column.layout
+    if layout.kind in (Kind.DICT, Kind.TUPLE):
+        fields = (_regular(field).spread(column.present, column.size) for field in column.fields)
+        return unpack.record_maker(layout)(list(map(_stacked_column, fields)))
+    if layout.kind in NUMERIC and not layout.varies:
+        return np.require(column.filled(), requirements="W")
+    return _objects(unpack.values(column))
+
+
+def _objects(values: list[Any]) -> Array:
+    objects = np.empty(len(values), object)
+    for index, value in enumerate(values):
+        objects[index] = value
+    return objects

@@ -1,0 +1,164 @@
+"""What one writer has stored at one moment: its parts, and the journal segments that are not yet parts."""
+
+import contextlib
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rollbook._errors import RollbookError, warn
+from rollbook._formats.frames import SegmentReader
+from rollbook._formats.log import segments
+from rollbook._formats.replay import replay
+from rollbook._formats.store import Store
+from rollbook._formats.tables import Piece, pieces
+from rollbook._formats.times import SILENCE_SECONDS
+from rollbook._reading.filters import Condition
+from rollbook.v1 import runs_pb2
+
+_STATES = {runs_pb2.END_FINISHED: runs_pb2.RUN_STATE_FINISHED, runs_pb2.END_FAILED: runs_pb2.RUN_STATE_FAILED}
+
+
+@dataclass
+class Unit:
+    """Rows of one table and schema."""
+
+    schema: Callable[[], pa.Schema]
+    # Gives these columns. It may use the conditions to skip rows, and need not apply them.
+    read: Callable[[Sequence[str], Sequence[Condition]], Iterator[pa.Table]]
+
+
+class StoredWriter:
+    def __init__(self, store: Store, path: Path, record: runs_pb2.WriterRecord, stack: contextlib.ExitStack) -> None:
+        """`record` is what `path` held a moment ago. The segments stay open until `stack` closes."""
+        self._store = store
+        self._segments: list[SegmentReader] = []
+        # Segments first, and the record after: a flush lists its parts before it removes their segment, so whatever
+        # is gone by now is in the record. An open segment stays readable, and the record says what to skip in it.
+        if not record.status.end:
+            for segment in segments(store.journal_of(record)):
+                with contextlib.suppress(FileNotFoundError):
+                    self._segments.append(stack.enter_context(SegmentReader(segment)))
+            record = store.read_record(path) or record
+        self._flushed = record
+        self.record = self._copy()  # as it will be once the segments are flushed, but for their parts
+        for reader in self._segments:
+            deque(replay(reader, self.record, rows=False), maxlen=0)
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(part.size_bytes for part in self.record.parts) + sum(segment.size for segment in self._segments)
+
+    def units(self, table: str) -> Iterator[Unit]:
+        schemas: dict[str, pa.Schema] = {}
+        for part in self._flushed.parts:
+            if part.table == table:
+                path = self._store.part_file(self._flushed.writer, part)
+                yield Unit(partial(_part_schema, path, schemas), partial(_read_part, path))
+        record = self._copy()
+        for segment in self._segments:
+            start = runs_pb2.WriterRecord(writer=record.writer, flushed=record.flushed)
+            for number, piece in enumerate(pieces(record.writer, replay(segment, record), [table])):
+                yield Unit(partial(_same, piece.schema), partial(_read_live, segment, start, table, number))
+            for damage in dict.fromkeys(segment.damage):
+                warn(f"{damage}, so the rows there are missing")
+
+    def _copy(self) -> runs_pb2.WriterRecord:
+        record = runs_pb2.WriterRecord()
+        record.CopyFrom(self._flushed)
+        return record
+
+
+def summarise(writers: Sequence[StoredWriter], now_micros: int) -> runs_pb2.Run:
+    """The run that `writers`, in order of start, make up."""
+    records = [writer.record for writer in writers]
+    first = records[0].writer
+    dropped: Counter[str] = Counter()
+    for record in records:
+        dropped.update(record.status.dropped)
+        for loss in record.losses:
+            dropped[loss.reason] += loss.last - loss.first + 1
+    run = runs_pb2.Run(
+        project=first.project,
+        id=first.run,
+        name=next((record.writer.name for record in records if record.writer.name), first.run),
+        group=next((record.writer.group for record in records if record.writer.group), None),
+        user=first.user,
+        config=first.config or "{}",
+        state=runs_pb2.RUN_STATE_RUNNING,
+        started_at_micros=first.started_at_micros or records[0].heard_at_micros,
+        heard_at_micros=max(record.heard_at_micros for record in records),
+        dropped=dropped,
+        steps=sum(max(record.status.steps, _part_rows(record, "steps")) for record in records),
+        episodes=sum(max(record.status.episodes, _part_rows(record, "episodes")) for record in records),
+        size_bytes=sum(writer.size_bytes for writer in writers),
+        writers=[record.writer for record in records],
+    )
+    # Silence is measured on the store's clock, and order on the writers' own, which a late sync does not change.
+    if all(record.status.end or now_micros - record.heard_at_micros > SILENCE_SECONDS * 1e6 for record in records):
+        decides = max(records, key=lambda record: (not record.writer.parent, _last_time(record)))
+        run.state = _STATES.get(decides.status.end, runs_pb2.RUN_STATE_LOST)
+        run.ended_at_micros = max(map(_last_time, records))
+    return run
+
+
+def _last_time(record: runs_pb2.WriterRecord) -> int:
+    return record.status.time_micros or record.heard_at_micros
+
+
+def _part_rows(record: runs_pb2.WriterRecord, table: str) -> int:
+    return sum(part.rows for part in record.parts if part.table == table)
+
+
+def _same(schema: pa.Schema) -> pa.Schema:
+    return schema
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        with pq.ParquetFile(pa.OSFile(bytes(path)), page_checksum_verification=True) as file:
+            yield file
+    except FileNotFoundError:
+        raise RollbookError(f"{path} is missing, though its writer's record lists it; restore it from a copy") from None
+    except (OSError, pa.ArrowInvalid) as error:
+        raise RollbookError(f"{path} cannot be read ({str(error).strip()}); restore it from a copy") from None
+
+
+def _part_schema(path: Path, by_folder: dict[str, pa.Schema]) -> pa.Schema:
+    if path.parent.name not in by_folder:
+        with _opened(path) as file:
+            by_folder[path.parent.name] = file.schema_arrow
+    return by_folder[path.parent.name]
+
+
+def _read_part(path: Path, columns: Sequence[str], conditions: Sequence[Condition]) -> Iterator[pa.Table]:
+    with _opened(path) as file:
+        leaves = (
+            {file.schema.column(index).path: index for index in range(file.metadata.num_columns)} if conditions else {}
+        )
+        for number in range(file.num_row_groups):
+            group = file.metadata.row_group(number)
+            if all(test.may_hold(group.column(leaves[test.column]).statistics) for test in conditions):
+                yield file.read_row_group(number, list(columns)).select(columns)
+
+
+def _read_live(
+    segment: SegmentReader,
+    start: runs_pb2.WriterRecord,
+    table: str,
+    number: int,
+    columns: Sequence[str],
+    conditions: Sequence[Condition],
+) -> Iterator[pa.Table]:
+    record = runs_pb2.WriterRecord(flushed=start.flushed)
+    piece: Piece = list(pieces(start.writer, replay(segment, record), [table]))[number]
+    schema = pa.schema(piece.schema.field(name) for name in columns)
+    for group in piece.row_groups:
+        arrays = [group[field.name] for field in schema]
+        plain = [array.cast(pa.string()) if pa.types.is_dictionary(array.type) else array for array in arrays]
+        yield pa.Table.from_arrays(plain, schema=schema)
