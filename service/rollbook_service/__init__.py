@@ -1,1 +1,4 @@
-"""The Rollbook service and command line. Its interface is gRPC, HTTP and the `rollbook` command; no module here is public."""
+"""The Rollbook service and command line.
+
+Its interface is gRPC, HTTP and the `rollbook` command. No module here is public.
+"""

@@ -1,0 +1,52 @@
+"""`rollbook serve`."""
+
+import asyncio
+import logging
+import signal
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rollbook import RollbookError
+from rollbook._transport.address import DEFAULT_FOLDER
+from rollbook_service.server import Settings, serving
+
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+_PORT = click.IntRange(0, 65535)
+
+
+def _option(flag: str, **arguments: Any) -> Any:
+    variable = "ROLLBOOK_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, envvar=variable, show_envvar=True, show_default=True, **arguments)
+
+
+@click.command()
+@_option("--store", type=_FOLDER, default=DEFAULT_FOLDER, help="The folder for Parquet.")
+@_option("--journal", type=_FOLDER, help="The folder for the journal, if not inside the store.")
+@_option("--host", default=Settings.host, help="The address to listen on.")
+@_option("--port", type=_PORT, default=Settings.port, help="For gRPC; 0 takes a free one.")
+@_option("--http-port", type=_PORT, default=Settings.http_port, help="For /metrics, /healthz and /readyz.")
+@_option(
+    "--flush-seconds",
+    type=click.FloatRange(0.1),
+    default=Settings.flush_seconds,
+    help="The longest that a batch waits to become Parquet.",
+)
+@_option("--token", help="What every client must present.")
+@_option("--no-auth", is_flag=True, help="Listen beyond loopback without a token.")
+def command(**options: Any) -> None:
+    """Take runs over gRPC and write them to a store. SIGTERM or Ctrl-C drains it."""
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    asyncio.run(_serve(Settings(**options)))
+
+
+async def _serve(settings: Settings) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with serving(settings) as server:
+        click.echo(f"Recording to {settings.store} at {server.url}, with metrics at {server.http_url}/metrics")
+        await stop.wait()
+    if not server.drained:
+        raise RollbookError("some batches could not become Parquet; they are safe in the journal for the next start")

@@ -1,0 +1,125 @@
+"""The server's side of the `Record` call: validate, journal, sync, acknowledge. gRPC and a folder both use it."""
+
+import errno
+import time
+from concurrent.futures import Future
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from rollbook._errors import RollbookError
+from rollbook._formats import limits
+from rollbook._formats.batches import Rows, check_status, check_writer, decode_batch
+from rollbook._formats.frames import FrameKind
+from rollbook._formats.locks import Locked
+from rollbook._formats.wire import Malformed
+from rollbook._transport.interface import CallFailed
+from rollbook.v1 import service_pb2
+from rollbook_service.journal import Journal
+from rollbook_service.journals import Journals, UnknownWriter
+from rollbook_service.observer import Observer
+
+FLUSHED = service_pb2.RecordResponse(flushed=service_pb2.Flushed())
+
+
+class RecordCall:
+    """One call, fed one request at a time. Several calls may serve one writer: an old one may not know it is dead."""
+
+    def __init__(self, journals: Journals, observer: Observer) -> None:
+        self._journals = journals
+        self._observer = observer
+        self._journal: Journal | None = None
+        self._told_of_end = False
+
+    def answer(self, payload: bytes) -> service_pb2.RecordResponse:
+        """The response to a serialised `RecordRequest`. It blocks until a batch is durable.
+
+        Raises:
+            CallFailed: The call must end, with that status.
+        """
+        request = service_pb2.RecordRequest()
+        try:
+            request.ParseFromString(payload)
+        except DecodeError:
+            request.Clear()
+        try:
+            if self._journal is None:
+                return service_pb2.RecordResponse(welcome=self._welcome(request))
+            return service_pb2.RecordResponse(ack=self._acknowledge(self._journal, request, payload))
+        except OSError as error:
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            code = grpc.StatusCode.RESOURCE_EXHAUSTED if full else grpc.StatusCode.UNAVAILABLE
+            raise CallFailed(code, f"the store cannot be written: {error}") from error
+
+    def awaited_flush(self) -> "Future[None] | None":
+        """Once, when the writer has ended: what to wait for before sending `FLUSHED`."""
+        if self._journal is None or not self._journal.ended or self._told_of_end:
+            return None
+        self._told_of_end = True
+        return self._journal.stored
+
+    def close(self) -> None:
+        if self._journal is not None:
+            journal, self._journal = self._journal, None
+            self._observer.disconnected(journal.record.writer)
+            self._journals.release(journal)
+
+    def _welcome(self, request: service_pb2.RecordRequest) -> service_pb2.Welcome:
+        if not request.HasField("hello"):
+            raise CallFailed(grpc.StatusCode.INVALID_ARGUMENT, "the first message of a call must be a Hello")
+        hello = request.hello
+        try:
+            check_writer(hello.writer)
+            if hello.acknowledged > 2**53:
+                raise Malformed("acknowledged is above 2**53")
+            journal = self._journals.acquire(hello.writer, must_exist=hello.acknowledged > 0)
+        except Malformed as error:
+            raise CallFailed(grpc.StatusCode.INVALID_ARGUMENT, str(error)) from None
+        except UnknownWriter:
+            cause = f"batches 1 to {hello.acknowledged} of this writer went to another store, and so must the rest"
+            raise CallFailed(grpc.StatusCode.FAILED_PRECONDITION, cause) from None
+        except Locked:
+            raise CallFailed(grpc.StatusCode.UNAVAILABLE, "this writer's journal is in other hands for now") from None
+        except RollbookError as error:
+            raise CallFailed(grpc.StatusCode.FAILED_PRECONDITION, str(error)) from None
+        self._journal = journal
+        self._observer.connected(journal.record.writer)
+        with journal.lock:
+            journal.last = max(journal.last, hello.acknowledged)  # the gap, if any, shows as a loss when it is read
+            return service_pb2.Welcome(next=journal.last + 1, ended=journal.ended)
+
+    def _acknowledge(self, journal: Journal, request: service_pb2.RecordRequest, payload: bytes) -> service_pb2.Ack:
+        began, result = time.perf_counter(), "failed"
+        try:
+            with journal.lock:
+                number = request.batch.number if request.HasField("batch") else journal.last + 1
+                if not 0 < number <= journal.last + 1:
+                    cause = f"batch {number} came where {journal.last + 1} is next"
+                    raise CallFailed(grpc.StatusCode.OUT_OF_RANGE, cause)
+                result, refusal = ("duplicate", "") if number <= journal.last else self._take(journal, request, payload)
+        finally:
+            self._observer.answered(result, time.perf_counter() - began)
+            if journal.has_waiting:
+                self._journals.wake()
+        return service_pb2.Ack(number=number, refusal=refusal)
+
+    def _take(self, journal: Journal, request: service_pb2.RecordRequest, payload: bytes) -> tuple[str, str]:
+        try:
+            rows = _validated(request, payload, journal)
+        except Malformed as error:
+            journal.append(FrameKind.REFUSAL, str(error).encode(errors="replace"), ends=journal.ended)
+            return "refused", str(error)
+        journal.append(FrameKind.BATCH, payload, ends=bool(request.batch.status.end))
+        self._observer.stored(journal.record.writer, request.batch.status, rows)
+        return "stored", ""
+
+
+def _validated(request: service_pb2.RecordRequest, payload: bytes, journal: Journal) -> list[Rows]:
+    if not request.HasField("batch"):
+        raise Malformed("the message is not a RecordRequest with a batch")
+    if len(payload) > limits.MESSAGE_BYTES:
+        raise Malformed(f"the message has {len(payload):,} bytes; the limit is 64 MiB")
+    if journal.ended:
+        raise Malformed("this writer has ended; record with a new writer id")
+    check_status(request.batch.status)
+    return list(decode_batch(request.batch))

@@ -1,0 +1,45 @@
+"""The store in the trainer's own process: the server's ingest, behind the transport interface, with no socket."""
+
+import concurrent.futures
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from rollbook._formats.store import Store
+from rollbook.v1 import service_pb2
+from rollbook_service.ingest import FLUSHED, RecordCall
+from rollbook_service.journals import GUEST, Journals
+from rollbook_service.observer import Observer
+
+DEFAULT_FLUSH_SECONDS = 900.0
+
+
+class FolderTransport:
+    def __init__(self, root: Path) -> None:
+        """Make `root` a store, and start to recover what dead processes left in it."""
+        store = Store(root)
+        store.create()
+        self._observer = Observer()
+        self._journals = Journals(
+            store, store.journal, role=GUEST, flush_seconds=DEFAULT_FLUSH_SECONDS, workers=1, observer=self._observer
+        )
+        self._closed = threading.Event()
+
+    def record(self, requests: Iterator[bytes]) -> Iterator[service_pb2.RecordResponse]:
+        call = RecordCall(self._journals, self._observer)
+        try:
+            for payload in requests:
+                yield call.answer(payload)
+                if (stored := call.awaited_flush()) is not None:
+                    while not concurrent.futures.wait([stored], timeout=0.1).done:
+                        if self._closed.is_set():
+                            return
+                    call.close()
+                    yield FLUSHED
+                    return
+        finally:
+            call.close()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._journals.close(timeout_seconds=1.0)

@@ -1,0 +1,181 @@
+"""Starts the service, and drains it."""
+
+import asyncio
+import contextlib
+import ipaddress
+import resource
+import socket
+import threading
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+from prometheus_client import CollectorRegistry
+
+from rollbook._errors import RollbookError
+from rollbook._formats import limits
+from rollbook._formats.disk import Disk
+from rollbook._formats.locks import FileLock, Locked
+from rollbook._formats.store import Store
+from rollbook._reading.folder import FolderSource
+from rollbook_service.journals import GUEST, SERVER, Journals
+from rollbook_service.local import DEFAULT_FLUSH_SECONDS
+from rollbook_service.monitoring import Monitor
+from rollbook_service.rpc import SERVICE_NAME, Methods, TokenCheck
+from rollbook_service.web import HttpServer
+
+_GRPC_OPTIONS = [
+    ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
+    ("grpc.max_send_message_length", limits.MESSAGE_BYTES),
+    ("grpc.so_reuseport", 0),  # or a second server on the port would take half the writers
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+    ("grpc.keepalive_time_ms", 60_000),
+]
+
+
+@dataclass(frozen=True)
+class Settings:
+    store: Path
+    journal: Path | None = None  # by default inside the store
+    host: str = "127.0.0.1"
+    port: int = 7655  # 0 for any free one, as for `http_port`
+    http_port: int = 7656
+    flush_seconds: float = DEFAULT_FLUSH_SECONDS
+    token: str | None = field(default=None, repr=False)
+    no_auth: bool = False
+    exclusive: bool = True  # false to share the journal's folder with a server that may already run there
+    disk: Disk = field(default_factory=Disk)
+
+
+@dataclass
+class Server:
+    """A service that is listening."""
+
+    url: str
+    http_url: str
+    drained: bool = False  # after it has stopped: whether everything had become Parquet
+
+
+@contextlib.asynccontextmanager
+async def serving(settings: Settings) -> AsyncIterator[Server]:
+    """Serve until the block ends, then drain.
+
+    Raises:
+        RollbookError: It cannot start, and says why.
+    """
+    if not (settings.token or settings.no_auth or _is_loopback(settings.host)):
+        raise RollbookError(f"anyone who reaches {settings.host} could read and write runs; pass --token, or --no-auth")
+    _allow_many_files()
+    host = f"[{settings.host}]" if ":" in settings.host else settings.host
+    rpc = grpc.aio.server(options=_GRPC_OPTIONS, interceptors=[TokenCheck(settings.token)] if settings.token else None)
+    async with contextlib.AsyncExitStack() as stack:
+        # gRPC would say only that it failed to bind, and after a page of its own logging.
+        _listen(settings.host, settings.port, "--port").close()
+        http_socket = stack.enter_context(_listen(settings.host, settings.http_port, "--http-port"))
+        store, journal_folder = _open_store(settings, stack)
+        try:
+            port = rpc.add_insecure_port(f"{host}:{settings.port}")
+        except RuntimeError:
+            raise RollbookError(f"cannot listen on {host}:{settings.port}; choose another --port") from None
+        server = Server(f"grpc://{host}:{port}", f"http://{host}:{http_socket.getsockname()[1]}")
+        registry, ready = CollectorRegistry(), asyncio.Event()
+        monitor = Monitor(registry)
+        role = SERVER if settings.exclusive else GUEST
+        journals = Journals(
+            store, journal_folder, role=role, flush_seconds=settings.flush_seconds, workers=2, observer=monitor
+        )
+        monitor.watch_journal(journal_folder, lambda: journals.size_bytes)
+        methods = Methods(journals, monitor, FolderSource(store))
+        checks = await _add_services(rpc, methods)
+        http = HttpServer(registry, ready.is_set)
+        http_task = asyncio.create_task(http.serve([http_socket]))
+        try:
+            await rpc.start()
+            ready.set()
+            yield server
+        finally:
+            ready.clear()
+            await checks.enter_graceful_shutdown()
+            # A Record call never ends by itself, and a writer resends whatever was not acknowledged.
+            await rpc.stop(grace=0.2)
+            await asyncio.to_thread(methods.close)
+            server.drained = await asyncio.to_thread(journals.close)
+            http.should_exit = True
+            await http_task
+
+
+@contextlib.contextmanager
+def serving_in_thread(settings: Settings) -> Iterator[Server]:
+    """As `serving`, for a caller that has no event loop."""
+    started: Future[Server] = Future()
+    stop: Future[None] = Future()
+
+    async def serve() -> None:
+        try:
+            async with serving(settings) as server:
+                started.set_result(server)
+                await asyncio.wrap_future(stop)
+        except Exception as error:
+            if started.done():
+                raise
+            started.set_exception(error)
+
+    thread = threading.Thread(target=lambda: asyncio.run(serve()), name="rollbook-server", daemon=True)
+    thread.start()
+    try:
+        yield started.result()
+    finally:
+        stop.set_result(None)
+        thread.join()
+
+
+async def _add_services(rpc: grpc.aio.Server, methods: Methods) -> health.aio.HealthServicer:
+    rpc.add_generic_rpc_handlers([methods.handler()])
+    checks = health.aio.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(checks, rpc)
+    await checks.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
+    reflection.enable_server_reflection([SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME], rpc)
+    return checks
+
+
+def _open_store(settings: Settings, stack: contextlib.AsyncExitStack) -> tuple[Store, Path]:
+    store = Store(settings.store.resolve(), settings.disk)
+    folder = store.journal if settings.journal is None else settings.journal.resolve()
+    try:
+        store.create()
+        store.disk.make_folders(folder)
+        if settings.exclusive:
+            stack.callback(FileLock(folder / "server.lock", SERVER).release, remove=True)
+    except Locked:
+        raise RollbookError(f"another server has the journal {folder}; stop it, or pass another --journal") from None
+    except OSError as error:
+        raise RollbookError(f"cannot write to the store or the journal ({error}); choose another folder") from None
+    return store, folder
+
+
+def _listen(host: str, port: int, flag: str) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (")[0].lower()
+        raise RollbookError(f"cannot listen on {host}:{port}: {cause}; choose another {flag} or --host") from None
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _allow_many_files() -> None:
+    """A writer costs a socket, a lock and a segment, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 10_240 if hard == resource.RLIM_INFINITY else hard  # macOS refuses more than this under no hard limit
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,61 @@
+"""Fixtures for every test: a clean environment, a store, and real servers on free loopback ports."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from rollbook_service.server import Settings, serving_in_thread
+from support.processes import ServerProcess
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(tmp_path, monkeypatch):
+    """No test sees the user's settings, spool or working directory."""
+    for name in [name for name in os.environ if name.startswith("ROLLBOOK_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("ROLLBOOK_SPOOL", str(tmp_path / "spool"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def store(tmp_path):
+    """The folder of the test's store."""
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def spool(tmp_path):
+    return tmp_path / "spool"
+
+
+@pytest.fixture
+def server(store):
+    """A gRPC server on `store`, in a thread of this process. It has `url` and `http_url`."""
+    with serving_in_thread(Settings(store, port=0, http_port=0)) as running:
+        yield running
+
+
+@pytest.fixture(params=["folder", "grpc"])
+def url(request, store):
+    """`store`, once in-process and once through a server."""
+    return str(store) if request.param == "folder" else request.getfixturevalue("server").url
+
+
+@pytest.fixture
+def serve(store):
+    """Starts `rollbook serve --store <store>` as a process, with any further arguments. All are ended afterwards."""
+    started = []
+
+    def start(*arguments, **options):
+        started.append(ServerProcess(store, *arguments, **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
