@@ -164,7 +164,7 @@ def _of_array(array: Array) -> Any:
 
 
 def _label(batch: Any, info: bool) -> Hashable:
-    kind = type(batch)
+    kind: Any = type(batch)
     if kind is np.ndarray:
         return (batch.dtype, batch.shape)
     if kind is dict and not info:

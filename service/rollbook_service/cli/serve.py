@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 _PORT = click.IntRange(0, 65535)
 
 
-def _option(flag: str, **arguments: Any) -> Any:
+def _option(flag: str, **arguments: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
     variable = "ROLLBOOK_" + flag.removeprefix("--").replace("-", "_").upper()
     return click.option(flag, envvar=variable, show_envvar=True, show_default=True, **arguments)
 
