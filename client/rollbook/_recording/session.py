@@ -11,7 +11,7 @@ from rollbook._recording import lifecycle
 from rollbook._recording.problems import Problems
 from rollbook._recording.provenance import new_writer_id
 from rollbook._recording.settings import Settings
-from rollbook._recording.writer import Clock, Writer
+from rollbook._recording.writer import Clock, SealHook, Writer
 from rollbook.v1 import runs_pb2
 
 
@@ -23,6 +23,7 @@ class Session:
         self.problems = Problems(settings.strict)
         self.finished = finished
         self._origin = origin
+        self._hooks: list[SealHook] = []
         self._writer: Writer | None = None
         self._starting = threading.Lock()
         _sessions.add(self)
@@ -46,6 +47,10 @@ class Session:
             with self._starting:
                 self._writer = self._writer or self._copy_writer()
         return self._writer
+
+    def on_seal(self, hook: SealHook) -> None:
+        """Have this process's writer call `hook`. A fork keeps its hooks, and an unpickled copy has none."""
+        self._hooks.append(hook)
 
     def is_writing_with(self, writer: Writer) -> bool:
         return writer is self._writer
@@ -72,7 +77,7 @@ class Session:
         return self._writer is None or lifecycle.finish(self._writer, timeout_seconds, end)
 
     def _new_writer(self, settings: Settings, writer_id: str) -> Writer:
-        writer = Writer(settings, writer_id, self._origin, self.clock, self.problems)
+        writer = Writer(settings, writer_id, self._origin, self.clock, self.problems, self._hooks)
         if settings.mode != "disabled":
             lifecycle.watch(writer)
             if self._origin:

@@ -10,7 +10,7 @@ import queue
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,6 +29,8 @@ from rollbook._recording.stream import Stream
 from rollbook.v1 import qtables_pb2, runs_pb2, steps_pb2
 
 _Result = TypeVar("_Result")
+# Called on the sealing thread before each batch is sealed, with whether it is the last. It returns metrics to log.
+SealHook = Callable[["Writer", bool], list[Any]]
 
 # A step is sealed within two ticks and spooled within two more, so `kill -9` loses less than two seconds.
 _TICK_SECONDS = 0.45
@@ -50,13 +52,16 @@ class Clock:
 
 
 class Writer:
-    def __init__(self, settings: Settings, id: str, parent: str, clock: Clock, problems: Problems) -> None:
+    def __init__(
+        self, settings: Settings, id: str, parent: str, clock: Clock, problems: Problems, hooks: "Sequence[SealHook]"
+    ) -> None:
         """Raises `RollbookError` if the store is a folder that cannot be written."""
         self.id = id
         self.finished = False
         self.delivery: Delivery | None = None
         self._clock = clock
         self._problems = problems
+        self._hooks = hooks
         self._streams: list[Stream] = []
         self._stream_numbers = itertools.count()
         self._created_at = 0
@@ -235,6 +240,8 @@ class Writer:
                 self._close(stream, (self._clock.value, time.time()))
             else:
                 self.drain(stream)
+        for hook in self._hooks if self.delivery is not None else ():
+            self._metrics.extend(hook(self, closing))
         length = len(self._metrics)
         if length and self.delivery is not None:
             name, step, value, times = (self._metrics[item:length:_METRIC_WIDTH] for item in range(_METRIC_WIDTH))
