@@ -1,0 +1,29 @@
+"""The options that several commands share, and the store that they name."""
+
+import click
+
+import rollbook
+from rollbook._transport.address import Address, parse_address
+
+url_option = click.option(
+    "--url", metavar="URL", help="A folder or grpc://host:port.  [default: ROLLBOOK_URL, else ./rollbook-data]"
+)
+project_option = click.option("--project", metavar="NAME", help="Only this project.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print strict JSON.")
+superseded_option = click.option("--superseded", is_flag=True, help="Include what a resumed run has replaced.")
+
+
+def address_of(url: str | None) -> Address:
+    """Where `--url` points. The token is ROLLBOOK_TOKEN: an argument would show in the list of processes."""
+    try:
+        return parse_address(url)
+    except ValueError as error:
+        raise rollbook.RollbookError(str(error)) from None
+
+
+def open_book(url: str | None, project: str | None = None) -> "rollbook.Book":
+    """The store that `--url` and `--project` name."""
+    try:
+        return rollbook.open(url, project=project)
+    except ValueError as error:
+        raise rollbook.RollbookError(str(error)) from None
