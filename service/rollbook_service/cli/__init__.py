@@ -1,13 +1,19 @@
 """The `rollbook` command. Each subcommand is a module here, with a `command` in it, and loads only when it is run."""
 
+import difflib
+import io
+import os
+import signal
 import sys
+import warnings
 from importlib import import_module
 
 import click
 
 from rollbook import RollbookError, __version__
+from rollbook_service.cli.output import print_problem
 
-_COMMANDS = ("serve",)
+_COMMANDS = ("demo", "serve", "runs", "show", "sql", "sync")
 
 
 class _Commands(click.Group):
@@ -15,17 +21,63 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
+        if cmd_name in _COMMANDS:
+            command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+            command.name = cmd_name
+            return command
+        if ctx.resilient_parsing or cmd_name.startswith("-"):
+            return None
+        near = difflib.get_close_matches(cmd_name, _COMMANDS, 1) or _COMMANDS
+        raise click.UsageError(f"there is no command {cmd_name!r}; try {', '.join(near)}", ctx)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Commands, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="rollbook")
-def _rollbook() -> None:
-    """The flight recorder for reinforcement learning."""
+@click.pass_context
+def _rollbook(context: click.Context) -> None:
+    """The flight recorder for reinforcement learning. Start with `rollbook demo`."""
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help())
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a name must not fail on a terminal that cannot show it
+    warnings.showwarning = lambda message, *where, **more: print_problem(str(message))
+    status = run(sys.argv[1:])
     try:
-        _rollbook(prog_name="rollbook")
-    except RollbookError as error:
-        sys.exit(f"rollbook: {error}")
+        sys.stdout.flush()
+    except OSError:  # it has been reported, and Python would report it again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command, and return its exit status. Any error becomes one line on standard error."""
+    try:
+        with _rollbook.make_context("rollbook", list(arguments)) as context:
+            _rollbook.invoke(context)
+        sys.stdout.flush()
+    except click.exceptions.Exit as exit:
+        return exit.exit_code
+    except (KeyboardInterrupt, click.Abort):
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else " ".join(["rollbook", *set(arguments[:1]) & set(_COMMANDS)])
+        print_problem(f"{' '.join(error.format_message().split()).rstrip('.')}; see `{path} --help`")
+        return error.exit_code
+    except (RollbookError, click.ClickException) as error:
+        print_problem(str(error))
+        return 1
+    except OSError as error:
+        print_problem(f"{error}; check the path, its permissions and the free space")
+        return 1
+    except Exception as error:
+        if os.environ.get("ROLLBOOK_DEBUG"):
+            raise
+        print_problem(f"unexpected {type(error).__name__}: {error}; set ROLLBOOK_DEBUG=1 for a traceback to report")
+        return 1
+    return 0

@@ -1,0 +1,105 @@
+"""`rollbook demo`."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+import numpy as np
+
+import rollbook
+from rollbook._transport.address import DEFAULT_FOLDER
+from rollbook_service.cli import output, taxi
+from rollbook_service.cli.options import address_of
+from rollbook_service.server import Settings, serving_in_thread
+
+_PROJECT = "taxi"
+_SEEDS = (0, 1, 2)
+_BARS = "▁▂▃▄▅▆▇█"
+_CURVE_POINTS = 24
+_QUERY = "select name, phase, avg(total_reward) from episodes join runs using (run) group by all order by all"
+
+
+@click.command()
+@click.option("--url", default=DEFAULT_FOLDER, metavar="DIR", show_default=True, help="The folder to record to.")
+def command(url: str) -> None:
+    """Train on Taxi, record it over gRPC, and read it back."""
+    folder = address_of(url or DEFAULT_FOLDER).folder
+    if folder is None:
+        raise click.UsageError("the demo starts a server of its own, so --url must be a folder")
+    began = time.monotonic()
+    with _own_settings(), serving_in_thread(Settings(folder, port=0, http_port=0, exclusive=False)) as server:
+        output.print_line(f"Q-learning on {taxi.env_id()}, {len(_SEEDS)} seeds, recorded to {server.url}", bold=True)
+        group = _unused_group(folder)
+        ids = [_record(server.url, group, seed) for seed in _SEEDS]
+    book = rollbook.open(folder, project=_PROJECT)
+    runs = [book.run(id) for id in ids]
+    output.print_line()
+    output.print_line(f"Read back from the Parquet files in {url}, {time.monotonic() - began:.1f} s later", bold=True)
+    header = ("run", "steps", "episodes", "Q-tables", "first 100", "learning curve", "last 100", "greedy")
+    output.print_table(header, map(_result, runs), indent="  ")
+    _print_ride(runs[0])
+    is_default = url == DEFAULT_FOLDER and not os.environ.get("ROLLBOOK_URL")
+    _suggest(runs[0], () if is_default else ("--url", url))
+
+
+@contextlib.contextmanager
+def _own_settings() -> Iterator[None]:
+    """A run id in the user's environment would make the three seeds one run."""
+    run_id = os.environ.pop("ROLLBOOK_RUN_ID", None)
+    try:
+        yield
+    finally:
+        if run_id is not None:
+            os.environ["ROLLBOOK_RUN_ID"] = run_id
+
+
+def _unused_group(folder: Path) -> str:
+    taken = {run.group for run in rollbook.open(folder, project=_PROJECT).runs()}
+    names = ["q-learning", *(f"q-learning-{count}" for count in range(2, len(taken) + 2))]
+    return next(name for name in names if name not in taken)
+
+
+def _record(url: str, group: str, seed: int) -> str:
+    config, name = taxi.Config(seed), f"{group}-seed{seed}"
+    with rollbook.init(_PROJECT, name=name, group=group, config=config, url=url, mode="online") as run:
+        with output.progress(f"  seed {seed}") as advance:
+            for episodes, score in taxi.train(run, config):
+                advance(episodes, config.episodes, f"episode {episodes:,}, score {score:+.1f}")
+        if not run.finish():
+            raise rollbook.RollbookError("the demo's run could not be stored; check the folder's free space")
+    output.print_line(f"  seed {seed}: {run.step:,} training steps, scoring {score:+.1f} at the end")
+    return run.id
+
+
+def _result(run: rollbook.StoredRun) -> tuple[str, ...]:
+    training = run.episodes(columns=["total_reward", "length"], phase="train")
+    scores = training["total_reward"].to_numpy()
+    greedy = run.episodes(columns=["total_reward"], phase="eval")["total_reward"].to_numpy()
+    first, last, best = (output.Figure(f"{part.mean():+.1f}") for part in (scores[:100], scores[-100:], greedy))
+    counts = (int(training["length"].to_numpy().sum()), len(scores), len(run.qtables()))
+    # On a linear scale the first episodes' -500 would flatten all that follows.
+    curve = np.arcsinh([part.mean() / 5 for part in np.array_split(scores, _CURVE_POINTS)])
+    heights = np.rint(np.interp(curve, (curve.min(), curve.max()), (0, len(_BARS) - 1))).astype(int)
+    return (run.name, *map(output.number_text, counts), first, "".join(_BARS[h] for h in heights), last, best)
+
+
+def _print_ride(run: rollbook.StoredRun) -> None:
+    ride = run.rollout(0, "eval").arrays()
+    output.print_line()
+    output.print_line(f"A greedy ride of {run.name}, replayed from its steps", bold=True)
+    output.print_line(f"  {' '.join(taxi.ACTIONS[action] for action in ride['action'])}   {ride['reward'].sum():+.0f}")
+
+
+def _suggest(run: rollbook.StoredRun, where: tuple[str, ...]) -> None:
+    output.print_line()
+    output.print_line("Next", bold=True)
+    for arguments in (
+        ("runs",),
+        ("show", run.name),
+        ("show", run.name, "--stream", "eval", "--episode", "0"),
+        ("sql", _QUERY),
+    ):
+        output.print_line("  " + output.command_text(*arguments, *where))

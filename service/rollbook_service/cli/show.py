@@ -1,0 +1,145 @@
+"""`rollbook show`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from rollbook import RollbookError, Rollout, StoredRun
+from rollbook._errors import NotFound
+from rollbook_service.cli import output, statistics
+from rollbook_service.cli.options import json_option, open_book, project_option, superseded_option, url_option
+from rollbook_service.cli.runs import overview
+
+_STREAM_COLUMNS = ["stream", "name", "phase", "env_id", "lanes", "sample", "observation_space", "action_space"]
+_INDENT = "  "
+
+
+@click.command()
+@click.argument("run")
+@click.option("--episode", type=click.IntRange(0, 2**63 - 1), metavar="N", help="Print this episode, step by step.")
+@click.option("--stream", metavar="NAME", help="The episode's stream, by id or name, if several have that number.")
+@url_option
+@project_option
+@superseded_option
+@json_option
+def command(
+    run: str,
+    episode: int | None,
+    stream: str | None,
+    url: str | None,
+    project: str | None,
+    superseded: bool,
+    as_json: bool,
+) -> None:
+    """Sum up a run, or print one of its episodes. RUN is an id or a name."""
+    if stream is not None and episode is None:
+        raise click.UsageError("--stream chooses among episodes, so it needs --episode")
+    try:
+        stored = open_book(url, project).run(run)
+    except ValueError as error:
+        raise RollbookError(str(error)) from None
+    with output.progress("reading"):
+        if episode is None:
+            described, print_described = _describe_run(stored, superseded), _print_run
+        else:
+            described, print_described = _describe_rollout(_find(stored, episode, stream, superseded)), _print_rollout
+    (output.print_json if as_json else print_described)(described)
+
+
+def _describe_run(run: StoredRun, superseded: bool) -> dict[str, Any]:
+    streams = run.scan("streams", columns=[*_STREAM_COLUMNS, "created_at"], superseded=superseded).read_all()
+    return overview(run) | {
+        "config": run.config,
+        "writers": run.writers,
+        "streams": streams.sort_by("created_at").select(_STREAM_COLUMNS).to_pylist(),
+        "phases": statistics.by_phase(run, superseded),
+        "metrics": statistics.by_metric(run, superseded),
+        "qtables": [
+            {"agent": saved.agent, "version": saved.version, "step": saved.step, "saved_at": saved.saved_at}
+            for saved in run.qtables(superseded=superseded)
+        ],
+    }
+
+
+def _print_run(run: dict[str, Any]) -> None:
+    output.print_line(run["name"], bold=True)
+    rows = f"{output.counted(run['steps'], 'step')}, {output.counted(run['episodes'], 'episode')}"
+    facts = {name: run[name] for name in ("id", "project", "group", "user")} | {
+        "state": f"{run['state']}, last heard {output.age_text(run['heard_at'])}",
+        "started": f"{run['started_at']:%Y-%m-%d %H:%M:%S} UTC",
+        "recorded": f"{rows}, {output.size_text(run['size_bytes'])}",
+        "dropped": output.drops_text(run["dropped"]) or "nothing",
+    }
+    output.print_table((), [fact for fact in facts.items() if fact[1]], indent=_INDENT)
+    config = [(key, "null" if value is None else value) for key, value in run["config"].items()]
+    _print_section("Config", (), config)
+    _print_records("Streams", run["streams"], [name for name in _STREAM_COLUMNS if name != "name"])
+    _print_records("Scores", run["phases"])
+    _print_records("Metrics", run["metrics"])
+    versions = [saved | {"saved_at": f"{saved['saved_at']:%Y-%m-%d %H:%M:%S} UTC"} for saved in run["qtables"]]
+    _print_records("Q-tables", [saved | {"agent": output.value_text(saved["agent"])} for saved in versions])
+
+
+def _print_records(title: str, records: list[dict[str, Any]], names: Sequence[str] = ()) -> None:
+    names = names or (list(records[0]) if records else [])
+    rows = [[_rounded(record[name]) for name in names] for record in records]
+    _print_section(title, [name.replace("_", " ") for name in names], rows)
+
+
+def _rounded(value: Any) -> Any:
+    return output.number_text(value) if isinstance(value, (int, float)) else value
+
+
+def _print_section(title: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    if rows:
+        output.print_line()
+        output.print_line(title, bold=True)
+        output.print_table(header, rows, indent=_INDENT)
+
+
+def _find(run: StoredRun, episode: int, stream: str | None, superseded: bool) -> Rollout:
+    try:
+        return run.rollout(episode, stream, superseded=superseded)
+    except NotFound as error:  # its remedy is worded for Python
+        message = str(error).replace("as stream=", "as --stream").replace("episodes() lists", "`rollbook sql` can list")
+        raise RollbookError(message) from None
+
+
+def _describe_rollout(rollout: Rollout) -> dict[str, Any]:
+    names = ("run", "stream", "episode", "agents", "seed", "params", "repeat", "env_config", "metrics")
+    return {name: getattr(rollout, name) for name in names} | {"steps": list(rollout)}
+
+
+def _print_rollout(rollout: dict[str, Any]) -> None:
+    steps = rollout["steps"]
+    length = output.counted(len(steps), "step") if steps else "its steps were not kept"
+    output.print_line(f"Episode {rollout['episode']} of {rollout['stream']}: {length}", bold=True)
+    facts = [(name, rollout[name]) for name in ("seed", "params", "repeat", "env_config", "metrics")]
+    output.print_table((), [(name, value) for name, value in facts if _is_given(value)], indent=_INDENT)
+    rows = [
+        {
+            "t": step.t,
+            "stage": step.stage,
+            "agent": agent if len(rollout["agents"]) > 1 else None,
+            "obs": step.observations.get(agent),
+            "action": step.actions.get(agent),
+            "reward": step.rewards.get(agent),
+            "end": _end(step.terminations.get(agent), step.truncations.get(agent)),
+            "info": step.infos.get(agent) or None,
+        }
+        for step in steps
+        for agent in step.terminations or [None]  # every agent's row has its flags
+    ]
+    header = [name for name in (rows[0] if rows else ()) if any(row[name] is not None for row in rows)]
+    _print_section("Steps", header, [[row[name] for name in header] for row in rows])
+    messages = [(step.t, *message) for step in steps for message in step.messages]
+    _print_section("Messages", ("t", "sender", "receiver", "payload"), messages)
+
+
+def _end(terminated: bool | None, truncated: bool | None) -> str | None:
+    return "terminated" if terminated else "truncated" if truncated else None
+
+
+def _is_given(value: Any) -> bool:
+    return bool(value) if isinstance(value, dict) else value is not None
