@@ -7,24 +7,34 @@ from typing import Any
 
 from rollbook._recording.recorder import BaseRecorder
 from rollbook._recording.session import Session
-from rollbook._wrappers.layers import layers, own_recorder
+from rollbook._wrappers.layers import layers, own_recorder, sub_envs
 
 # A library's module, the class in it that an env must have, and our module and class that wrap such an env.
 _KINDS = (
     ("gymnasium.vector", "VectorEnv", "gymnasium_vector", "RecordedVectorEnv"),
     ("gymnasium", "Env", "gymnasium", "RecordedEnv"),
+    ("pettingzoo", "ParallelEnv", "pettingzoo", "RecordedParallelEnv"),
+    ("pettingzoo", "AECEnv", "pettingzoo", "RecordedAECEnv"),
+    ("stable_baselines3.common.vec_env", "VecEnv", "sb3", "RecordedVecEnv"),
 )
 _RECORDERS = "record its loop with run.recorder(), run.vector_recorder(lanes) or run.agent_recorder()"
 
 
 def wrap(session: Session, env: Any, options: Mapping[str, Any]) -> Any:
     for library, base, module, wrapper in _KINDS:
-        if library in sys.modules and isinstance(env, getattr(sys.modules[library], base)):
-            if any(recorder._records_to(session) for recorder in filter(None, map(own_recorder, layers(env)))):
+        kind = getattr(sys.modules.get(library), base, ())
+        # Gymnasium 0.29 puts its plain wrappers around vector envs too.
+        if isinstance(env, kind) or (_is_gymnasium_env(env) and isinstance(env.unwrapped, kind)):
+            held = (own_recorder(layer) for top in (env, *sub_envs(env)) for layer in layers(top))
+            if any(recorder._records_to(session) for recorder in filter(None, held)):
                 raise ValueError("this run already records that env, and would count each step twice; wrap it once")
             return getattr(import_module(f"{__name__}.{module}"), wrapper)(env, session, options)
-    kinds = "a Gymnasium Env or VectorEnv"
+    kinds = "a Gymnasium Env or VectorEnv, a PettingZoo ParallelEnv or AECEnv, or a Stable-Baselines3 VecEnv"
     raise TypeError(f"wrap takes {kinds}, not {type(env).__name__}; for any other env, {_RECORDERS}")
+
+
+def _is_gymnasium_env(env: Any) -> bool:
+    return isinstance(env, getattr(sys.modules.get("gymnasium"), "Env", ()))
 
 
 def recorder_of(env: Any) -> Any:
@@ -33,7 +43,8 @@ def recorder_of(env: Any) -> Any:
     Raises:
         ValueError: It has none.
     """
-    for layer in layers(env):
+    inner = sub_envs(env)  # Stable-Baselines3 puts a lone env into a vector env by itself
+    for layer in (*layers(env), *layers(inner[0] if len(inner) == 1 else None)):
         if isinstance(recorder := own_recorder(layer), BaseRecorder):
             return recorder
     raise ValueError(f"this {type(env).__name__} is not recorded; pass what run.wrap returned, or a wrapper around it")

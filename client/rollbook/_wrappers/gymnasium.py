@@ -13,9 +13,10 @@ from rollbook._recording.options import check_options
 from rollbook._recording.session import Session
 from rollbook._recording.single_recorder import Recorder
 from rollbook._wrappers.layers import describe
+from rollbook._wrappers.passthrough import Passthrough
 
 
-class RecordedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
+class RecordedEnv(Passthrough, gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gymnasium.Env[Any, Any], session: Session, options: Mapping[str, Any]) -> None:
         if hasattr(env.unwrapped, "num_envs"):
             raise TypeError(
@@ -32,9 +33,9 @@ class RecordedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         """The env's own: one that is made from it is another env, and is not recorded."""
         return self.env.spec
 
-    def reset(self, **arguments: Any) -> Any:
-        result = self.env.reset(**arguments)
-        self._rollbook_recorder.reset(*result, seed=arguments.get("seed"))
+    def reset(self, *arguments: Any, **keywords: Any) -> Any:
+        obs, info = result = self.env.reset(*arguments, **keywords)
+        self._rollbook_recorder.reset(obs, info, seed=arguments[0] if arguments else keywords.get("seed"))
         return result
 
     def step(self, action: Any) -> Any:

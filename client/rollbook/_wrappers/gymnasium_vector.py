@@ -13,6 +13,7 @@ from rollbook._recording.options import check_options
 from rollbook._recording.session import Session
 from rollbook._recording.vector_recorder import VectorRecorder
 from rollbook._wrappers.layers import describe, layers
+from rollbook._wrappers.passthrough import Passthrough
 
 _IS_0_29 = not hasattr(vector, "VectorWrapper")
 _Wrapper: Any = getattr(vector, "VectorEnvWrapper" if _IS_0_29 else "VectorWrapper")
@@ -20,35 +21,65 @@ _AUTORESETS = {"NextStep": "next_step", "SameStep": "same_step", "Disabled": "di
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
 
 
-class RecordedVectorEnv(_Wrapper):  # type: ignore[misc]
+class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
     def __init__(self, env: Any, session: Session, options: Mapping[str, Any]) -> None:
-        checked = check_options(options, env.num_envs)
-        super().__init__(env)
+        base = env.unwrapped
+        checked = check_options(options, base.num_envs)
+        if _IS_0_29:
+            self.env = env  # its `__init__` does no more, and refuses a vector env inside a plain `Wrapper`
+        else:
+            super().__init__(env)
         obs_space, action_space = (getattr(env, f"single_{name}_space", None) for name in ("observation", "action"))
         facts = describe(env, obs_space, action_space, session.problems)
-        self._rollbook_recorder = VectorRecorder(session, checked, facts, env.num_envs, None, _autoreset(env), False)
         self._rollbook_spaces = [None if _is_arrays(space) else space for space in (obs_space, action_space)]
-        self._rollbook_counts_seeds = isinstance(list(layers(env))[-1], (vector.SyncVectorEnv, vector.AsyncVectorEnv))
+        self._rollbook_counts_seeds = isinstance(base, (vector.SyncVectorEnv, vector.AsyncVectorEnv))
+        self._rollbook_pending: Any = None  # what `reset_async` or `step_async` was given
+        self._rollbook_recorder = VectorRecorder(session, checked, facts, base.num_envs, None, _autoreset(env), False)
+
+    def __del__(self) -> None:
+        """Some versions close the env here, though the loop may still hold it."""
 
     def reset(self, **arguments: Any) -> Any:
-        seed, options = arguments.get("seed"), arguments.get("options")
-        mask = options.get("reset_mask") if isinstance(options, Mapping) else None  # the env pops it
-        obs, info = result = self.env.reset(**arguments)
-        if isinstance(seed, (int, np.integer)) and not self._rollbook_counts_seeds:
-            seed = [seed] * self.env.num_envs  # an env that steps its lanes itself has one generator for all
-        self._rollbook_recorder.reset(_by_lane(self._rollbook_spaces[0], obs), info, seed=seed, mask=mask)
-        return result
+        return self._rollbook_reset(self._rollbook_start(**arguments), self.env.reset(**arguments))
+
+    def reset_async(self, *arguments: Any, **keywords: Any) -> None:
+        start = self._rollbook_start(*arguments, **keywords)
+        self.env.reset_async(*arguments, **keywords)
+        self._rollbook_pending = start
+
+    def reset_wait(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._rollbook_reset(self._rollbook_pending or {}, self.env.reset_wait(*arguments, **keywords))
 
     def step(self, actions: Any) -> Any:
-        recorder, (obs_space, action_space) = self._rollbook_recorder, self._rollbook_spaces
-        given = recorder._copy_action(actions)
-        obs, *rest = result = self.env.step(actions)
-        recorder.step(_by_lane(action_space, given), _by_lane(obs_space, obs), *rest)
-        return result
+        return self._rollbook_step(self._rollbook_recorder._copy_action(actions), self.env.step(actions))
+
+    def step_async(self, actions: Any) -> None:
+        given = self._rollbook_recorder._copy_action(actions)
+        self.env.step_async(actions)
+        self._rollbook_pending = given
+
+    def step_wait(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._rollbook_step(self._rollbook_pending, self.env.step_wait(*arguments, **keywords))
 
     def close(self, **arguments: Any) -> Any:
         self._rollbook_recorder.close()
         return self.env.close(**arguments)
+
+    def _rollbook_start(self, seed: Any = None, options: Any = None, **_: Any) -> dict[str, Any]:
+        """The recorder's arguments for a reset. They are read before it, because the env pops the mask."""
+        if isinstance(seed, (int, np.integer)) and not self._rollbook_counts_seeds:
+            seed = [seed] * self.env.unwrapped.num_envs  # an env that steps its lanes itself has one generator for all
+        return {"seed": seed, "mask": options.get("reset_mask") if isinstance(options, Mapping) else None}
+
+    def _rollbook_reset(self, start: dict[str, Any], result: Any) -> Any:
+        obs, info = result
+        self._rollbook_recorder.reset(_by_lane(self._rollbook_spaces[0], obs), info, **start)
+        return result
+
+    def _rollbook_step(self, actions: Any, result: Any) -> Any:
+        (obs, *rest), (obs_space, action_space) = result, self._rollbook_spaces
+        self._rollbook_recorder.step(_by_lane(action_space, actions), _by_lane(obs_space, obs), *rest)
+        return result
 
 
 def _autoreset(env: Any) -> str:
@@ -68,6 +99,8 @@ def _is_arrays(space: Any) -> bool:
 
 def _by_lane(space: Any, batch: Any) -> Any:
     """Gymnasium batches a space that is no array as a tuple with a value for each lane. The recorder wants a list."""
+    if space is None:
+        return batch
     if isinstance(space, spaces.Dict) and isinstance(batch, Mapping):
         return {key: _by_lane(space.spaces.get(key), part) for key, part in batch.items()}
     if isinstance(space, spaces.Tuple) and isinstance(batch, tuple) and len(batch) == len(space.spaces):

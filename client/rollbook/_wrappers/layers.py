@@ -1,13 +1,14 @@
 """Looks through an env's wrappers, without calling anything on them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from rollbook._recording.infos import MONITOR_KEY
 from rollbook._recording.options import EnvFacts
 from rollbook._recording.problems import Problems
 
 RECORDER_ATTRIBUTE = "_rollbook_recorder"
-_INNER_ATTRIBUTES = ("env", "venv", "aec_env")
+_INNER_ATTRIBUTES = ("_rollbook_env", "env", "venv", "aec_env")
 _MONITORS = {"RecordEpisodeStatistics", "RecordEpisodeStatisticsV0", "Monitor", "VecMonitor"}
 _NORMALISERS = {"NormalizeReward", "NormalizeRewardV1", "ClipReward", "ClipRewardEnv", "VecNormalize"}
 
@@ -27,25 +28,32 @@ def own_recorder(layer: Any) -> Any:
     return getattr(layer, "__dict__", {}).get(RECORDER_ATTRIBUTE)
 
 
-def describe(env: Any, observation_space: Any, action_space: Any, problems: Problems) -> EnvFacts:
-    """What the `streams` table says of `env`. Warns if its scores would be those of a reward normaliser."""
+def sub_envs(env: Any) -> Sequence[Any]:
+    """Those of a vector env that steps them in this process."""
+    held = getattr(list(layers(env))[-1], "__dict__", {}).get("envs")
+    return held if isinstance(held, (list, tuple)) else ()
+
+
+def describe(
+    env: Any, observation_space: Any, action_space: Any, problems: Problems, remote_monitor: bool | None = None
+) -> EnvFacts:
+    """What the `streams` table says of `env`. Warns if its scores would be those of a reward normaliser.
+
+    `remote_monitor` is whether its sub-envs in other processes have monitors, if that is known.
+    """
     stack = list(layers(env))
-    sub_envs = getattr(stack[-1], "__dict__", {}).get("envs")  # of a vector env in this process
-    inner = list(layers(sub_envs[0])) if isinstance(sub_envs, (list, tuple)) and sub_envs else []
-    names = [{kind.__name__ for kind in type(layer).__mro__} for layer in stack + inner]
-    monitored = any(name & _MONITORS for name in names)
-    normalisers = [
-        type(layer).__name__
-        for layer, name in zip(stack + inner, names, strict=True)
-        if name & _NORMALISERS and vars(layer).get("norm_reward", True)
-    ]
-    # Sub-envs in other processes cannot be seen, and may well have monitors.
-    hidden = hasattr(stack[-1], "processes")
-    if normalisers and not monitored and not hidden:
-        problems.notice(
-            f"{normalisers[0]} changes the rewards, so scores will not be the env's own; "
-            "put a monitor such as RecordEpisodeStatistics beneath it, or wrap the env first"
-        )
+    inner = [layer for first in sub_envs(env)[:1] for layer in layers(first)]
+    monitored = bool(remote_monitor)
+    may_be_monitored = remote_monitor is None and "processes" in getattr(stack[-1], "__dict__", {})
+    for layer in reversed(stack + inner):
+        names, held = {kind.__name__ for kind in type(layer).__mro__}, getattr(layer, "__dict__", {})
+        monitored |= bool(names & _MONITORS) and held.get("_stats_key", MONITOR_KEY) == MONITOR_KEY
+        if names & _NORMALISERS and held.get("norm_reward", True) and not (monitored or may_be_monitored):
+            problems.notice(
+                f"{type(layer).__name__} changes the rewards, so scores will not be the env's own; "
+                "put a monitor such as RecordEpisodeStatistics beneath it, or wrap the env first"
+            )
+            may_be_monitored = True  # one warning will do
     return EnvFacts(
         env_id=next(filter(None, map(_env_id, reversed(stack + inner))), None),
         wrappers=tuple(type(layer).__name__ for layer in reversed(stack[:-1] + inner[:-1])),

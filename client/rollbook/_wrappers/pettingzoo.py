@@ -1,0 +1,192 @@
+"""Records a PettingZoo `ParallelEnv` or `AECEnv`.
+
+>>> env = run.wrap(tictactoe_v3.env())
+
+The wrappers read the env's attributes, and call nothing on it that the loop did not: to observe may cost time, or
+draw from the env's generator.
+"""
+
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
+
+from rollbook._recording.agent_recorder import AgentRecorder
+from rollbook._recording.options import EnvFacts, check_options
+from rollbook._recording.session import Session
+from rollbook._wrappers.layers import describe, layers
+from rollbook._wrappers.passthrough import Passthrough
+
+_MOST_FORGOTTEN_DEAD = 10_000  # ids that the env has stopped mentioning; an endless episode has ever more of them
+
+
+class RecordedParallelEnv(Passthrough, BaseParallelWrapper[Any, Any, Any]):
+    def __init__(self, env: Any, session: Session, options: Mapping[str, Any]) -> None:
+        checked = check_options(options)
+        super().__init__(env)
+        self._rollbook_dead: set[Hashable] = set()
+        self._rollbook_recorder = AgentRecorder(session, checked, _facts(env, session))
+
+    def __str__(self) -> str:
+        return str(self.env)
+
+    def reset(self, *arguments: Any, **keywords: Any) -> Any:
+        obs, info = result = self.env.reset(*arguments, **keywords)
+        present = _agents(self.env)
+        self._rollbook_dead = set(obs) - present if isinstance(obs, Mapping) else set()
+        self._rollbook_recorder.reset(_of(present, obs), _of(present, info), seed=_seed(arguments, keywords))
+        return result
+
+    def step(self, actions: Any) -> Any:
+        recorder, dead, before = self._rollbook_recorder, self._rollbook_dead, _agents(self.env)
+        given = _of(before, actions)
+        if isinstance(given, dict):
+            given = {agent: recorder._copy_action(action) for agent, action in given.items()}
+        obs, reward, terminated, truncated, info = result = self.env.step(actions)
+
+        flagged = _given(terminated) | _given(truncated)
+        staying = _agents(self.env) - flagged
+        dead -= staying  # their ids are in use again
+        ending = flagged - dead
+        with_rows = (before - dead) | ending | (staying & _given(reward))
+        recorder.step(
+            _of(with_rows, given),
+            _of(with_rows | staying, obs),
+            _of(with_rows, reward),
+            _of(ending, terminated),
+            _of(ending, truncated),
+            _of(with_rows, info),
+        )
+        dead |= ending
+        if len(dead) > len(flagged) + _MOST_FORGOTTEN_DEAD:
+            dead &= flagged
+        return result
+
+    def close(self) -> Any:
+        self._rollbook_recorder.close()
+        return self.env.close()
+
+
+class RecordedAECEnv(Passthrough, BaseWrapper[Any, Any, Any]):
+    def __init__(self, env: Any, session: Session, options: Mapping[str, Any]) -> None:
+        checked = check_options(options)
+        super().__init__(env)
+        self._rollbook_owed: set[Hashable] = set()  # agents that have ended, and not yet seen their final observation
+        self._rollbook_recorder = AgentRecorder(session, checked, _facts(env, session), late_finals=True)
+
+    def __str__(self) -> str:
+        return str(self.env)
+
+    def agent_iter(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.env.agent_iter(*arguments, **keywords)
+
+    def reset(self, *arguments: Any, **keywords: Any) -> Any:
+        result = self.env.reset(*arguments, **keywords)
+        self._rollbook_owed.clear()
+        self._rollbook_recorder.reset(None, _of(_agents(self.env), self.env.infos), seed=_seed(arguments, keywords))
+        return result
+
+    def last(self, *arguments: Any, **keywords: Any) -> Any:
+        result = self.env.last(*arguments, **keywords)
+        self._rollbook_saw(self.env.agent_selection, result[0])
+        return result
+
+    def observe(self, agent: Any) -> Any:
+        obs = self.env.observe(agent)
+        self._rollbook_saw(agent, obs)
+        return obs
+
+    def step(self, action: Any) -> Any:
+        env, recorder, owed = self.env, self._rollbook_recorder, self._rollbook_owed
+        before = _agents(env)
+        if not before:  # not yet reset, or over: the env has its own words for that
+            return env.step(action)
+        actor, dead = env.agent_selection, _flagged(env)
+        given = recorder._copy_action(action)
+        result = env.step(action)
+
+        flagged, after, rewards = _flagged(env), _agents(env), env.rewards
+        living = (before - dead) | (after - (dead & flagged))
+        ending = living & flagged
+        if actor not in dead:
+            actions, with_rows = {actor: given}, {actor} | ending | (living & _given(rewards))
+        else:
+            actions, with_rows = {}, ending  # a dead step is no step, unless the env ends others in it
+            if actor in owed:
+                owed.remove(actor)
+                recorder._observe(actor, None)
+        if with_rows:
+            for agent in owed & with_rows:  # its id is in use again
+                owed.remove(agent)
+                recorder._observe(agent, None)
+            ends = _of(ending, env.terminations), _of(ending, env.truncations)
+            recorder.step(actions, None, _of(with_rows, rewards), *ends, _of(with_rows, env.infos))
+            owed |= ending
+        return result
+
+    def close(self) -> Any:
+        self._rollbook_owed.clear()
+        self._rollbook_recorder.close()
+        return self.env.close()
+
+    def _rollbook_saw(self, agent: Hashable, obs: Any) -> None:
+        if obs is None:
+            return
+        env, owed = self.env, self._rollbook_owed
+        if agent in owed:
+            owed.remove(agent)
+            if agent not in _agents(env) or agent in _flagged(env):
+                self._rollbook_recorder._observe(agent, obs)
+                return
+            self._rollbook_recorder._observe(agent, None)  # it is alive again, and this is its new life's
+        if agent == getattr(env, "agent_selection", None) and agent in _agents(env) and agent not in _flagged(env):
+            self._rollbook_recorder._observe(agent, obs)
+
+
+def _seed(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    return arguments[0] if arguments else keywords.get("seed")
+
+
+def _agents(env: Any) -> set[Hashable]:
+    return set(getattr(env, "agents", ()))
+
+
+def _flagged(env: Any) -> set[Hashable]:
+    return _given(env.terminations) | _given(env.truncations)
+
+
+def _of(agents: Collection[Hashable], values: Any) -> Any:
+    """The entries of `agents`. What is no dict is left for the recorder to judge."""
+    if not isinstance(values, Mapping):
+        return values
+    return {agent: value for agent, value in values.items() if agent in agents}
+
+
+def _given(values: Any) -> set[Hashable]:
+    """The agents whose flag is true, or whose reward is not zero."""
+    if not isinstance(values, Mapping):
+        return set()
+    try:
+        return {agent for agent, value in values.items() if value}
+    except (ValueError, RuntimeError):  # arrays of several numbers, of which the recorder will warn
+        return {agent for agent, value in values.items() if np.ndim(value) or value}
+
+
+def _facts(env: Any, session: Session) -> EnvFacts:
+    facts = describe(env, _spaces(env, "observation_space"), _spaces(env, "action_space"), session.problems)
+    metadata = getattr(env, "metadata", None)
+    name = metadata.get("name") if isinstance(metadata, Mapping) else None
+    return replace(facts, env_id=name if isinstance(name, str) else facts.env_id)
+
+
+def _spaces(env: Any, method: str) -> Any:
+    """Each agent's space, if the env keeps them in a dict and no wrapper may have changed them."""
+    for layer in layers(env):
+        if isinstance(spaces := vars(layer).get(f"{method}s"), Mapping):
+            return dict(spaces)
+        owner = getattr(getattr(type(layer), method, None), "__module__", "")
+        if not owner.startswith(("pettingzoo.utils.wrappers.base", "pettingzoo.utils.conversions")):
+            break
+    return None
