@@ -2,7 +2,8 @@
 
 import math
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rollbook._formats import codec, limits, unpack, wire
-from rollbook._formats.column import Array, Column, coded, element_counts, is_wide, nulls, ragged, texts
+from rollbook._formats.column import Array, Column, bounds, coded, element_counts, is_wide, nulls, ragged, texts
 from rollbook._formats.layout import CODED
 from rollbook._formats.plain import NUMBER_DTYPES, NUMBER_SCALARS, Unkeepable, as_array, plain_key
 from rollbook._formats.wire import Malformed
@@ -51,7 +52,7 @@ class Snapshot:
         if self.offsets is not None:
             keys = self.keys[first:stop]
             written = codec.dumps_plain_keys(keys) or [codec.dumps_key(plain_key(key, unkeepable)) for key in keys]
-            columns |= {"state": texts(written, CODED), "form": texts(self.forms[first:stop], CODED)}
+            columns |= {"state": texts(written, CODED), "form": _form_column(self.forms[first:stop])}
         originals = self.values if is_wide(given) else self.originals
         if originals is not None:
             rows = (list(originals[start:end]) for start, end in pairwise(edges.tolist()))
@@ -98,8 +99,12 @@ def check_chunk(chunk: qtables_pb2.QTableChunk, columns: Mapping[str, Column], w
     if columns["state"].count < chunk.rows or columns["form"].count < chunk.rows:
         raise Malformed(f"{where} is a mapping, so every row must have a state and a form")
     if chunk.rows:
-        forms, counts = unpack.raw_strings(columns["form"]), element_counts(columns["values"]).tolist()
-        for form, count in set(zip(forms, counts, strict=True)):
+        counts, only = element_counts(columns["values"]), _only_form(columns["form"])
+        if only is None:
+            kinds = set(zip(unpack.raw_strings(columns["form"]), counts.tolist(), strict=True))
+        else:
+            kinds = {(only, count) for count in (int(counts.min()), int(counts.max()))}
+        for form, count in kinds:
             try:
                 form_actions(form.decode())
                 _row_maker(form.decode())([0.0] * count)
@@ -139,16 +144,43 @@ def restore_array(form: str, chunks: Sequence[Mapping[str, Column]]) -> Array:
 def restore_mapping(chunks: Sequence[Mapping[str, Column]]) -> dict[Any, Any]:
     table: dict[Any, Any] = {}
     for columns in chunks:
-        flat, offsets = columns["values"].data.tolist(), columns["values"].offsets
-        assert offsets is not None
-        rows = [flat[start:stop] for start, stop in pairwise(offsets.tolist())]
-        for row, exact in _exact_rows(columns):
-            rows[row] = exact
-        forms = unpack.raw_strings(columns["form"])
-        makers = {form: _row_maker(form.decode()) for form in set(forms)}
-        states = codec.loads_keys([state.decode() for state in unpack.raw_strings(columns["state"])])
-        table.update(zip(states, [makers[form](row) for form, row in zip(forms, rows, strict=True)], strict=True))
+        table.update(zip(_states(columns["state"]), _rows(columns), strict=True))
     return table
+
+
+def _states(column: Column) -> list[Any]:
+    assert column.offsets is not None
+    return codec.loads_keys([np.insert(column.data, column.offsets[1:-1], ord(",")).tobytes().decode()])
+
+
+def _rows(columns: Mapping[str, Column]) -> Iterable[Any]:
+    """What each state of a chunk mapped to."""
+    values, only = columns["values"], _only_form(columns["form"])
+    assert values.offsets is not None
+    flat = values.data.tolist()
+    rows: Iterable[Any] = (flat[start:stop] for start, stop in pairwise(values.offsets.tolist()))
+    if exact := dict(_exact_rows(columns)):
+        rows = (exact.get(number, row) for number, row in enumerate(rows))
+    if only is not None:
+        return map(_row_maker(only.decode()), rows)
+    forms = unpack.raw_strings(columns["form"])
+    makers = {form: _row_maker(form.decode()) for form in set(forms)}
+    return (makers[form](row) for form, row in zip(forms, rows, strict=True))
+
+
+def _form_column(forms: Sequence[str]) -> Column:
+    if not forms or forms.count(forms[0]) < len(forms):
+        return texts(forms, CODED)
+    only = forms[0].encode()
+    data = np.frombuffer(only * len(forms), np.uint8)
+    return Column(CODED, len(forms), None, data, np.arange(len(forms) + 1) * len(only))
+
+
+def _only_form(column: Column) -> bytes | None:
+    """The form that every row has, as is usual, or None if they differ."""
+    lengths = element_counts(column)
+    first = column.data[: lengths[0]].tobytes()
+    return first if (lengths == lengths[0]).all() and column.data.tobytes() == first * len(lengths) else None
 
 
 def _check_array_chunk(chunk: qtables_pb2.QTableChunk, columns: Mapping[str, Column], where: str) -> None:
@@ -206,7 +238,7 @@ def _snapshot_mapping(table: Mapping[Any, Any]) -> Snapshot:
         form = _form_and_values(rows[0])[0]
         offsets = np.arange(len(rows) + 1) * rows[0].size
         return Snapshot(np.array(rows, rows[0].dtype.name).ravel(), offsets, keys=keys, forms=[form] * len(rows))
-    if kinds == {dict}:
+    if kinds <= {dict, defaultdict}:
         flat = list(chain.from_iterable(map(dict.values, rows)))
         forms, lengths = _dict_forms(rows, flat), list(map(len, rows))
     else:
@@ -218,14 +250,18 @@ def _snapshot_mapping(table: Mapping[Any, Any]) -> Snapshot:
     except OverflowError:
         raise ValueError("it has a whole number beyond the range of float64") from None
     originals = flat if (np.abs(values) >= 2**53).any() else None
-    return Snapshot(values, np.cumsum([0, *lengths]), keys=keys, forms=forms, originals=originals)
+    return Snapshot(values, bounds(np.array(lengths, np.int64)), keys=keys, forms=forms, originals=originals)
 
 
 def _dict_forms(rows: Sequence[dict[Any, Any]], flat: Sequence[Any]) -> list[str]:
     """The form of each row, worked out once for each set of actions and types."""
-    labels: list[tuple[Any, ...]] = list(map(tuple, rows))
-    if len(set(map(type, flat))) > 1:
-        labels = [(*row, *map(type, row.values())) for row in rows]
+    is_mixed = len(set(map(type, flat))) > 1
+    if rows and not is_mixed and all(type(action) is str for action in rows[0]):
+        first = list(rows[0])
+        if all(map(first.__eq__, map(list, rows))):
+            return [_form_and_values(rows[0])[0]] * len(rows)
+    # The actions' types count too, since 1, 1.0 and True are equal.
+    labels = [(*row, *map(type, row), *map(type, row.values())) for row in rows]
     forms = {label: _form_and_values(row)[0] for label, row in dict(zip(labels, rows, strict=True)).items()}
     return list(map(forms.__getitem__, labels))
 

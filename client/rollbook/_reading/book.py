@@ -86,13 +86,15 @@ class Book:
 
         return run_query(self._source, self._project, query, superseded)
 
-    def rollouts(self, keys: Any) -> Sequence[Rollout]:
+    def rollouts(self, keys: Any, *, superseded: bool = False) -> Sequence[Rollout]:
         """The rollouts that an Arrow table of `run`, `stream` and `episode` names, in its order."""
         keys = keys if isinstance(keys, pa.Table) else pa.table(keys)
         if not {"run", "stream", "episode"} <= set(keys.column_names):
             raise BadQuery(f"keys must have the columns run, stream and episode, and has {listed(keys.column_names)}")
         ids, streams, episodes = (keys[name].to_pylist() for name in ("run", "stream", "episode"))
-        runs = {run: self.run(run)._tables for run in set(ids)}
+        if None in (*ids, *streams, *episodes):
+            raise BadQuery("keys has a null run, stream or episode; leave those rows out")
+        runs = {run: self.run(run)._view(superseded) for run in set(ids)}
         return Rollouts([(runs[run], key) for run, key in zip(ids, zip(streams, episodes, strict=True), strict=True)])
 
     @property

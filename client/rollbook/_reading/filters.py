@@ -2,6 +2,7 @@
 
 import datetime
 import difflib
+import enum
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -78,14 +79,15 @@ def to_messages(filters: Mapping[str, Any]) -> list[service_pb2.Filter]:
                 if (bound := getattr(wanted, name)) is not None:
                     setattr(message, name, _json(column, _plain(bound)))
         else:
-            is_one = isinstance(wanted, (str, bytes)) or (
+            wanted = wanted.tolist() if isinstance(wanted, np.ndarray) else wanted
+            is_one = isinstance(wanted, (str, bytes, enum.Enum)) or (
                 column in _ID_COLUMNS and isinstance(wanted, (tuple, frozenset))
             )
-            values = [wanted] if is_one or not isinstance(wanted, Iterable) else list(wanted)
+            values = list(map(_plain, [wanted] if is_one or not isinstance(wanted, Iterable) else wanted))
             if column in _ID_COLUMNS:  # either an id, or its text as a table shows it
                 texts = [value for value in values if value is None or (type(value) is str and value[:1] == "~")]
                 values = [codec.id_text(value) for value in values if value is not None] + texts
-            message.any_of = _json(column, list(map(_plain, values)))
+            message.any_of = _json(column, values)
         messages.append(message)
     return messages
 

@@ -1,13 +1,14 @@
 """Reads a store's folder, journals included. It changes nothing. A server answers reads with this too."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
 import pyarrow as pa
 
+from rollbook._errors import RollbookError
 from rollbook._formats.layout import NULL, Join, Layout, join_all
 from rollbook._formats.schemas import VALUE_COLUMNS, table_schema
 from rollbook._formats.store import Store
@@ -17,6 +18,8 @@ from rollbook._reading.overlay import Overlay, cutoff
 from rollbook._reading.unify import OWNER_COLUMNS, common_layout, conform, recorded_layout
 from rollbook._reading.writers import StoredWriter, Unit, summarise
 from rollbook.v1 import runs_pb2, service_pb2
+
+_MOST_OPEN_FILES = 32  # for one scan
 
 
 @dataclass
@@ -35,6 +38,34 @@ class _Selection:
                 yield rows.select(columns)
 
 
+@dataclass
+class _WriterScan:
+    """One writer's share of a scan. Unless its segments were left open, each pass looks at the writer anew."""
+
+    store: Store
+    path: Path
+    writer: StoredWriter
+    is_open: bool
+    table: str
+    columns: Sequence[str]
+    conditions: Sequence[Condition]
+    hidden_beyond: int | None
+    _kept: list[_Selection] | None = None
+
+    def selections(self) -> Iterator[_Selection]:
+        if self.is_open:
+            self._kept = self._select(self.writer) if self._kept is None else self._kept
+            yield from self._kept
+        elif (record := self.store.read_record(self.path)) is not None:
+            with contextlib.ExitStack() as stack:
+                yield from self._select(StoredWriter(self.store, self.path, record, stack))
+
+    def _select(self, writer: StoredWriter) -> list[_Selection]:
+        own = [_with_stream_names(test, writer) if test.column == "stream" else test for test in self.conditions]
+        overlay = Overlay(writer, self.table, self.hidden_beyond, [*self.columns, *(test.column for test in own)], own)
+        return [_Selection(unit, overlay, own) for unit in writer.units(self.table)]
+
+
 class FolderSource:
     def __init__(self, store: Store, now: Callable[[], int] = now_micros) -> None:
         self._store = store
@@ -43,9 +74,8 @@ class FolderSource:
     def runs(self, project: str | None, run: str | None) -> list[runs_pb2.Run]:
         found = []
         for _, paths in groupby(self._store.record_files(project, run), key=lambda path: path.parent):
-            with contextlib.ExitStack() as stack:
-                if writers := self._writers(list(paths), stack):
-                    found.append(summarise(writers, self._now()))
+            if writers := [writer for writer, _, _ in self._writers(list(paths), contextlib.ExitStack(), 0)]:
+                found.append(summarise(writers, self._now()))
         return sorted(found, key=lambda run: (run.started_at_micros, run.project, run.id))
 
     def scan(self, request: service_pb2.ScanRequest) -> Iterator[pa.Table]:
@@ -53,28 +83,48 @@ class FolderSource:
         columns = list(dict.fromkeys(request.columns)) or everything.names
         conditions = [to_condition(request.table, message) for message in request.filters]
         with contextlib.ExitStack() as stack:
-            selections = []
+            scans, spare_files = [], _MOST_OPEN_FILES
             for key in request.runs:
-                writers = self._writers(self._store.record_files(key.project, key.id), stack)
-                for writer in writers:
-                    own = [_with_stream_names(test, writer) if test.column == "stream" else test for test in conditions]
-                    hidden_beyond = None if request.superseded else cutoff(writer, writers)
-                    overlay = Overlay(
-                        writer, request.table, hidden_beyond, columns + [test.column for test in own], own
+                found = self._writers(self._store.record_files(key.project, key.id), stack, spare_files)
+                writers = [writer for writer, _, _ in found]
+                for writer, path, is_open in found:
+                    spare_files -= writer.open_files * is_open
+                    beyond = None if request.superseded else cutoff(writer, writers)
+                    scans.append(
+                        _WriterScan(self._store, path, writer, is_open, request.table, columns, conditions, beyond)
                     )
-                    selections += [_Selection(unit, overlay, own) for unit in writer.units(request.table)]
-            unified = () if request.as_recorded else [name for name in VALUE_COLUMNS if name in columns]
-            schema = table_schema(request.table, {name: _layout(selections, name) for name in unified})
+
+            def selections() -> Iterator[_Selection]:
+                return (selection for scan in scans for selection in scan.selections())
+
+            unified = [] if request.as_recorded else [name for name in VALUE_COLUMNS if name in columns]
+            recorded = _recorded_layouts(selections(), unified)
+            layouts = {name: _layout(selections, name, recorded[name], bool(conditions)) for name in unified}
+            schema = table_schema(request.table, layouts)
             schema = pa.schema(schema.field(name) for name in columns)
             yield schema.empty_table()
-            for selection in selections:
+            for selection in selections():
+                for name, target in layouts.items():
+                    layout = recorded_layout(selection.unit.schema(), name)
+                    if layout not in recorded[name] and join_all([target, layout], Join.WIDEN) != [target]:
+                        raise RollbookError(f"a live run recorded a new type of {name} during the read; read again")
                 for rows in selection.read(columns):
                     yield rows if request.as_recorded else conform(rows, schema)
 
-    def _writers(self, paths: Sequence[Path], stack: contextlib.ExitStack) -> list[StoredWriter]:
-        records = ((path, self._store.read_record(path)) for path in paths)
-        writers = [StoredWriter(self._store, path, record, stack) for path, record in records if record is not None]
-        return sorted(writers, key=lambda writer: (writer.record.writer.started_at_micros, writer.record.writer.id))
+    def _writers(
+        self, paths: Sequence[Path], stack: contextlib.ExitStack, spare_files: int
+    ) -> list[tuple[StoredWriter, Path, bool]]:
+        """In order of start, each with whether its segments, at most `spare_files` in all, stay open on `stack`."""
+        found = []
+        for path in paths:
+            if (record := self._store.read_record(path)) is not None:
+                with contextlib.ExitStack() as own:
+                    writer = StoredWriter(self._store, path, record, own)
+                    if is_open := writer.open_files <= spare_files:
+                        spare_files -= writer.open_files
+                        stack.push(own.pop_all())
+                found.append((writer, path, is_open))
+        return sorted(found, key=lambda one: (one[0].record.writer.started_at_micros, one[0].record.writer.id))
 
 
 def _with_stream_names(condition: Condition, writer: StoredWriter) -> Condition:
@@ -86,17 +136,28 @@ def _with_stream_names(condition: Condition, writer: StoredWriter) -> Condition:
     return replace(condition, any_of=pa.concat_arrays([condition.any_of, *ids]))
 
 
-def _layout(selections: Sequence[_Selection], column: str) -> Layout:
-    layouts = [recorded_layout(selection.unit.schema(), column) for selection in selections]
+def _recorded_layouts(selections: Iterator[_Selection], columns: Sequence[str]) -> dict[str, dict[Layout, None]]:
+    """Each column's distinct layouts, in order."""
+    found: dict[str, dict[Layout, None]] = {column: {} for column in columns}
+    for selection in selections if columns else ():
+        for column in columns:
+            found[column][recorded_layout(selection.unit.schema(), column)] = None
+    return found
+
+
+def _layout(
+    selections: Callable[[], Iterator[_Selection]], column: str, layouts: Collection[Layout], is_filtered: bool
+) -> Layout:
     joined = join_all(layouts, Join.WIDEN)
-    narrowed = any(selection.conditions for selection in selections) and len(set(layouts) - {NULL}) > 1
+    narrowed = is_filtered and len(set(layouts) - {NULL}) > 1
     if column == "info" or (len(joined) <= 1 and not narrowed):
         return joined[0] if joined else NULL
     # Only the rows that were asked for have a say, which takes a pass over them.
     by_owner: dict[tuple[str, ...], list[Layout]] = {}
-    for selection, layout in zip(selections, layouts, strict=True):
+    for selection in selections():
+        layout = recorded_layout(selection.unit.schema(), column)
         for rows in selection.read([*OWNER_COLUMNS, column]) if layout != NULL else ():
             owners = rows.select(OWNER_COLUMNS).filter(rows[column].is_valid())
             for owner in owners.group_by(OWNER_COLUMNS, use_threads=False).aggregate([]).to_pylist():
                 by_owner.setdefault(tuple(owner[name] or "" for name in OWNER_COLUMNS), []).append(layout)
-    return common_layout(column, by_owner)
+    return joined[0] if not by_owner and len(joined) == 1 else common_layout(column, by_owner)

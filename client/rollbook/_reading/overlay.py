@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollbook._formats.arrow import flat, to_numpy
+from rollbook._formats.schemas import table_schema
 from rollbook._reading.filters import Condition, matching
 from rollbook._reading.writers import StoredWriter
 
@@ -44,8 +45,7 @@ class Overlay:
         self._writer = writer
         self._table = table
         self._conditions = conditions
-        nothing_beyond = cutoff is None or (table in _OWNERS and writer.record.status.clock <= cutoff)
-        self._cutoff = None if nothing_beyond or table == "streams" else cutoff
+        self._cutoff = None if table == "streams" else cutoff
         self._sets_results = table == "episodes" and bool({"win", "rank"} & set(columns)) and bool(self._verdicts)
 
     @property
@@ -63,10 +63,9 @@ class Overlay:
         if self._cutoff is not None and self._table not in _OWNERS:
             rows = rows.filter(pc.less_equal(rows["step"], self._cutoff))
         elif self._cutoff is not None:
-            # An episode that never ended was still open at the writer's last step, which is beyond the cutoff.
-            shown = _is_among(rows, self._lives_shown, _OWNERS[self._table])
+            shown = self._is_shown(rows, _OWNERS[self._table])
             if self._table == "steps" and rows["agent"].null_count:
-                shown |= to_numpy(rows["agent"].is_null()) & _is_among(rows, self._lives_shown, _EPISODE)
+                shown = np.where(to_numpy(rows["agent"].is_null()), self._is_shown(rows, _EPISODE), shown)
             rows = rows.filter(flat(shown))
         if self._table == "qtables":
             for agent, version in self._partial_versions:
@@ -77,11 +76,24 @@ class Overlay:
         for unit in self._writer.units(table):
             yield from (matching(rows, conditions) for rows in unit.read(columns, conditions))
 
+    def _is_shown(self, rows: pa.Table, keys: list[str]) -> Any:
+        """What has ended lies at the step of its end, and what is still open at the writer's last step."""
+        before, beyond = self._lives
+        if self._writer.record.status.clock > (self._cutoff or 0):
+            return _is_among(rows, before, keys)
+        hidden = _is_among(rows, beyond, keys)
+        return ~hidden | _is_among(rows, before, keys) if hidden.any() else ~hidden
+
     @cached_property
-    def _lives_shown(self) -> pa.Table | None:
-        shown = Condition("step", None, None, pa.scalar((self._cutoff or 0) + 1))
-        found = list(self._read("episodes", [*_LIFE, "step"], [shown]))
-        return pa.concat_tables(found) if found else None
+    def _lives(self) -> tuple[pa.Table, pa.Table]:
+        """Those that ended up to the cutoff, and those that ended beyond it."""
+        columns = [*_LIFE, "step"]
+        lives = pa.concat_tables(
+            [table_schema("episodes").empty_table().select(columns), *self._read("episodes", columns)]
+        )
+        return lives.filter(pc.less_equal(lives["step"], self._cutoff)), lives.filter(
+            pc.greater(lives["step"], self._cutoff)
+        )
 
     @cached_property
     def _partial_versions(self) -> list[tuple[str, int]]:
@@ -102,7 +114,7 @@ class Overlay:
     @cached_property
     def _teams(self) -> dict[str, list[str]]:
         described = (row for rows in self._read("streams", ["stream", "teams"]) for row in rows.to_pylist())
-        return {row["stream"]: row["teams"] for row in described}
+        return {row["stream"]: row["teams"] or [] for row in described}
 
     def _with_results(self, rows: pa.Table) -> pa.Table:
         stream, episode, team, win, rank = (rows[name].to_pylist() for name in (*_EPISODE, "team", "win", "rank"))
@@ -118,9 +130,9 @@ class Overlay:
         return rows
 
 
-def _is_among(rows: pa.Table, others: pa.Table | None, keys: list[str]) -> Any:
+def _is_among(rows: pa.Table, others: pa.Table, keys: list[str]) -> Any:
     found = np.zeros(rows.num_rows, bool)
-    if others is not None:
+    if others.num_rows and rows.num_rows:
         numbered = rows.select(keys).append_column("row", flat(np.arange(rows.num_rows)))
         found[to_numpy(numbered.join(others.select(keys), keys, join_type="left semi")["row"])] = True
     return found

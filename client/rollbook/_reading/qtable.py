@@ -6,16 +6,21 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from rollbook._errors import RollbookError
+from rollbook._errors import BadQuery, RollbookError
 from rollbook._formats import codec, qtable
 from rollbook._formats.arrow import from_arrow, to_numpy
 from rollbook._formats.column import Column
 from rollbook._formats.layout import CODED, Kind, Layout
+from rollbook._formats.limits import MIB
+from rollbook._reading.qtable_diff import differences
 from rollbook._reading.run_tables import RunTables
 
+_EPOCH = datetime.datetime.fromtimestamp(0, datetime.timezone.utc)
 _LAYOUTS = dict.fromkeys(qtable.CHECKED_COLUMNS, CODED) | {"values": Layout(Kind.ARRAY, "float64", (-1,))}
 _PUBLIC_COLUMNS = ["agent", "version", "step", "saved_at", "index", "state", "actions", "values"]
+_KEPT_BYTES = 16 * MIB  # a smaller table is read only once
 
 
 class QTable:
@@ -32,48 +37,93 @@ class QTable:
         self.agent: Hashable = codec.id_value(first_row["agent"])
         self.version = version
         self.step: int = first_row["step"]
-        self.saved_at: datetime.datetime = first_row["saved_at"]
+        self.saved_at = _EPOCH + datetime.timedelta(microseconds=first_row["saved_at"])
         self._tables = tables
-        self._key = {"writer": first_row["writer"], "agent": [self.agent], "version": first_row["version"]}
-        self._table: Any = None
+        self._key = {name: first_row[name] for name in ("writer", "agent", "version")}
+        self._states: int = first_row["states"]
+        form = first_row["form"]
+        self._array_form: str | None = form if form is not None and "table" in codec.loads(form) else None
+        self._kept: list[dict[str, Column]] | None = None
 
     def __repr__(self) -> str:
         return f"<rollbook.QTable of {self.agent!r}, version {self.version}, at step {self.step}>"
 
     @property
     def table(self) -> Any:
-        """The array or the mapping as it was saved, key order included. It is yours to write to.
+        """The array or the mapping as it was saved, key order included. Each use makes a new copy, yours to write to.
 
         Raises:
             RollbookError: Its checksum does not hold.
         """
-        if self._table is None:
+        if (chunks := self._kept) is None:
             rows, chunks = self._checked([])
-            form = rows["form"][0].as_py()
-            self._table = qtable.restore_array(form, chunks) if _is_array(rows) else qtable.restore_mapping(chunks)
-        return self._table
+            self._kept = chunks if rows.nbytes <= _KEPT_BYTES else None
+        if self._array_form is not None:
+            return qtable.restore_array(self._array_form, chunks)
+        table = qtable.restore_mapping(chunks)
+        if len(table) < self._states:
+            raise RollbookError(
+                f"{self!r} has states that are stored alike, as an Enum and its name are, so no mapping can hold them "
+                "all; to_arrow() has each one's row"
+            )
+        return table
 
     def to_arrow(self) -> pa.Table:
         """Its rows of the `qtables` table, one for each state."""
-        rows = self._checked(_PUBLIC_COLUMNS)[0]
-        rows = rows.filter(rows["index"].is_valid()).select(_PUBLIC_COLUMNS)
+        rows = self._rows(_PUBLIC_COLUMNS)
         return rows.set_column(1, "version", pa.array(np.full(rows.num_rows, self.version)))
 
+    def policy(self) -> Any:
+        """The best action by state: the first on a tie, and a NaN only if there is nothing else.
+
+        An array gives an array of indexes along its last axis. A mapping gives a dict from state to the action's
+        name or index (a tuple, in an array of several axes), or to None if the state has no actions.
+
+        Raises:
+            RollbookError: It has one number for each state, and so no actions to choose from.
+        """
+        table = self.table
+        if isinstance(table, dict) and not any(isinstance(row, (int, float, np.generic)) for row in table.values()):
+            return {state: _best_action(row) for state, row in table.items()}
+        if isinstance(table, dict) or table.ndim == 1 or not table.shape[-1]:
+            raise BadQuery(f"{self!r} has no value for each action, so it has no policy; read its table instead")
+        return (table == np.fmax.reduce(table, axis=-1, keepdims=True)).argmax(axis=-1)
+
+    def diff(self, other: "QTable") -> pa.Table:
+        """`state`, `action`, `before` (`other`'s value) and `after` (this one's), where they differ.
+
+        `state` is JSON, as in `to_arrow`. `action` is an index, or id text if any actions have names. A value that
+        one table lacks is null, and NaN equals NaN. Rows are in this table's order, then those that only `other` has.
+        """
+        if not isinstance(other, QTable):
+            raise TypeError(f"diff takes another QTable, such as run.qtable(version=0), not {type(other).__name__}")
+        columns = ["state", "actions", "values", "form", "exact"]
+        return differences(other._rows(columns), self._rows(columns))
+
+    def _rows(self, columns: list[str]) -> pa.Table:
+        return self._checked(columns)[0].select(columns)[: self._states]
+
     def _checked(self, more: list[str]) -> tuple[pa.Table, list[dict[str, Column]]]:
-        needed = dict.fromkeys([*qtable.CHECKED_COLUMNS, "index", "states", "chunk", "checksum", *more])
-        pieces = [piece for piece in self._tables.scan("qtables", list(needed), self._key) if piece.num_rows]
+        names = qtable.CHECKED_COLUMNS if self._array_form is None else ("values", "exact")
+        needed = list(dict.fromkeys([*names, "agent", "chunk", "checksum", *more]))
+        pieces = []
+        for piece in self._tables.scan("qtables", needed, self._key):
+            # A filter takes `~1` both for an id's text and for the string itself.
+            is_own = pc.equal(piece["agent"], self._key["agent"])
+            if pc.any(is_own).as_py():
+                pieces.append(piece if pc.all(is_own).as_py() else piece.filter(is_own))
         if not pieces:
             raise RollbookError(f"{self!r} is no longer in the store, or has been superseded; list the versions again")
         rows = pa.concat_tables(sorted(pieces, key=lambda piece: piece["chunk"][0].as_py()))
-        if not rows["states"][0].as_py():
+        if not self._states:
             return rows, []
-        starts = np.flatnonzero(np.diff(to_numpy(rows["chunk"]), prepend=-1)).tolist()
-        names = ("values", "exact") if _is_array(rows) else qtable.CHECKED_COLUMNS
+        firsts = to_numpy(rows["chunk"])
+        starts = [0, *(np.flatnonzero(firsts[1:] != firsts[:-1]) + 1).tolist()]
         chunks = []
         for start, stop in zip(starts, [*starts[1:], rows.num_rows], strict=True):
             part = rows[start:stop]
             columns = {name: from_arrow(part[name], _LAYOUTS[name]) for name in names}
-            if qtable.checksum(columns) != part["checksum"][0].as_py() or part["index"][0].as_py() != start:
+            if qtable.checksum(columns) != part["checksum"][0].as_py() or firsts[start] != start:
                 raise RollbookError(f"{self!r} fails its checksum from state {start:,} on; use another version")
             chunks.append(columns)
         return rows, chunks
@@ -81,15 +131,30 @@ class QTable:
 
 def list_qtables(tables: RunTables) -> list[QTable]:
     """Every whole version, in order of saving."""
-    first_rows = tables.read("qtables", ["writer", "agent", "version", "step", "saved_at"], {"index": [0, None]})
+    first = tables.read(
+        "qtables", ["saved_at", "writer", "agent", "version", "step", "states", "form"], {"index": [0, None]}
+    )
+    rows = first.set_column(0, "saved_at", first["saved_at"].cast(pa.int64())).to_pylist()
+    # A wall clock may be set back. Within a writer, its own count decides.
+    latest: dict[tuple[str, str], int] = {}
+    for row in sorted(rows, key=lambda row: row["version"]):
+        owner = row["writer"], row["agent"]
+        row["order"] = latest[owner] = max(row["saved_at"], latest.get(owner, row["saved_at"]))
     versions: dict[str, int] = {}
     found = []
-    for row in sorted(first_rows.to_pylist(), key=lambda row: row["saved_at"]):
+    for row in sorted(rows, key=lambda row: (row["order"], row["version"])):
         versions[row["agent"]] = versions.get(row["agent"], -1) + 1
         found.append(QTable(tables, row, versions[row["agent"]]))
     return found
 
 
-def _is_array(rows: pa.Table) -> bool:
-    form = rows["form"][0].as_py()
-    return form is not None and "table" in codec.loads(form)
+def _best_action(row: Any) -> Any:
+    values = (
+        row.ravel().tolist() if isinstance(row, np.ndarray) else list(row.values() if isinstance(row, dict) else row)
+    )
+    if not values:
+        return None
+    best = max((at for at, value in enumerate(values) if value == value), key=values.__getitem__, default=0)
+    if isinstance(row, np.ndarray) and row.ndim > 1:
+        return tuple(map(int, np.unravel_index(best, row.shape)))
+    return list(row)[best] if isinstance(row, dict) else best

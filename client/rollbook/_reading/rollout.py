@@ -1,5 +1,6 @@
 """An episode with its steps, as it is read back."""
 
+import enum
 import operator
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
@@ -89,7 +90,7 @@ class Rollout:
             return list(map(self._step, range(len(self))[t]))
         if not -len(self) <= operator.index(t) < len(self):
             raise IndexError(f"there is no step {t} in a rollout of {len(self)} steps")
-        return self._step(t % len(self))
+        return self._step(operator.index(t) % len(self))
 
     @property
     def agents(self) -> list[Hashable]:
@@ -234,7 +235,8 @@ class Rollout:
         obs, action, reward, terminated, truncated, info = (
             {agents[row]: values[row] for row in rows if values[row] is not None} for values in columns
         )
-        return Step(t, self._stages[t], obs, action, reward, terminated, truncated, info, self._messages.get(t, []))
+        messages = list(self._messages.get(t, ()))
+        return Step(t, self._stages[t], obs, action, reward, terminated, truncated, info, messages)
 
 
 def _id_or_none(text: str | None) -> Hashable:
@@ -243,7 +245,7 @@ def _id_or_none(text: str | None) -> Hashable:
 
 
 def _listed(stages: Iterable[Hashable]) -> list[Hashable]:
-    return [stages] if isinstance(stages, str) or not isinstance(stages, Iterable) else list(stages)
+    return [stages] if isinstance(stages, (str, enum.Enum)) or not isinstance(stages, Iterable) else list(stages)
 
 
 def _countable(action: Any) -> Hashable:

@@ -1,5 +1,6 @@
 """Many rollouts, fetched a group at a time as they are used."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from typing import overload
 
@@ -19,7 +20,7 @@ class Rollouts(Sequence[Rollout]):
 
     def __init__(self, keys: Sequence[tuple[RunTables, Key]]) -> None:
         self._keys = keys
-        self._group: dict[int, Rollout] = {}
+        self._group: dict[int, Rollout | None] = {}
         self._group_size = _FIRST_GROUP
 
     def __repr__(self) -> str:
@@ -38,10 +39,15 @@ class Rollouts(Sequence[Rollout]):
     def __getitem__(self, index: int | slice) -> "Rollout | Rollouts":
         if isinstance(index, slice):
             return Rollouts(self._keys[index])
-        index = range(len(self))[index]
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"there is no rollout {index} among {len(self):,}")
+        index %= len(self)
         if index not in self._group:
             self._fetch(index, self._group_size if index - 1 in self._group else _FIRST_GROUP)
-        return self._group[index]
+        if (found := self._group[index]) is None:
+            run, (stream, episode) = self._keys[index]
+            raise NotFound(f"run {run.id!r} has no episode {episode} in stream {stream!r}, or it is superseded")
+        return found
 
     def _fetch(self, start: int, count: int) -> None:
         keys = self._keys[start : start + count]
@@ -49,8 +55,6 @@ class Rollouts(Sequence[Rollout]):
         by_run = {run: fetch(run, [key for own, key in keys if own == run]) for run in {run for run, _ in keys}}
         for index, (run, key) in enumerate(keys, start):
             rows = by_run[run][key]
-            if not rows.pieces["episodes"] and not rows.pieces["steps"]:
-                raise NotFound(f"run {run.id!r} has no episode {key[1]} in stream {key[0]!r}")
-            self._group[index] = Rollout(run.id, rows)
+            self._group[index] = Rollout(run.id, rows) if rows.pieces["episodes"] or rows.pieces["steps"] else None
         size = sum(rows.nbytes for found in by_run.values() for rows in found.values())
         self._group_size = max(1, min(_MOST_GROUP, 16 * count, count * _GROUP_BYTES // (size + 1)))

@@ -20,6 +20,8 @@ _TIME = pa.timestamp("us", "UTC")
 def run_query(source: Source, project: str | None, query: str, superseded: bool) -> pa.Table:
     if not isinstance(query, str):
         raise TypeError(f"query must be SQL text, not {type(query).__name__}")
+    if not query.strip():
+        raise BadQuery("the query is empty; try: select * from runs")
     runs, failures = source.runs(project, None), list[RollbookError]()
     settings: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
     with duckdb.connect(config=settings) as connection:

@@ -15,6 +15,7 @@ import pyarrow as pa
 from rollbook._formats.schemas import TABLES, table_schema
 
 _Node = dict[str, Any]
+_CATALOG = {"information_schema", "duckdb_columns", "duckdb_views"}
 
 
 @dataclass
@@ -25,10 +26,18 @@ class Need:
 
 def needs(connection: duckdb.DuckDBPyConnection, query: str) -> dict[str, Need]:
     words = set(re.findall(r"\w+", query.lower()))
-    tree = json.loads(connection.execute("select json_serialize_sql(?::varchar)", [query]).fetchall()[0][0])
-    if tree["error"]:  # a statement that is no SELECT
-        return {table: Need([], {}) for table in TABLES if table in words}
+    if words & _CATALOG or re.match(r"\W*(show\s+(all\s+)?tables|show|describe)\W*$", query, re.IGNORECASE):
+        return {table: Need([], {}) for table in TABLES}
+    copied = re.fullmatch(r"\s*copy\s*\(([^;]*)\)\s*to\s+'[^;']*'[^;]*;?\s*", query, re.IGNORECASE)
+    serialized = connection.execute("select json_serialize_sql(?::varchar)", [copied[1] if copied else query])
+    tree = json.loads(serialized.fetchall()[0][0])
     nodes = list(_nodes(tree))
+    if tree["error"] or any(node.get("type") == "SHOW_REF" and not node.get("query") for node in nodes):
+        return {table: Need([], {}) for table in TABLES if table in words}  # no SELECT
+    if re.search(
+        r"\bquery(_table)?\W*\(", query, re.IGNORECASE
+    ):  # these take SQL as text, which the parse leaves alone
+        return {table: Need([], {}) for table in TABLES if table in words}
     selects = {
         id(table): node for node in nodes if "from_table" in node for table in _joined(node["from_table"], False)
     }
@@ -36,14 +45,12 @@ def needs(connection: duckdb.DuckDBPyConnection, query: str) -> dict[str, Need]:
     for table in TABLES:
         uses = [node for node in nodes if node.get("type") == "BASE_TABLE" and node["table_name"].lower() == table]
         if uses:
-            whole = any(id(use) not in selects or _takes_all(use, selects[id(use)]) for use in uses)
+            whole = any(id(use) not in selects or _takes_all(use, selects[id(use)], query) for use in uses)
             named = [name for name in table_schema(table).names if name in words] or ["run"]
             limits = [_limits(use, selects.get(id(use)), table_schema(table)) for use in uses]
             shared = [column for column in limits[0] if all(column in other for other in limits)]
             values = {column: [value for other in limits for value in other[column]] for column in shared}
             found[table] = Need([] if whole else named, values)
-        elif re.search(rf"'[^']*\b{table}\b", query, re.IGNORECASE) and words & {"query", "query_table"}:
-            found[table] = Need([], {})
     return found
 
 
@@ -69,12 +76,25 @@ def _alias(table: _Node) -> str:
     return str(table.get("alias") or table["table_name"]).lower()
 
 
-def _takes_all(table: _Node, select: _Node) -> bool:
+def _outside_subqueries(tree: Any) -> Iterator[_Node]:
+    """The nodes that see the same tables as `tree`. A subquery with a FROM clause sees its own."""
+    if isinstance(tree, dict):
+        if (tree.get("from_table") or {}).get("type", "EMPTY") != "EMPTY":
+            return
+        yield tree
+    for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        yield from _outside_subqueries(child)
+
+
+def _takes_all(table: _Node, select: _Node, query: str) -> bool:
     """Whether `select` may use columns of `table` that it does not name."""
     own = [part for name, part in select.items() if name not in ("from_table", "cte_map")]
+    near = [*_nodes(own), *_outside_subqueries(select["from_table"])]
     return (
         bool(table.get("column_name_alias"))
-        or any(node.get("class") in ("STAR", "POSITIONAL_REFERENCE") for node in _nodes(own))
+        or any(node.get("class") in ("STAR", "POSITIONAL_REFERENCE") for node in near)
+        # `steps.*` in a lateral subquery, or a function of the whole row, as `steps.to_json()`
+        or re.search(rf'{re.escape(_alias(table))}"?\s*\.\s*(\*|[\w"]+\s*\()', query, re.IGNORECASE) is not None
         or any(node.get("ref_type") == "NATURAL" for node in _nodes(select["from_table"]))
         or any(
             [name.lower() for name in node.get("column_names", ())][-1:] == [_alias(table)] for node in _nodes(select)

@@ -50,6 +50,10 @@ class StoredWriter:
             deque(replay(reader, self.record, rows=False), maxlen=0)
 
     @property
+    def open_files(self) -> int:
+        return len(self._segments)
+
+    @property
     def size_bytes(self) -> int:
         return sum(part.size_bytes for part in self.record.parts) + sum(segment.size for segment in self._segments)
 
@@ -58,7 +62,7 @@ class StoredWriter:
         for part in self._flushed.parts:
             if part.table == table:
                 path = self._store.part_file(self._flushed.writer, part)
-                yield Unit(partial(_part_schema, path, schemas), partial(_read_part, path))
+                yield Unit(partial(_part_schema, path, part, schemas), partial(_read_part, path, part))
         record = self._copy()
         for segment in self._segments:
             start = runs_pb2.WriterRecord(writer=record.writer, flushed=record.flushed)
@@ -119,25 +123,34 @@ def _same(schema: pa.Schema) -> pa.Schema:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+def _opened(path: Path, part: runs_pb2.Part) -> Iterator[pq.ParquetFile]:
     try:
-        with pq.ParquetFile(pa.OSFile(bytes(path)), page_checksum_verification=True) as file:
+        with pa.OSFile(bytes(path)) as data, pq.ParquetFile(data, page_checksum_verification=True) as file:
+            if file.metadata.num_rows != part.rows:
+                raise ValueError(f"it has {file.metadata.num_rows:,} rows, and its writer's record says {part.rows:,}")
             yield file
     except FileNotFoundError:
         raise RollbookError(f"{path} is missing, though its writer's record lists it; restore it from a copy") from None
-    except (OSError, pa.ArrowInvalid) as error:
-        raise RollbookError(f"{path} cannot be read ({str(error).strip()}); restore it from a copy") from None
+    except MemoryError:
+        raise
+    except (OSError, ValueError, KeyError, pa.ArrowException) as error:
+        cause = " ".join(str(error).split())
+        if getattr(error, "errno", None):  # the system refused, and the file may be sound
+            raise RollbookError(f"{path} cannot be read: {cause}") from None
+        raise RollbookError(f"{path} is damaged ({cause}); restore it from a copy") from None
 
 
-def _part_schema(path: Path, by_folder: dict[str, pa.Schema]) -> pa.Schema:
+def _part_schema(path: Path, part: runs_pb2.Part, by_folder: dict[str, pa.Schema]) -> pa.Schema:
     if path.parent.name not in by_folder:
-        with _opened(path) as file:
+        with _opened(path, part) as file:
             by_folder[path.parent.name] = file.schema_arrow
     return by_folder[path.parent.name]
 
 
-def _read_part(path: Path, columns: Sequence[str], conditions: Sequence[Condition]) -> Iterator[pa.Table]:
-    with _opened(path) as file:
+def _read_part(
+    path: Path, part: runs_pb2.Part, columns: Sequence[str], conditions: Sequence[Condition]
+) -> Iterator[pa.Table]:
+    with _opened(path, part) as file:
         leaves = (
             {file.schema.column(index).path: index for index in range(file.metadata.num_columns)} if conditions else {}
         )
