@@ -73,7 +73,8 @@ class AgentRecorder(BaseRecorder):
 
     def _observe(self, agent: Hashable, obs: Any) -> None:
         """For a turn-based env, whose agents look only when their turn comes, or once more after their end."""
-        self._put(Observe(agent), None if obs is None else self._observation(obs))
+        self._observed = None if obs is None else self._observation(obs)
+        self._put(Observe(agent), self._observed)
 
     def _track(self, ledger: Ledger) -> AgentTrack:
         return AgentTrack(self._options, ledger, self._session.problems, self._last, self._late_finals)

@@ -55,6 +55,7 @@ class AgentTrack:
         self._episode: int | None = None  # the open one, once it has a step
         self._last_ended: int | None = None
         self._was_reset = self._has_actions = False
+        self._is_unrecorded = False  # the open episode has had a step, beyond the quota
         self._seed: int | None = None
         self._reset_at = 0.0
         self._reset_infos: dict[Hashable, Any] = {}
@@ -79,7 +80,7 @@ class AgentTrack:
     @property
     def _all_gone(self) -> bool:
         """Whether the episode has had agents and has none now. It has ended, unless more are born into it."""
-        return self._episode is not None and not self._living and not self._holding
+        return bool(self._roll) and not self._living and not self._holding
 
     def translate(self, tape: list[Any]) -> None:
         for start in range(0, len(tape), WIDTH):
@@ -95,8 +96,12 @@ class AgentTrack:
                     self._holding, self._reset_infos = dict(obs), dict(info)
             elif self._quota is None or self._completed < self._quota:
                 self._step(event, action, obs, reward, terminated, truncated, info, clock, time)
+            else:
+                self._is_unrecorded = True
+                if terminated or truncated:  # with no account of who lives, any end may be the episode's
+                    self._last_ended = None
         self._send()
-        if self._teams:
+        if self._ledger.tally.has_unsettled:
             self._ledger.tally.settle(
                 but={-1 if number is None else number for number in (self._episode, self._last_ended)}
             )
@@ -174,10 +179,10 @@ class AgentTrack:
         if self._episode is not None:
             self._last_ended, self._episode = self._episode, None
             self._completed += completed
-        elif self._quota is not None and self._completed >= self._quota and self._was_reset:
+        elif self._is_unrecorded:
             self._last_ended = None  # the one that ended last was not recorded
         self._holding, self._reset_infos, self._owed_finals = {}, {}, {}
-        self._was_reset, self._seed = False, None
+        self._was_reset, self._is_unrecorded, self._seed = False, False, None
         self._roll.clear()
 
     def _name(self, agent: Hashable) -> str:
@@ -217,7 +222,7 @@ class AgentTrack:
         beyond_quota = self._quota is not None and self._completed >= self._quota
         if self._episode is not None and (not event.ended or self._all_gone):
             self._ledger.annotate(self._episode, event.annotation)
-        elif self._last_ended is not None and (event.ended or not self._was_reset):
+        elif self._last_ended is not None and (event.ended or not (self._was_reset or self._is_unrecorded)):
             self._ledger.annotate(self._last_ended, event.annotation)
         elif not event.ended and not beyond_quota:
             self._waiting.append(event)

@@ -20,7 +20,7 @@ from rollbook._recording.batched import row_of, stacked
 from rollbook._recording.block import INTERRUPTED, OPEN, TERMINATED, TRUNCATED, Block, Lives
 from rollbook._recording.ledger import Ledger
 from rollbook._recording.problems import Problems
-from rollbook._recording.tape import WIDTH, Annotate, Close, Reset, VectorStep
+from rollbook._recording.tape import WIDTH, Annotate, Close, Observe, Reset, VectorStep
 
 AUTORESETS = ("same_step", "next_step", "disabled")
 _ABSENT, _STEP, _RESET, _CLOSE = range(4)
@@ -45,7 +45,11 @@ class _Events:
     event: Array
     kind: Array
     done: Array  # a step that ends its episode
-    completed: Array  # how many episodes the lane has completed, this event included
+    completed: Array  # how many episodes the lane has completed, this event included; beyond its quota, ended
+
+    # An entry for each event instead: the latest one up to it that was such a call, or 0.
+    stepped: Array
+    observed: Array
 
 
 @dataclass
@@ -101,7 +105,7 @@ class LaneTrack:
             np.array(list(compress(tape[item::WIDTH], is_step)), bool).reshape(-1, self._agents)
             for item in (items.TERMINATED, items.TRUNCATED)
         ]
-        events = self._events(kinds, is_step, flags[0] | flags[1])
+        events = self._events(marks, kinds, is_step, flags[0] | flags[1])
         pieces = self._pieces(events)
         obs = merge(
             [(0, held) for held in self._obs] + [(self._width, new) for new in self._columns(tape[items.OBS :: WIDTH])],
@@ -114,7 +118,7 @@ class LaneTrack:
             self._add_finals(block.lives, marks, events, pieces, obs)
             self._ledger.add(block)
         self._carry(tape, marks, events, pieces, obs)
-        if any(self._setup.teams):
+        if self._ledger.tally.has_unsettled:
             self._ledger.tally.settle(but={*self._episode.tolist(), *self._last_ended.tolist()})
 
     def _columns(self, values: Sequence[Any], info: bool = False) -> Variants:
@@ -127,19 +131,21 @@ class LaneTrack:
         is_step = [True] * (len(marks) - 1)
         for event in compress(range(len(marks)), marks):
             mark = marks[event]
-            if not isinstance(mark, VectorStep):
-                is_step[event - 1] = False
-                kinds[event] = (
-                    _CLOSE if isinstance(mark, Close) else _RESET if mark.mask is None else _RESET * mark.mask
-                )
-            elif mark.active is not None:
-                kinds[event] = _STEP * mark.active
+            is_step[event - 1] = isinstance(mark, VectorStep)
+            if isinstance(mark, VectorStep):
+                kinds[event] = _STEP if mark.active is None else _STEP * mark.active
+            elif isinstance(mark, Reset):
+                kinds[event] = _RESET if mark.mask is None else _RESET * mark.mask
+            else:
+                kinds[event] = _CLOSE if isinstance(mark, Close) else _ABSENT
         return kinds, is_step
 
-    def _events(self, kinds: Array, is_step: list[bool], ends: Array) -> _Events:
+    def _events(self, marks: list[Any], kinds: Array, is_step: list[bool], ends: Array) -> _Events:
+        stepped, observed = np.array([False, *is_step]), np.zeros(len(marks), bool)
+        observed[[at for at in np.flatnonzero(~stepped).tolist() if isinstance(marks[at], Observe)]] = True
         flagged = np.zeros(kinds.shape, bool)
         flagged[0] = self._done
-        flagged[1:][np.array(is_step, bool)] = ends.all(axis=1).reshape(-1, self._setup.lanes)
+        flagged[stepped] = ends.all(axis=1).reshape(-1, self._setup.lanes)
         lane, event = np.nonzero(kinds.T)
         kind, done = kinds.T.ravel(), flagged.T.ravel()
         if len(lane) < kinds.size:
@@ -151,10 +157,11 @@ class LaneTrack:
                 done = done & ((at - np.maximum.accumulate(np.where(done & ~after_done, at, 0))) % 2 == 0)
                 after_done &= _shifted(done)
             kind = np.where(after_done, _RESET, kind)
-        completed = np.cumsum(done)
-        lane_starts = np.flatnonzero(event == 0)
-        completed += np.repeat(self._completed - completed[lane_starts], np.diff(lane_starts, append=len(lane)))
-        return _Events(lane, event, kind, done, completed)
+        completed = _running_counts(done, event, self._completed)
+        if self._setup.quotas is not None:  # so that no annotation of an unrecorded episode goes to a recorded one
+            cut_short = (kind != _STEP) & _shifted((kind == _STEP) & ~done) & (completed >= self._quotas[lane])
+            completed = _running_counts(done | cut_short, event, self._completed)
+        return _Events(lane, event, kind, done, completed, _latest(stepped), _latest(observed))
 
     def _pieces(self, events: _Events) -> _Pieces:
         carried = events.event == 0
@@ -241,9 +248,11 @@ class LaneTrack:
 
     def _obs_events(self, events: _Events, at: Array, latest: Array | int) -> Array:
         """The event whose observation a lane holds after `at`, where `latest` is the last event since then."""
-        own: Array = events.event[at]
+        held: Array = np.maximum(events.event[at], events.observed[latest])
+        if self._setup.autoreset != "same_step":
+            return held
         # A lane that pauses between episodes is given its first observation while it is not active.
-        return np.where(events.done[at], latest, own) if self._setup.autoreset == "same_step" else own
+        return np.where(events.done[at], np.maximum(held, events.stepped[latest]), held)
 
     def _start_times(self, tape: list[Any], before: Array, events: _Events, pieces: _Pieces) -> Array:
         times = np.where(before > 0, _at(tape, items.TIME, before), self._time[pieces.lane])
@@ -327,9 +336,11 @@ class LaneTrack:
                 none_open = events.kind[at] == _CLOSE or (events.done[at] and self._setup.autoreset != "same_step")
                 last_ended = max(piece_in(lane, ended, np.searchsorted(ends, at, "right") - 1), self._last_ended[lane])
                 if mark.ended or (none_open and last_ended >= 0 and number >= len(waiting)):
+                    if events.completed[at] > self._quotas[lane]:
+                        continue
                     if last_ended < 0:
                         self._problems.lose("annotations", "annotate(ended=True) came before any episode had ended")
-                    elif events.completed[at] <= self._quotas[lane]:
+                    else:
                         self._ledger.annotate(int(last_ended), mark.annotation)
                 elif events.completed[at] < self._quotas[lane]:
                     episode = piece_in(lane, everything, np.searchsorted(pieces.last, at + events.done[at]))
@@ -357,6 +368,18 @@ class LaneTrack:
 def _shifted(flags: Array) -> Array:
     """For each entry, the flag of the one before."""
     return np.concatenate([[False], flags[:-1]])
+
+
+def _latest(flags: Array) -> Array:
+    """For each entry, the last one up to it whose flag is set, or 0."""
+    return np.maximum.accumulate(np.arange(len(flags)) * flags)
+
+
+def _running_counts(flags: Array, event: Array, carried: Array) -> Array:
+    """The flags so far in each entry's lane, counted on from `carried` at its event 0."""
+    counts, starts = np.cumsum(flags), np.flatnonzero(event == 0)
+    counts += np.repeat(carried - counts[starts], np.diff(starts, append=len(event)))
+    return counts
 
 
 def _at(tape: list[Any], item: int, events: Array) -> Array:

@@ -51,7 +51,6 @@ class Ledger:
         self._outlet = outlet
         self._problems = problems
         self._info_keys = infos.InfoKeys(options.info, problems)
-        self._annotations = 0
         # What is carried from block to block, by slot.
         self._open = np.zeros(0, _LIFE)
         self._open_sums: dict[str, tuple[Array, Array]] = {}  # a key's slots, and their sums
@@ -99,9 +98,8 @@ class Ledger:
             self._problems.lose("messages (spool full)", "messages are dropped with their steps", len(kept))
 
     def annotate(self, episode: int, given: rollouts_pb2.Annotation) -> None:
-        annotation = rollouts_pb2.Annotation(stream=self._stream, episode=episode, index=self._annotations)
+        annotation = rollouts_pb2.Annotation(stream=self._stream, episode=episode)
         annotation.MergeFrom(given)
-        self._annotations += 1
         self.tally.annotate(annotation)
         self._outlet.send([message_parcel("annotations", annotation)])
 

@@ -1,5 +1,6 @@
 """The options that `wrap` and every recorder share."""
 
+import contextlib
 import difflib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -98,9 +99,10 @@ def check_options(given: Mapping[str, Any], lanes: int = 1) -> Options:
 def _info_keys(info: Any) -> frozenset[Hashable] | None:
     if isinstance(info, bool):
         return None if info else frozenset()
-    if isinstance(info, (str, bytes)) or not isinstance(info, Iterable):
-        raise TypeError(f"info must be True, False or a list of keys, not {info!r}")
-    return frozenset(info)
+    if not isinstance(info, (str, bytes)):
+        with contextlib.suppress(TypeError):
+            return frozenset(info)
+    raise TypeError(f"info must be True, False or a list of keys, not {info!r}")
 
 
 def _teams(teams: Any) -> Teams:
@@ -117,7 +119,10 @@ def _teams(teams: Any) -> Teams:
         for agent in agents:
             if by_agent.setdefault(codec.id_text(agent), team_name(team)) != team_name(team):
                 raise ValueError(f"agent {agent!r} is in two teams; put it in one")
-    return Teams(tuple(map(team_name, teams)), by_agent)
+    names = tuple(map(team_name, teams))
+    if len(set(names)) < len(names):
+        raise ValueError(f"two of the teams {list(teams)!r} have the same name as text; rename one")
+    return Teams(names, by_agent)
 
 
 def _quotas(quota: Any, lanes: int) -> tuple[int, ...] | None:

@@ -36,6 +36,7 @@ class BaseRecorder:
 
     _lanes = 1
     _lives_per_episode = 1
+    _observed: Any = None  # the latest observation that came in a call of its own
     _stream: Stream
     _may_be_done: bool  # an episode may have ended on the tape, so `done` has to look
 
@@ -46,6 +47,7 @@ class BaseRecorder:
         self._tick = int(options.phase == "train")
         self._info_keys = None if options.info is None else options.info | RESULT_KEYS
         self._last: tuple[Any, ...] | None = None  # the latest reset or step on the tape
+        self._annotations = 0
         self._join(session)
         self._attach()
 
@@ -56,8 +58,8 @@ class BaseRecorder:
             return False
         stream = self._stream
         if self._may_be_done and self._is_attached:
-            self._may_be_done = False
             self._writer.call(lambda: self._writer.drain(stream))
+            self._may_be_done = stream.track.done  # a birth may undo it, with no end to announce that
         return stream.track.done
 
     def summary(self) -> Summary:
@@ -129,6 +131,7 @@ class BaseRecorder:
         self._of_obs = Complaints(problems, "an observation", "observations")
         self._of_action = Complaints(problems, "an action", "actions")
         self._of_reward = Complaints(problems, "a reward", "rewards")
+        self._of_flag = Complaints(problems, "an end flag", "end flags")
         self._of_info = Complaints(problems, "an info", "info values", repr_will_do=True)
         self._of_call = Complaints(problems, "a call of step or reset", "calls")
 
@@ -171,7 +174,8 @@ class BaseRecorder:
             self._attach()
         stream, writer = self._stream, self._writer
         # Until there is a step to measure, come back after each call.
-        call_bytes = _size(self._last) if self._last and self._last[tape.TERMINATED] is not None else 0
+        has_step = self._last is not None and self._last[tape.TERMINATED] is not None
+        call_bytes = _size(self._last) + _size(self._observed) if has_step else 0
         room = min(max(BATCH_BYTES // call_bytes, 1), _MOST_ROOM) if call_bytes else 1
         if len(stream.tape) // tape.WIDTH * call_bytes >= _BACKLOG_BYTES:
             writer.call(writer.seal)
@@ -218,14 +222,14 @@ class BaseRecorder:
     def _reward(self, reward: Any) -> float | None:
         try:
             return None if reward is None else as_number(reward)
-        except ValueError as error:
-            self._of_reward.lost(str(error))
+        except Exception as error:  # whatever a foreign number raises
+            self._of_reward.lost(str(error) if isinstance(error, ValueError) else f"reading it raised {error!r}")
             return None
 
     def _flag(self, flag: Any) -> bool:
         try:
             return bool(flag)
-        except (TypeError, ValueError, RuntimeError):
+        except Exception:  # whatever a foreign array raises
             message = f"an end flag of type {type(flag).__name__} is neither true nor false, and was taken as false"
             self._session.problems.lose("end flags", f"{message}; for many lanes, use vector_recorder")
             return False
@@ -270,9 +274,12 @@ class BaseRecorder:
             try:
                 if value is not None:
                     fields[name] = convert(value)
-            except (TypeError, ValueError, RuntimeError) as error:
+            except RollbookError:
+                raise
+            except Exception as error:  # whatever a foreign value raises
                 complaints.lost(f"{name} is wrong: {error}")
-        self._put(tape.Annotate(rollouts_pb2.Annotation(**fields), bool(ended), lanes))
+        self._put(tape.Annotate(rollouts_pb2.Annotation(index=self._annotations, **fields), bool(ended), lanes))
+        self._annotations += 1
 
 
 class _NoTrack:
@@ -296,6 +303,8 @@ def _size(value: Any) -> int:
         return len(value)
     if isinstance(value, (Each, Masked)):
         return _size(value.values if isinstance(value, Each) else value.value)
+    if isinstance(value, tape.AgentStep):
+        return _size(value.messages)
     if isinstance(value, (dict, list, tuple)):
         parts = list(value.values()) if isinstance(value, dict) else value
         sample = parts[:: len(parts) // 16 + 1]

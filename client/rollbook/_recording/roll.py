@@ -12,6 +12,9 @@ class Roll:
         self._recent: dict[str, int] = {}
         self._older: sqlite3.Connection | None = None
 
+    def __bool__(self) -> bool:
+        return bool(self._recent) or self._older is not None
+
     def lives(self, agent: str) -> int:
         if agent in self._recent or self._older is None:
             return self._recent.get(agent, 0)

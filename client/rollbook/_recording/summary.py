@@ -74,8 +74,12 @@ class Tally:
         self._lives_per_episode = lives_per_episode
         # An annotation may still change who won an episode, so those are counted only once it no longer can.
         self._unsettled: dict[int, dict[str, _Mean]] = {}
-        self._verdicts: dict[int, rollouts_pb2.Annotation] = {}
+        self._verdicts: dict[int, dict[str | None, bool]] = {}  # by team; under None for all others
         self._clear()
+
+    @property
+    def has_unsettled(self) -> bool:
+        return bool(self._unsettled or self._verdicts)
 
     def add(self, totals: Array, raw: Array, has_raw: Array, lengths: Array, info_sums: Mapping[str, Array]) -> None:
         """Count lives that have completed."""
@@ -94,8 +98,10 @@ class Tally:
             result.count += 1
 
     def annotate(self, annotation: rollouts_pb2.Annotation) -> None:
-        if annotation.HasField("win") or annotation.team_ranking:
-            self._verdicts[annotation.episode] = annotation
+        if annotation.HasField("win"):
+            self._verdicts[annotation.episode] = {None: annotation.win}
+        for team, rank in zip(self._team_names, annotation.team_ranking, strict=False):
+            self._verdicts.setdefault(annotation.episode, {})[team] = rank == 0
 
     def settle(self, but: Collection[int] = ()) -> None:
         """Count the wins of all episodes but those that can still be annotated."""
@@ -120,10 +126,9 @@ class Tally:
         return summary
 
     def _count_wins(self, episode: int) -> None:
-        verdict = self._verdicts.get(episode, rollouts_pb2.Annotation())
-        ranks = dict(zip(self._team_names, verdict.team_ranking, strict=False))
+        verdict = self._verdicts.get(episode, {})
         for team, result in self._unsettled.pop(episode).items():
-            won = ranks[team] == 0 if team in ranks else verdict.win if verdict.HasField("win") else None
+            won = verdict.get(team, verdict.get(None))
             self._wins[team].total += result.total if won is None else won * result.count
             self._wins[team].count += result.count
 

@@ -43,14 +43,14 @@ class AgentStep:
 
 @dataclass(slots=True)
 class Observe:
-    """In a turn-based env: the agent has looked, and OBS is what it saw."""
+    """OBS is what is acted on next: by `agent` in a turn-based env, or by every lane in a block of steps."""
 
-    agent: Hashable
+    agent: Hashable = None
 
 
 @dataclass(slots=True)
 class Annotate:
-    annotation: rollouts_pb2.Annotation  # but for its stream, episode and index
+    annotation: rollouts_pb2.Annotation  # but for its stream and episode
     ended: bool
     lanes: Sequence[int]
 

@@ -20,7 +20,7 @@ from rollbook._recording.problems import Complaints
 from rollbook._recording.recorder import BaseRecorder
 from rollbook._recording.session import Session
 from rollbook._recording.single_recorder import LONE_AGENT
-from rollbook._recording.tape import Reset, VectorStep
+from rollbook._recording.tape import Observe, Reset, VectorStep
 
 # Where vector envs that reset in the same step put what the reset replaced: Gymnasium 1, 0.29, Stable-Baselines3.
 _FINAL_OBS_KEYS = ("final_obs", "final_observation", "terminal_observation")
@@ -109,15 +109,14 @@ class VectorRecorder(BaseRecorder):
         """
         stream = self._stream if self._stream.room > 0 else self._make_room()
         stream.room -= 1
-        try:
-            terminated, truncated = self._flags(terminated, "terminated"), self._flags(truncated, "truncated")
-            active = None if active is None else self._lane_mask(active, "active")
-        except ValueError as error:
-            self._of_call.lost(str(error))
-            return
-        self._clock.value += self._tick * (self._lanes if active is None else int(np.count_nonzero(active)))
+        terminated, truncated = self._flags(terminated, "terminated"), self._flags(truncated, "truncated")
+        active = None if active is None else self._active(active)
+        ticks = self._tick * (self._lanes if active is None else int(np.count_nonzero(active)))
+        self._clock.value += ticks  # with no call between reading and writing, at which another thread could step
         info, reset_info = self._copy_infos(info), None
-        final_obs = self._copy(final_obs, self._of_obs) if self._keeps_obs else None
+        if final_obs is not None:
+            is_needed = self._keeps_obs and (terminated.any() or truncated.any())
+            final_obs = self._copy(final_obs, self._of_obs) if is_needed else None
         if info:
             given = _pop_final_obs(info)
             final_obs = given if final_obs is None and self._keeps_obs else final_obs
@@ -134,6 +133,58 @@ class VectorRecorder(BaseRecorder):
         self._has_stepped = True
         if self._options.quotas is not None and (terminated.any() or truncated.any()):
             self._may_be_done = True
+
+    def extend(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        terminated: Any,
+        truncated: Any = False,
+        *,
+        last_obs: Any,
+        final_obs: Any = None,
+        info: Any = None,
+    ) -> None:
+        """Record a block of steps shaped `(T, lanes, ...)`, as a rollout buffer or a jitted scan holds it.
+
+        It needs no `reset`, and episodes go on from block to block. Everything is copied before this returns.
+
+        Args:
+            obs: The observations that were acted on, unlike those of `step`.
+            last_obs: Those that followed the last step, shaped `(lanes, ...)`.
+            final_obs: As for `step`, for each step. It is read only where a lane ends.
+            info: A dict of such blocks, or a list with each step's info.
+        """
+        lengths = [_block_length(value) for value in (terminated, reward, action, obs, truncated)]
+        given = [length for length in lengths if length is not None]
+        if not given:
+            self._of_call.lost("extend was given no array, and needs them shaped (T, lanes, ...)")
+            return
+        length = max(given, key=given.count)
+
+        def by_step(block: Any, complaints: Complaints) -> list[Any]:
+            try:
+                return _by_step(block, length)
+            except Exception as error:  # whatever a foreign array raises
+                complaints.lost(str(error))
+                return [None] * length
+
+        first, *following = *by_step(obs if self._keeps_obs else None, self._of_obs), last_obs
+        steps = zip(
+            by_step(action, self._of_action),
+            following,
+            by_step(reward, self._of_reward),
+            by_step(terminated, self._of_flag),
+            by_step(truncated, self._of_flag),
+            by_step(info, self._of_info),
+            by_step(final_obs, self._of_obs),
+            strict=True,
+        )
+        if length and self._keeps_obs:
+            self._put(Observe(), self._batched(first, self._of_obs))
+        for *arguments, finals in steps:
+            self.step(*arguments, final_obs=finals)
 
     def annotate(
         self,
@@ -169,7 +220,7 @@ class VectorRecorder(BaseRecorder):
             return None
 
     def _copy_infos(self, info: Any) -> Any:
-        if isinstance(info, (list, tuple, np.ndarray)):
+        if isinstance(info, (list, tuple)) or (isinstance(info, np.ndarray) and info.ndim):
             return [None if lane is None else self._copy_info(lane) for lane in info]
         return None if info is None else self._copy_info(info)
 
@@ -196,7 +247,18 @@ class VectorRecorder(BaseRecorder):
 
     def _flags(self, flags: Any, name: str) -> Array:
         shape = (self._lanes, self._lives_per_episode)
-        return np.zeros(shape, bool) if flags is False or flags is None else _fitted(flags, bool, shape, name)
+        try:
+            return np.zeros(shape, bool) if flags is False or flags is None else _fitted(flags, bool, shape, name)
+        except ValueError as error:
+            self._of_flag.lost(str(error))
+            return np.zeros(shape, bool)
+
+    def _active(self, active: Any) -> Array | None:
+        try:
+            return self._lane_mask(active, "active")
+        except ValueError as error:
+            self._session.problems.lose("lane masks", f"{error}; every lane was taken as active")
+            return None
 
     def _lane_mask(self, mask: Any, name: str) -> Array:
         return _fitted(mask, bool, (self._lanes, 1), name)[:, 0]
@@ -221,7 +283,7 @@ class VectorRecorder(BaseRecorder):
     def _seeds(self, seed: Any) -> list[int | None] | None:
         if isinstance(seed, (int, np.integer)):
             seed = range(int(seed), int(seed) + self._lanes)
-        if isinstance(seed, (Sequence, np.ndarray)) and len(seed) == self._lanes:
+        if (isinstance(seed, Sequence) or getattr(seed, "ndim", 0)) and len(seed) == self._lanes:
             return list(map(self._seed, seed))
         self._seed(seed)
         return None
@@ -249,6 +311,30 @@ def _fitted(value: Any, dtype: Any, shape: tuple[int, int], name: str) -> Array:
         wanted = f"({shape[0]},)" + (f" or {shape}" if shape[1] > 1 else "")
         raise ValueError(f"{name} has the shape {array.shape}, and must have {wanted}")
     return np.broadcast_to(array.reshape(-1, 1), shape).copy()
+
+
+def _block_length(block: Any) -> int | None:
+    """The steps in one of `extend`'s arguments, or None if it is the same at every step."""
+    if isinstance(block, (Mapping, tuple)):
+        lengths = map(_block_length, block.values() if isinstance(block, Mapping) else block)
+        return next((length for length in lengths if length is not None), None)
+    return len(block) if isinstance(block, list) or getattr(block, "ndim", 0) else None
+
+
+def _by_step(block: Any, length: int) -> list[Any]:
+    """What `step` takes, for each step of a block. Arrays give views."""
+    if isinstance(block, Mapping):
+        parts = {key: _by_step(part, length) for key, part in block.items()}
+        return [{key: part[t] for key, part in parts.items()} for t in range(length)]
+    if isinstance(block, tuple):
+        items = [_by_step(part, length) for part in block]
+        return [tuple.__new__(type(block), [item[t] for item in items]) for t in range(length)]
+    if (found := _block_length(block)) is None:
+        return [block] * length
+    if found != length:
+        raise ValueError(f"its block has {found} steps, and the others have {length}")
+    foreign = None if isinstance(block, (list, np.ndarray)) else as_array(block)
+    return list(block if foreign is None else foreign)
 
 
 def _pop_final_obs(info: dict[Any, Any] | list[dict[Any, Any] | None]) -> Any:
