@@ -53,15 +53,18 @@ class Journal:
             self.record = find_record()
             replayed = runs_pb2.WriterRecord()
             replayed.CopyFrom(self.record)
-            found = []
+            found, torn = [], False
             for path in segments(self.folder):
                 # A killed process may have written a batch without syncing it, and we are about to vouch for it.
                 self._store.disk.sync_path(path)
                 with SegmentReader(path) as segment:
                     deque(replay(segment, replayed), maxlen=0)
                 found.append((path, segment.size))
+                torn |= segment.torn_at is not None
             if found:
                 self._store.disk.sync_path(self.folder)
+                self._store.disk.sync_path(self._store.record_file(self.record.writer).parent)
+                self._withdraw_unlisted_parts(keep=replayed.losses != self.record.losses or torn)
         except BaseException:
             log.close()
             raise
@@ -120,6 +123,18 @@ class Journal:
             if self._log is not None:
                 self._log.close()
                 self._log = None
+
+    def _withdraw_unlisted_parts(self, keep: bool) -> None:
+        """A segment may have changed since a flush of it was cut short, and its rows would then be in two parts.
+
+        With `keep` they stay under another name, because they may have rows that the segment has lost.
+        """
+        for path in self._store.unlisted_parts(self.record):
+            if keep:
+                self._store.disk.rename(path, path.with_name(f".{path.name}.unlisted"))
+            else:
+                self._store.disk.remove(path)
+            self._store.disk.sync_path(path.parent)
 
     def _note_stored(self) -> None:
         if self.ended and not self._waiting and not self.stored.done():

@@ -1,5 +1,6 @@
 """The journals that one process holds: it opens them, recovers orphans, flushes in the background and lets go."""
 
+import contextlib
 import logging
 import os
 import threading
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from rollbook._errors import RollbookError
 from rollbook._formats.locks import Locked, last_holder
-from rollbook._formats.log import LOCK_NAME, read_writer
+from rollbook._formats.log import LOCK_NAME, read_writer, segments
 from rollbook._formats.store import Store, log_name
 from rollbook._formats.times import now_micros
 from rollbook.v1 import runs_pb2
@@ -23,6 +24,7 @@ _log = logging.getLogger("rollbook.service")
 SERVER = "server"  # the role of the one process that holds a journal folder's own lock
 GUEST = "guest"  # and of any other that records there
 _MOST_RETRY_SECONDS = 10.0
+_RECOVER_AGAIN_SECONDS = 1.0
 
 
 class UnknownWriter(Exception):
@@ -49,7 +51,9 @@ class Journals:
         workers: int,
         observer: Observer,
         monotonic: Callable[[], float] = time.monotonic,
+        flush_guard: contextlib.AbstractContextManager[object] | None = None,
     ) -> None:
+        """`flush_guard` is held during each flush."""
         self.folder = folder
         self._store = store
         self._role = role
@@ -59,10 +63,12 @@ class Journals:
         self._changed = threading.Condition()
         self._held: dict[str, _Held] = {}
         self._closing = False
+        self._flush_guard = flush_guard or contextlib.nullcontext()
+        self._recover_at: float | None = monotonic()
+        self._unrecovered: set[Path] = set()  # whose failure has been logged
         # Daemon threads of our own: an executor takes no work once the interpreter exits, which is when runs finish.
         self._workers = [
-            threading.Thread(target=self._work, args=(not number,), name="rollbook-flush", daemon=True)
-            for number in range(workers)
+            threading.Thread(target=self._work, name="rollbook-flush", daemon=True) for _ in range(workers)
         ]
         for worker in self._workers:
             worker.start()
@@ -94,17 +100,24 @@ class Journals:
 
     def recover(self, *, other_hosts: bool = False) -> None:
         """Take up every journal whose process is gone. The workers then flush it."""
-        for name in sorted(os.listdir(self.folder)) if self.folder.is_dir() else ():
+        try:
+            names = sorted(os.listdir(self.folder))
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            self._cannot_recover(self.folder, error)
+            return
+        for name in names:
             if name.count(".") != 2 or name.startswith(".") or self._closing:
                 continue
             try:
                 role, here = last_holder(self.folder / name / LOCK_NAME)
                 if here or other_hosts or role == self._role == SERVER:
                     self.release(self._acquire(name, partial(self._orphan_record, name)))
-            except (Locked, UnknownWriter):
-                continue  # its writer lives, or died before its first batch
+            except (Locked, UnknownWriter, NotADirectoryError):
+                continue  # its writer lives, or died before its first batch, or it is no journal
             except (OSError, RollbookError) as error:
-                _log.error("cannot recover %s, which stays as it is: %s", self.folder / name, error)
+                self._cannot_recover(self.folder / name, error)
 
     def close(self, timeout_seconds: float | None = None) -> bool:
         """Flush everything and let go. False if some of it stays in the journal, where the next start finds it."""
@@ -117,6 +130,13 @@ class Journals:
             worker.join(timeout_seconds)
         with self._changed:
             return not any(held.journal.size_bytes for held in self._held.values())
+
+    def _cannot_recover(self, folder: Path, error: Exception) -> None:
+        if folder not in self._unrecovered:
+            self._unrecovered.add(folder)
+            _log.error("cannot recover %s, which stays as it is: %s", folder, error)
+        if isinstance(error, OSError):  # a full disk may have room later
+            self._recover_at = self._monotonic() + _RECOVER_AGAIN_SECONDS
 
     def _acquire(self, name: str, find_record: Callable[[], runs_pb2.WriterRecord]) -> Journal:
         with self._changed:
@@ -138,8 +158,14 @@ class Journals:
 
     def _record(self, writer: runs_pb2.Writer, must_exist: bool) -> runs_pb2.WriterRecord:
         record = self._store.read_record(self._store.record_file(writer))
-        if record is None and must_exist:
-            raise UnknownWriter(writer.id)
+        if not segments(self.folder / log_name(writer)):
+            if record is None and must_exist:
+                raise UnknownWriter(writer.id)
+            if record is not None and segments(other := self._store.journal_of(record)):
+                # Going on here would put those batches down as lost, and a later recovery would skip them.
+                raise RollbookError(
+                    f"this writer has batches in {other}; serve the store with --journal {other.parent}"
+                )
         outside = "" if self.folder == self._store.journal else str(self.folder)
         if record is None or record.journal != outside:
             record = record or runs_pb2.WriterRecord(writer=writer, heard_at_micros=now_micros())
@@ -154,26 +180,20 @@ class Journals:
             raise UnknownWriter(name)
         return self._record(writer, must_exist=False)
 
-    def _work(self, recovers: bool) -> None:
-        if recovers:
-            self.recover()
-        while (held := self._next()) is not None:
-            try:
-                self._flush(held)
-            finally:
-                with self._changed:
-                    held.flushing = False
-                    self._held[held.journal.folder.name] = self._held.pop(held.journal.folder.name)  # take turns
-                    self._let_go(held)
-                    self._changed.notify_all()
+    def _work(self) -> None:
+        while (task := self._next()) is not None:
+            task()
 
-    def _next(self) -> _Held | None:
+    def _next(self) -> Callable[[], None] | None:
         with self._changed:
             while True:
+                if self._recover_at is not None and self._monotonic() >= self._recover_at:
+                    self._recover_at = None
+                    return self.recover
                 for held in list(self._held.values()):
                     if self._wants_flush(held):
                         held.flushing = True
-                        return held
+                        return partial(self._flush, held)
                     self._let_go(held)
                 if self._closing and not any(held.flushing for held in self._held.values()):
                     for held in self._held.values():
@@ -192,7 +212,8 @@ class Journals:
             if not journal.has_waiting:
                 journal.roll()
             if journal.has_waiting:
-                journal.flush_oldest()
+                with self._flush_guard:
+                    journal.flush_oldest()
         except Exception as error:  # whatever it is, the segment stays, and the other writers are served
             if not held.failures:
                 trace = not isinstance(error, OSError)
@@ -203,6 +224,12 @@ class Journals:
         else:
             held.failures = 0
             self._observer.flushed(self._monotonic() - began)
+        finally:
+            with self._changed:
+                held.flushing = False
+                self._held[journal.folder.name] = self._held.pop(journal.folder.name)  # take turns
+                self._let_go(held)
+                self._changed.notify_all()
 
     def _let_go(self, held: _Held) -> None:
         """Close a journal that is empty and that nobody uses."""

@@ -1,6 +1,7 @@
 """The store in the trainer's own process: the server's ingest, behind the transport interface, with no socket."""
 
 import concurrent.futures
+import os
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,12 @@ from rollbook_service.journals import GUEST, Journals
 from rollbook_service.observer import Observer
 
 DEFAULT_FLUSH_SECONDS = 900.0
+_CLOSE_SECONDS = 5.0  # for the rest of a dead process's journal; what takes longer stays for the next start
+
+# A fork waits for a flush to end. The child would otherwise inherit, held for ever, the locks of pyarrow and of the
+# imports that it makes on first use, and its own flush would hang.
+_flushing = threading.RLock()
+os.register_at_fork(before=_flushing.acquire, after_in_parent=_flushing.release, after_in_child=_flushing.release)
 
 
 class FolderTransport:
@@ -21,7 +28,13 @@ class FolderTransport:
         store.create()
         self._observer = Observer()
         self._journals = Journals(
-            store, store.journal, role=GUEST, flush_seconds=DEFAULT_FLUSH_SECONDS, workers=1, observer=self._observer
+            store,
+            store.journal,
+            role=GUEST,
+            flush_seconds=DEFAULT_FLUSH_SECONDS,
+            workers=1,
+            observer=self._observer,
+            flush_guard=_flushing,
         )
         self._closed = threading.Event()
 
@@ -42,4 +55,4 @@ class FolderTransport:
 
     def close(self) -> None:
         self._closed.set()
-        self._journals.close(timeout_seconds=1.0)
+        self._journals.close(timeout_seconds=_CLOSE_SECONDS)

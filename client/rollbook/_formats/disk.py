@@ -44,7 +44,12 @@ class Disk:
         if not path.is_dir():
             self.make_folders(path.parent)
             self.make_folder(path)
-            self.sync_path(path.parent)
+            try:
+                self.sync_path(path.parent)
+            except OSError:
+                with contextlib.suppress(OSError):
+                    path.rmdir()  # or the next attempt would take it for durable
+                raise
 
     def put(self, path: Path, data: bytes | memoryview, *, shared: bool = False) -> None:
         """Write a whole file durably. Whatever happens, `path` is as it was or has all of `data`.

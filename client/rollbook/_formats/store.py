@@ -58,6 +58,13 @@ class Store:
     def part_file(self, writer: runs_pb2.Writer, part: runs_pb2.Part) -> Path:
         return self.root / path_name(writer.project) / part.path
 
+    def unlisted_parts(self, record: runs_pb2.WriterRecord) -> list[Path]:
+        """The parts that a flush of the writer's next segment wrote, if it ended before it could list them."""
+        writer = record.writer
+        project, prefix = self.root / path_name(writer.project), f"{writer.id}-{record.flushed + 1:08}-"
+        runs = [project / table / path_name(writer.run) for table in _names(project) if not table.startswith("_")]
+        return [path for run in runs for path in sorted(run.rglob(f"{prefix}*.parquet"))]
+
     def record_file(self, writer: runs_pb2.Writer) -> Path:
         return self.record_file_of_log(log_name(writer))
 

@@ -6,17 +6,19 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
+from rollbook._errors import RollbookError
 from rollbook._formats.column import Array
 from rollbook._formats.disk import Disk
 from rollbook._formats.scores import smoothed
 from rollbook._formats.store import log_name
 from rollbook._formats.times import HEARTBEAT_SECONDS, now_micros
 from rollbook._recording.parcels import BATCH_BYTES
+from rollbook._recording.polling import poll
 from rollbook._recording.problems import Problems
 from rollbook._recording.settings import Settings
 from rollbook._transport.connect import connect
-from rollbook._transport.interface import CallFailed
-from rollbook._transport.outbox import Outbox
+from rollbook._transport.interface import CallFailed, Transport
+from rollbook._transport.outbox import UNREADABLE, Outbox
 from rollbook._transport.sender import Sender
 from rollbook._transport.spool import Spool
 from rollbook._transport.sync import send_orphans, spools
@@ -41,16 +43,17 @@ class Delivery:
         self._parcels: list[bytes] = []
         self._parcel_bytes = 0
         self._sealed_at = time.monotonic()
-        self._refusals = self._refusals_told = self._damage_told = 0
+        self._refusals = self._losses_told = self._damage_told = 0
         self._closed = False
         spool = Spool(settings.spool / log_name(writer), writer, f"{settings.mode} {settings.address}", Disk())
         self._outbox = Outbox(spool, settings.spool_bytes)
         self._sender: Sender | None = None
         self._sweeper: threading.Thread | None = None
         if settings.mode == "online":
-            self._sender = Sender(connect(settings.address), writer, self._outbox, self._failed, self._refused)
+            transport = connect(settings.address)
+            self._sender = Sender(transport, writer, self._outbox, self._failed, self._refused)
             if not writer.parent:
-                self._sweep()
+                self._sweep(transport)
 
     @property
     def takes_steps(self) -> bool:
@@ -71,6 +74,8 @@ class Delivery:
 
     def seal(self, end: "runs_pb2.End" = runs_pb2.END_UNSPECIFIED) -> None:
         """Make a batch of the parcels so far. With none, it makes one only if there is news or a heartbeat is due."""
+        if end and self._parcels:
+            self.seal()  # the end travels alone, so that it cannot be refused along with rows
         dropped = self._problems.counts()
         silent = time.monotonic() - self._sealed_at >= HEARTBEAT_SECONDS
         if self._parcels or end or silent or not self._outbox.last or dropped != dict(self.status.dropped):
@@ -87,20 +92,18 @@ class Delivery:
                 f"the spool cannot be written ({error}), so batches wait in memory; set ROLLBOOK_SPOOL, or make room"
             )
             self._problems.notice(message, topic="spool")
-        damage = self._outbox.spool.damage
-        if len(damage) > self._damage_told:
-            message = f"{damage[self._damage_told]}, and a batch in it is lost; check the spool's disk"
-            self._problems.lose("batches damaged in the spool", message, len(damage) - self._damage_told)
-            self._damage_told = len(damage)
+        self._tell_of_damage()
 
     def wait_until_durable(self, timeout_seconds: float | None) -> bool:
-        """Whether every batch so far is acknowledged (offline: spooled), and none was refused since the last call."""
+        """Whether every batch so far is acknowledged (offline: spooled), and none was lost since the last call."""
         outbox, sender, last = self._outbox, self._sender, self._outbox.last
         if sender is None:
             return not outbox.in_memory
-        outbox.wait(lambda: outbox.acknowledged >= last or sender.is_stuck or self._closed, timeout_seconds)
-        refused, self._refusals_told = self._refusals > self._refusals_told, self._refusals
-        return outbox.acknowledged >= last and not refused
+        poll(lambda: outbox.acknowledged >= last or sender.is_stuck or self._closed, timeout_seconds)
+        acknowledged = outbox.acknowledged >= last
+        lost, told = self._refusals + len(outbox.unreadable), self._losses_told
+        self._losses_told = lost
+        return acknowledged and lost == told
 
     def wait_until_stored(self, timeout_seconds: float) -> bool:
         """Whether there is no more to wait for after the last batch."""
@@ -119,6 +122,7 @@ class Delivery:
         self.takes_parcels, self._closed = False, True
         failure = self._sender and self._sender.failure
         self._outbox.close()
+        self._tell_of_damage()
         if self._sender is not None:
             self._sender.stop()
         outbox, address = self._outbox, self._settings.address
@@ -135,6 +139,13 @@ class Delivery:
         command = shlex.join(["rollbook", "sync", str(outbox.spool.folder), "--url", str(address)])
         return f"{address} {cause}. The rest of the run is safe in the spool; send it with: {command}"
 
+    def _tell_of_damage(self) -> None:
+        spool, count = self._outbox.spool, len(self._outbox.unreadable) - self._damage_told
+        if count:
+            self._damage_told += count
+            cause = spool.damage[-1] if spool.damage else f"files have vanished from {spool.folder}"
+            self._problems.lose(UNREADABLE, f"{cause}, so batches are lost; check the spool's disk", count)
+
     def _failed(self, failure: CallFailed, seconds: float) -> None:
         if failure.lasts or seconds >= _QUIET_SECONDS:
             self._problems.notice(
@@ -147,12 +158,12 @@ class Delivery:
         # The store counts refusals itself.
         self._problems.lose("batches refused", f"{self._settings.address} refused a batch: {cause}", count=0)
 
-    def _sweep(self) -> None:
+    def _sweep(self, transport: Transport) -> None:
         """Send, in the background, the spools that dead processes left for this store."""
 
         def sweep() -> None:
-            with contextlib.suppress(CallFailed, OSError):  # they stay for the next `init` or `rollbook sync`
-                send_orphans(self._settings.spool, self._settings.address, lambda: self._closed)
+            with contextlib.suppress(CallFailed, OSError, RollbookError):  # they stay for `rollbook sync`
+                send_orphans(self._settings.spool, self._settings.address, transport, lambda: self._closed)
 
         with contextlib.suppress(OSError):
             if any(spools(self._settings.spool)):

@@ -8,7 +8,8 @@ import threading
 import time
 from types import FrameType
 
-from rollbook._recording.writer import Writer
+from rollbook._recording import exit_code
+from rollbook._recording.writer import SPOOLING_SECONDS, Writer
 from rollbook.v1 import runs_pb2
 
 FINISH_SECONDS = 30.0
@@ -23,6 +24,7 @@ def watch(writer: Writer) -> None:
     for ended in [other for other in list(_open) if other.is_over]:
         finish(ended, 0)
     _open[writer] = _exceptions()
+    exit_code.watch()
     if _in_main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, _on_sigterm)
     processes = sys.modules.get("multiprocessing")
@@ -43,7 +45,7 @@ def finish(writer: Writer, timeout_seconds: float | None, end: "runs_pb2.End | N
     finally:
         _open.pop(writer, None)
         if not _open:
-            _release_sigterm()
+            _release_hooks()
 
 
 def finish_soon(writer: Writer) -> None:
@@ -63,15 +65,23 @@ def _exceptions() -> tuple[BaseException | None, ...]:
     return sys.exc_info()[1], None if interactive else getattr(sys, "last_value", None)
 
 
-def _finish_all(end: "runs_pb2.End | None") -> None:
-    deadline = time.monotonic() + FINISH_SECONDS
-    for writer, earlier in list(_open.items()):
-        error = next((error for error in _exceptions() if error and not any(error is old for old in earlier)), None)
-        finish(writer, max(deadline - time.monotonic(), 1.0), end or end_after(error))
+def _finish_all(end: "runs_pb2.End | None", patience_seconds: float | None = None) -> None:
+    """End all writers side by side. One whose thread outlasts `patience_seconds` is left as it is."""
+    began, writers = time.monotonic(), dict(_open)
+    for writer, earlier in writers.items():
+        new = [error for error in _exceptions() if error is not None and not any(error is old for old in earlier)]
+        writer.end_soon(end or end_after(new[0] if new else None), began + FINISH_SECONDS)
+    try:
+        for writer in writers:
+            writer.join(patience_seconds and began + patience_seconds - time.monotonic())
+    finally:  # after a Ctrl-C, this stops the wait for the server and spools the rest
+        for writer in writers:
+            if patience_seconds is None or writer.is_over:
+                finish(writer, 0)
 
 
 def _at_exit() -> None:
-    _finish_all(None)
+    _finish_all(runs_pb2.END_FAILED if exit_code.is_error() else None)
 
 
 def _on_sigterm(number: int, frame: FrameType | None) -> None:
@@ -79,7 +89,8 @@ def _on_sigterm(number: int, frame: FrameType | None) -> None:
     if signal.getsignal(signal.SIGTERM) != _on_sigterm:
         return
     try:
-        _finish_all(runs_pb2.END_FAILED)
+        # The interrupted code may hold a lock that a sealing thread needs, such as that of the standard error.
+        _finish_all(runs_pb2.END_FAILED, FINISH_SECONDS + SPOOLING_SECONDS)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.kill(os.getpid(), signal.SIGTERM)
@@ -89,14 +100,15 @@ def _in_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-def _release_sigterm() -> None:
+def _release_hooks() -> None:
+    exit_code.release()
     if _in_main_thread() and signal.getsignal(signal.SIGTERM) == _on_sigterm:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _drop_inherited() -> None:
     _open.clear()
-    _release_sigterm()
+    _release_hooks()
 
 
 atexit.register(_at_exit)

@@ -2,6 +2,7 @@
 
 import os
 import weakref
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from rollbook._recording.problems import Problems
@@ -23,6 +24,7 @@ class Stream:
         self.room = 0  # the calls that the recorder may add before it asks for more
         self.retired = False  # nothing reads the tape any more, so the recorder needs a new stream
         self.track = track
+        self.feed: Callable[[Stream], None] | None = None  # puts on the tape what its recorder holds in another form
         self._recorder = weakref.ref(recorder)
         self._problems = problems
         _streams.add(self)
@@ -40,6 +42,8 @@ class Stream:
 
         Returns the time of the latest call that was no `close`, or 0.
         """
+        if self.feed is not None:
+            self.feed(self)
         length = len(self.tape)  # the recorder only appends, so all before this is ours
         tape = self.tape[:length]
         del self.tape[:length]

@@ -11,6 +11,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,6 +23,7 @@ from rollbook._formats.times import now_micros
 from rollbook._recording.delivery import Delivery, Nowhere
 from rollbook._recording.ledger import Outlet
 from rollbook._recording.parcels import message_parcel, qtable_parcels, table_parcels
+from rollbook._recording.polling import poll
 from rollbook._recording.problems import Problems
 from rollbook._recording.provenance import describe_writer
 from rollbook._recording.settings import Settings
@@ -32,9 +34,11 @@ _Result = TypeVar("_Result")
 # Called on the sealing thread before each batch is sealed, with whether it is the last. It returns metrics to log.
 SealHook = Callable[["Writer", bool], list[Any]]
 
-# A step is sealed within two ticks and spooled within two more, so `kill -9` loses less than two seconds.
-_TICK_SECONDS = 0.45
+# A step waits for a seal, then for an acknowledgement, then for a tick: `kill -9` loses less than two seconds.
 _SEAL_SECONDS = 0.85
+_SPILL_SECONDS = 0.7
+_TICK_SECONDS = 0.25
+SPOOLING_SECONDS = 10.0  # what a process that is told to stop allows for writing its spool
 _METRIC_WIDTH = 4
 _METRICS_A_BATCH = 20_000
 
@@ -164,7 +168,7 @@ class Writer:
         self._gather(closing=False)
         if self.delivery is not None and self._deadline is None:
             self.delivery.seal()
-            self.delivery.spill(_SEAL_SECONDS)
+            self.delivery.spill(_SPILL_SECONDS)
         return True
 
     def flush(self, timeout_seconds: float | None) -> bool:
@@ -183,10 +187,10 @@ class Writer:
         deadline = time.monotonic() + (float("inf") if timeout_seconds is None else timeout_seconds)
         self.end_soon(end, deadline)
         try:
-            self._join(float("inf"))
+            self.join(None)
         except BaseException:  # Ctrl-C: stop waiting for the server, but put the rest in the spool
             self.end_soon(end, 0.0)
-            self._join(10.0)
+            self.join(SPOOLING_SECONDS)
             raise
         finally:
             if self._complaint is not None and not self._told:
@@ -194,24 +198,23 @@ class Writer:
                 warn(self._complaint)
         return self._complaint is None
 
-    def _join(self, timeout_seconds: float) -> None:
-        # Polled: an Event's lock could be held by the code that a signal interrupts, and before Python 3.13 a
-        # `Thread.join` that is interrupted takes the thread for dead from then on.
-        began = time.monotonic()
-        while self._threaded and (waited := time.monotonic() - began) < timeout_seconds:
-            time.sleep(min(0.0005 + waited / 50, 0.05))
+    def join(self, timeout_seconds: float | None) -> bool:
+        """Whether the sealing thread ended in time."""
+        # Before Python 3.13, a `Thread.join` that is interrupted takes the thread for dead from then on.
+        return poll(lambda: not self._threaded, timeout_seconds)
 
     def _run(self, delivery: Delivery) -> None:
+        spill = partial(delivery.spill, _SPILL_SECONDS)
         try:
             while self._deadline is None:
-                try:
-                    self._attempt(self._tasks.get(timeout=_TICK_SECONDS))
-                except queue.Empty:
-                    self._attempt(lambda: delivery.spill(_SEAL_SECONDS))
+                until_seal = self._sealed_at + _SEAL_SECONDS - time.monotonic()
+                with contextlib.suppress(queue.Empty):
+                    self._attempt(self._tasks.get(timeout=min(max(until_seal, 0), _TICK_SECONDS)))
                 if time.monotonic() - self._sealed_at >= _SEAL_SECONDS:
                     self._attempt(self.seal)
+                self._attempt(spill)
             while not delivery.wait_until_stored(0.05) and time.monotonic() < self._deadline:
-                self._attempt(lambda: delivery.spill(_SEAL_SECONDS))
+                self._attempt(spill)
                 while not self._tasks.empty():
                     self._attempt(self._tasks.get())
             self._complaint = delivery.close()
@@ -230,7 +233,7 @@ class Writer:
         if self._deadline is None:
             self._attempt(lambda: self._gather(closing=True))
             if self.delivery is not None:
-                self.delivery.seal(end)
+                self._attempt(partial(self.delivery.seal, end))
         self._deadline = deadline if self._deadline is None else min(deadline, self._deadline)
 
     def _gather(self, closing: bool) -> None:

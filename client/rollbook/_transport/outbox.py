@@ -12,6 +12,7 @@ from rollbook.v1 import runs_pb2, service_pb2
 
 MEMORY_BYTES = 64 * MIB
 SPOOL_BYTES = 10 * 1024 * MIB
+UNREADABLE = "batches damaged in the spool"
 _SPILL_BYTES = 4 * MIB  # written and synced at a time
 
 
@@ -32,10 +33,13 @@ class Outbox:
     def __init__(self, spool: Spool, spool_bytes: int = SPOOL_BYTES) -> None:
         self.spool = spool
         self.last = spool.last  # the number of the newest batch
-        self.acknowledged = max(spool.first - 1, 0)
+        # Damage may hide where the spool begins. The store's welcome says what it has.
+        self.acknowledged = 0 if spool.damage else max(spool.first - 1, 0)
         self.ended = False  # the newest batch is the writer's last
         self.flushed = False  # and the store has made Parquet of everything
         self.spool_error: OSError | None = None
+        self.unreadable: set[int] = set()  # the batches that were due and that the spool no longer had
+        self._status = runs_pb2.WriterStatus()  # of the newest batch
         self._spool_bytes = spool_bytes
         self._memory: deque[_Waiting] = deque()  # all of these are newer than what the spool holds
         self._memory_bytes = 0
@@ -58,6 +62,7 @@ class Outbox:
         with self._changed:
             self.last += 1
             self.ended = bool(status.end)
+            self._status.CopyFrom(status)
             self._memory.append(_Waiting(self.last, payload, time.monotonic()))
             self._memory_bytes += len(payload)
             self._changed.notify_all()
@@ -83,11 +88,21 @@ class Outbox:
             self._changed.wait_for(lambda: number <= self.last or self.ended or self._closed or given_up())
             if number > self.last or self._closed or given_up():
                 return None
-            if self._memory and number >= self._memory[0].number:
-                return self._memory[number - self._memory[0].number].payload
-        with self._spool_lock:
-            # A batch that the disk has damaged still has to use up its number. `spool.damage` has the place.
-            return None if self._closed else self.spool.read(number) or batch_header(number, None)
+            is_last = self.ended and number == self.last
+            held = self._memory and number >= self._memory[0].number
+            payload = self._memory[number - self._memory[0].number].payload if held else None
+        if payload is None:
+            with self._spool_lock:
+                if self._closed:
+                    return None
+                payload = self.spool.read(number)
+        if payload is None:  # it still has to use up its number
+            payload = batch_header(number, self._status if is_last else None)
+            if number > self.acknowledged:
+                self.unreadable.add(number)
+        if is_last and self.unreadable:  # it may have been sealed before they were found, and has the last word
+            payload += batch_header(number, runs_pb2.WriterStatus(dropped={UNREADABLE: len(self.unreadable)}))
+        return payload
 
     def acknowledge(self, number: int) -> None:
         with self._changed:

@@ -7,6 +7,7 @@ makes the call instead, and the two exchange length-prefixed messages over its s
 import contextlib
 import json
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -21,29 +22,36 @@ from rollbook._transport.interface import CallFailed
 from rollbook.v1 import service_pb2
 
 _RESPONSE, _FAILURE = b"r", b"f"
+_KNOCK_SECONDS = 2.0
 _PROGRAM = "import sys; sys.path[:0] = sys.argv[1:]; from rollbook._transport.relay import relay; relay()"
 
 
 class RelayTransport:
     def __init__(self, address: Address) -> None:
         self._address = address
-        self._process: subprocess.Popen[bytes] | None = None
+        self._processes: set[subprocess.Popen[bytes]] = set()
+        self._server_was_away = False
 
     def record(self, requests: Iterator[bytes]) -> Iterator[service_pb2.RecordResponse]:
+        if self._server_was_away and "grpc_proxy" not in os.environ:
+            # Starting an interpreter for each attempt would take a good part of a core for as long as it stays away.
+            host, _, port = self._address.target.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), _KNOCK_SECONDS).close()
         # In a session of its own, so that a Ctrl-C meant for the trainer leaves it to send the last batches.
-        self._process = process = subprocess.Popen(
+        process = subprocess.Popen(
             [sys.executable, "-c", _PROGRAM, *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,  # a further fork would otherwise flush a copy of the buffer into the pipe
             start_new_session=True,
         )
+        self._processes.add(process)
         threading.Thread(target=self._feed, args=(process.stdin, requests), name="rollbook-relay", daemon=True).start()
         return self._responses(process)
 
     def close(self) -> None:
-        if self._process is not None:
-            self._process.kill()
+        for process in self._processes.copy():
+            process.kill()
 
     def _feed(self, pipe: IO[bytes], requests: Iterator[bytes]) -> None:
         with contextlib.suppress(OSError), pipe:  # the relay has ended, which `_responses` reports
@@ -58,11 +66,13 @@ class RelayTransport:
             for message in _messages(process.stdout):
                 if message.startswith(_FAILURE):
                     code, cause = json.loads(message[1:])
+                    self._server_was_away = code == grpc.StatusCode.UNAVAILABLE.name
                     raise CallFailed(grpc.StatusCode[code], cause)
                 yield service_pb2.RecordResponse.FromString(message[1:])
         finally:
             process.kill()
             process.wait()
+            self._processes.discard(process)
             process.stdout.close()
 
 

@@ -11,7 +11,6 @@ from rollbook._formats.disk import Disk
 from rollbook._formats.locks import Locked, last_holder
 from rollbook._formats.log import LOCK_NAME, read_writer, segments
 from rollbook._transport.address import Address
-from rollbook._transport.connect import connect
 from rollbook._transport.interface import Transport
 from rollbook._transport.outbox import Outbox
 from rollbook._transport.sender import Call
@@ -48,11 +47,11 @@ def send_spool(folder: Path, transport: Transport, progress: Callable[[int, int]
         CallFailed: What was not acknowledged is still in the spool.
     """
     writer = read_writer(folder)
-    if writer is None:
-        return Sent(None, problems=[f"{folder} does not say whose spool it is, and stays as it is"])
-    spool = Spool(folder, writer, " ".join(read_target(folder)), Disk())
+    spool = Spool(folder, writer or runs_pb2.Writer(), " ".join(read_target(folder)), Disk())
     try:
-        spool.adopt()
+        spool.adopt()  # which clears away a spool whose first write was torn
+        if writer is None and spool.last:
+            return Sent(None, problems=[f"{folder} does not say whose spool it is, and stays as it is"])
         sent = Sent(writer, spool.last - spool.first + 1 if spool.last else 0)
         if spool.last:
             _send(spool, transport, sent, progress or (lambda done, total: None))
@@ -79,19 +78,24 @@ def _send(spool: Spool, transport: Transport, sent: Sent, progress: Callable[[in
         elif response.HasField("ack"):
             if response.ack.refusal:
                 sent.problems.append(f"batch {response.ack.number} was refused: {response.ack.refusal}")
-            progress(min(response.ack.number - first + 1, sent.batches), sent.batches)
+            progress(min(max(response.ack.number - first + 1, 0), sent.batches), sent.batches)
 
     Call(transport, sent.writer, outbox).run(heard)
     spool.trim(outbox.acknowledged)
+    if outbox.unreadable and not spool.damage:
+        sent.problems.append(f"{len(outbox.unreadable):,} batches are missing from {spool.folder}")
 
 
-def send_orphans(root: Path, address: Address, stopped: Callable[[], bool]) -> None:
-    """Send what this host's dead online writers meant for `address`. What cannot be sent now stays for later."""
+def send_orphans(root: Path, address: Address, transport: Transport, stopped: Callable[[], bool]) -> None:
+    """Send what this host's dead online writers meant for `address`. What cannot be sent now stays for later.
+
+    `transport` is the caller's own: for a folder, it is the one that holds the dead writers' journals.
+    """
     for folder in spools(root):
         if stopped():
             return
         if read_target(folder) != ("online", str(address)) or not last_holder(folder / LOCK_NAME)[1]:
             continue
-        with contextlib.closing(connect(address)) as transport, contextlib.suppress(Locked):
+        with contextlib.suppress(Locked):
             for problem in send_spool(folder, transport).problems:
                 warn(f"while sending an earlier run's spool: {problem}")
