@@ -1,5 +1,6 @@
 """The service's Prometheus metrics. docs/service.md lists them."""
 
+import math
 import shutil
 import threading
 import time
@@ -83,7 +84,7 @@ class Monitor(Observer, Collector):
         size = Gauge("rollbook_journal_bytes", "Durable bytes that are not yet Parquet.", registry=self._registry)
         free = Gauge("rollbook_disk_free_bytes", "Free space on the journal's disk.", registry=self._registry)
         size.set_function(size_bytes)
-        free.set_function(lambda: shutil.disk_usage(folder).free)
+        free.set_function(lambda: _free_bytes(folder))
 
     def connected(self, writer: runs_pb2.Writer) -> None:
         self._writers.inc()
@@ -140,3 +141,10 @@ class Monitor(Observer, Collector):
                 if (value := getattr(run, attribute)) is not None:
                     family.add_metric(key, value)
             yield family
+
+
+def _free_bytes(folder: Path) -> float:
+    try:
+        return shutil.disk_usage(folder).free
+    except OSError:  # the other metrics matter most when the disk is gone
+        return math.nan

@@ -75,8 +75,8 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
     rpc = grpc.aio.server(options=_GRPC_OPTIONS, interceptors=[TokenCheck(settings.token)] if settings.token else None)
     async with contextlib.AsyncExitStack() as stack:
         # gRPC would say only that it failed to bind, and after a page of its own logging.
-        _listen(settings.host, settings.port, "--port").close()
-        http_socket = stack.enter_context(_listen(settings.host, settings.http_port, "--http-port"))
+        with _listen(settings.host, settings.port, "--port"):
+            http_socket = stack.enter_context(_listen(settings.host, settings.http_port, "--http-port"))
         store, journal_folder = _open_store(settings, stack)
         try:
             port = rpc.add_insecure_port(f"{host}:{settings.port}")

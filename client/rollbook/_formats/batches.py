@@ -8,11 +8,12 @@ import numpy as np
 
 from rollbook._formats import codec, limits, qtable, unpack, wire
 from rollbook._formats.column import Column, element_counts
-from rollbook._formats.layout import CODED, TEXT, Kind, Layout
+from rollbook._formats.layout import CODED, RECORDS, TEXT, Kind, Layout
 from rollbook._formats.wire import Malformed, check_id, check_name
 from rollbook.v1 import qtables_pb2, rollouts_pb2, runs_pb2, service_pb2, steps_pb2
 
 OUTCOMES = ("terminated", "truncated", "interrupted")
+_CONTAINERS = (dict, list, tuple, set, frozenset)
 _STREAM_ID_BYTES = limits.NAME_BYTES + 100
 _LATEST_MICROS = 253_402_300_799_999_999  # the end of the year 9999, beyond which Python has no dates
 
@@ -175,6 +176,9 @@ def _columns(message: Any, rules: Mapping[str, Rule], size: int, where: str) -> 
 
 
 def _column(message: Any, rule: Rule, size: int, where: str) -> Column:
+    # Records take no bytes for a row, so they cannot vouch for `size`, and decoding them may cost memory for each.
+    if rule.layout is not None and rule.layout.kind not in RECORDS and message.fields:
+        raise Malformed(f"{where} must be {rule.layout.label}, which has no fields")
     column = wire.decode(message, size, where)
     if column.count < size and not rule.nullable:
         raise Malformed(f"{where} must have a value in every row")
@@ -215,6 +219,18 @@ def _check_json(text: str, where: str, kind: type = object) -> None:
         raise Malformed(f"{where} is not tagged JSON: {error}") from None
     if not isinstance(value, kind):
         raise Malformed(f"{where} must be a mapping")
+    _check_value(value, where, 0)
+
+
+def _check_value(value: Any, where: str, depth: int) -> None:
+    if isinstance(value, np.ndarray) and not value.size:
+        wire.check_empty_values(value.shape, 1, where)
+    if isinstance(value, _CONTAINERS):
+        if depth > limits.NESTING:
+            raise Malformed(f"{where} passes the limit of {limits.NESTING} levels of nesting")
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            if isinstance(item, (*_CONTAINERS, np.ndarray)):
+                _check_value(item, where, depth + 1)
 
 
 def _check_steps(rows: Rows, where: str) -> None:
@@ -268,6 +284,8 @@ def _check_chunk(rows: Rows, where: str) -> None:
     check_name(chunk.agent, f"{where}.agent", empty=False)
     check_id(chunk.agent, f"{where}.agent")
     _check_time(chunk.saved_at_micros, f"{where}.saved_at_micros")
+    if not chunk.HasField("array") and chunk.states * 8 > limits.QTABLE_BYTES:  # a state's values are float64
+        raise Malformed(f"{where} has {chunk.states:,} states, which passes the limit of 2 GiB a Q-table")
     qtable.check_chunk(chunk, rows.columns, where)
 
 

@@ -1,6 +1,8 @@
 """Columns as `rollbook.v1.Column` messages, with every check that makes a stranger's safe to use."""
 
 import math
+from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from rollbook._formats.plain import NUMBER_DTYPES
 from rollbook.v1 import columns_pb2
 
 _MOST_CELLS = 8 * limits.MESSAGE_BYTES  # what a message could describe at one bit a cell
+_MOST_EMPTY_LISTS = 1 << 22
 
 
 class Malformed(ValueError):
@@ -73,6 +76,13 @@ def check_id(text: str, where: str) -> None:
         raise Malformed(f"{where} starts with '~' and is not an id's JSON: {text[:60]!r}") from None
 
 
+def check_empty_values(shape: Sequence[int], count: int, where: str) -> None:
+    """Refuse `count` values without elements if their shape is vast: they cost no bytes here, and much as lists."""
+    lists = math.prod(takewhile(lambda length: length > 0, shape))
+    if lists > 1 and lists * count > _MOST_EMPTY_LISTS:
+        raise Malformed(f"{where} has a shape of {lists * count:,} empty lists; the limit is {_MOST_EMPTY_LISTS:,}")
+
+
 def _decode(message: columns_pb2.Column, size: int, where: str, depth: int) -> Column:
     try:
         kind = Kind(message.kind)
@@ -116,9 +126,11 @@ def _numeric(message: columns_pb2.Column, kind: Kind, count: int, where: str) ->
         if (lengths % math.prod(fixed)).any():
             raise Malformed(f"{where}.lengths do not fit the shape {list(shape)}")
         _expect(len(data), int(lengths.sum()) * dtype.itemsize, f"{where}.data")
+        check_empty_values(shape, int((lengths == 0).sum()), where)
         column = ragged(np.frombuffer(data, dtype), lengths, shape, kind)
     else:
         _expect(len(data), count * math.prod(shape) * dtype.itemsize, f"{where}.data")
+        check_empty_values(shape, 0 if data else count, where)
         column = numbers(np.frombuffer(data, dtype).reshape(count, *shape), kind)
     if dtype.kind == "b" and data and np.frombuffer(data, np.uint8).max() > 1:
         raise Malformed(f"{where} has a bool that is neither 0 nor 1")

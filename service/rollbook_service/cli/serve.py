@@ -11,10 +11,30 @@ import click
 
 from rollbook import RollbookError
 from rollbook._transport.address import DEFAULT_FOLDER
+from rollbook_service.cli.output import print_line
 from rollbook_service.server import Settings, serving
 
-_FOLDER = click.Path(file_okay=False, path_type=Path)
 _PORT = click.IntRange(0, 65535)
+
+
+def _folder(context: click.Context, option: click.Parameter, text: str | None) -> Path | None:
+    if text is not None and "://" in text:
+        raise click.BadParameter(f"{text} is a URL; pass a folder")
+    return None if text is None else Path(text).expanduser()
+
+
+def _token(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    """As clients read it: a token from a file often ends in a newline."""
+    token = (text or "").strip()
+    if not (token.isascii() and token.isprintable()):
+        raise click.BadParameter("no client could send it; use printable ASCII")
+    return token or None
+
+
+def _seconds(context: click.Context, option: click.Parameter, seconds: float) -> float:
+    if not seconds >= 0.1:  # NaN too
+        raise click.BadParameter("it must be at least 0.1")
+    return seconds
 
 
 def _option(flag: str, **arguments: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -23,18 +43,19 @@ def _option(flag: str, **arguments: Any) -> Callable[[Callable[..., None]], Call
 
 
 @click.command()
-@_option("--store", type=_FOLDER, default=DEFAULT_FOLDER, help="The folder for Parquet.")
-@_option("--journal", type=_FOLDER, help="The folder for the journal, if not inside the store.")
+@_option("--store", metavar="DIR", callback=_folder, default=DEFAULT_FOLDER, help="The folder for Parquet.")
+@_option("--journal", metavar="DIR", callback=_folder, help="The folder for the journal, if not inside the store.")
 @_option("--host", default=Settings.host, help="The address to listen on.")
 @_option("--port", type=_PORT, default=Settings.port, help="For gRPC; 0 takes a free one.")
 @_option("--http-port", type=_PORT, default=Settings.http_port, help="For /metrics, /healthz and /readyz.")
 @_option(
     "--flush-seconds",
-    type=click.FloatRange(0.1),
+    type=float,
+    callback=_seconds,
     default=Settings.flush_seconds,
     help="The longest that a batch waits to become Parquet.",
 )
-@_option("--token", help="What every client must present.")
+@_option("--token", callback=_token, help="What every client must present.")
 @_option("--no-auth", is_flag=True, help="Listen beyond loopback without a token.")
 def command(**options: Any) -> None:
     """Take runs over gRPC and write them to a store. SIGTERM or Ctrl-C drains it."""
@@ -47,7 +68,7 @@ async def _serve(settings: Settings) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with serving(settings) as server:
-        click.echo(f"Recording to {settings.store} at {server.url}, with metrics at {server.http_url}/metrics")
+        print_line(f"Recording to {settings.store} at {server.url}, with metrics at {server.http_url}/metrics")
         await stop.wait()
     if not server.drained:
         raise RollbookError("some batches could not become Parquet; they are safe in the journal for the next start")

@@ -1,0 +1,65 @@
+"""A real Prometheus scrapes a real server. CI runs this with loopback as its only network."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import urllib.parse
+
+import gymnasium as gym
+import pyarrow.parquet as pq
+
+import rollbook
+from support.processes import eventually
+from support.raw_client import http_get
+
+
+@contextlib.contextmanager
+def scraping(program, http_url, folder):
+    """Yields a function that gives the values of a PromQL query, by their `table` label."""
+    job = {"job_name": "rollbook", "static_configs": [{"targets": [http_url.removeprefix("http://")]}]}
+    (folder / "prometheus.yml").write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+
+    def query(expression):
+        try:
+            answer = http_get(f"http://{address}/api/v1/query?{urllib.parse.urlencode({'query': expression})}")
+        except OSError:  # it is still starting
+            return None
+        return {row["metric"].get("table"): float(row["value"][1]) for row in json.loads(answer)["data"]["result"]}
+
+    flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb", f"--web.listen-address={address}"]
+    process = subprocess.Popen([program, *flags], cwd=folder)
+    try:
+        yield query
+    finally:
+        process.kill()
+        process.wait()
+
+
+def test_prometheus_counts_the_rows_that_are_stored(require_program, serve, store, tmp_path):
+    prometheus, promtool = require_program("prometheus"), require_program("promtool")
+    server = serve()
+    with scraping(prometheus, server.http_url, tmp_path) as query:
+        with rollbook.init('cart "pole"\n', url=server.url) as run:
+            env = run.wrap(gym.make("CartPole-v1"))
+            env.reset(seed=0)
+            for step in range(500):
+                if any(env.step(step % 2)[2:4]):
+                    env.reset()
+            run.log({"loss": 0.5})
+            run.save_qtable({"a": [1.0, 2.0], "b": [3.0, 4.0]})
+            assert run.flush()
+            eventually(lambda: query("rollbook_run_steps_total") == {None: 500}, 60)
+            exposed = http_get(f"{server.http_url}/metrics")
+        stored = {}
+        for part in store.glob("*/*/**/*.parquet"):
+            table = part.relative_to(store).parts[1]
+            stored[table] = stored.get(table, 0) + pq.read_metadata(part).num_rows
+        assert (stored["steps"], stored["metrics"], stored["qtables"]) == (500, 1, 2)
+        eventually(lambda: query("rollbook_rows_received_total") == stored)
+        eventually(lambda: query("rollbook_run_steps_total") == {})
+    assert "rollbook_run_score{" in exposed
+    checked = subprocess.run([promtool, "check", "metrics"], input=exposed, capture_output=True, text=True)
+    assert (checked.returncode, checked.stdout + checked.stderr) == (0, "")
