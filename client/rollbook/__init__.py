@@ -6,7 +6,8 @@
 
     rollbook.open().run(run.id).episodes()
 
-The names in `__all__` are public, with the messages in `rollbook.v1`. Modules that start with `_` are not.
+The names in `__all__` are public, with `rollbook.analysis`, `rollbook.compat` and the messages in `rollbook.v1`.
+Modules that start with `_` are not.
 """
 
 from importlib import import_module
@@ -17,11 +18,14 @@ from rollbook._recording.agent_recorder import AgentRecorder
 from rollbook._recording.run import Run, init
 from rollbook._recording.single_recorder import Recorder
 from rollbook._recording.summary import Summary
+from rollbook._recording.timer import Timer
 from rollbook._recording.vector_recorder import VectorRecorder
 from rollbook._version import __version__
 from rollbook._wrappers import recorder_of
 
 if TYPE_CHECKING:
+    from rollbook import analysis as analysis
+    from rollbook import compat as compat
     from rollbook._reading.book import Book, open
     from rollbook._reading.qtable import QTable
     from rollbook._reading.rollout import Rollout
@@ -38,6 +42,7 @@ __all__ = [
     "Run",
     "StoredRun",
     "Summary",
+    "Timer",
     "VectorRecorder",
     "__version__",
     "init",
@@ -50,6 +55,8 @@ _READER = {"open": "book", "Book": "book", "StoredRun": "stored_run", "Rollout":
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("analysis", "compat"):
+        return import_module(f"{__name__}.{name}")
     if name in _READER:
         return getattr(import_module(f"rollbook._reading.{_READER[name]}"), name)
     raise AttributeError(f"module 'rollbook' has no attribute {name!r}")

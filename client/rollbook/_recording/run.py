@@ -9,11 +9,13 @@ from rollbook._formats import codec, limits, qtable
 from rollbook._formats.times import now_micros
 from rollbook._recording import lifecycle
 from rollbook._recording.agent_recorder import AgentRecorder
-from rollbook._recording.arguments import as_number, as_step, check_count, check_flag, check_timeout
+from rollbook._recording.arguments import as_number, as_step, check_count, check_flag, check_text, check_timeout
 from rollbook._recording.options import EnvFacts, RecordOptions, check_options
+from rollbook._recording.progress import show_progress
 from rollbook._recording.session import Session
 from rollbook._recording.settings import check_settings
 from rollbook._recording.single_recorder import LONE_AGENT, Recorder
+from rollbook._recording.timer import Timer
 from rollbook._recording.vector_recorder import VectorRecorder
 from rollbook._wrappers import wrap
 from rollbook.v1 import qtables_pb2
@@ -55,7 +57,7 @@ def init(
         mode: `online`; `offline`, which only spools, for `rollbook sync`; or `disabled`, where every call works and
             nothing is written. By default `ROLLBOOK_MODE`, or `online`.
         strict: Raise `RollbookError` for what cannot be recorded, rather than warn and count.
-        progress: Keep a status line on the terminal.
+        progress: Keep a status line on standard error, if that is a terminal: episodes, steps, steps/s and score.
 
     Raises:
         TypeError, ValueError: An argument is wrong.
@@ -64,6 +66,8 @@ def init(
     check_flag(progress, "progress")
     settings = check_settings(project, name, id, group, config, resume_step, url, token, mode, strict)
     session = Session(settings, settings.resume_step or 0)
+    if progress:
+        show_progress(session)
     session.start()
     return Run(session)
 
@@ -76,6 +80,7 @@ class Run:
 
     def __init__(self, session: Session) -> None:
         self._session = session
+        self._timers: dict[str, Timer] = {}
 
     def __repr__(self) -> str:
         return f"<rollbook.Run {self.name!r} of {self.project!r} at {self._session.settings.address}>"
@@ -198,6 +203,15 @@ class Run:
             problems.lose("Q-tables", f"a Q-table was not recorded, because {error}")
             return
         self._session.writer().save_qtable(copy, header)
+
+    def timer(self, name: str) -> Timer:
+        """The timer of that name, which is made on first use.
+
+        Its figures are logged as `time/<name>/total` and `time/<name>/mean`, at the clock of its latest section: about
+        once a second while it is in use, and by `flush` and `finish`.
+        """
+        name = check_text(name, "a timer's name")
+        return self._timers.get(name) or self._timers.setdefault(name, Timer(self._session, name))
 
     def flush(self, timeout: float | None = 30) -> bool:
         """True once all that was recorded so far is durable and readable. Offline: synced in the spool."""

@@ -1,0 +1,8 @@
+"""Tables and files made from stored runs: `lives`, `team_report`, `to_dataframe` and `to_jsonl`."""
+
+from rollbook.analysis._dataframe import to_dataframe
+from rollbook.analysis._jsonl import to_jsonl
+from rollbook.analysis._lives import lives
+from rollbook.analysis._teams import team_report
+
+__all__ = ["lives", "team_report", "to_dataframe", "to_jsonl"]

@@ -1,0 +1,119 @@
+"""Each team's reward and win rate, window by window."""
+
+from collections import defaultdict
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollbook._formats.arrow import to_numpy
+from rollbook._formats.column import Array
+from rollbook._reading.stored_run import StoredRun
+from rollbook._recording.arguments import check_count, check_text
+from rollbook.analysis._arguments import check_run
+from rollbook.analysis._numbering import Numbering
+
+_FIGURES = ("reward", "top_reward", "win_rate", "mean_win_rate")
+_SCHEMA = pa.schema(
+    {"team": pa.string(), "episodes": pa.int64(), "step": pa.int64()} | dict.fromkeys(_FIGURES, pa.float64())
+)
+_NO_TEAM = 0
+
+
+def team_report(run: StoredRun, *, every: int | None, phase: str = "train") -> pa.Table:
+    """A row for each window of episodes and each team that played in it.
+
+    Episodes are in order of their end, ties by lane, and one in which any life was interrupted is left out. Without
+    teams, all agents are one team whose name is null. The columns are:
+
+        team, episodes, step: The team; the episodes completed so far; the clock at the window's end.
+        reward: The mean `total_reward` of the team's lives in the window.
+        top_reward: The best `reward` so far that is not NaN, or null.
+        win_rate: The share of the window's episodes in which the team was ranked first, or one of its agents won.
+        mean_win_rate: The mean of the team's win rates so far.
+
+    Args:
+        every: The episodes in a window; the last may have fewer. With None each stream is a window, as suits test runs.
+    """
+    check_run(run)
+    every = None if every is None else check_count(every, "every", least=1)
+    described = run.scan("streams", columns=["created_at", "teams"], phase=check_text(phase, "phase")).read_all()
+    declared = pc.list_flatten(described.sort_by("created_at")["teams"]).to_pylist()
+    teams = Numbering([None, *declared])
+    known = len(teams)
+    lives = _read(run, phase, teams)
+    if not lives:
+        return _SCHEMA.empty_table()
+    episode, ends = _episodes(lives)
+    window, sizes, steps = _windows(ends, every)
+    if not len(sizes):
+        return _SCHEMA.empty_table()
+
+    # Teams that a function named were met in no set order, so they go by name.
+    names = [*teams.values[:known], *sorted(teams.values[known:], key=str)]
+    team = np.argsort(teams.of_values(names))[lives.pop("team")]
+    cell = window[episode] * len(names) + team  # negative for the episodes that are left out
+    winners = np.flatnonzero(lives.pop("win") & (cell >= 0))
+    winners = winners[np.unique(episode[winners] * len(names) + team[winners], return_index=True)[1]]
+    del episode, team
+    cells = np.unique(cell[cell >= 0])
+    row = np.where(cell < 0, len(cells), np.searchsorted(cells, cell))
+    reward = np.bincount(row, lives.pop("total_reward"))[: len(cells)] / np.bincount(row)[: len(cells)]
+    wins = np.bincount(row[winners], minlength=len(cells))
+
+    window, team = np.divmod(cells, len(names))
+    shown = (team != _NO_TEAM) | (np.bincount(window)[window] == 1)  # beside teams, agents without one are no team
+    window, team, reward, win_rate = window[shown], team[shown], reward[shown], (wins / sizes[window])[shown]
+    top, mean_win_rate = np.empty(len(team)), np.empty(len(team))
+    by_team = np.argsort(team, kind="stable")
+    for own in np.split(by_team, np.flatnonzero(np.diff(team[by_team])) + 1):
+        top[own] = np.fmax.accumulate(reward[own])
+        mean_win_rate[own] = np.cumsum(win_rate[own]) / np.arange(1, len(own) + 1)
+    columns = [pa.array(names, pa.string()).take(team), np.cumsum(sizes)[window], steps[window], reward]
+    return pa.table([*columns, pa.array(top, mask=np.isnan(top)), win_rate, mean_win_rate], schema=_SCHEMA)
+
+
+def _read(run: StoredRun, phase: str, teams: Numbering) -> dict[str, Array]:
+    """The rows of `episodes`, as numbers. Empty if there are none."""
+    plain, streams = ["episode", "lane", "step", "total_reward"], Numbering()
+    chunks: dict[str, list[Array]] = defaultdict(list)
+    for batch in run.scan("episodes", columns=[*plain, "stream", "team", "win", "outcome", "ended_at"], phase=phase):
+        columns = {name: to_numpy(batch[name].fill_null(0)) for name in plain} | {
+            "stream": streams.of_column(batch["stream"]),
+            "team": teams.of_column(batch["team"]),
+            "win": to_numpy(batch["win"].fill_null(False)),
+            "interrupted": to_numpy(pc.equal(batch["outcome"], "interrupted")),
+            "ended_at": to_numpy(batch["ended_at"].cast(pa.int64()).fill_null(0)),
+        }
+        for name, values in columns.items() if batch.num_rows else ():
+            chunks[name].append(values)
+    return {name: np.concatenate(chunks.pop(name)) for name in list(chunks)}
+
+
+def _episodes(lives: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
+    """Each life's episode, and how each episode ended. It takes those columns out of `lives`, to free them."""
+    key = lives.pop("episode") * (int(lives["stream"].max()) + 1) + lives["stream"]
+    order = np.argsort(key, kind="stable")
+    first = np.append(True, np.diff(key[order]) != 0)
+    key[order] = np.cumsum(first) - 1
+    starts = np.flatnonzero(first)
+    names = ("stream", "lane", "step", "ended_at", "interrupted")
+    return key, {name: np.maximum.reduceat(lives.pop(name)[order], starts) for name in names}
+
+
+def _windows(ends: dict[str, Array], every: int | None) -> tuple[Array, Array, Array]:
+    """Each episode's window, or -1; and each window's number of episodes, and the clock at its end."""
+    # Outside training the clock stands still, and the time of day gives the order.
+    order = np.lexsort((ends.pop("lane"), ends.pop("ended_at"), ends["step"]))
+    order = order[~ends["interrupted"][order]]
+    window = np.full(len(ends["step"]), -1)
+    if every is None:
+        stream = ends["stream"][order]
+        streams, from_end = np.unique(stream[::-1], return_index=True)
+        window[order] = np.argsort(np.argsort(-from_end))[np.searchsorted(streams, stream)]
+    else:
+        window[order] = np.arange(len(order)) // every
+    sizes = np.bincount(window[order])
+    steps = np.full(len(sizes), np.iinfo(np.int64).min)
+    np.maximum.at(steps, window[order], ends["step"][order])
+    return window, sizes, steps
