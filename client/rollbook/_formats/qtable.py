@@ -1,11 +1,13 @@
 """A Q-table as columns with a row for each state, and back again."""
 
+import contextlib
+import gc
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,8 @@ from rollbook.v1 import qtables_pb2
 
 CHECKED_COLUMNS = ("state", "form", "values", "exact")
 _PYTHON_TYPES: dict[str, type] = {"float": float, "int": int, "bool": bool}
+_NOT_NESTING = bytes(set(range(256)) - set(b"[],{\n"))
+_FLATTENED = bytes.maketrans(b"[]\n", b"\t\t,")
 _MOST_STATE_VALUES = (limits.MESSAGE_BYTES - limits.MIB) // 8
 
 
@@ -143,21 +147,55 @@ def restore_array(form: str, chunks: Sequence[Mapping[str, Column]]) -> Array:
 
 def restore_mapping(chunks: Sequence[Mapping[str, Column]]) -> dict[Any, Any]:
     table: dict[Any, Any] = {}
-    for columns in chunks:
-        table.update(zip(_states(columns["state"]), _rows(columns), strict=True))
+    with _collector_paused():
+        for columns in chunks:
+            table.update(zip(_states(columns["state"]), _rows(columns), strict=True))
     return table
 
 
-def _states(column: Column) -> list[Any]:
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Searching a growing table for cycles, of which it has none, would take as long as building it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _states(column: Column) -> Iterable[Any]:
+    """States that are all nested alike, as is usual, are parsed as one flat list and put together across it."""
     assert column.offsets is not None
-    return codec.loads_keys([np.insert(column.data, column.offsets[1:-1], ord(",")).tobytes().decode()])
+    lines = np.insert(column.data, column.offsets[1:], ord("\n")).tobytes()
+    first = codec.loads_key(column.data[: column.offsets[1]].tobytes().decode())
+    nesting = _nesting(first)
+    if lines.translate(None, _NOT_NESTING) == (nesting + b"\n") * column.size:
+        # A bracket inside a string becomes a tab there, which JSON refuses. A comma there leaves too few leaves.
+        with contextlib.suppress(ValueError):
+            leaves, width = codec.loads(f"[{lines[:-1].translate(_FLATTENED).decode()}]"), nesting.count(b",") + 1
+            if len(leaves) == width * column.size:
+                return _nested_like(first, (leaves[at::width] for at in range(width)))
+    return codec.loads_keys([state.decode() for state in unpack.raw_strings(column)])
+
+
+def _nesting(state: Any) -> bytes:
+    return b"[%b]" % b",".join(map(_nesting, state)) if type(state) is tuple else b""
+
+
+def _nested_like(state: Any, leaves: Iterator[list[Any]]) -> Iterable[Any]:
+    return zip(*[_nested_like(part, leaves) for part in state], strict=True) if type(state) is tuple else next(leaves)
 
 
 def _rows(columns: Mapping[str, Column]) -> Iterable[Any]:
     """What each state of a chunk mapped to."""
     values, only = columns["values"], _only_form(columns["form"])
     assert values.offsets is not None
-    flat = values.data.tolist()
+    flat, described = values.data.tolist(), {} if only is None else codec.loads(only.decode())
+    if described.get("actions") and described["types"] == "float":  # the usual table, with no Python call a state
+        actions = list(map(codec.id_value, described["actions"]))
+        return map(dict, map(zip, repeat(actions), zip(*[iter(flat)] * len(actions), strict=True)))
     rows: Iterable[Any] = (flat[start:stop] for start, stop in pairwise(values.offsets.tolist()))
     if exact := dict(_exact_rows(columns)):
         rows = (exact.get(number, row) for number, row in enumerate(rows))

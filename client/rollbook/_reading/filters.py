@@ -51,7 +51,10 @@ class Condition:
 
 
 def matching(table: pa.Table, conditions: Sequence[Condition]) -> pa.Table:
-    return table.filter(reduce(pc.and_, (test.mask(table) for test in conditions))) if conditions else table
+    if not conditions:
+        return table
+    mask = reduce(pc.and_, (test.mask(table) for test in conditions))
+    return table if pc.all(mask, skip_nulls=False).as_py() else table.filter(mask)
 
 
 def check_columns(table: str, columns: Iterable[str]) -> pa.Schema:
