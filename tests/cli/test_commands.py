@@ -116,8 +116,14 @@ def test_show_scores_leave_out_the_interrupted_and_prefer_a_monitors(command, re
     shown = command("show", "first", "--url", recorded, "--json").json
     phases = {phase.pop("phase"): phase for phase in shown["phases"]}
     assert phases["train"] == {
-        **{"episodes": 2, "interrupted": 1, "length": 3},
-        **{"mean": 6.5, "std": 3.5, "min": 3, "max": 10, "last_100": 6.5},
+        "episodes": 2,
+        "interrupted": 1,
+        "length": 3,
+        "mean": 6.5,
+        "std": 3.5,
+        "min": 3,
+        "max": 10,
+        "last_100": 6.5,
     }
     assert (phases["eval"]["episodes"], phases["eval"]["mean"]) == (1, 40)
     assert shown["config"] == {"lr": 0.1, "clip": "Infinity", "size": [4, 4], "note": None}
@@ -208,6 +214,7 @@ def test_a_terminal_gets_no_escape_from_a_value_and_long_cells_are_cut(recorded)
         (["show", "first", "--episode", "99"], "no episode 99"),
         (["show", "first", "--stream", "plain"], "--episode"),
         (["sql", "selct 1"], "syntax"),
+        (["sql", "select 'infinity'::timestamp"], "cast it"),
         (["sql", "from nope"], "episodes"),
         (["sql", "select 1", "--csv", "--json"], "choose one"),
         (["sync", "missing"], "no folder"),

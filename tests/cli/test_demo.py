@@ -21,7 +21,8 @@ def test_the_demo_learns_and_what_it_suggests_runs(tmp_path, capsys):
     done = subprocess.run([program, "demo"], capture_output=True, text=True, env=os.environ | theirs)
     assert (done.returncode, done.stderr) == (0, "")
     late = duckdb.sql(
-        """select avg(total_reward) filter (phase = 'train' and episode >= 1900), avg(total_reward) filter (phase = 'eval')
+        """select avg(total_reward) filter (phase = 'train' and episode >= 1900),
+        avg(total_reward) filter (phase = 'eval')
         from 'rollbook-data/taxi/episodes/*/*.parquet' group by run"""
     ).fetchall()
     assert len(late) == 3

@@ -5,6 +5,8 @@ import os
 import re
 import signal
 import socket
+import threading
+import urllib.error
 
 import grpc
 import pyarrow.parquet as pq
@@ -14,6 +16,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 from prometheus_client import CollectorRegistry
 
 import rollbook
+from rollbook._formats.disk import Disk
 from rollbook.v1 import runs_pb2
 from rollbook_service.cli import serve as serve_module
 from rollbook_service.monitoring import MOST_RUNS, Monitor
@@ -127,6 +130,33 @@ def test_a_signal_drains_the_journal_to_parquet_while_a_writer_is_connected(serv
     assert not list(store.rglob("*.seg"))
 
 
+def test_during_the_drain_it_is_alive_and_not_ready(store):
+    stalled, go_on, seen = threading.Event(), threading.Event(), []
+
+    class SlowDisk(Disk):
+        def rename(self, source, target):
+            if target.suffix == ".parquet":
+                stalled.set()
+                go_on.wait(60)
+            super().rename(source, target)
+
+    def probe(http_url):
+        stalled.wait(60)
+        try:
+            seen.append(raw.http_get(f"{http_url}/healthz"))
+            raw.http_get(f"{http_url}/readyz")
+        except urllib.error.HTTPError as error:
+            seen.append(error.code)
+        finally:
+            go_on.set()
+
+    with serving_in_thread(Settings(store, port=0, http_port=0, disk=SlowDisk())) as server:
+        threading.Thread(target=probe, args=(server.http_url,), daemon=True).start()
+        with raw.Call(server.url) as call:
+            call.send(raw.whole_batch())
+    assert (seen, stored_steps(store)) == (["ok\n", 503], 3)
+
+
 def refusal(*arguments):
     done = rollbook_command("serve", "--port", 0, "--http-port", 0, *arguments)
     assert (done.returncode != 0, done.stdout, done.stderr.count("\n")) == (True, "", 1), done.stderr
@@ -147,9 +177,9 @@ def test_it_refuses_to_listen_beyond_loopback_without_a_token(store, monkeypatch
 
     monkeypatch.setattr(socket, "create_server", no_socket)  # so that a broken guard still opens nothing
     for host in ("0.0.0.0", "::", ""):
-        with pytest.raises(rollbook.RollbookError, match=r"--token.*--no-auth"):
-            with serving_in_thread(Settings(store, host=host, port=0, http_port=0)):
-                pass
+        settings = Settings(store, host=host, port=0, http_port=0)
+        with pytest.raises(rollbook.RollbookError, match=r"--token.*--no-auth"), serving_in_thread(settings):
+            pass
     assert not store.exists()
 
 

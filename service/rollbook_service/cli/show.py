@@ -41,10 +41,15 @@ def command(
         raise RollbookError(str(error)) from None
     with output.progress("reading"):
         if episode is None:
-            described, print_described = _describe_run(stored, superseded), _print_run
+            described = _describe_run(stored, superseded)
         else:
-            described, print_described = _describe_rollout(_find(stored, episode, stream, superseded)), _print_rollout
-    (output.print_json if as_json else print_described)(described)
+            described = _describe_rollout(_find(stored, episode, stream, superseded))
+    if as_json:
+        output.print_json(described)
+    elif episode is None:
+        _print_run(described)
+    else:
+        _print_rollout(described)
 
 
 def _describe_run(run: StoredRun, superseded: bool) -> dict[str, Any]:

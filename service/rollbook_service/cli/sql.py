@@ -10,6 +10,7 @@ from typing import Any
 import click
 import pyarrow as pa
 
+from rollbook import RollbookError
 from rollbook._formats.strict_json import jsonable
 from rollbook_service.cli import output
 from rollbook_service.cli.options import json_option, open_book, project_option, superseded_option, url_option
@@ -51,17 +52,24 @@ def command(query: str, url: str | None, project: str | None, superseded: bool, 
 
 def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
     for batch in table.to_batches(_ROWS_AT_ONCE):
-        columns = ([_shaped(value, column.type) for value in column.to_pylist()] for column in batch.columns)
-        yield from zip(*columns, strict=True)
+        yield from zip(*map(_values, batch.schema.names, batch.columns), strict=True)
+
+
+def _values(name: str, column: pa.Array) -> list[Any]:
+    try:
+        values = column.to_pylist()
+    except (OverflowError, ValueError) as error:  # such as a date beyond the year 9999
+        raise RollbookError(f"cannot print the column {name!r} ({error}); cast it to text in the query") from None
+    return [_shaped(value, column.type) for value in values]
 
 
 def _shaped(value: Any, type: pa.DataType) -> Any:
     """Arrow gives a map as a list of pairs, and DuckDB a sum of integers as a decimal."""
     if isinstance(value, decimal.Decimal):
         return jsonable(value)
-    if isinstance(value, dict):
+    if isinstance(value, dict) and pa.types.is_struct(type):
         return {field.name: _shaped(value[field.name], field.type) for field in type}
-    if not isinstance(value, list):
+    if not isinstance(value, list) or pa.types.is_union(type):
         return value
     if pa.types.is_map(type):
         return {_frozen(key): _shaped(item, type.item_type) for key, item in value}

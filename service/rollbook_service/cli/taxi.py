@@ -33,7 +33,7 @@ def env_id() -> str:
 
 def train(run: rollbook.Run, config: Config) -> Iterator[tuple[int, float]]:
     """Learn, then play greedily in phase `eval`. Yields the episodes so far and their recent score."""
-    env = run.wrap(gymnasium.make(env_id()), name="train")
+    env: Any = run.wrap(gymnasium.make(env_id()), name="train")
     choices = random.Random(config.seed)
     q = [[0.0] * len(ACTIONS) for _ in range(env.observation_space.n)]
     scores = []
