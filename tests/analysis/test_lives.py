@@ -20,9 +20,7 @@ POSITIONS = {
     "room and cell": lambda x, y, _: (f"room {x}", y),
     "varying length": lambda x, y, _: [x] * (y + 1),
     "beyond floats": lambda x, y, _: (2**60 + x, y),
-    "any of several": lambda x, y, rng: rng.choice(
-        [(x, y), [x, y], np.float32([x, y]), (x * 1.0, y or -0.0)]
-    ),
+    "any of several": lambda x, y, rng: rng.choice([(x, y), [x, y], np.float32([x, y]), (x * 1.0, y or -0.0)]),
 }
 
 

@@ -1,6 +1,7 @@
 """A row for each life: how long it lasted, what it earned, and where it went."""
 
 from collections.abc import Hashable, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,9 @@ def lives(
     """
     check_run(run)
     filters: dict[str, Any] = {} if phase is None else {"phase": phase}
-    ended = _ended(run, filters)
+    streams = Numbering()
+    ended = _ended(run, streams, filters)
+    pa.default_memory_pool().release_unused()  # what follows is in NumPy, which cannot reuse the memory of that sort
     columns = {"agent": ended["agent"], "team": ended["team"], "lifetime": ended["length"]}
     columns |= {"reward": ended["total_reward"], "value": pa.nulls(ended.num_rows, pa.float64())}
     named = {"category": category, "position": position, "value": value}
@@ -55,7 +58,7 @@ def lives(
         steps = run.scan("steps", columns=[*_LIFE, "info"], **filters)
         info = layout_of(steps.schema.field("info")) or NULL
         if info.keys or ended.num_rows:
-            index = _LifeIndex(ended)
+            index = _LifeIndex(ended, streams)
             totals = _Totals(
                 ended.num_rows, {argument: InfoKey(info, key, argument) for argument, key in named.items()}
             )
@@ -67,22 +70,30 @@ def lives(
     return pa.table(columns)
 
 
-def _ended(run: StoredRun, filters: Mapping[str, Any]) -> pa.Table:
-    columns = [*_LIFE, "team", "length", "total_reward", "step", "ended_at", "lane", "started_at"]
+def _ended(run: StoredRun, streams: Numbering, filters: Mapping[str, Any]) -> pa.Table:
+    """The lives to report, in order. A stream is its number, since its long id would be most of each row."""
+
+    def compact(rows: pa.RecordBatch) -> pa.RecordBatch:
+        rows = rows.set_column(0, "stream", pa.array(streams.of_column(rows["stream"])))
+        return rows.append_column("id_length", pc.binary_length(rows["agent"]))  # so that agent 9 comes before 10
+
+    kept = [*_LIFE, "team", "length", "total_reward"]
+    columns = [*kept, "step", "ended_at", "lane", "started_at"]
     rows = run.scan("episodes", columns=columns, has_steps=True, outcome=["terminated", "truncated"], **filters)
-    ended = rows.read_all()
-    ended = ended.append_column("id_length", pc.binary_length(ended["agent"]))  # so that agent 9 comes before 10
-    order = ("step", "ended_at", "stream", "lane", "episode", "started_at", "id_length", "agent", "life")
-    return ended.select(columns[:7]).take(pc.sort_indices(ended, [(name, "ascending") for name in order]))
+    ended = pa.Table.from_batches(map(compact, chain([pa.RecordBatch.from_pylist([], rows.schema)], rows)))
+    keys = ("step", "ended_at", "stream", "lane", "episode", "started_at", "id_length", "agent", "life")
+    order = pc.sort_indices(ended, [(name, "ascending") for name in keys])
+    ended = ended.select(kept)
+    return ended.take(order)
 
 
 class _LifeIndex:
     """Finds the life of each step. A join would hash all the lives again for each batch."""
 
-    def __init__(self, ended: pa.Table) -> None:
-        self._streams, self._agents = Numbering(), Numbering()
-        parts = np.hstack([np.zeros((len(_LIFE), 0), np.int64), *map(self._parts, ended.to_batches())])
-        self._sizes = parts.max(axis=1, initial=0) + 1
+    def __init__(self, ended: pa.Table, streams: Numbering) -> None:
+        self._streams, self._agents = streams, Numbering()
+        parts = self._parts(to_numpy(ended["stream"]), ended["agent"].combine_chunks(), ended)
+        self._sizes = [int(part.max(initial=0)) + 1 for part in parts]
         keys = self._keys(parts)
         order = np.argsort(keys)
         # The last entry matches no step, and gives every search a place to land.
@@ -90,17 +101,16 @@ class _LifeIndex:
 
     def find(self, steps: pa.RecordBatch) -> Array:
         """For each step the row of its life, or -1."""
-        keys = self._keys(self._parts(steps))
+        keys = self._keys(self._parts(self._streams.of_column(steps["stream"]), steps["agent"], steps))
         at = np.searchsorted(self._sorted, keys)
         return np.where(self._sorted[at] == keys, self._rows[at], -1)
 
-    def _parts(self, rows: pa.RecordBatch) -> Array:
-        texts = self._streams.of_column(rows["stream"]), self._agents.of_column(rows["agent"])
-        return np.stack([*texts, to_numpy(rows["episode"]), to_numpy(rows["life"].fill_null(0))])
+    def _parts(self, streams: Array, agents: pa.Array, rows: pa.Table | pa.RecordBatch) -> tuple[Array, ...]:
+        return streams, self._agents.of_column(agents), to_numpy(rows["episode"]), to_numpy(rows["life"].fill_null(0))
 
-    def _keys(self, parts: Array) -> Array:
-        known = (parts < self._sizes[:, None]).all(axis=0)
-        return np.where(known, np.ravel_multi_index(tuple(parts), tuple(self._sizes), mode="clip"), -1)
+    def _keys(self, parts: tuple[Array, ...]) -> Array:
+        known = np.all([part < size for part, size in zip(parts, self._sizes, strict=True)], axis=0)
+        return np.where(known, np.ravel_multi_index(parts, self._sizes, mode="clip"), -1)
 
 
 class _Totals:

@@ -1,0 +1,78 @@
+"""The peak memory of `lives` and `team_report`, and how their time grows with the number of steps."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+from harness import check_rows, result, scratch
+
+import rollbook
+
+LANES = 500
+TEAMS = {"red": ["r"], "blue": ["b"]}
+EPISODE_STEPS = 10
+CALLS = {
+    "lives": "int(numpy.sum(lives(run, category='tile', position='pos', value='value')['lifetime']))",
+    "team_report": "team_report(run, every=100)['episodes'][-1].as_py()",
+}
+
+# On Linux `ru_maxrss` starts from the parent's peak, so the process's own comes from /proc.
+SCRIPT = """
+import json, pathlib, re, resource, sys, time, numpy, rollbook
+from rollbook.analysis import lives, team_report
+run, times = rollbook.open(sys.argv[1]).run(sys.argv[2]), []
+for _ in range(3):
+    began = time.perf_counter()
+    answer = {call}
+    times.append(time.perf_counter() - began)
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+if sys.platform == "linux":
+    peak = 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+print(json.dumps([answer, min(times), peak / 2**20]))
+"""
+
+
+def record(store, steps):
+    """A hard case: hardly a position repeats, half the lanes have short lives, and half have one that spans the run.
+
+    Returns the run's id, and what each analysis must count.
+    """
+    random, shape, episodes = np.random.default_rng(0), (LANES, len(TEAMS)), 0
+    with rollbook.init("bench", url=store, strict=True) as run:
+        recorder = run.vector_recorder(LANES, agents=["r", "b"], teams=TEAMS)
+        for remaining in reversed(range(steps // (LANES * len(TEAMS)))):
+            ends = (random.random(LANES) < 1 / EPISODE_STEPS) & (np.arange(LANES) % 2 == 0) | (remaining == 0)
+            info = {"tile": random.integers(5, size=shape), "pos": random.integers(4096, size=(*shape, 2))}
+            info |= {"value": random.random(shape), "team_ranking": random.random(shape).argsort()}
+            recorder.step(None, None, random.random(shape), ends, info=info)
+            episodes += int(ends.sum())
+        run.finish(timeout=None)
+    check_rows(store, run.id, steps)
+    return run.id, {"lives": steps, "team_report": episodes}
+
+
+def analyse(name, store, run_id, expected):
+    """The least seconds of three calls, and the peak MiB, in a fresh process."""
+    command = [sys.executable, "-c", SCRIPT.format(call=CALLS[name]), str(store), run_id]
+    answer, seconds, peak = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    if answer != expected[name]:
+        raise SystemExit(f"{name} counted {answer:,} where {expected[name]:,} were recorded")
+    return seconds, peak
+
+
+def measure(quick):
+    steps, results = 200_000 if quick else 10_000_000, []
+    with scratch() as store:
+        small, large = record(store, steps // 10), record(store, steps)
+        for name in CALLS:
+            (before, _), (after, peak) = analyse(name, store, *small), analyse(name, store, *large)
+            growth, times = (
+                f"{name}, time for {steps:,} steps over {steps // 10:,}",
+                f"{after:.3g} s over {before:.3g} s",
+            )
+            results += [
+                result(f"{name}, peak memory for {steps:,} steps", peak, "MiB", at_most=1024, note="the whole process"),
+                result(growth, after / before, "times", at_most=15, note=times),
+            ]
+    return results
