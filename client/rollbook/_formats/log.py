@@ -1,6 +1,7 @@
 """One writer's batches on disk, as a locked folder of segments: the server's journal and the client's spool."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -74,6 +75,8 @@ class Log:
             self._disk.sync(self._fd)
             if fresh:
                 self._disk.sync_path(self.folder)
+            if not os.fstat(self._fd).st_nlink:  # writing to a removed file succeeds, and keeps nothing
+                raise FileNotFoundError(errno.ENOENT, "something has removed it", str(self.segment))
         except OSError:
             self._retire()
             raise

@@ -1,6 +1,7 @@
 """Finishes the writers that a program leaves open: at exit, at the end of a worker process, and on SIGTERM."""
 
 import atexit
+import contextlib
 import os
 import signal
 import sys
@@ -81,7 +82,13 @@ def _finish_all(end: "runs_pb2.End | None", patience_seconds: float | None = Non
 
 
 def _at_exit() -> None:
+    interrupted = bool(_open) and type(_exceptions()[1]) is KeyboardInterrupt
     _finish_all(runs_pb2.END_FAILED if exit_code.is_error() else None)
+    if interrupted:
+        # After Ctrl-C Python dies of SIGINT, which is what stops a shell's loop over seeds. It decides so by how the
+        # last code run from text ended, and the imports of a first flush have just run some.
+        with contextlib.suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")
 
 
 def _on_sigterm(number: int, frame: FrameType | None) -> None:

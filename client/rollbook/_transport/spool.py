@@ -66,6 +66,10 @@ class Spool:
     def last(self) -> int:
         return self._segments[-1].last if self._segments else 0
 
+    def holds(self, number: int) -> bool:
+        """Whether the file to which that batch was written is still there."""
+        return any(held.first <= number <= held.last and held.path.exists() for held in self._segments)
+
     def adopt(self) -> None:
         """Take over what a process that is gone has left in the folder.
 
@@ -88,6 +92,10 @@ class Spool:
         Raises:
             OSError: None of them was written.
         """
+        if self._log is not None and not self.folder.is_dir():  # a cleaner of temporary files, say, has removed it
+            self._log.close()
+            self._log = None
+            self._segments.clear()
         if self._log is None:
             self._log = Log(self.folder, _ROLE, self._disk)
         if not self._segments:
