@@ -33,9 +33,9 @@ class RecordedEnv(Passthrough, gymnasium.Wrapper[Any, Any, Any, Any]):
         """The env's own: one that is made from it is another env, and is not recorded."""
         return self.env.spec
 
-    def reset(self, *arguments: Any, **keywords: Any) -> Any:
-        obs, info = result = self.env.reset(*arguments, **keywords)
-        self._rollbook_recorder.reset(obs, info, seed=arguments[0] if arguments else keywords.get("seed"))
+    def reset(self, *args: Any, **kwargs: Any) -> Any:  # `check_env` looks for the name `kwargs`
+        obs, info = result = self.env.reset(*args, **kwargs)
+        self._rollbook_recorder.reset(obs, info, seed=args[0] if args else kwargs.get("seed"))
         return result
 
     def step(self, action: Any) -> Any:

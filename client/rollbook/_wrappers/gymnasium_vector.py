@@ -12,7 +12,7 @@ from gymnasium import spaces, vector
 from rollbook._recording.options import check_options
 from rollbook._recording.session import Session
 from rollbook._recording.vector_recorder import VectorRecorder
-from rollbook._wrappers.layers import describe, layers
+from rollbook._wrappers.layers import describe, layers, own
 from rollbook._wrappers.passthrough import Passthrough
 
 _IS_0_29 = not hasattr(vector, "VectorWrapper")
@@ -86,8 +86,7 @@ def _autoreset(env: Any) -> str:
     if _IS_0_29:
         return "same_step"
     # Sub-envs of one class share their metadata, into which every vector env writes its own mode.
-    own = vars(list(layers(env))[-1]).get("autoreset_mode")
-    mode = own or (env.metadata or {}).get("autoreset_mode")
+    mode = own(list(layers(env))[-1], "autoreset_mode") or (env.metadata or {}).get("autoreset_mode")
     return _AUTORESETS.get(getattr(mode, "value", mode) or "", "next_step")
 
 

@@ -13,24 +13,38 @@ _MONITORS = {"RecordEpisodeStatistics", "RecordEpisodeStatisticsV0", "Monitor", 
 _NORMALISERS = {"NormalizeReward", "NormalizeRewardV1", "ClipReward", "ClipRewardEnv", "VecNormalize"}
 
 
+def own(layer: Any, name: str, default: Any = None) -> Any:
+    """An attribute that this very layer holds: none that it passes on from beneath, and no property.
+
+    Not through `vars`: once an object's `__dict__` is read, CPython 3.11 and later are slower at each of its
+    attributes, and so at each step of that env.
+    """
+    if isinstance(getattr(type(layer), name, None), property):
+        return default
+    try:
+        return object.__getattribute__(layer, name)
+    except AttributeError:
+        return default
+
+
 def layers(env: Any) -> Iterator[Any]:
     """`env`, and each env beneath it."""
     seen = set()
     while env is not None and id(env) not in seen:
         seen.add(id(env))
         yield env
-        held = getattr(env, "__dict__", {})
-        env = next((held[name] for name in _INNER_ATTRIBUTES if hasattr(held.get(name), "step")), None)
+        held = [own(env, name) for name in _INNER_ATTRIBUTES]
+        env = next((inner for inner in held if hasattr(type(inner), "step")), None)
 
 
 def own_recorder(layer: Any) -> Any:
     """The recorder that this very layer has, or None. Wrappers that pass attributes on would answer for another."""
-    return getattr(layer, "__dict__", {}).get(RECORDER_ATTRIBUTE)
+    return own(layer, RECORDER_ATTRIBUTE)
 
 
 def sub_envs(env: Any) -> Sequence[Any]:
     """Those of a vector env that steps them in this process."""
-    held = getattr(list(layers(env))[-1], "__dict__", {}).get("envs")
+    held = own(list(layers(env))[-1], "envs") if env is not None else None
     return held if isinstance(held, (list, tuple)) else ()
 
 
@@ -44,11 +58,11 @@ def describe(
     stack = list(layers(env))
     inner = [layer for first in sub_envs(env)[:1] for layer in layers(first)]
     monitored = bool(remote_monitor)
-    may_be_monitored = remote_monitor is None and "processes" in getattr(stack[-1], "__dict__", {})
+    may_be_monitored = remote_monitor is None and own(stack[-1], "processes") is not None
     for layer in reversed(stack + inner):
-        names, held = {kind.__name__ for kind in type(layer).__mro__}, getattr(layer, "__dict__", {})
-        monitored |= bool(names & _MONITORS) and held.get("_stats_key", MONITOR_KEY) == MONITOR_KEY
-        if names & _NORMALISERS and held.get("norm_reward", True) and not (monitored or may_be_monitored):
+        names = {kind.__name__ for kind in type(layer).__mro__}
+        monitored |= bool(names & _MONITORS) and own(layer, "_stats_key", MONITOR_KEY) == MONITOR_KEY
+        if names & _NORMALISERS and own(layer, "norm_reward", True) and not (monitored or may_be_monitored):
             problems.notice(
                 f"{type(layer).__name__} changes the rewards, so scores will not be the env's own; "
                 "put a monitor such as RecordEpisodeStatistics beneath it, or wrap the env first"
@@ -64,5 +78,5 @@ def describe(
 
 
 def _env_id(layer: Any) -> str | None:
-    found = getattr(getattr(layer, "__dict__", {}).get("spec"), "id", None)
+    found = getattr(own(layer, "spec"), "id", None)
     return found if isinstance(found, str) else None

@@ -2,7 +2,9 @@
 
 from typing import Any, ClassVar
 
-from rollbook._wrappers.layers import RECORDER_ATTRIBUTE
+from rollbook._wrappers.layers import own, own_recorder
+
+_ABSENT = object()
 
 
 class Passthrough:
@@ -14,15 +16,17 @@ class Passthrough:
     _rollbook_inner: ClassVar[str] = "env"  # the attribute that holds the wrapped env
 
     def __getattr__(self, name: str) -> Any:
+        inner = own(self, self._rollbook_inner)
         # `copy` and `pickle` look for special methods, even on an empty instance, and must not find the env's.
-        if name.startswith("__") or self._rollbook_inner not in self.__dict__:
+        if inner is None or name.startswith("__"):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return getattr(self.__dict__[self._rollbook_inner], name)
+        return getattr(inner, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        own = self.__dict__
+        in_class = getattr(type(self), name, _ABSENT)
         # A method is patched where it was read, or a patch that calls the original would call itself.
-        if RECORDER_ATTRIBUTE not in own or name in own or callable(getattr(type(self), name, None)):
+        is_own = callable(in_class) or (in_class is _ABSENT and own(self, name, _ABSENT) is not _ABSENT)
+        if is_own or own_recorder(self) is None:
             object.__setattr__(self, name, value)
         else:
-            setattr(own[self._rollbook_inner], name, value)
+            setattr(own(self, self._rollbook_inner), name, value)

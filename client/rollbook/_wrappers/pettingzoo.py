@@ -16,7 +16,7 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 from rollbook._recording.agent_recorder import AgentRecorder
 from rollbook._recording.options import EnvFacts, check_options
 from rollbook._recording.session import Session
-from rollbook._wrappers.layers import describe, layers
+from rollbook._wrappers.layers import describe, layers, own
 from rollbook._wrappers.passthrough import Passthrough
 
 _MOST_FORGOTTEN_DEAD = 10_000  # ids that the env has stopped mentioning; an endless episode has ever more of them
@@ -184,7 +184,7 @@ def _facts(env: Any, session: Session) -> EnvFacts:
 def _spaces(env: Any, method: str) -> Any:
     """Each agent's space, if the env keeps them in a dict and no wrapper may have changed them."""
     for layer in layers(env):
-        if isinstance(spaces := vars(layer).get(f"{method}s"), Mapping):
+        if isinstance(spaces := own(layer, f"{method}s"), Mapping):
             return dict(spaces)
         owner = getattr(getattr(type(layer), method, None), "__module__", "")
         if not owner.startswith(("pettingzoo.utils.wrappers.base", "pettingzoo.utils.conversions")):

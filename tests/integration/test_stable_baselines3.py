@@ -1,0 +1,221 @@
+"""Stable-Baselines3's vector envs, algorithms and callbacks, with the real library."""
+
+import copy
+import csv
+import pickle
+from types import SimpleNamespace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import rollbook
+from support.examples import run_example
+from support.taps import Counting, Tap, assert_equals_taps, stored
+
+pytestmark = pytest.mark.filterwarnings("error::rollbook.RollbookWarning")
+
+
+@pytest.fixture
+def sb3(require_module):
+    """The names of its modules, in one place."""
+    modules = ["", *(f".common.{name}" for name in ("callbacks", "env_checker", "env_util", "evaluation", "logger"))]
+    modules += [".common.atari_wrappers", ".common.monitor", ".common.vec_env"]
+    require_module("torch").set_num_threads(1)
+    return SimpleNamespace(
+        **{
+            name: value
+            for module in modules
+            for name, value in vars(require_module(f"stable_baselines3{module}")).items()
+        }
+    )
+
+
+def ppo(sb3, env):
+    return sb3.PPO("MlpPolicy", env, n_steps=64, n_epochs=1, seed=1)
+
+
+def cartpoles(sb3, **options):
+    return sb3.make_vec_env("CartPole-v1", n_envs=2, env_kwargs={"max_episode_steps": 20}, **options)
+
+
+def drive(envs, steps):
+    envs.reset()
+    for step in range(steps):
+        envs.step(np.full(envs.num_envs, step % 2))
+
+
+def test_the_final_observation_and_last_info_are_the_episodes_and_truncation_is_a_flag(sb3, url):
+    with rollbook.init(url=url, strict=True) as run:
+        envs = sb3.DummyVecEnv([lambda: Counting(5), lambda: Counting(5, truncates=True)])
+        envs.seed(40)
+        drive(run.wrap(sb3.VecCheckNan(envs)), 10)
+    rows = stored(url).episodes().to_pylist()
+    assert [row["outcome"] for row in rows] == ["terminated", "truncated"] * 2
+    assert [row["seed"] for row in rows] == [40, 41, None, None]
+    assert [str(resets) in str(row["reset_info"]) for row, resets in zip(rows, [1, 1, 2, 2], strict=True)] == [True] * 4
+    for rollout in stored(url).rollouts():
+        assert rollout.arrays()["obs"].ravel().tolist() == [0, 1, 2, 3, 4]
+        assert rollout.arrays()["next_obs"].ravel().tolist() == [1, 2, 3, 4, 5]
+        assert rollout.values("info") == [{"count": count} for count in range(1, 6)]
+
+
+def test_ppo_is_recorded_as_the_taps_saw_it_though_it_edits_rewards_and_never_closes(sb3, url):
+    envs = cartpoles(sb3, wrapper_class=Tap)
+    with rollbook.init(url=url, strict=True) as run:
+        ppo(sb3, run.wrap(envs)).learn(256)
+        assert run.step == 256
+    assert_equals_taps(stored(url), [tap.noted for tap in envs.envs])
+    assert "truncated" in stored(url).episodes()["outcome"].to_pylist()  # where PPO adds a value to the reward
+
+
+@pytest.mark.parametrize("where", ["no normaliser", "above the normaliser", "beneath the normaliser"])
+def test_ppos_scores_are_its_monitors(sb3, store, where):
+    base = cartpoles(sb3)
+    with rollbook.init(url=store, strict=True) as run:
+        envs = run.wrap(sb3.VecNormalize(base) if where == "above the normaliser" else base)
+        ppo(sb3, sb3.VecNormalize(envs) if where == "beneath the normaliser" else envs).learn(256)
+    for lane, monitor in enumerate(base.envs):
+        rows = [row for row in stored(store).episodes(lane=lane).to_pylist() if row["outcome"] != "interrupted"]
+        assert [row["raw_reward"] for row in rows] == monitor.get_episode_rewards() != []
+        assert [row["raw_length"] for row in rows] == monitor.get_episode_lengths()
+        assert (rows[0]["total_reward"] != rows[0]["raw_reward"]) == (where == "above the normaliser")
+
+
+def test_a_seeded_ppo_learns_the_same_weights_with_and_without_rollbook(sb3, store):
+    bare = ppo(sb3, sb3.VecNormalize(cartpoles(sb3))).learn(256)
+    with rollbook.init(url=store, strict=True) as run:
+        envs = run.wrap(sb3.VecNormalize(cartpoles(sb3)))
+        recorded = ppo(sb3, envs).learn(256, callback=rollbook.compat.sb3.Callback(run))
+    assert np.array_equal(recorded.policy.parameters_to_vector(), bare.policy.parameters_to_vector())
+
+
+@pytest.mark.parametrize("train", ["bare", "above", "beneath"])
+@pytest.mark.parametrize("evaluation", ["bare", "above", "beneath"])
+def test_evaluation_gets_the_normalisers_statistics_wherever_each_env_is_wrapped(sb3, store, train, evaluation):
+    def make(where, **options):
+        normaliser = sb3.VecNormalize(run.wrap(cartpoles(sb3), **options) if where == "beneath" else cartpoles(sb3))
+        return normaliser, run.wrap(normaliser, **options) if where == "above" else normaliser
+
+    with rollbook.init(url=store, strict=True) as run:
+        (source, envs), (target, eval_envs) = make(train), make(evaluation, phase="eval")
+        eval_envs.training = False
+        callbacks = [rollbook.compat.sb3.Callback(run), sb3.EvalCallback(eval_envs, eval_freq=64, verbose=0)]
+        ppo(sb3, envs).learn(128, callback=callbacks)
+    assert np.array_equal(target.obs_rms.mean, source.obs_rms.mean) and source.obs_rms.count > 128
+    steps = set(stored(store).episodes(phase="eval")["step"].to_pylist())
+    assert steps == (set() if evaluation == "bare" else {128})
+
+
+def test_episodes_per_lane_keeps_the_episodes_that_evaluate_policy_counts(sb3, store):
+    model = ppo(sb3, cartpoles(sb3))
+    with rollbook.init(url=store, strict=True) as run:
+        envs = run.wrap(cartpoles(sb3, seed=2), phase="eval", episodes_per_lane=3)
+        scores = [
+            score
+            for _ in range(2)
+            for score in sb3.evaluate_policy(model, envs, 6, False, return_episode_rewards=True)[0]
+        ]
+    assert sorted(stored(store).episodes()["raw_reward"].to_pylist()) == sorted(scores)
+
+
+def test_the_env_keeps_its_kind_and_attributes_and_can_be_saved_and_copied(sb3, store):
+    with rollbook.init(url=store, strict=True) as run:
+        envs = run.wrap(sb3.VecNormalize(sb3.DummyVecEnv([lambda: sb3.Monitor(Counting(3))])))
+        assert isinstance(envs, sb3.VecEnv) and sb3.is_vecenv_wrapped(envs, sb3.VecNormalize)
+        assert envs.env_is_wrapped(sb3.Monitor) == [True] and envs.get_attr("length") == [3]
+        outer = sb3.VecCheckNan(envs)
+        assert outer.obs_rms is envs.obs_rms and rollbook.recorder_of(outer) is rollbook.recorder_of(envs)
+        envs.save("normaliser.pickle")
+        assert type(sb3.VecNormalize.load("normaliser.pickle", envs.venv)) is sb3.VecNormalize
+
+        plain = run.wrap(sb3.DummyVecEnv([Counting]))
+        drive(copy.deepcopy(plain), 10)
+        twin_run, twin = pickle.loads(pickle.dumps((run, plain)))
+        drive(twin, 5)
+        assert twin_run.finish()
+    assert stored(store).episodes()["length"].to_pylist() == [5]
+
+
+def test_subprocess_envs_are_recorded_and_their_monitors_are_found(sb3, store):
+    forked = {"vec_env_cls": sb3.SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
+    envs = cartpoles(sb3, wrapper_class=Tap, seed=5, **forked)
+    unmonitored = sb3.SubprocVecEnv([Counting], start_method="fork")
+    with rollbook.init(url=store, strict=True) as run:
+        wrapped = run.wrap(sb3.VecNormalize(envs, norm_obs=False, norm_reward=False))
+        drive(wrapped, 50)
+        run.wrap(sb3.VecNormalize(envs))
+        with pytest.warns(rollbook.RollbookWarning, match="VecNormalize"):
+            run.wrap(sb3.VecNormalize(unmonitored)).close()
+        taps = envs.get_attr("noted")
+        wrapped.close()
+    assert_equals_taps(stored(store), taps)
+
+
+def test_a_wrapped_single_env_passes_check_env_and_trains(sb3, store):
+    tap = Tap(gym.make("Pendulum-v1", max_episode_steps=20))
+    with rollbook.init(url=store, strict=True) as run:
+        sb3.check_env(run.wrap(gym.make("CartPole-v1"), phase="check"))
+        model = ppo(sb3, run.wrap(tap)).learn(64)
+        assert rollbook.recorder_of(model.get_env()).summary().episodes == 3
+        model.save("model.zip")
+    assert_equals_taps(stored(store), [tap.noted], phase="train")
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "DQN"])
+def test_the_callback_logs_each_scalar_that_the_csv_logger_writes_once(sb3, store, algorithm):
+    class Noting(sb3.BaseCallback):
+        def _on_step(self):
+            self.logger.record("note", "text is no scalar")
+            self.logger.record("weights", np.zeros(3), exclude="csv")
+            return True
+
+    model = ppo(sb3, cartpoles(sb3)) if algorithm == "PPO" else sb3.DQN("MlpPolicy", cartpoles(sb3), seed=1)
+    model.set_logger(sb3.configure("log", ["csv"]))
+    with rollbook.init(url=store, strict=True) as run:
+        callbacks = [rollbook.compat.sb3.Callback(run), Noting()]
+        for _ in range(2):
+            model.learn(128, callback=callbacks, reset_num_timesteps=False)
+        assert run.step == 256
+    with open("log/progress.csv") as file:
+        written = {
+            (name, int(row["time/total_timesteps"])): float(value)
+            for row in csv.DictReader(file)
+            for name, value in row.items()
+            if value and name != "note"
+        }
+    logged = stored(store).metrics().to_pylist()
+    assert len(logged) == len(written) and any(name == "train/loss" for name, _ in written)
+    assert {(row["name"], row["step"]): row["value"] for row in logged} == pytest.approx(written)
+
+
+def test_the_callback_refuses_what_is_no_run(sb3):
+    with pytest.raises(TypeError, match=r"rollbook\.init"):
+        rollbook.compat.sb3.Callback("run")
+
+
+def test_atari_lives_are_episodes_and_scores_are_whole_games(sb3, require_module, store):
+    gym.register_envs(require_module("ale_py"))
+    monitor = sb3.Monitor(gym.make("ALE/Breakout-v5"))
+    tap = Tap(sb3.ClipRewardEnv(sb3.EpisodicLifeEnv(monitor)))
+    with rollbook.init(url=store, strict=True) as run:
+        envs, rng = run.wrap(sb3.DummyVecEnv([lambda: tap])), np.random.default_rng(0)
+        envs.seed(0)
+        envs.reset()
+        while len(monitor.get_episode_rewards()) < 2:
+            envs.step(rng.integers(4, size=1))
+        summary = rollbook.recorder_of(envs).summary()
+    assert assert_equals_taps(stored(store), [tap.noted]) == 10
+    first, second = monitor.get_episode_rewards()
+    assert stored(store).episodes()["raw_reward"].to_pylist() == [None] * 4 + [first] + [None] * 4 + [second]
+    assert summary.reward == (first + second) / 2
+
+
+def test_the_ppo_example_stores_training_evaluations_and_losses(sb3):
+    _, run = run_example("sb3_ppo.py")
+    assert run.steps(phase="train", columns=["t"]).num_rows == 4096
+    evaluations = run.episodes(phase="eval")
+    assert evaluations["step"].to_pylist() == [2048] * 3 + [4096] * 3
+    means = np.reshape(evaluations["raw_reward"].to_pylist(), (2, 3)).mean(axis=1)
+    assert run.metrics(name="eval/mean_reward")["value"].to_pylist() == pytest.approx(means)
+    assert run.metrics(name="train/loss").num_rows == 3

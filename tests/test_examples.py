@@ -1,0 +1,35 @@
+"""The examples run, and store what they say. The one that needs torch is with the integration tests."""
+
+import gymnasium as gym
+
+from support.examples import run_example
+
+
+def test_q_learning_stores_a_table_that_reaches_the_goal():
+    _, run = run_example("q_learning.py")
+    assert (run.episodes().num_rows, len(run.qtables()), run.metrics().num_rows) == (600, 3, 3)
+    env, policy = gym.make("FrozenLake-v1", is_slippery=False), run.qtable().policy()
+    state, _ = env.reset()
+    for _ in range(6):
+        state, reward, *_ = env.step(int(policy[state]))
+    assert reward == 1
+
+
+def test_the_pettingzoo_game_stores_legal_zero_sum_games():
+    printed, run = run_example("pettingzoo_game.py")
+    assert run.episodes().num_rows == 100 and "of 50 games" in printed
+    for rollout in run.rollouts():
+        moves = [move for step in rollout for move in step.actions.values()]
+        assert 5 <= len(set(moves)) == len(moves) == len(rollout)
+        assert sum(rollout.arrays(player)["reward"].sum() for player in rollout.agents) == 0
+
+
+def test_the_hand_written_loop_stores_births_and_deaths():
+    _, run = run_example("hand_written_loop.py")
+    lives = run.episodes().to_pylist()
+    assert {life["outcome"] for life in lives} == {"terminated", "truncated"} and len(lives) > 3 * 5
+    assert [rollout.seed for rollout in run.rollouts()] == [0, 1, 2, 3, 4]
+    for life in lives:
+        if life["outcome"] == "terminated":
+            energy = run.rollout(life["episode"]).arrays(int(life["agent"].removeprefix("~")))["next_obs"]
+            assert energy[-1] == 0 and energy[:-1].all()
