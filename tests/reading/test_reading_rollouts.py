@@ -139,3 +139,13 @@ def test_many_rollouts_come_in_the_order_asked_for(url):
         partly[1]
     with pytest.raises(RollbookError, match="columns run, stream and episode"):
         book.rollouts(keys.drop_columns(["run"]))
+
+
+def test_a_field_that_is_sometimes_none_is_not_filled_with_zeros(store):
+    with rollbook.init(url=store) as run:
+        recorder = run.recorder()
+        recorder.reset({"edges": np.ones(2), "n": 1})
+        recorder.step(0, {"edges": None, "n": 2}, 0.0, False)
+        recorder.step(0, {"edges": np.ones(2), "n": 3}, 0.0, True)
+    obs = rollbook.open(store).run(run.id).rollout(0).arrays()["obs"]
+    assert (obs["edges"][0].tolist(), obs["edges"][1], obs["n"].tolist()) == ([1, 1], None, [1, 2])

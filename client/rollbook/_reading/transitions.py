@@ -92,11 +92,16 @@ def _regular(column: Column) -> Column:
 def _stacked_column(column: Column) -> Any:
     layout = column.layout
     if layout.kind in (Kind.DICT, Kind.TUPLE):
-        fields = (_regular(field).spread(column.present, column.size) for field in column.fields)
-        return unpack.record_maker(layout)(list(map(_stacked_column, fields)))
+        return unpack.record_maker(layout)([_stacked_field(field, column) for field in column.fields])
     if layout.kind in NUMERIC and not layout.varies:
         return np.require(column.filled(), requirements="W")
     return _objects(unpack.values(column))
+
+
+def _stacked_field(field: Column, parent: Column) -> Any:
+    spread = _regular(field).spread(parent.present, parent.size)
+    # Zeros in place of a None that was recorded would be values that never were.
+    return _objects(unpack.values(spread)) if field.count < field.size else _stacked_column(spread)
 
 
 def _objects(values: list[Any]) -> Array:
