@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
 
 import rollbook
@@ -25,6 +26,30 @@ def test_atari_frames_are_exact(require_module, url):
     with rollbook.init(url=url, strict=True) as run:
         play(run.wrap(tap), 150)
     assert assert_equals_taps(stored(url), [tap.noted]) == 3
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_ataris_own_vector_env_has_its_seeds_and_final_frames(require_module, store, mode):
+    options = {
+        "num_envs": 2,
+        "num_threads": 1,
+        "max_num_frames_per_episode": 80,
+        "noop_max": 0,
+        "use_fire_reset": False,
+    }
+    envs, finals = require_module("ale_py.vector_env").AtariVectorEnv("pong", autoreset_mode=mode, **options), {}
+    with rollbook.init(url=store, strict=True) as run:
+        envs = run.wrap(envs)
+        envs.reset(seed=3)
+        for step in range(1, 30):
+            obs, _, _, truncated, info = envs.step(np.array([2, 3]))
+            for lane in np.flatnonzero(truncated):
+                finals[lane] = step, info.get("final_obs", obs)[lane].copy()
+    rows = stored(store).episodes().to_pylist()
+    assert [row["seed"] for row in rows] == [3, 4, None, None]
+    for lane, (length, final) in finals.items():
+        assert rows[lane]["length"] == length
+        assert np.array_equal(stored(store).rollout(lane).arrays()["next_obs"][-1], final)
 
 
 @APIS

@@ -52,6 +52,13 @@ def test_attributes_are_read_and_set_on_the_env(run):
     assert envs.get_attr("length") == (1, 2) and len(envs.envs) == envs.num_envs == 2
 
 
+def test_the_env_beneath_may_be_swapped(run, store):
+    env = run.wrap(Counting(5))
+    env.env = Counting(2)
+    play(env, 2)
+    assert lengths(run, store) == [2]
+
+
 def test_a_patched_method_may_call_the_original(run, store):
     env = run.wrap(Counting(2))
     step = env.step

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
@@ -12,8 +13,23 @@ from rollbook._formats.plain import IMMUTABLE
 from rollbook._recording.options import check_options
 from rollbook._recording.session import Session
 from rollbook._recording.single_recorder import Recorder
-from rollbook._wrappers.layers import describe
+from rollbook._wrappers.layers import describe, own
 from rollbook._wrappers.passthrough import Passthrough
+
+
+@dataclass
+class _Stepper:
+    """The hot path. It is apart from the wrapper, where `__getattr__` makes CPython slower at every attribute."""
+
+    env: Any
+    recorder: Recorder
+
+    def step(self, action: Any) -> Any:
+        recorder = self.recorder
+        given = action if type(action) in IMMUTABLE else recorder._copy_action(action)
+        obs, reward, terminated, truncated, info = result = self.env.step(action)
+        recorder.step(given, obs, reward, terminated, truncated, info)
+        return result
 
 
 class RecordedEnv(Passthrough, gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -26,7 +42,15 @@ class RecordedEnv(Passthrough, gymnasium.Wrapper[Any, Any, Any, Any]):
         checked = check_options(options)
         super().__init__(env)
         obs_space, action_space = (getattr(env, name, None) for name in ("observation_space", "action_space"))
-        self._rollbook_recorder = Recorder(session, checked, describe(env, obs_space, action_space, session.problems))
+        recorder = Recorder(session, checked, describe(env, obs_space, action_space, session.problems))
+        self._rollbook_stepper = _Stepper(env, recorder)
+        self.step = self._rollbook_stepper.step  # type: ignore[method-assign]
+        self._rollbook_recorder = recorder
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "env" and (stepper := own(self, "_rollbook_stepper")):
+            stepper.env = value
 
     @property
     def spec(self) -> Any:  # type: ignore[override]
@@ -39,11 +63,7 @@ class RecordedEnv(Passthrough, gymnasium.Wrapper[Any, Any, Any, Any]):
         return result
 
     def step(self, action: Any) -> Any:
-        recorder = self._rollbook_recorder
-        given = action if type(action) in IMMUTABLE else recorder._copy_action(action)
-        obs, reward, terminated, truncated, info = result = self.env.step(action)
-        recorder.step(given, obs, reward, terminated, truncated, info)
-        return result
+        return self._rollbook_stepper.step(action)
 
     def close(self) -> Any:
         self._rollbook_recorder.close()

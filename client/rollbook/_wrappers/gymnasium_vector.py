@@ -3,6 +3,7 @@
 >>> envs = run.wrap(gymnasium.make_vec("CartPole-v1", num_envs=8))
 """
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,7 +33,6 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         obs_space, action_space = (getattr(env, f"single_{name}_space", None) for name in ("observation", "action"))
         facts = describe(env, obs_space, action_space, session.problems)
         self._rollbook_spaces = [None if _is_arrays(space) else space for space in (obs_space, action_space)]
-        self._rollbook_counts_seeds = isinstance(base, (vector.SyncVectorEnv, vector.AsyncVectorEnv))
         self._rollbook_pending: Any = None  # what `reset_async` or `step_async` was given
         self._rollbook_recorder = VectorRecorder(session, checked, facts, base.num_envs, None, _autoreset(env), False)
 
@@ -67,9 +67,8 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
 
     def _rollbook_start(self, seed: Any = None, options: Any = None, **_: Any) -> dict[str, Any]:
         """The recorder's arguments for a reset. They are read before it, because the env pops the mask."""
-        if isinstance(seed, (int, np.integer)) and not self._rollbook_counts_seeds:
-            seed = [seed] * self.env.unwrapped.num_envs  # an env that steps its lanes itself has one generator for all
-        return {"seed": seed, "mask": options.get("reset_mask") if isinstance(options, Mapping) else None}
+        mask = options.get("reset_mask") if isinstance(options, Mapping) else None
+        return {"seed": _lane_seeds(self.env.unwrapped, seed, mask), "mask": mask}
 
     def _rollbook_reset(self, start: dict[str, Any], result: Any) -> Any:
         obs, info = result
@@ -80,6 +79,16 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         (obs, *rest), (obs_space, action_space) = result, self._rollbook_spaces
         self._rollbook_recorder.step(_by_lane(action_space, actions), _by_lane(obs_space, obs), *rest)
         return result
+
+
+def _lane_seeds(base: Any, seed: Any, mask: Any) -> Any:
+    if seed is None or isinstance(base, (vector.SyncVectorEnv, vector.AsyncVectorEnv)):
+        return seed
+    is_one = isinstance(seed, (int, np.integer))
+    if type(base).__name__ == "AtariVectorEnv":  # it deals seeds out to just the lanes that it resets
+        seeds = itertools.count(int(seed)) if is_one else iter(seed)
+        return [next(seeds, None) if resets else None for resets in ([True] * base.num_envs if mask is None else mask)]
+    return [seed] * base.num_envs if is_one else seed  # an env that steps its lanes itself has one generator for all
 
 
 def _autoreset(env: Any) -> str:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
+from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper  # type: ignore[import-untyped]
 
 from rollbook._recording.agent_recorder import AgentRecorder
 from rollbook._recording.options import EnvFacts, check_options
@@ -22,7 +22,7 @@ from rollbook._wrappers.passthrough import Passthrough
 _MOST_FORGOTTEN_DEAD = 10_000  # ids that the env has stopped mentioning; an endless episode has ever more of them
 
 
-class RecordedParallelEnv(Passthrough, BaseParallelWrapper[Any, Any, Any]):
+class RecordedParallelEnv(Passthrough, BaseParallelWrapper):  # type: ignore[misc]
     def __init__(self, env: Any, session: Session, options: Mapping[str, Any]) -> None:
         checked = check_options(options)
         super().__init__(env)
@@ -69,7 +69,7 @@ class RecordedParallelEnv(Passthrough, BaseParallelWrapper[Any, Any, Any]):
         return self.env.close()
 
 
-class RecordedAECEnv(Passthrough, BaseWrapper[Any, Any, Any]):
+class RecordedAECEnv(Passthrough, BaseWrapper):  # type: ignore[misc]
     def __init__(self, env: Any, session: Session, options: Mapping[str, Any]) -> None:
         checked = check_options(options)
         super().__init__(env)
