@@ -131,8 +131,8 @@ class Delivery:
                 f"{outbox.in_memory:,} batches are lost: they reached neither {address} nor the spool "
                 f"({outbox.spool_error}). Set ROLLBOOK_SPOOL to a folder with room"
             )
-        if outbox.acknowledged < outbox.last and not outbox.spool.holds(outbox.acknowledged + 1):
-            return f"batches are lost: files have vanished from {outbox.spool.folder}. Set ROLLBOOK_SPOOL to a safer folder"
+        if (due := outbox.acknowledged + 1) <= outbox.last and not outbox.spool.holds(due):
+            return f"batches are lost: files have vanished from {outbox.spool.folder}; choose another ROLLBOOK_SPOOL"
         if self._sender is None or outbox.flushed:
             return None
         if outbox.acknowledged >= outbox.last:
