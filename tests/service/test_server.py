@@ -165,8 +165,10 @@ def refusal(*arguments):
 
 def test_a_second_server_on_the_same_port_or_journal_exits_and_says_why(server, store):
     assert re.search("in use.*--port", refusal("--port", server.url.rpartition(":")[2]))
-    assert re.search("in use.*--http-port", refusal("--http-port", server.http_url.rpartition(":")[2]))
-    assert re.search("another server.*--journal", refusal("--store", store))
+    for http_port, cause in [(server.http_url.rpartition(":")[2], "in use.*--http-port"), (0, "another.*--journal")]:
+        settings = Settings(store, port=0, http_port=int(http_port))
+        with pytest.raises(rollbook.RollbookError, match=cause), serving_in_thread(settings):
+            pass
     with raw.Call(server.url) as call:
         assert call.send(raw.whole_batch()) == ""
 

@@ -223,7 +223,7 @@ def _check_json(text: str, where: str, kind: type = object) -> None:
 
 
 def _check_value(value: Any, where: str, depth: int) -> None:
-    if isinstance(value, np.ndarray) and not value.size:
+    if isinstance(value, np.ndarray) and not value.nbytes:
         wire.check_empty_values(value.shape, 1, where)
     if isinstance(value, _CONTAINERS):
         if depth > limits.NESTING:
