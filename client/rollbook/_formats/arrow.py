@@ -36,6 +36,7 @@ def field_names(layout: Layout) -> list[str]:
     names, keys, taken = [], set(), set()
     for key, field in zip(layout.keys, layout.fields, strict=True):
         base = f"{key}#{field.label}" if key in keys or not key else key
+        base = base.replace("\0", "\\0")  # Arrow's C interface would end the name there
         name, copies = base, 1
         while name.casefold() in taken:
             copies += 1

@@ -1,10 +1,12 @@
-"""Tagged JSON: the one text form of ids, states, configs and payloads. docs/storage.md has the format."""
+"""Tagged JSON: the one text form of ids, states, configs and payloads. docs/tables.md has the format."""
 
 import base64
 import json
 import marshal
 import math
-from collections.abc import Callable, Sequence
+from collections import namedtuple
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,14 +14,15 @@ import numpy as np
 from rollbook._formats.plain import NUMBER_DTYPES, plain_key
 
 _LISTED_ELEMENTS = 1024  # larger arrays are written as base64
+_DECIMAL_BITS = 2048  # Python may refuse to read or write a longer whole number in decimal
+_PYTHON_DTYPES = ("bool", "int64", "float64")
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _readable = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), check_circular=False).encode
-_escaped = json.JSONEncoder(allow_nan=False, separators=(",", ":"), check_circular=False).encode
 
 
-def dumps(value: Any) -> str:
-    """The tagged JSON of a plain value."""
-    return _json(_tagged(value))
+def dumps(value: Any, dtypes: bool = False) -> str:
+    """The tagged JSON of a plain value. A NumPy scalar is a plain number, unless `dtypes` asks to keep its own."""
+    return _readable(_tagged(value, dtypes))
 
 
 def loads(text: str) -> Any:
@@ -36,7 +39,7 @@ def loads(text: str) -> Any:
 
 def dumps_key(key: Any) -> str:
     """As `dumps`, for a hashable plain value. It can hold no list, so its tuples are plain JSON arrays."""
-    return _json(_tagged_key(key))
+    return _readable(_tagged_key(key))
 
 
 def loads_key(text: str) -> Any:
@@ -90,6 +93,16 @@ def is_unicode(text: str) -> bool:
     return True
 
 
+@lru_cache(maxsize=256)
+def tuple_maker(type_name: str, keys: tuple[str, ...]) -> Callable[[Iterable[Any]], Any]:
+    """What makes a named tuple from its items, or a plain one if the names will not do."""
+    try:
+        named: Any = namedtuple(type_name, keys)  # type: ignore[misc]
+    except ValueError:  # no name, or names that are no identifiers
+        return tuple
+    return lambda items: named(*items)
+
+
 class _Silent:
     """An id that is no plain value is known by its `repr`, which loses nothing: it only has to tell agents apart."""
 
@@ -100,36 +113,43 @@ class _Silent:
         pass
 
 
-def _json(tagged: Any) -> str:
-    text = _readable(tagged)
-    return text if is_unicode(text) else _escaped(tagged)
-
-
-def _tagged(value: Any) -> Any:
-    if value is None or isinstance(value, (str, int)):
-        return value
+def _tagged(value: Any, dtypes: bool = False) -> Any:
+    if value is None:
+        return None
+    if isinstance(value, str):
+        return value if is_unicode(value) else {"$text": _base64(value.encode(errors="surrogatepass"))}
+    if isinstance(value, int):
+        return value if value.bit_length() <= _DECIMAL_BITS else {"$int": hex(value)}
     if isinstance(value, float):
         return value if math.isfinite(value) else {"$float": non_finite_name(value)}
     if isinstance(value, dict):
-        looks_tagged = len(value) == 1 and str(next(iter(value))).startswith("$")
-        if looks_tagged or not all(type(key) is str for key in value):
-            return {"$dict": [[_tagged_key(key), _tagged(item)] for key, item in value.items()]}
-        return {key: _tagged(item) for key, item in value.items()}
+        has_text_keys = all(type(key) is str and is_unicode(key) for key in value)
+        if not has_text_keys or (len(value) == 1 and next(iter(value)).startswith("$")):
+            return {"$dict": [[_tagged_key(key), _tagged(item, dtypes)] for key, item in value.items()]}
+        return {key: _tagged(item, dtypes) for key, item in value.items()}
     if isinstance(value, list):
-        return [_tagged(item) for item in value]
+        return [_tagged(item, dtypes) for item in value]
     if isinstance(value, tuple):
-        return {"$tuple": [_tagged(item) for item in value]}
+        items = [_tagged(item, dtypes) for item in value]
+        if names := getattr(value, "_fields", None):
+            return {"$namedtuple": {"name": type(value).__name__, "fields": list(names), "items": items}}
+        return {"$tuple": items}
     if isinstance(value, np.ndarray):
         return {"$array": _tagged_array(value)}
-    if isinstance(value, np.generic):
-        return _tagged(value.item())
+    if isinstance(value, np.generic) and value.dtype.name in NUMBER_DTYPES:
+        number, dtype = _tagged(value.item()), value.dtype.name
+        return {"$scalar": [dtype, number]} if dtypes and dtype not in _PYTHON_DTYPES else number
     if isinstance(value, bytes):
-        return {"$bytes": base64.b64encode(value).decode()}
+        return {"$bytes": _base64(value)}
     if isinstance(value, (set, frozenset)):
-        return {f"${type(value).__name__}": sorted(map(_tagged_key, value), key=_escaped)}
+        return {f"${type(value).__name__}": sorted(map(_tagged_key, value), key=_readable)}
     if isinstance(value, complex):
         return {"$complex": [_tagged(value.real), _tagged(value.imag)]}
     raise TypeError(f"{type(value).__name__} is not a plain value")
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
 
 
 def _tagged_key(key: Any) -> Any:
@@ -142,7 +162,7 @@ def _tagged_array(array: "np.ndarray[Any, Any]") -> dict[str, Any]:
         listed = _tagged(data) if array.dtype.kind == "f" else data
         return {"dtype": array.dtype.name, "shape": list(array.shape), "data": listed}
     described = _tagged(np.lib.format.dtype_to_descr(array.dtype))
-    return {"dtype": described, "shape": list(array.shape), "base64": base64.b64encode(array.tobytes()).decode()}
+    return {"dtype": described, "shape": list(array.shape), "base64": _base64(array.tobytes())}
 
 
 def _array(body: dict[str, Any]) -> "np.ndarray[Any, Any]":
@@ -165,7 +185,11 @@ _TAGS: dict[str, Callable[[Any], Any]] = {
     "$float": _NON_FINITE.__getitem__,
     "$complex": lambda parts: complex(*parts),
     "$bytes": lambda text: base64.b64decode(text, validate=True),
+    "$text": lambda text: base64.b64decode(text, validate=True).decode(errors="surrogatepass"),
+    "$int": lambda text: int(text, 16),
+    "$scalar": lambda parts: _array({"dtype": parts[0], "shape": [], "data": parts[1]})[()],
     "$tuple": tuple,
+    "$namedtuple": lambda body: tuple_maker(body["name"], tuple(body["fields"]))(body["items"]),
     "$set": lambda items: set(map(_frozen, items)),
     "$frozenset": lambda items: frozenset(map(_frozen, items)),
     "$dict": lambda pairs: {_frozen(key): item for key, item in pairs},

@@ -159,9 +159,9 @@ def texts(values: Sequence[str | None], layout: Layout = TEXT) -> Column:
     return packed.spread(np.flatnonzero([value is not None for value in values]), len(values))
 
 
-def coded(values: Sequence[Any]) -> Column:
-    """A column of any plain values, null where a value is None."""
-    return texts([None if value is None else codec.dumps(value) for value in values], CODED)
+def coded(values: Sequence[Any], dtypes: bool = False) -> Column:
+    """A column of any plain values, null where a value is None. `dtypes` is that of `codec.dumps`."""
+    return texts([None if value is None else codec.dumps(value, dtypes) for value in values], CODED)
 
 
 def records(kind: Kind, items: Sequence[tuple[str, Column]], size: int, type_name: str = "") -> Column:

@@ -12,12 +12,12 @@ import numpy as np
 
 from rollbook._formats import unpack
 from rollbook._formats.column import Array, Column, bounds, coded, element_counts, nulls
-from rollbook._formats.layout import CODED, NUMERIC, RECORDS, Join, Kind, Layout, holds, join_all
+from rollbook._formats.layout import CODED, MOST_VARIANTS, NUMERIC, RECORDS, TEXT, Join, Kind, Layout, holds, join_all
 
 Variants: TypeAlias = list[Column]
 Placed: TypeAlias = tuple[int, Column]  # a column, and the row at which it starts
 
-MOST_VARIANTS = 8  # more would each cost a folder of parts, or a field of `info`
+_MOST_NODES = 4096  # a dict or tuple with more columns than this is kept as tagged JSON
 
 
 def combine(layout: Layout, pieces: Sequence[Placed], size: int) -> Column:
@@ -47,8 +47,8 @@ def concat(layout: Layout, columns: Sequence[Column]) -> Column:
 def merge(pieces: Sequence[Placed], size: int, how: Join) -> Variants:
     """As `combine`, into as few variants as hold the pieces."""
     pieces = [(start, column) for start, column in pieces if column.count]
-    layouts = join_all((column.layout for _, column in pieces), how)
-    if len(layouts) > MOST_VARIANTS:
+    layouts = join_all((column.layout for _, column in pieces), how, MOST_VARIANTS)
+    if any(layout.kind is not Kind.INFO and layout.nodes > _MOST_NODES for layout in layouts):
         layouts = [CODED]
     if len(layouts) == 1:
         return [combine(layouts[0], pieces, size)]
@@ -114,7 +114,17 @@ def _concatenated(layout: Layout, columns: Sequence[Column]) -> Column:
 
 
 def _recoded(column: Column) -> Column:
-    return coded(unpack.values(replace(column, size=column.count, present=None)))
+    packed = replace(column, size=column.count, present=None)
+    try:
+        return coded(unpack.values(packed), dtypes=True)
+    except ValueError:  # the server takes tagged JSON unread, and another client's mistake must not fail a flush
+        return coded(unpack.values(_unparsed(packed)), dtypes=True)
+
+
+def _unparsed(column: Column) -> Column:
+    if column.layout == CODED:
+        return replace(column, layout=TEXT)
+    return replace(column, fields=tuple(map(_unparsed, column.fields)))
 
 
 def _concatenated_fields(layout: Layout, columns: Sequence[Column], count: int) -> tuple[Column, ...]:
@@ -128,7 +138,9 @@ def _concatenated_fields(layout: Layout, columns: Sequence[Column], count: int) 
             if field.count:
                 homes = places[key]
                 if len(homes) > 1:
-                    homes = [home for home in homes if holds(layout.fields[home], field.layout, Join.WIDEN)]
+                    homes = [home for home in homes if holds(layout.fields[home], field.layout, Join.WIDEN)] or [
+                        home for home in homes if layout.fields[home] == CODED
+                    ]
                 members[homes[0]].append((start, field))
         start += column.count
     return tuple(combine(field, pieces, count) for field, pieces in zip(layout.fields, members, strict=True))

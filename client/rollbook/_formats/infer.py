@@ -1,5 +1,6 @@
 """From lists of plain values to columns, a type at a time rather than a value at a time."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import chain
 from operator import attrgetter
@@ -22,9 +23,9 @@ from rollbook._formats.column import (
 )
 from rollbook._formats.combine import Variants, merge, split
 from rollbook._formats.layout import Join, Kind, Layout
-from rollbook._formats.plain import NUMBER_SCALARS
+from rollbook._formats.plain import NUMBER_SCALARS, plain_array
 
-_MOST_FIELDS = 1024  # a dict or tuple with more columns than this is kept as tagged JSON
+_MOST_FIELDS = 1024  # a dict or tuple with more entries than this is kept as tagged JSON
 _FEW_KEYS = 32
 _signature = attrgetter("dtype", "shape")
 
@@ -52,9 +53,15 @@ def join_mode(info: bool) -> Join:
     return Join.WIDEN if info else Join.EXACT
 
 
-def fits_a_record(keys: Sequence[str]) -> bool:
+def fits_a_record(keys: Sequence[str], type_name: str) -> bool:
     """Whether a dict or tuple with these keys may be a struct."""
-    return len(keys) <= _MOST_FIELDS and all(len(key.encode()) <= limits.NAME_BYTES for key in keys)
+    return len(keys) <= _MOST_FIELDS and all(len(name.encode()) <= limits.NAME_BYTES for name in (type_name, *keys))
+
+
+def fits_an_array(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bool:
+    """Whether values of this dtype and shape may be a column of numbers."""
+    is_vast_and_empty = 0 in shape and math.prod(filter(None, shape)) > limits.MESSAGE_BYTES
+    return is_number_dtype(dtype) and len(shape) <= limits.DIMENSIONS and not is_vast_and_empty
 
 
 def by_group(
@@ -88,7 +95,7 @@ def _of_type(kind: type, values: Sequence[Any], info: bool) -> Variants:
     if kind is int:
         return _of_ints(values, info)
     if kind is np.ndarray:
-        return by_group(values, list(map(_signature, values)), _of_arrays, info)
+        return by_group(values, list(map(_signature, values)), lambda _, group: _of_arrays(group, info), info)
     if kind is str and codec.is_unicode("".join(values)):
         return [texts(values)]
     if kind is bytes:
@@ -101,7 +108,7 @@ def _of_type(kind: type, values: Sequence[Any], info: bool) -> Variants:
         return by_group(values, list(map(tuple, values)), _of_dicts, info)
     if issubclass(kind, tuple):
         return by_group(values, list(map(len, values)), lambda length, group: _of_tuples(length, group, info), info)
-    return [coded(values)]
+    return [_as_json(values)]
 
 
 def _of_ints(values: Sequence[int], info: bool) -> Variants:
@@ -120,11 +127,16 @@ def _int_dtype(values: Sequence[int]) -> str | None:
     return "int64" if least >= -(2**63) and most < 2**63 else "uint64" if least >= 0 and most < 2**64 else None
 
 
-def _of_arrays(signature: tuple[np.dtype[Any], tuple[int, ...]], values: Sequence[Array]) -> Variants:
-    dtype, shape = signature
-    if not is_number_dtype(dtype) or len(shape) > limits.DIMENSIONS:
-        return [coded(values)]
-    return [numbers(np.array(values, dtype))]
+def _of_arrays(values: Sequence[Array], info: bool) -> Variants:
+    first = values[0]
+    if fits_an_array(first.dtype, first.shape):
+        return [numbers(np.array(values, first.dtype))]
+    # Recorders copy arrays without a look at their dtype, to save the loop's time.
+    return [_as_json(values)] if plain_array(first) is first else columns_of(list(map(plain_array, values)), info)
+
+
+def _as_json(values: Sequence[Any]) -> Column:
+    return coded(values, dtypes=True)
 
 
 def _of_lists(values: Sequence[list[Any]], info: bool) -> Variants:
@@ -135,7 +147,7 @@ def _of_lists(values: Sequence[list[Any]], info: bool) -> Variants:
 
     def build(signature: Hashable, group: Sequence[tuple[Array, list[Any]]]) -> Variants:
         if signature is None:
-            return [coded([value for _, value in group])]
+            return [_as_json([value for _, value in group])]
         return [numbers(np.concatenate([array for array, _ in group]), Kind.LIST)]
 
     return by_group(pairs, [None if array is None else _signature(array) for array, _ in pairs], build, info)
@@ -181,10 +193,9 @@ def _of_tuples(length: int, values: Sequence[tuple[Any, ...]], info: bool) -> Va
 def _of_records(
     kind: Kind, keys: Sequence[str], fields: Iterable[Sequence[Any]], values: Sequence[Any], info: bool, type_name: str
 ) -> Variants:
-    if not fits_a_record(keys):
-        return [coded(values)]
-    variants = record_variants(kind, keys, [columns_of(field, info) for field in fields], len(values), info, type_name)
-    return [coded(values)] if any(variant.layout.nodes > 4 * _MOST_FIELDS for variant in variants) else variants
+    if not fits_a_record(keys, type_name):
+        return [_as_json(values)]
+    return record_variants(kind, keys, [columns_of(field, info) for field in fields], len(values), info, type_name)
 
 
 def _of_infos(values: Sequence[dict[Any, Any]]) -> Variants:

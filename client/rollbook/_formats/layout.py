@@ -29,6 +29,7 @@ class Kind(enum.IntEnum):
 NUMERIC = (Kind.ARRAY, Kind.LIST)
 STRINGS = (Kind.TEXT, Kind.BYTES, Kind.CODED)
 RECORDS = (Kind.DICT, Kind.TUPLE, Kind.INFO)
+MOST_VARIANTS = 8  # of one value; more would each cost a folder of parts, or a field of `info`
 
 
 class Join(enum.Enum):
@@ -117,12 +118,17 @@ def join(a: Layout, b: Layout, how: Join) -> Layout | None:
     return CODED if joined is None and how is Join.FORCE else joined
 
 
-def join_all(layouts: Iterable[Layout], how: Join) -> list[Layout]:
-    """As few layouts as hold all of `layouts`, in order of first appearance. Null layouts add none."""
+def join_all(layouts: Iterable[Layout], how: Join, most: int | None = None) -> list[Layout]:
+    """As few layouts as hold all of `layouts`, in order of first appearance. Null layouts add none.
+
+    If that would be more than `most`, it is tagged JSON alone.
+    """
     joined: list[Layout] = []
     for layout in dict.fromkeys(layouts):
-        if layout.kind is not Kind.NULL:
-            _absorb(joined, range(len(joined)), layout, how)
+        if layout.kind is not Kind.NULL and not _absorb(joined, range(len(joined)), layout, how):
+            if len(joined) == most:
+                return [CODED]
+            joined.append(layout)
     return joined
 
 
@@ -131,7 +137,7 @@ def holds(target: Layout, layout: Layout, how: Join) -> bool:
 
 
 def _absorb(joined: list[Layout], candidates: Sequence[int], layout: Layout, how: Join) -> bool:
-    """Join `layout` into the first candidate that takes it. If none does, append it and return False."""
+    """Join `layout` into the first candidate that takes it. False if none does."""
     if any(holds(joined[index], layout, how) for index in candidates):
         return True
     for index in candidates:
@@ -139,7 +145,6 @@ def _absorb(joined: list[Layout], candidates: Sequence[int], layout: Layout, how
         if wider is not None:
             joined[index] = wider
             return True
-    joined.append(layout)
     return False
 
 
@@ -149,9 +154,14 @@ def _join_infos(a: Layout, b: Layout) -> Layout:
     for index, key in enumerate(keys):
         places.setdefault(key, []).append(index)
     for key, field in zip(b.keys, b.fields, strict=True):
-        if not _absorb(fields, places.setdefault(key, []), field, Join.WIDEN):
-            places[key].append(len(keys))
+        siblings = places.setdefault(key, [])
+        if _absorb(fields, siblings, field, Join.WIDEN):
+            continue
+        is_full = len(siblings) >= MOST_VARIANTS  # all further types share a field of tagged JSON
+        if not (is_full and any(fields[index] == CODED for index in siblings)):
+            siblings.append(len(keys))
             keys.append(key)
+            fields.append(CODED if is_full else field)
     return Layout(Kind.INFO, keys=tuple(keys), fields=tuple(fields))
 
 

@@ -11,15 +11,16 @@ import pyarrow.compute as pc
 from rollbook._formats import qtable
 from rollbook._formats.arrow import flat, list_array, offsets, text_array, to_arrow, to_numpy
 from rollbook._formats.batches import Rows, decode_batch
-from rollbook._formats.column import Array, Column, bounds, nulls, ranges
+from rollbook._formats.column import Array, Column, bounds, ranges
 from rollbook._formats.combine import concat
 from rollbook._formats.infer import column_of
-from rollbook._formats.layout import CODED, NULL, Join, Layout, join, join_all
+from rollbook._formats.layout import NULL, Join, Layout, join, join_all
 from rollbook._formats.schemas import TABLES, VALUE_COLUMNS, table_schema
 from rollbook.v1 import runs_pb2, service_pb2
 
 ROW_GROUP_ROWS = 100_000
 _ROW_GROUP_CELLS = 16_000_000  # bounds memory where an info has thousands of rare keys
+_ROW_GROUP_BYTES = 8 << 20  # so that one episode of images is read without all the others
 _MOST_SCHEMAS = 16  # for one stream in one segment; beyond that its values are kept as tagged JSON
 
 _Arrays = dict[str, pa.Array]
@@ -77,19 +78,24 @@ def _by_schema(messages: Sequence[Rows]) -> Iterator[tuple[dict[str, Layout], li
 
 
 def _stream_groups(members: Sequence[Rows]) -> dict[_Signature, list[Rows]]:
-    groups: list[tuple[_Signature, list[Rows]]] = []
-    for rows in members:
-        obs, action = (rows.columns.get(name, nulls(0)).layout for name in ("obs", "action"))
-        for index, (signature, alike) in enumerate(groups):
-            if (wider := _join(signature, (obs, action))) is not None:
-                alike.append(rows)
-                groups[index] = (wider, alike)
-                break
-        else:
-            groups.append(((obs, action), [rows]))
-        if len(groups) > _MOST_SCHEMAS:
-            return {(CODED, CODED): list(members)}
-    return dict(groups)
+    signatures = [(_layout(rows, "obs"), _layout(rows, "action")) for rows in members]
+    joined: list[_Signature] = []
+    homes: dict[_Signature, int] = {}
+    for signature in dict.fromkeys(signatures):
+        wider = ((index, found) for index, other in enumerate(joined) if (found := _join(other, signature)))
+        homes[signature], widened = next(wider, (len(joined), signature))
+        joined[homes[signature] : homes[signature] + 1] = [widened]
+        if len(joined) > _MOST_SCHEMAS:
+            obs, action = (join_all(layouts, Join.EXACT, 1) or [NULL] for layouts in zip(*signatures, strict=True))
+            return {(obs[0], action[0]): list(members)}
+    groups: dict[_Signature, list[Rows]] = {}
+    for signature, rows in zip(signatures, members, strict=True):
+        groups.setdefault(joined[homes[signature]], []).append(rows)
+    return groups
+
+
+def _layout(rows: Rows, name: str) -> Layout:
+    return rows.columns[name].layout if name in rows.columns else NULL
 
 
 def _join(a: _Signature, b: _Signature) -> _Signature | None:
@@ -116,9 +122,10 @@ def _columns(members: Sequence[Rows], layouts: Mapping[str, Layout]) -> dict[str
     return {name: _concat([rows.columns[name] for rows in members], layouts.get(name)) for name in members[0].columns}
 
 
-def _slices(size: int, layouts: Mapping[str, Layout]) -> Iterator[slice]:
-    cells = sum(layouts[name].nodes for name in VALUE_COLUMNS)
-    step = max(1, min(ROW_GROUP_ROWS, _ROW_GROUP_CELLS // cells))
+def _slices(size: int, columns: Mapping[str, Column]) -> Iterator[slice]:
+    values = [columns[name] for name in VALUE_COLUMNS if name in columns]
+    cells, taken = sum(column.layout.nodes for column in values), sum(column.nbytes for column in values)
+    step = max(1, min(ROW_GROUP_ROWS, _ROW_GROUP_CELLS // (cells or 1), _ROW_GROUP_BYTES * size // (taken or 1)))
     return (slice(start, start + step) for start in range(0, size, step))
 
 
@@ -137,7 +144,7 @@ def _steps(members: Sequence[Rows], layouts: Mapping[str, Layout], schema: pa.Sc
     span_of_row = np.repeat(order, counts[order])
     source = ranges(bounds(counts)[order], counts[order])
     t_less_source = spans["t"].data - bounds(counts)[:-1]
-    for part in _slices(len(source), layouts):
+    for part in _slices(len(source), columns):
         span, rows = span_of_row[part], source[part]
         arrays = {name: to_arrow(column.take(rows), schema.field(name).type) for name, column in columns.items()}
         arrays |= {name: flat(spans[name].data[span]) for name in ("episode", "lane", "life")}
@@ -158,7 +165,7 @@ def _columnar(members: Sequence[Rows], layouts: Mapping[str, Layout], schema: pa
     order = np.arange(sum(sizes))
     if "episode" in columns:
         order = np.lexsort((columns["episode"].data, to_numpy(labels["stream"].indices)))
-    for part in _slices(len(order), layouts):
+    for part in _slices(len(order), columns):
         taken = {name: column.take(order[part]) for name, column in columns.items()}
         yield {
             name: _map_array(column) if name == "info_sums" else to_arrow(column, schema.field(name).type)

@@ -1,18 +1,16 @@
 """From columns back to the values that were given."""
 
-from collections import namedtuple
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from rollbook._formats import codec
-from rollbook._formats.column import Column
+from rollbook._formats.column import Array, Column
 from rollbook._formats.layout import NUMERIC, Kind, Layout
 
-_PYTHON_DTYPES = ("bool", "int64", "float64")
+_PYTHON_DTYPES = frozenset(map(np.dtype, ("bool", "int64", "float64")))
 
 
 def values(column: Column) -> list[Any]:
@@ -45,7 +43,7 @@ def raw_strings(column: Column) -> list[bytes]:
 def record_maker(layout: Layout) -> Callable[[Iterable[Any]], Any]:
     """What makes one dict or tuple of `layout` from the values of its fields."""
     if layout.kind is Kind.TUPLE:
-        return _tuple_maker(layout.type_name, layout.keys)
+        return codec.tuple_maker(layout.type_name, layout.keys)
     keys = [codec.id_value(key) for key in layout.keys]
     return lambda items: dict(zip(keys, items, strict=True))
 
@@ -76,20 +74,15 @@ def _packed_values(column: Column) -> list[Any]:
 def _numeric_values(column: Column) -> list[Any]:
     layout = column.layout
     if layout.is_scalar:
-        return column.data.tolist() if layout.dtype in _PYTHON_DTYPES else list(column.data)
+        return _listed(column.data)
     data = np.array(column.data)  # what users get is theirs to write to
     if column.offsets is None:
-        return data.tolist() if layout.kind is Kind.LIST else list(data)
+        return _listed(data) if layout.kind is Kind.LIST else list(data)
     arrays = [data[start:stop].reshape(layout.shape) for start, stop in pairwise(column.offsets.tolist())]
-    return [array.tolist() for array in arrays] if layout.kind is Kind.LIST else arrays
+    return list(map(_listed, arrays)) if layout.kind is Kind.LIST else arrays
 
 
-@lru_cache(maxsize=256)
-def _tuple_maker(type_name: str, keys: tuple[str, ...]) -> Callable[[Iterable[Any]], Any]:
-    if not type_name:
-        return tuple
-    try:
-        named: Any = namedtuple(type_name, keys)  # type: ignore[misc]
-    except ValueError:  # names that are no identifiers
-        return tuple
-    return lambda items: named(*items)
+def _listed(data: Array) -> list[Any]:
+    if data.dtype in _PYTHON_DTYPES:
+        return list(data.tolist())
+    return list(data) if data.ndim == 1 else list(map(_listed, data))

@@ -4,18 +4,19 @@ A *batched* value has a row for each lane and agent. It is None; an array whose 
 or tuple of batched values; or `Masked`.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from rollbook._formats import codec, limits
-from rollbook._formats.column import Array, is_number_dtype, numbers
+from rollbook._formats import codec
+from rollbook._formats.column import Array, numbers
 from rollbook._formats.combine import Variants
-from rollbook._formats.infer import by_group, columns_of, fits_a_record, record_variants
+from rollbook._formats.infer import by_group, columns_of, fits_a_record, fits_an_array, record_variants
 from rollbook._formats.layout import Kind
+from rollbook._formats.plain import plain_array
 
 
 @dataclass(slots=True)
@@ -62,7 +63,7 @@ class Shape:
             return None
         if kind is dict:
             return {key: self.values(part) for key, part in value.items()}
-        if isinstance(value, tuple) and (len(value) != self.lanes or all(map(self._is_batch, value))):
+        if isinstance(value, tuple) and self._has_batches(value):
             return tuple.__new__(kind, [self.values(part) for part in value])
         if not isinstance(value, (list, tuple)):
             return Each([value] * self.rows)
@@ -90,12 +91,15 @@ class Shape:
     def by_row(self, by_lane: Array) -> Array:
         return by_lane if self.agents is None else np.repeat(by_lane, self.agents, axis=0)
 
-    def _is_batch(self, value: Any) -> bool:
-        if isinstance(value, (dict, tuple)):
-            return all(map(self._is_batch, value.values() if isinstance(value, dict) else value))
-        if isinstance(value, np.ndarray):
-            return bool(value.shape[:1] == (self.lanes,))
-        return isinstance(value, list) and len(value) == self.lanes
+    def _has_batches(self, value: tuple[Any, ...]) -> bool:
+        """Whether a tuple has a batch in each entry. Gymnasium gives texts, graphs and sequences an entry a lane."""
+        if len(value) != self.lanes or type(value) is not tuple:
+            return True
+        leaves = list(_leaves(value))
+        return bool(leaves) and all(
+            (type(leaf) is list or (type(leaf) is np.ndarray and leaf.ndim > 0)) and len(leaf) == self.lanes
+            for leaf in leaves
+        )
 
     def _is_mask(self, key: Any, value: Any, info: dict[Any, Any]) -> bool:
         if type(key) is not str or key[:1] != "_" or key[1:] not in info:
@@ -134,7 +138,8 @@ def row_of(batched: Any, row: int, info: bool = False) -> Any:
     if isinstance(batched, np.ndarray):
         return batched[row].copy()
     if isinstance(batched, Each):
-        return batched.values[row]
+        value = batched.values[row]
+        return plain_array(value) if type(value) is np.ndarray else value
     if isinstance(batched, Masked):
         return row_of(batched.value, row, info) if batched.mask[row] else None
     if isinstance(batched, dict):
@@ -153,14 +158,18 @@ def stacked(batches: Sequence[Any], rows: int, info: bool = False) -> Variants:
     return by_group(batches, labels, lambda _, group: _stacked_alike(group, rows, info), info, rows)
 
 
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, (dict, tuple)):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(part)
+    else:
+        yield value
+
+
 def _of_array(array: Array) -> Any:
-    if is_number_dtype(array.dtype) and array.ndim <= limits.DIMENSIONS:
+    if fits_an_array(array.dtype, array.shape[1:]):
         return array
-    return Each(
-        array.tolist()
-        if array.dtype.kind in "US" and array.ndim == 1
-        else [array[row, ...] for row in range(len(array))]
-    )
+    return Each([array[row, ...] for row in range(len(array))])
 
 
 def _label(batch: Any, info: bool) -> Hashable:
@@ -194,6 +203,6 @@ def _stacked_alike(batches: Sequence[Any], rows: int, info: bool) -> Variants:
             list(map(list, zip(*batches, strict=True))),
             "" if type(first) is tuple else type(first).__name__,
         )
-    if not info and not fits_a_record(names):
+    if not info and not fits_a_record(names, type_name):
         return columns_of([value for batch in batches for value in each_row(batch, rows)])
     return record_variants(kind, names, [stacked(field, rows, info) for field in fields], size, info, type_name)

@@ -21,6 +21,8 @@ class InfoKeys:
         self._wanted = None if wanted is None else {codec.id_text(key) for key in wanted}
         self._problems = problems
         self._admitted: set[str] = set()
+        self._nested: set[tuple[str, ...]] = set()  # the paths of the keys within keys
+        self._as_json: set[str] = set()  # the keys that had too many of those
         self._checked: Layout | None = None
 
     def kept(self, info: Column) -> Column:
@@ -65,14 +67,32 @@ class InfoKeys:
             by_key.setdefault(key, []).append(field)
         weights = {key: sum(field.layout.nodes for field in fields) for key, fields in by_key.items()}
         excess = info.layout.nodes - limits.NESTED_COLUMNS
-        if excess <= 0 and not _has_long_key(info.layout):
+        crowded = {key for key, fields in by_key.items() if not self._admits_nested(key, fields)}
+        if excess <= 0 and not crowded:
             self._checked = info.layout
             return info
         for key in sorted(weights, key=weights.__getitem__, reverse=True):
-            if excess > 0 or any(_has_long_key(field.layout) for field in by_key[key]):
-                by_key[key] = [coded(unpack.variant_values(by_key[key], info.size))]
+            if excess > 0 or key in crowded:
+                by_key[key] = [coded(unpack.variant_values(by_key[key], info.size), dtypes=True)]
                 excess -= weights[key] - 1
         return records(Kind.INFO, [(key, field) for key, fields in by_key.items() for field in fields], info.size)
+
+    def _admits_nested(self, key: str, fields: list[Column]) -> bool:
+        """Each nested key is a column of every later row too, so a dict keyed by ever new ids must not be a struct."""
+        if key not in self._as_json:
+            new = {path for field in fields for path in _paths(field.layout, (key,))} - self._nested
+            if any(len(path[-1].encode()) > limits.NAME_BYTES for path in new):
+                return False
+            if len(self._nested) + len(new) <= limits.INFO_KEYS:
+                self._nested |= new
+                return True
+            self._as_json.add(key)
+            self._problems.notice(
+                f"info[{key[:60]!r}] passes the limit of {limits.INFO_KEYS:,} nested keys a stream; from here on it "
+                "is kept as JSON, and left out of info_sums",
+                topic="nested info keys",
+            )
+        return False
 
     def _notice_oddities(self, layout: Layout, where: str) -> None:
         folded: dict[str, str] = {}
@@ -81,7 +101,7 @@ class InfoKeys:
                 self._problems.notice(
                     f"{where} has the keys {first!r} and {key!r}, which SQL cannot tell apart; both are kept, "
                     "and in tables the later one's field ends in #2",
-                    topic=f"case of {where} {key.casefold()}",
+                    topic="case of info keys",
                 )
             if field.kind is Kind.INFO and not field.fields:
                 message = "an info holds an empty dict, which Parquet cannot; it is kept with a null field, #empty"
@@ -123,5 +143,7 @@ def values_at(info: Column, key: str) -> list[Any]:
     return unpack.variant_values(fields, info.size)
 
 
-def _has_long_key(layout: Layout) -> bool:
-    return any(len(key.encode()) > limits.NAME_BYTES for key in layout.keys) or any(map(_has_long_key, layout.fields))
+def _paths(layout: Layout, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    for key, field in zip(layout.keys, layout.fields, strict=True):
+        yield (*path, key)
+        yield from _paths(field, (*path, key))

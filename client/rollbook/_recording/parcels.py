@@ -1,7 +1,7 @@
 """Columns as parcels: serialised messages of a bounded size, any of which may be joined into a batch."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -63,23 +63,39 @@ def table_parcels(
     size = next(iter(columns.values())).size
     sizes = {name: max(column.nbytes, column.layout.nodes * size // 8) for name, column in columns.items()}
     total = sum(sizes.values())
-    if size > 1 and total > _PARCEL_BYTES:
-        for rows in np.array_split(np.arange(size), min(size, -(-total // BATCH_BYTES))):
-            part = {name: column.take(rows).trimmed() for name, column in columns.items()}
-            yield from table_parcels(table, header, part, problems, spans and spans.take(rows))
-    elif total > _LARGEST_ROW_BYTES:
-        name = max(sizes, key=sizes.__getitem__)
-        cause = f"a value of {name} has {sizes[name]:,} bytes, which passes the limit of 64 MiB a message"
-        problems.lose("values too large", f"{cause}; the rest of its row is kept")
-        yield from table_parcels(table, header, {**columns, name: nulls(1)}, problems, spans)
-    elif size:
+    if not size:
+        return
+    if total <= (_PARCEL_BYTES if size > 1 else _LARGEST_ROW_BYTES):
         request = service_pb2.RecordRequest()
         message = getattr(request.batch, table).add(rows=size, **header)
         for name, column in columns.items():
             wire.encode(column, getattr(message, name))
         if spans is not None:
             spans.encode(message.spans)
-        yield request.SerializeToString()
+        parcel = request.SerializeToString()
+        if (total := len(parcel)) <= _LARGEST_ROW_BYTES:  # keys and ids are not in the estimate
+            yield parcel
+            return
+    if size > 1:
+        for rows in np.array_split(np.arange(size), min(size, -(-total // BATCH_BYTES))):
+            part = {name: column.take(rows).trimmed() for name, column in columns.items()}
+            yield from table_parcels(table, header, part, problems, spans and spans.take(rows))
+    else:
+        name = max(sizes, key=sizes.__getitem__)
+        cause = f"a value of {name} has {sizes[name]:,} bytes, which passes the limit of 64 MiB a message"
+        problems.lose("values too large", f"{cause}; the rest of its row is kept")
+        yield from table_parcels(table, header, {**columns, name: _without_largest(columns[name])}, problems, spans)
+
+
+def _without_largest(value: Column) -> Column:
+    """A column of one row without the entry that takes most of its room, or null if there is no such entry."""
+    sizes = [field.nbytes for field in value.fields]
+    if not sizes or max(sizes) < BATCH_BYTES:
+        return nulls(1)
+    fields = list(value.fields)
+    largest = sizes.index(max(sizes))
+    fields[largest] = _without_largest(fields[largest])
+    return replace(value, fields=tuple(fields)).trimmed()
 
 
 def qtable_parcels(table: qtable.Snapshot, header: qtables_pb2.QTableChunk, problems: Problems) -> Iterator[bytes]:

@@ -23,8 +23,8 @@ class Problems:
         self._pending: RollbookError | None = None
 
     def counts(self) -> dict[str, int]:
-        with self._lock:
-            return dict(self._counts)
+        # No lock: a signal handler may wait for this caller while the code that it interrupted holds it.
+        return dict.copy(self._counts)
 
     def notice(self, message: str, *, topic: str | None = None) -> None:
         """Warn once for each `topic`, by default each message, of something that loses nothing."""
