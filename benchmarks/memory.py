@@ -63,8 +63,8 @@ def measure(quick: bool) -> list[dict]:
     results = []
     with scratch() as store, server(store) as serving:
         for loop, what, size in (
-            (endless_episode, "steps of one episode", 1_000 if quick else 300_000),
-            (short_lives, "short lives in one episode", 200 if quick else 100_000),
+            (endless_episode, "steps of one episode", 1_000 if quick else 100_000),
+            (short_lives, "short lives in one episode", 200 if quick else 50_000),
         ):
             small, large = (peak_mib(loop, count, serving.url, store) for count in (size, 10 * size))
             note = f"{large:.0f} MiB for {10 * size:,}, {small:.0f} MiB for {size:,}"
@@ -77,4 +77,5 @@ if __name__ == "__main__":
     name, size, url, run_id = sys.argv[1:]
     with rollbook.init("memory", id=run_id, url=url, strict=True) as run:
         rows = {"endless_episode": endless_episode, "short_lives": short_lives}[name](run, int(size))
+        run.finish(timeout=None)
     print(rows, peak_bytes())

@@ -61,6 +61,7 @@ LAST_STEPS = {
             "final_info": np.array([{"says": "last"}], object),
         }
     },
+    "Gymnasium as a list": {"info": [{"says": "reset", "final_obs": 5, "final_info": {"says": "last"}}]},
     "Stable-Baselines3": {"info": [{"says": "last", "terminal_observation": 5}]},
 }
 
@@ -337,3 +338,13 @@ def test_a_loop_may_change_its_values_after_the_call(run, read):
         ([0.0], 1.0, 1.0, False, {"seen": 1.0}),
         ([1.0], 2.0, 2.0, True, {"seen": 2.0}),
     ]
+
+
+@pytest.mark.parametrize("cut", [False, True])
+def test_length_does_not_depend_on_where_batches_are_cut(run, read, cut):
+    recorder = run.vector_recorder(1, autoreset="next_step")
+    for action, ends in ((None, True), (1, False), (None, True)):
+        recorder.step(action, None, 0.0, ends)
+        if cut:
+            recorder.summary()
+    assert read("episodes", "length") == [1, 0]

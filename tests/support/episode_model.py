@@ -1,5 +1,6 @@
 """What the recorders should store, worked out one call at a time in plain Python. It shares no code with them."""
 
+import itertools
 import json
 from dataclasses import dataclass, field
 
@@ -356,6 +357,10 @@ def without_nulls(info):
     return {key: without_nulls(value) for key, value in info.items() if value is not None}
 
 
+def listed(tagged):
+    return tagged["$array"]["data"] if "$array" in tagged else tagged
+
+
 def stored_table(run, table):
     """A table as the reader gives it, in the model's form: `n` is the number of a row's stream."""
     rows = []
@@ -363,7 +368,7 @@ def stored_table(run, table):
         row = {key: value for key, value in stored.items() if key not in NOT_MODELLED}
         row["n"] = int(stored["stream"].rpartition(".")[2])
         for key in {"reset_info", "params", "env_config", "metrics", "payload"} & set(row):
-            row[key] = row[key] and json.loads(row[key])
+            row[key] = row[key] and json.loads(row[key], object_hook=listed)
         if table == "steps":
             row["info"] = without_nulls(row["info"])
         if table == "episodes":
@@ -378,4 +383,5 @@ def assert_stored_as_modelled(store, run_id, model):
     run = rollbook.open(store).run(run_id)
     assert run.dropped == {}
     for table in TABLES:
-        assert stored_table(run, table) == model.table(table), table
+        for stored, modelled in itertools.zip_longest(stored_table(run, table), model.table(table)):
+            assert stored == modelled, f"{table} has\n{stored}, and the model\n{modelled}"

@@ -117,6 +117,8 @@ class LaneTrack:
             block = self._block(tape, marks, is_step, step_number, flags, events, pieces, obs)
             self._add_finals(block.lives, marks, events, pieces, obs)
             self._ledger.add(block)
+        elif not self._has_actions:  # an action counts even where it makes no row, as it would in a longer stretch
+            self._has_actions = bool(self._columns(tape[items.ACTION :: WIDTH]))
         self._carry(tape, marks, events, pieces, obs)
         if self._ledger.tally.has_unsettled:
             self._ledger.tally.settle(but={*self._episode.tolist(), *self._last_ended.tolist()})

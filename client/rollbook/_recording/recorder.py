@@ -28,6 +28,7 @@ _Self = TypeVar("_Self", bound="BaseRecorder")
 
 _MOST_ROOM = 1000  # calls between two looks at the backlog
 _YIELD_SECONDS = 0.0001
+_ENTRY_BYTES = 300  # what an entry of a dict or a list takes as Python objects, on the tape and while it is translated
 _BACKLOG_BYTES = 32 * limits.MIB  # beyond this the loop waits for the sealing thread, never for the network
 
 
@@ -174,10 +175,10 @@ class BaseRecorder:
             self._attach()
         stream, writer = self._stream, self._writer
         # Until there is a step to measure, come back after each call.
-        has_step = self._last is not None and self._last[tape.TERMINATED] is not None
-        call_bytes = _size(self._last) + _size(self._observed) if has_step else 0
+        last = (*self._last, self._observed) if self._last and self._last[tape.TERMINATED] is not None else ()
+        call_bytes, held_bytes = (sum(_size(item, entry) for item in last) for entry in (0, _ENTRY_BYTES))
         room = min(max(BATCH_BYTES // call_bytes, 1), _MOST_ROOM) if call_bytes else 1
-        if len(stream.tape) // tape.WIDTH * call_bytes >= _BACKLOG_BYTES:
+        if len(stream.tape) // tape.WIDTH * held_bytes >= _BACKLOG_BYTES:
             writer.call(writer.seal)
         elif self._unsealed_bytes >= BATCH_BYTES:
             self._unsealed_bytes = 0
@@ -295,18 +296,18 @@ def _brief(text: str | None) -> str | None:
     return None if text is None else text[:10_000].encode(errors="replace").decode()
 
 
-def _size(value: Any) -> int:
-    """About how many bytes a value on the tape will take in a batch."""
+def _size(value: Any, entry: int) -> int:
+    """About how many bytes a value on the tape will take in a batch, and `entry` more for each entry in it."""
     if isinstance(value, np.ndarray):
         return int(value.nbytes)
     if isinstance(value, (str, bytes)):
         return len(value)
     if isinstance(value, (Each, Masked)):
-        return _size(value.values if isinstance(value, Each) else value.value)
+        return _size(value.values if isinstance(value, Each) else value.value, entry)
     if isinstance(value, tape.AgentStep):
-        return _size(value.messages)
+        return _size(value.messages, entry)
     if isinstance(value, (dict, list, tuple)):
         parts = list(value.values()) if isinstance(value, dict) else value
         sample = parts[:: len(parts) // 16 + 1]
-        return 8 + sum(map(_size, sample)) * len(parts) // max(len(sample), 1)
+        return 8 + sum(entry + _size(part, entry) for part in sample) * len(parts) // max(len(sample), 1)
     return 8

@@ -120,7 +120,7 @@ class VectorRecorder(BaseRecorder):
         if info:
             given = _pop_final_obs(info)
             final_obs = given if final_obs is None and self._keeps_obs else final_obs
-            if type(info) is dict and _FINAL_INFO_KEY in info:
+            if any(_FINAL_INFO_KEY in each for each in ([info] if type(info) is dict else info) if each):
                 info, reset_info = self._split_final_info(info, (terminated | truncated).all(axis=1))
         event = None
         if active is not None or final_obs is not None or reset_info is not None:
@@ -231,16 +231,17 @@ class VectorRecorder(BaseRecorder):
             self._of_info.lost(str(error))
             return None
 
-    def _split_final_info(self, info: dict[Any, Any], ended: Array) -> tuple[Any, Any]:
+    def _split_final_info(self, info: dict[Any, Any] | list[Any], ended: Array) -> tuple[Any, Any]:
         """The infos of the step, and those of the resets that followed it in the lanes that have ended."""
-        by_lane = Shape(self._lanes)
-        final = {key: info.pop(key) for key in (_FINAL_INFO_KEY, f"_{_FINAL_INFO_KEY}") if key in info}
-        finals = each_row(by_lane.infos(final), self._lanes, info=True)
-        steps = each_row(by_lane.infos(info), self._lanes, info=True)
+        if isinstance(info, dict):
+            info = each_row(Shape(self._lanes).infos(info), self._lanes, info=True)
+        elif len(info) != self._lanes:
+            return info, None
+        steps = [lane or {} for lane in info]
+        finals = [lane.pop(_FINAL_INFO_KEY, None) for lane in steps]
         resets: list[Any] = [None] * self._lanes
         for lane in np.flatnonzero(ended).tolist():
-            last = finals[lane].get(_FINAL_INFO_KEY)
-            resets[lane], steps[lane] = steps[lane], last if type(last) is dict else {}
+            resets[lane], steps[lane] = steps[lane], finals[lane] if type(finals[lane]) is dict else {}
             if type(resets[lane].get(MONITOR_KEY)) is dict:  # from a monitor above the env's own resetting
                 steps[lane][MONITOR_KEY] = resets[lane].pop(MONITOR_KEY)
         return steps, resets
@@ -283,7 +284,7 @@ class VectorRecorder(BaseRecorder):
     def _seeds(self, seed: Any) -> list[int | None] | None:
         if isinstance(seed, (int, np.integer)):
             seed = range(int(seed), int(seed) + self._lanes)
-        if (isinstance(seed, Sequence) or getattr(seed, "ndim", 0)) and len(seed) == self._lanes:
+        if (isinstance(seed, Sequence) or getattr(seed, "ndim", 0) > 0) and len(seed) == self._lanes:
             return list(map(self._seed, seed))
         self._seed(seed)
         return None
@@ -318,7 +319,7 @@ def _block_length(block: Any) -> int | None:
     if isinstance(block, (Mapping, tuple)):
         lengths = map(_block_length, block.values() if isinstance(block, Mapping) else block)
         return next((length for length in lengths if length is not None), None)
-    return len(block) if isinstance(block, list) or getattr(block, "ndim", 0) else None
+    return len(block) if isinstance(block, list) or getattr(block, "ndim", 0) > 0 else None
 
 
 def _by_step(block: Any, length: int) -> list[Any]:
