@@ -53,7 +53,9 @@ def test_an_async_vector_env_is_read_back_as_each_sub_env_was_played(store, mode
     assert assert_equals_taps(stored(store), taps) >= 8
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.parametrize(
+    ("url", "context"), [("folder", "fork"), ("grpc", "fork"), ("grpc", "spawn")], indirect=["url"]
+)
 def test_envs_that_are_wrapped_inside_each_subprocess_arrive_once(url, context):
     taps = taps_after(url, "inside", context, "NextStep")
     run = stored(url)

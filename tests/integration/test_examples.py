@@ -1,4 +1,4 @@
-"""The examples run, and store what they say. The one that needs torch is with the integration tests."""
+"""The examples run, and store what they say. The one that needs torch is with Stable-Baselines3's tests."""
 
 import gymnasium as gym
 
@@ -28,8 +28,9 @@ def test_the_hand_written_loop_stores_births_and_deaths():
     _, run = run_example("hand_written_loop.py")
     lives = run.episodes().to_pylist()
     assert {life["outcome"] for life in lives} == {"terminated", "truncated"} and len(lives) > 3 * 5
-    assert [rollout.seed for rollout in run.rollouts()] == [0, 1, 2, 3, 4]
+    rollouts = list(run.rollouts())
+    assert [rollout.seed for rollout in rollouts] == [0, 1, 2, 3, 4]
     for life in lives:
         if life["outcome"] == "terminated":
-            energy = run.rollout(life["episode"]).arrays(int(life["agent"].removeprefix("~")))["next_obs"]
+            energy = rollouts[life["episode"]].arrays(int(life["agent"].removeprefix("~")))["next_obs"]
             assert energy[-1] == 0 and energy[:-1].all()
