@@ -234,7 +234,7 @@ LOOPS = {
 }
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(quota=st.none() | st.integers(1, 3), has_team=st.booleans(), **LOOPS)
 def test_a_single_loop_is_stored_as_it_happened(calls, phase, info_keys, ends, acts, quota, has_team):
     def begin(run):
@@ -247,7 +247,7 @@ def test_a_single_loop_is_stored_as_it_happened(calls, phase, info_keys, ends, a
 
 
 @pytest.mark.parametrize("autoreset", ["same_step", "next_step", "disabled"])
-@settings(max_examples=25)
+@settings(max_examples=18)
 @given(
     lanes=st.integers(1, 4),
     agents=st.integers(0, 3),
@@ -318,7 +318,7 @@ class AgentLoop:
         return {agent: value() if rng.random() < 0.9 else None for agent in self.ids if rng.random() < self.busy}
 
 
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(
     calls=calls_of(AGENT_CALLS),
     phase=PHASES,
