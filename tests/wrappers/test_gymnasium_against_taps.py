@@ -26,6 +26,7 @@ SPACES = {
     "graph": spaces.Graph(BOX, spaces.Discrete(3)),
     "one of": spaces.OneOf([spaces.Discrete(3), BOX]),
     "dict with text": spaces.Dict(at=BOX, said=spaces.Text(6)),
+    "a text for each lane": spaces.Tuple([spaces.Text(3)] * 3),
     "tuple with a sequence": spaces.Tuple([BOX, spaces.Sequence(spaces.Discrete(3)), spaces.Text(3)]),
 }
 
