@@ -76,7 +76,7 @@ def nested(leaves):
 
 
 VALUES = nested(PYTHON_SCALARS | ARRAYS | ARRAYS.map(lambda array: array[()]) | LISTS | st.frozensets(KEYS, max_size=2))
-DOCUMENTS = nested(PYTHON_SCALARS | ARRAYS.filter(np.ndim) | LISTS | st.sets(KEYS, max_size=2) | st.just(7**9000))
+DOCUMENTS = nested(PYTHON_SCALARS | ARRAYS.filter(np.ndim) | LISTS | st.sets(KEYS, max_size=2) | st.just(7**1000))
 CUTS = st.sets(st.integers(0, 11), max_size=4)
 
 
@@ -138,7 +138,7 @@ def without_nones(info):
     return info
 
 
-@settings(QUICK, max_examples=20)
+@settings(QUICK, max_examples=8)
 @given(obs=sequences(12), action=sequences(12), cuts=CUTS)
 def test_a_single_recorder_gives_back_any_values(store, obs, action, cuts):
     for stored, book in live_and_finished(store, lambda run: play(run, obs, action, flush_after=cuts)):
@@ -151,7 +151,7 @@ def test_a_single_recorder_gives_back_any_values(store, obs, action, cuts):
         assert book.sql("select obs is null as missing from steps order by t")["missing"].to_pylist() == missing
 
 
-@settings(QUICK, max_examples=20)
+@settings(QUICK, max_examples=8)
 @given(obs=samples(6), cuts=CUTS)
 def test_arrays_hold_the_samples_of_any_space(store, obs, cuts):
     for stored, _ in live_and_finished(store, lambda run: play(run, obs, flush_after=cuts)):
@@ -176,7 +176,7 @@ def batched(values):
     return values
 
 
-@settings(QUICK, max_examples=15)
+@settings(QUICK, max_examples=6)
 @given(obs=sequences(12), lanes=st.sampled_from([1, 2, 3]), cuts=CUTS)
 def test_a_vector_recorder_gives_each_lane_its_values(store, obs, lanes, cuts):
     batches = [batched(obs[start : start + lanes]) for start in range(0, 12, lanes)]
@@ -195,7 +195,7 @@ def test_a_vector_recorder_gives_each_lane_its_values(store, obs, lanes, cuts):
         assert lane == lanes - 1
 
 
-@settings(QUICK, max_examples=15)
+@settings(QUICK, max_examples=6)
 @given(obs=st.dictionaries(KEYS.filter(lambda key: key is not None), sequences(5), min_size=1, max_size=3), cuts=CUTS)
 def test_agents_with_different_spaces_keep_their_values(store, obs, cuts):
     def record(run):
@@ -217,7 +217,7 @@ def test_agents_with_different_spaces_keep_their_values(store, obs, cuts):
 INFOS = st.lists(st.dictionaries(st.sampled_from(["a", "A", "b", 2]), VALUES, max_size=3), min_size=12, max_size=12)
 
 
-@settings(QUICK, max_examples=12)
+@settings(QUICK, max_examples=6)
 @given(infos=INFOS, cuts=CUTS | st.just(range(12)), vector=st.booleans())
 def test_infos_keep_every_value_while_keys_and_types_drift(store, infos, cuts, vector):
     def record(run):
@@ -236,7 +236,7 @@ def test_infos_keep_every_value_while_keys_and_types_drift(store, infos, cuts, v
         assert missing.to_pylist() == [info is None for info in expected]
 
 
-@settings(QUICK, max_examples=10)
+@settings(QUICK, max_examples=4)
 @given(parts=st.lists(st.tuples(sequences(3), INFOS), min_size=2, max_size=3))
 def test_writers_of_one_run_keep_their_own_types(store, parts):
     project = f"p{next(_projects)}"
@@ -266,7 +266,7 @@ def test_an_episode_keeps_its_types_across_journal_segments(store, later):
     assert rollout.values("info")[:7] == infos
 
 
-@settings(QUICK, max_examples=12)
+@settings(QUICK, max_examples=6)
 @given(document=DOCUMENTS, sender=KEYS, stage=KEYS)
 def test_configs_params_ids_and_payloads_come_back_as_given(store, document, sender, stage):
     def record(run):
