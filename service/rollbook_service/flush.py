@@ -80,7 +80,7 @@ def _writer(sink: pa.BufferOutputStream, schema: pa.Schema) -> pq.ParquetWriter:
     dictionaries = [name for name in _REPEATING if name in schema.names]
     for field in (schema.field(name) for name in ("obs", "action") if name in schema.names):
         if pa.types.is_integer(field.type):
-            dictionaries.append(field.name)
+            encodings[field.name] = "DELTA_BINARY_PACKED"
         elif pa.types.is_list(field.type) and field.type.value_type in (pa.float32(), pa.float64()):
             encodings[f"{field.name}.list.element"] = "BYTE_STREAM_SPLIT"
     return pq.ParquetWriter(

@@ -138,8 +138,13 @@ def to_numpy(array: pa.Array | pa.ChunkedArray) -> Array:
     """Numbers without nulls."""
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
-    data: Array = array.to_numpy(zero_copy_only=False)
-    return data
+    if array.null_count:
+        raise ValueError("an array with nulls has no NumPy form")
+    raw, stop = array.buffers()[1] or b"", array.offset + len(array)
+    if array.type == pa.bool_():
+        return np.unpackbits(np.frombuffer(raw, np.uint8), count=stop, bitorder="little")[array.offset :].view(bool)
+    kind = "f" if pa.types.is_floating(array.type) else "u" if pa.types.is_unsigned_integer(array.type) else "i"
+    return np.frombuffer(raw, f"{kind}{array.type.bit_width // 8}", stop)[array.offset :]
 
 
 def _is_image(layout: Layout) -> bool:

@@ -76,13 +76,13 @@ def by_group(
         return []
     if labels.count(labels[0]) == len(labels):
         return build(labels[0], values)
-    groups: dict[Hashable, list[int]] = {}
-    for row, label in enumerate(labels):
-        groups.setdefault(label, []).append(row)
+    numbered = {label: number for number, label in enumerate(dict.fromkeys(labels))}
+    groups = np.fromiter(map(numbered.__getitem__, labels), np.int64, len(labels))
+    members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
     pieces = [
-        (0, variant.spread(ranges(np.array(rows) * width, np.full(len(rows), width)), len(values) * width))
-        for label, rows in groups.items()
-        for variant in build(label, [values[row] for row in rows])
+        (0, variant.spread(ranges(rows * width, np.full(len(rows), width)), len(values) * width))
+        for label, rows in zip(numbered, members, strict=True)
+        for variant in build(label, list(map(values.__getitem__, rows.tolist())))
     ]
     return merge(pieces, len(values) * width, join_mode(info))
 

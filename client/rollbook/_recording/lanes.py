@@ -19,6 +19,7 @@ from rollbook._recording import tape as items
 from rollbook._recording.batched import row_of, stacked
 from rollbook._recording.block import INTERRUPTED, OPEN, TERMINATED, TRUNCATED, Block, Lives
 from rollbook._recording.ledger import Ledger
+from rollbook._recording.packing import Packing
 from rollbook._recording.problems import Problems
 from rollbook._recording.tape import WIDTH, Annotate, Close, Observe, Reset, VectorStep
 
@@ -33,7 +34,7 @@ class LaneSetup:
     names: Sequence[str]  # the agents' id texts
     teams: Sequence[str | None]
     autoreset: str
-    batched: bool  # false for a single recorder, whose tape holds plain values
+    packing: Packing | None  # for a single recorder, whose tape holds plain values and not batched ones
     quotas: Sequence[int] | None
 
 
@@ -87,7 +88,7 @@ class LaneTrack:
         self._t = np.zeros(setup.lanes, np.int64)
         self._time = np.zeros(setup.lanes)
         self._resets: dict[int, tuple[int | None, list[Any]]] = {}
-        self._obs: Variants = [] if last is None else self._columns([last[items.OBS]])
+        self._obs: Variants = [] if last is None else self._observations([last[items.OBS]])
         if last is not None and last[items.TERMINATED] is not None:
             self._done[:] = np.reshape(last[items.TERMINATED] | last[items.TRUNCATED], (setup.lanes, -1)).all(axis=1)
             self._kind[self._done] = _STEP
@@ -108,7 +109,8 @@ class LaneTrack:
         events = self._events(marks, kinds, is_step, flags[0] | flags[1])
         pieces = self._pieces(events)
         obs = merge(
-            [(0, held) for held in self._obs] + [(self._width, new) for new in self._columns(tape[items.OBS :: WIDTH])],
+            [(0, held) for held in self._obs]
+            + [(self._width, new) for new in self._observations(tape[items.OBS :: WIDTH])],
             len(marks) * self._width,
             Join.EXACT,
         )
@@ -124,22 +126,28 @@ class LaneTrack:
             self._ledger.tally.settle(but={*self._episode.tolist(), *self._last_ended.tolist()})
 
     def _columns(self, values: Sequence[Any], info: bool = False) -> Variants:
-        return stacked(values, self._width, info) if self._setup.batched else columns_of(values, info)
+        return stacked(values, self._width, info) if self._setup.packing is None else columns_of(values, info)
+
+    def _observations(self, values: Sequence[Any]) -> Variants:
+        return self._columns(values) if self._setup.packing is None else self._setup.packing.columns(values)
 
     def _kinds(self, marks: list[Any]) -> tuple[Array, list[bool]]:
         """What each event is to each lane, and which of those after event 0 were calls of `step`."""
         kinds = np.full((len(marks), self._setup.lanes), _STEP, np.int8)
         kinds[0] = self._kind
         is_step = [True] * (len(marks) - 1)
-        for event in compress(range(len(marks)), marks):
-            mark = marks[event]
+        whole_resets = []
+        for event, mark in compress(enumerate(marks), marks):
             is_step[event - 1] = isinstance(mark, VectorStep)
-            if isinstance(mark, VectorStep):
+            if isinstance(mark, Reset) and mark.mask is None:
+                whole_resets.append(event)
+            elif isinstance(mark, VectorStep):
                 kinds[event] = _STEP if mark.active is None else _STEP * mark.active
             elif isinstance(mark, Reset):
-                kinds[event] = _RESET if mark.mask is None else _RESET * mark.mask
+                kinds[event] = _RESET * mark.mask
             else:
                 kinds[event] = _CLOSE if isinstance(mark, Close) else _ABSENT
+        kinds[whole_resets] = _RESET
         return kinds, is_step
 
     def _events(self, marks: list[Any], kinds: Array, is_step: list[bool], ends: Array) -> _Events:
@@ -280,10 +288,14 @@ class LaneTrack:
     ) -> dict[int, tuple[int | None, list[Any]]]:
         """For those of `at` after which an episode has a seed or a reset info: the seed, and each agent's info."""
         resets = {}
-        found = zip(
-            events.event[at].tolist(), events.lane[at].tolist(), (events.kind[at] == _RESET).tolist(), strict=True
-        )
-        for index, (event, lane, is_reset) in enumerate(found):
+        has_more = np.zeros(len(marks), bool)  # most events have neither, and need no look
+        has_more[0] = bool(self._resets)
+        has_more[[event for event, mark in compress(enumerate(marks), marks) if mark is not items.BARE_RESET]] = True
+        has_more[list(compress(range(1, len(marks)), tape[items.INFO :: WIDTH]))] = True
+        indexes = np.flatnonzero(has_more[events.event[at]])
+        at = at[indexes]
+        found = (indexes, events.event[at], events.lane[at], events.kind[at] == _RESET)
+        for index, event, lane, is_reset in zip(*(column.tolist() for column in found), strict=True):
             if not event:
                 if lane in self._resets:
                     resets[index] = self._resets[lane]
@@ -293,7 +305,7 @@ class LaneTrack:
             info = tape[(event - 1) * WIDTH + items.INFO] if is_reset else getattr(mark, "reset_info", None)
             if seed is not None or info is not None:
                 rows = range(lane * self._agents, (lane + 1) * self._agents)
-                resets[index] = (seed, [row_of(info, row, True) for row in rows] if self._setup.batched else [info])
+                resets[index] = (seed, [info] if self._setup.packing else [row_of(info, row, True) for row in rows])
         return resets
 
     def _add_finals(self, lives: Lives, marks: list[Any], events: _Events, pieces: _Pieces, obs: Variants) -> None:
@@ -389,7 +401,7 @@ def _at(tape: list[Any], item: int, events: Array) -> Array:
     if len(events) * WIDTH > len(tape):
         numbers: Array = np.array([0, *tape[item::WIDTH]])[events]
         return numbers
-    return np.array([tape[(event - 1) * WIDTH + item] if event else 0 for event in events.tolist()])
+    return np.where(events > 0, list(map(tape.__getitem__, ((events - 1) * WIDTH + item).tolist())) if tape else 0, 0)
 
 
 def _without_annotations(tape: list[Any]) -> tuple[list[Any], list[tuple[int, Annotate]]]:

@@ -27,7 +27,7 @@ from rollbook.v1 import rollouts_pb2, steps_pb2
 _Self = TypeVar("_Self", bound="BaseRecorder")
 
 _MOST_ROOM = 1000  # calls between two looks at the backlog
-_YIELD_SECONDS = 0.0001
+_YIELD_SECONDS = 0.001
 _ENTRY_BYTES = 300  # what an entry of a dict or a list takes as Python objects, on the tape and while it is translated
 _BACKLOG_BYTES = 32 * limits.MIB  # beyond this the loop waits for the sealing thread, never for the network
 
@@ -139,7 +139,7 @@ class BaseRecorder:
     @property
     def _is_attached(self) -> bool:
         """Whether its stream is this process's."""
-        return "_writer" in vars(self) and self._session.is_writing_with(self._writer)
+        return hasattr(self, "_writer") and self._session.is_writing_with(self._writer)
 
     def _new_tally(self) -> Tally:
         return Tally(self._options.teams.names, self._lives_per_episode, self._facts.monitored)
@@ -184,8 +184,8 @@ class BaseRecorder:
             self._unsealed_bytes = 0
             writer.submit(writer.seal)
         self._unsealed_bytes += room * call_bytes
-        if room == _MOST_ROOM:
-            # Python takes the GIL from a busy loop only every 5 ms, and our threads need it hundreds of times a batch.
+        if stream.draining and room == _MOST_ROOM:
+            # Python takes the GIL from a busy loop only every 5 ms, and a drain needs it hundreds of times.
             time.sleep(_YIELD_SECONDS)
         stream.room = 1 if finished and self._session.problems.strict else room
         return stream

@@ -8,11 +8,13 @@ from numpy import ndarray
 from rollbook._formats.plain import IMMUTABLE
 from rollbook._recording.lanes import LaneSetup, LaneTrack
 from rollbook._recording.ledger import Ledger
+from rollbook._recording.options import EnvFacts, Options
+from rollbook._recording.packing import Packing
 from rollbook._recording.recorder import BaseRecorder
-from rollbook._recording.tape import Reset
+from rollbook._recording.session import Session
+from rollbook._recording.tape import BARE_RESET, Reset
 
 LONE_AGENT = "agent"
-_UNSEEDED = Reset()
 
 
 class Recorder(BaseRecorder):
@@ -22,11 +24,16 @@ class Recorder(BaseRecorder):
     >>> rec.step(action, *env.step(action))
     """
 
+    def __init__(self, session: Session, options: Options, facts: EnvFacts) -> None:
+        self._packing = Packing()
+        super().__init__(session, options, facts)
+
     def reset(self, obs: Any, info: Any = None, *, seed: int | None = None) -> None:
         """Start an episode. One that is still open ends as interrupted."""
-        event = _UNSEEDED if seed is None else Reset([self._seed(seed)])
-        obs = self._copy(obs, self._of_obs) if self._keeps_obs else None
-        self._last = self._put(event, obs, None if info is None else self._copy_info(info))
+        event = BARE_RESET if seed is None else Reset([self._seed(seed)])
+        obs = self._packing.packed(self._copy(obs, self._of_obs)) if self._keeps_obs else None
+        info = None if info is None or (type(info) is dict and not info) else self._copy_info(info)
+        self._last = self._put(event, obs, info)
 
     def step(
         self, action: Any, obs: Any, reward: Any, terminated: Any, truncated: Any = False, info: Any = None
@@ -44,12 +51,14 @@ class Recorder(BaseRecorder):
         clock.value += self._tick
         if type(action) not in IMMUTABLE:
             action = self._copy(action, self._of_action)
-        if not self._keeps_obs:
+        packing = self._packing
+        if type(obs) is ndarray and obs.dtype is packing.dtype and obs.shape == packing.shape:
+            obs = obs.tobytes()
+        elif not self._keeps_obs:
             obs = None
-        elif type(obs) is ndarray and not obs.dtype.hasobject:
-            obs = obs.copy()
-        elif type(obs) not in IMMUTABLE:
+        elif type(obs) is not int:
             obs = self._copy(obs, self._of_obs)
+            obs = packing.packed(obs, learn=True)
         if type(reward) is not float:
             reward = self._reward(reward)
         if terminated is not False or truncated is not False:
@@ -62,5 +71,5 @@ class Recorder(BaseRecorder):
 
     def _track(self, ledger: Ledger) -> LaneTrack:
         teams = self._options.teams
-        setup = LaneSetup(1, [LONE_AGENT], [teams.of(LONE_AGENT)], "disabled", False, self._options.quotas)
+        setup = LaneSetup(1, [LONE_AGENT], [teams.of(LONE_AGENT)], "disabled", self._packing, self._options.quotas)
         return LaneTrack(setup, ledger, self._session.problems, self._last)

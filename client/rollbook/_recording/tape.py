@@ -23,6 +23,9 @@ class Reset:
     mask: Array | None = None
 
 
+BARE_RESET = Reset()
+
+
 @dataclass(slots=True)
 class Close:
     pass

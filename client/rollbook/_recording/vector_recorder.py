@@ -50,7 +50,7 @@ class VectorRecorder(BaseRecorder):
             list(map(options.teams.of, ids)),
         )
         self._setup = LaneSetup(
-            lanes, names, teams, check_choice(autoreset, "autoreset", AUTORESETS), True, options.quotas
+            lanes, names, teams, check_choice(autoreset, "autoreset", AUTORESETS), None, options.quotas
         )
         self._shape = Shape(lanes, None if agents is None else len(ids))
         self._lanes, self._lives_per_episode = lanes, len(ids)

@@ -1,0 +1,47 @@
+"""A single recorder's usual observation goes on the tape as bare bytes.
+
+Copying an array costs three times as much as taking its bytes, and stacking arrays ten times as much as joining them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rollbook._formats import limits
+from rollbook._formats.column import is_number_dtype, numbers
+from rollbook._formats.combine import Variants
+from rollbook._formats.infer import by_group, columns_of
+
+
+@dataclass(slots=True)
+class _Bytes:
+    """An observation that really is a byte string."""
+
+    value: bytes
+
+
+class Packing:
+    """Packs the arrays that have the dtype and the shape of the first one that a step gave."""
+
+    def __init__(self) -> None:
+        self.dtype: np.dtype[Any] | None = None
+        self.shape: tuple[int, ...] = ()
+
+    def packed(self, obs: Any, learn: bool = False) -> Any:
+        """A plain value as it goes on the tape."""
+        if type(obs) is not np.ndarray:
+            return _Bytes(obs) if type(obs) is bytes else obs
+        if learn and self.dtype is None and is_number_dtype(obs.dtype) and obs.ndim <= limits.DIMENSIONS:
+            self.shape, self.dtype = obs.shape, obs.dtype
+        return obs.tobytes() if self.dtype is not None and (obs.dtype, obs.shape) == (self.dtype, self.shape) else obs
+
+    def columns(self, packed: Sequence[Any]) -> Variants:
+        """As `columns_of`, for values from the tape."""
+        return by_group(packed, list(map(type, packed)), self._columns_of_type, False)
+
+    def _columns_of_type(self, kind: type, packed: Sequence[Any]) -> Variants:
+        if kind is bytes:
+            return [numbers(np.frombuffer(b"".join(packed), self.dtype).reshape(len(packed), *self.shape))]
+        return columns_of([item.value for item in packed] if kind is _Bytes else packed)
