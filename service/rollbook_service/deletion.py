@@ -1,0 +1,119 @@
+"""Removes runs and tables from a store, and keeps a deleted run from coming back."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from rollbook._errors import BadQuery
+from rollbook._formats.locks import Locked
+from rollbook._formats.log import LOCK_NAME, Log, segments
+from rollbook._formats.schemas import TABLES
+from rollbook._formats.store import Store
+from rollbook._formats.times import now_micros
+from rollbook.v1 import runs_pb2, service_pb2
+
+# What may go while the run stays, with what goes along. A run makes no sense without the other tables.
+DELETABLE = {"steps": ("steps", "finals"), "messages": ("messages",), "metrics": ("metrics",), "qtables": ("qtables",)}
+_ROLE = "delete"
+
+
+def delete(store: Store, request: service_pb2.DeleteRequest) -> service_pb2.DeleteResponse:
+    """After a crash or a failure, the same request finishes the work."""
+    if request.table and request.table not in DELETABLE:
+        raise BadQuery(f"{request.table!r} cannot be deleted by itself; choose from {', '.join(DELETABLE)}")
+    paths = store.record_files(request.run.project, request.run.id)
+    records = [record for record in map(store.read_record, paths) if record is not None]
+    response = service_pb2.DeleteResponse()
+    if records and not request.table and not request.dry_run:
+        _bury(store, records)
+    for record in records:
+        if request.table:
+            _delete_tables(store, record, DELETABLE[request.table], response, request.dry_run)
+            continue
+        _count([*_parts(store, record.writer, TABLES), *segments(store.journal_of(record))], response)
+        if not request.dry_run:
+            # A journal that is held is its holder's to clear: it sees the tombstone at its next batch or flush.
+            with contextlib.suppress(Locked), contextlib.closing(Log(store.journal_of(record), _ROLE, store.disk)) as log:
+                _remove_journal(store, log.folder)
+            remove_writer(store, record.writer)
+    return response
+
+
+def is_deleted(store: Store, writer: runs_pb2.Writer) -> bool:
+    tombstone = store.read_tombstone(writer)
+    return tombstone is not None and (
+        writer.started_at_micros <= tombstone.deleted_at_micros or bool({writer.id, writer.parent} & set(tombstone.writers))
+    )
+
+
+def remove_writer(store: Store, writer: runs_pb2.Writer) -> None:
+    """Its record goes last, so that a run stays listed, and can be deleted again, while any of it is left."""
+    _remove(store, [*_parts(store, writer, TABLES), store.record_file(writer)])
+
+
+def _bury(store: Store, records: list[runs_pb2.WriterRecord]) -> None:
+    first = records[0].writer
+    tombstone = store.read_tombstone(first) or runs_pb2.Tombstone(project=first.project, run=first.run)
+    tombstone.deleted_at_micros = now_micros()
+    tombstone.writers[:] = sorted({*tombstone.writers, *(record.writer.id for record in records)})
+    store.write_tombstone(first, tombstone)
+
+
+def _delete_tables(
+    store: Store,
+    listed: runs_pb2.WriterRecord,
+    tables: tuple[str, ...],
+    response: service_pb2.DeleteResponse,
+    dry_run: bool,
+) -> None:
+    # Whoever holds the journal also writes the record, and would list the parts again.
+    if segments(store.journal_of(listed)):
+        response.writers_skipped += 1
+        return
+    if dry_run:
+        _count(_parts(store, listed.writer, tables), response)
+        return
+    try:
+        log = Log(store.journal_of(listed), _ROLE, store.disk)
+    except Locked:
+        response.writers_skipped += 1
+        return
+    with contextlib.closing(log):
+        record = store.read_record(store.record_file(listed.writer))
+        parts = list(_parts(store, listed.writer, tables))
+        if record is not None and parts:
+            kept = [part for part in record.parts if part.table not in tables]
+            del record.parts[:]
+            record.parts.extend(kept)
+            record.deleted_tables[:] = sorted({*record.deleted_tables, *tables})
+            store.write_record(record)
+            _count(parts, response)
+            _remove(store, parts)
+
+
+def _parts(store: Store, writer: runs_pb2.Writer, tables: Iterable[str]) -> Iterator[Path]:
+    """From the folders and not from the record, which may not list them yet, or any more."""
+    for table in tables:
+        folder = store.table_folder(writer, table)
+        yield from (*folder.rglob(f"{writer.id}-*.parquet"), *folder.rglob(f".{writer.id}-*.tmp"))
+
+
+def _count(paths: Iterable[Path], response: service_pb2.DeleteResponse) -> None:
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            response.size_bytes += path.stat().st_size
+            response.files += 1
+
+
+def _remove(store: Store, paths: Iterable[Path]) -> None:
+    for path in paths:
+        store.disk.remove(path)
+        with contextlib.suppress(OSError):  # up to the first folder that still holds something
+            for folder in path.parents[: len(path.relative_to(store.root).parts) - 3]:
+                folder.rmdir()
+
+
+def _remove_journal(store: Store, folder: Path) -> None:
+    for path in folder.iterdir():
+        if path.name != LOCK_NAME:
+            store.disk.remove(path)

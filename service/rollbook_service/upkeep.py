@@ -1,0 +1,22 @@
+"""Verifying and deleting, on a folder or through a server."""
+
+from collections.abc import Iterator
+
+from rollbook._formats.store import Store
+from rollbook._reading.remote import RemoteSource
+from rollbook._transport.address import Address
+from rollbook.v1 import service_pb2
+from rollbook_service import deletion, verification
+
+
+def verify(address: Address, run: service_pb2.RunKey) -> Iterator[service_pb2.VerifyResponse]:
+    if address.folder is not None:
+        return verification.verify(Store(address.folder), run)
+    return RemoteSource(address).call("Verify", service_pb2.VerifyRequest(run=run))
+
+
+def delete(address: Address, request: service_pb2.DeleteRequest) -> service_pb2.DeleteResponse:
+    if address.folder is not None:
+        return deletion.delete(Store(address.folder), request)
+    (response,) = RemoteSource(address).call("Delete", request)
+    return response  # type: ignore[no-any-return]
