@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-BENCHMARKS = ("overhead", "ingest", "memory", "qtables", "tracer", "analysis")
+BENCHMARKS = ("overhead", "ingest", "memory", "qtables", "tracer", "analysis", "outage", "chaos")
 
 
 def main():
