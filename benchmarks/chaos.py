@@ -110,7 +110,9 @@ def measure(quick):
         trainers = []
         for number in range(TRAINERS):
             command = [sys.executable, "-c", TRAINER, wire.url, f"t{number}"]
-            trainers.append(stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)))
+            trainers.append(
+                stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+            )
             stack.callback(trainers[-1].kill)
         for _ in range(kills):
             torment(store, wire, dice)

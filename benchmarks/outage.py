@@ -81,7 +81,9 @@ def measure(quick):
     _, images, bare_images = outage("images", seconds)
 
     def cost(report):
-        return statistics.fmean(pair[0] for pair in report["times"]) / statistics.fmean(pair[1] for pair in report["times"])
+        return statistics.fmean(pair[0] for pair in report["times"]) / statistics.fmean(
+            pair[1] for pair in report["times"]
+        )
 
     note = f"recorded over bare: {cost(down):.2f} down for {seconds} s, {cost(up):.2f} up"
     return [

@@ -17,6 +17,10 @@ DELETABLE = {"steps": ("steps", "finals"), "messages": ("messages",), "metrics":
 _ROLE = "delete"
 
 
+class RunDeleted(Exception):
+    """A writer's run has a tombstone."""
+
+
 def delete(store: Store, request: service_pb2.DeleteRequest) -> service_pb2.DeleteResponse:
     """After a crash or a failure, the same request finishes the work."""
     if request.table and request.table not in DELETABLE:
@@ -33,7 +37,10 @@ def delete(store: Store, request: service_pb2.DeleteRequest) -> service_pb2.Dele
         _count([*_parts(store, record.writer, TABLES), *segments(store.journal_of(record))], response)
         if not request.dry_run:
             # A journal that is held is its holder's to clear: it sees the tombstone at its next batch or flush.
-            with contextlib.suppress(Locked), contextlib.closing(Log(store.journal_of(record), _ROLE, store.disk)) as log:
+            with (
+                contextlib.suppress(Locked),
+                contextlib.closing(Log(store.journal_of(record), _ROLE, store.disk)) as log,
+            ):
                 _remove_journal(store, log.folder)
             remove_writer(store, record.writer)
     return response
@@ -42,7 +49,8 @@ def delete(store: Store, request: service_pb2.DeleteRequest) -> service_pb2.Dele
 def is_deleted(store: Store, writer: runs_pb2.Writer) -> bool:
     tombstone = store.read_tombstone(writer)
     return tombstone is not None and (
-        writer.started_at_micros <= tombstone.deleted_at_micros or bool({writer.id, writer.parent} & set(tombstone.writers))
+        writer.started_at_micros <= tombstone.deleted_at_micros
+        or bool({writer.id, writer.parent} & set(tombstone.writers))
     )
 
 
@@ -95,7 +103,7 @@ def _parts(store: Store, writer: runs_pb2.Writer, tables: Iterable[str]) -> Iter
     """From the folders and not from the record, which may not list them yet, or any more."""
     for table in tables:
         folder = store.table_folder(writer, table)
-        yield from (*folder.rglob(f"{writer.id}-*.parquet"), *folder.rglob(f".{writer.id}-*.tmp"))
+        yield from (*folder.rglob(f"{writer.id}-*.parquet"), *folder.rglob(f".{writer.id}-*"))
 
 
 def _count(paths: Iterable[Path], response: service_pb2.DeleteResponse) -> None:

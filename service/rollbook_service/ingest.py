@@ -15,6 +15,7 @@ from rollbook._formats.locks import Locked
 from rollbook._formats.wire import Malformed
 from rollbook._transport.interface import CallFailed
 from rollbook.v1 import service_pb2
+from rollbook_service.deletion import RunDeleted
 from rollbook_service.journal import Journal
 from rollbook_service.journals import Journals, UnknownWriter
 from rollbook_service.observer import Observer
@@ -46,6 +47,8 @@ class RecordCall:
             if self._journal is None:
                 return service_pb2.RecordResponse(welcome=self._welcome(request))
             return service_pb2.RecordResponse(ack=self._acknowledge(self._journal, request, payload))
+        except RunDeleted:
+            raise CallFailed(grpc.StatusCode.NOT_FOUND, "the run was deleted") from None
         except OSError as error:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT)
             code = grpc.StatusCode.RESOURCE_EXHAUSTED if full else grpc.StatusCode.UNAVAILABLE
@@ -91,6 +94,9 @@ class RecordCall:
     def _acknowledge(self, journal: Journal, request: service_pb2.RecordRequest, payload: bytes) -> service_pb2.Ack:
         began, result = time.perf_counter(), "failed"
         try:
+            if journal.is_deleted:
+                journal.roll()  # its flush clears it away
+                raise RunDeleted
             with journal.lock:
                 number = request.batch.number if request.HasField("batch") else journal.last + 1
                 if not 0 < number <= journal.last + 1:

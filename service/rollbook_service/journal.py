@@ -13,6 +13,7 @@ from rollbook._formats.replay import replay
 from rollbook._formats.store import Store
 from rollbook._formats.times import SILENCE_SECONDS, now_micros
 from rollbook.v1 import runs_pb2
+from rollbook_service.deletion import is_deleted, remove_writer
 from rollbook_service.flush import flush_segment
 
 
@@ -41,6 +42,10 @@ class Journal:
     @property
     def has_waiting(self) -> bool:
         return bool(self._waiting)
+
+    @property
+    def is_deleted(self) -> bool:
+        return is_deleted(self._store, self.record.writer)
 
     def open(self, role: str, find_record: Callable[[], runs_pb2.WriterRecord]) -> None:
         """Take the journal's lock, and take up what an earlier process left in it.
@@ -112,7 +117,11 @@ class Journal:
 
     def flush_oldest(self) -> None:
         path, size = self._waiting[0]
-        self.record = flush_segment(self._store, self.record, path)
+        if not self.is_deleted:
+            self.record = flush_segment(self._store, self.record, path)
+        if self.is_deleted:  # asked again, since a flush that ran beside the deletion has brought files back
+            remove_writer(self._store, self.record.writer)
+            self._store.disk.remove(path)
         with self.lock:
             self._waiting.popleft()
             self.size_bytes -= size

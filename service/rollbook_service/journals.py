@@ -16,6 +16,7 @@ from rollbook._formats.log import LOCK_NAME, read_writer, segments
 from rollbook._formats.store import Store, log_name
 from rollbook._formats.times import now_micros
 from rollbook.v1 import runs_pb2
+from rollbook_service.deletion import RunDeleted, is_deleted
 from rollbook_service.journal import Journal
 from rollbook_service.observer import Observer
 
@@ -84,7 +85,10 @@ class Journals:
         Raises:
             Locked: Another process has it.
             UnknownWriter: It `must_exist`, and does not.
+            RunDeleted: It belongs to a run that was deleted.
         """
+        if is_deleted(self._store, writer):
+            raise RunDeleted
         return self._acquire(log_name(writer), lambda: self._record(writer, must_exist))
 
     def release(self, journal: Journal) -> None:

@@ -18,5 +18,6 @@ def verify(address: Address, run: service_pb2.RunKey) -> Iterator[service_pb2.Ve
 def delete(address: Address, request: service_pb2.DeleteRequest) -> service_pb2.DeleteResponse:
     if address.folder is not None:
         return deletion.delete(Store(address.folder), request)
-    (response,) = RemoteSource(address).call("Delete", request)
-    return response  # type: ignore[no-any-return]
+    responses = list(RemoteSource(address).call("Delete", request))
+    counts = service_pb2.DeleteResponse.DESCRIPTOR.fields_by_name
+    return service_pb2.DeleteResponse(**{name: sum(getattr(part, name) for part in responses) for name in counts})

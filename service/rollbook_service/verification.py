@@ -52,7 +52,7 @@ def _check_writer(store: Store, writer: StoredWriter, unlisted: set[Path]) -> It
     unlisted -= {store.part_file(record.writer, part) for part in record.parts}
     # Parts of a segment that is being flushed, or will be again, are not yet in the record.
     if segments(store.journal_of(record)):
-        unlisted -= {path for path in unlisted if path.name.startswith(f"{record.writer.id}-{record.flushed + 1:08}-")}
+        unlisted -= set(store.unlisted_parts(record))
     broken = [finding for part in record.parts for finding in _check_part(store.part_file(record.writer, part), part)]
     yield from broken
     losses = list(_check_batches(store, record))
@@ -139,7 +139,9 @@ def _check_episodes(writer: StoredWriter) -> Iterator[_Finding]:
     with np.errstate(invalid="ignore", over="ignore"):  # the two sums add in different orders, so they may round apart
         wrong_reward = np.isfinite(size) & ~(np.abs(reward - total) <= 1e-9 * size)
     yield from _disagreements(joined.filter(wrong_length), "have a length that their steps do not")
-    yield from _disagreements(joined.filter(wrong_reward & ~wrong_length), "have a total_reward that their steps do not")
+    yield from _disagreements(
+        joined.filter(wrong_reward & ~wrong_length), "have a total_reward that their steps do not"
+    )
 
 
 def _life_sums(steps: pa.Table) -> pa.Table:
@@ -148,7 +150,9 @@ def _life_sums(steps: pa.Table) -> pa.Table:
     numbers = pa.table({name: steps[name] for name in _LIFE} | columns)
     sums = numbers.group_by(_LIFE).aggregate([([], "count_all"), *((name, "sum") for name in columns)])
     return pa.table(
-        {name: sums[name] for name in _LIFE} | {"rows": sums["count_all"]} | {name: sums[f"{name}_sum"] for name in columns}
+        {name: sums[name] for name in _LIFE}
+        | {"rows": sums["count_all"]}
+        | {name: sums[f"{name}_sum"] for name in columns}
     )
 
 
@@ -169,10 +173,10 @@ def _check_qtables(store: Store, writer: StoredWriter) -> Iterator[_Finding]:
     if not saved:
         return
     for table in list_qtables(RunTables(FolderSource(store), own.project, own.run, superseded=True)):
-        if table._stored_as[0] == own.id:
-            saved.discard(table._stored_as[1:])
+        if table._key["writer"] == own.id:
+            saved.discard((table._key["agent"], table._key["version"]))
             try:
-                table._check()
+                table._checked([])
             except RollbookError as error:
                 yield "qtable", str(error)
     for agent, version in sorted(saved) if writer.record.status.end else ():  # a live writer may be sending the rest

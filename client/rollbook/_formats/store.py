@@ -5,14 +5,17 @@ import json
 import os
 import re
 from pathlib import Path
+from typing import TypeVar
 
 from google.protobuf import json_format
+from google.protobuf.message import Message
 
 from rollbook._errors import RollbookError
 from rollbook._formats.disk import Disk
 from rollbook.v1 import runs_pb2
 
 FORMAT = 1
+_Message = TypeVar("_Message", bound=Message)
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
 
@@ -58,11 +61,14 @@ class Store:
     def part_file(self, writer: runs_pb2.Writer, part: runs_pb2.Part) -> Path:
         return self.root / path_name(writer.project) / part.path
 
+    def table_folder(self, writer: runs_pb2.Writer, table: str) -> Path:
+        return self.root / path_name(writer.project) / table / path_name(writer.run)
+
     def unlisted_parts(self, record: runs_pb2.WriterRecord) -> list[Path]:
         """The parts that a flush of the writer's next segment wrote, if it ended before it could list them."""
         writer = record.writer
         project, prefix = self.root / path_name(writer.project), f"{writer.id}-{record.flushed + 1:08}-"
-        runs = [project / table / path_name(writer.run) for table in _names(project) if not table.startswith("_")]
+        runs = [self.table_folder(writer, table) for table in _names(project) if not table.startswith("_")]
         return [path for run in runs for path in sorted(run.rglob(f"{prefix}*.parquet"))]
 
     def record_file(self, writer: runs_pb2.Writer) -> Path:
@@ -80,19 +86,36 @@ class Store:
         return [folder / name for folder in runs for name in _names(folder) if name.endswith(".json")]
 
     def read_record(self, path: Path) -> runs_pb2.WriterRecord | None:
-        try:
-            return json_format.Parse(path.read_bytes(), runs_pb2.WriterRecord(), ignore_unknown_fields=True)
-        except FileNotFoundError:
-            return None
-        except (json_format.ParseError, UnicodeDecodeError) as error:
-            raise RollbookError(f"{path} is damaged ({error}); restore it from a copy") from None
+        return _read_message(path, runs_pb2.WriterRecord())
 
     def write_record(self, record: runs_pb2.WriterRecord) -> None:
-        text = json_format.MessageToJson(record, preserving_proto_field_name=True, indent=1)
-        self.disk.put(self.record_file(record.writer), text.encode() + b"\n")
+        self.disk.put(self.record_file(record.writer), _json(record))
+
+    def read_tombstone(self, writer: runs_pb2.Writer) -> runs_pb2.Tombstone | None:
+        """That of the writer's run, if it was ever deleted."""
+        return _read_message(self._tombstone_file(writer), runs_pb2.Tombstone())
+
+    def write_tombstone(self, writer: runs_pb2.Writer, tombstone: runs_pb2.Tombstone) -> None:
+        self.disk.put(self._tombstone_file(writer), _json(tombstone), shared=True)
 
     def journal_of(self, record: runs_pb2.WriterRecord) -> Path:
         return (Path(record.journal) if record.journal else self.journal) / log_name(record.writer)
+
+    def _tombstone_file(self, writer: runs_pb2.Writer) -> Path:
+        return self.root / path_name(writer.project) / "_deleted" / f"{path_name(writer.run)}.json"
+
+
+def _read_message(path: Path, message: _Message) -> _Message | None:
+    try:
+        return json_format.Parse(path.read_bytes(), message, ignore_unknown_fields=True)
+    except FileNotFoundError:
+        return None
+    except (json_format.ParseError, UnicodeDecodeError) as error:
+        raise RollbookError(f"{path} is damaged ({error}); restore it from a copy") from None
+
+
+def _json(message: Message) -> bytes:
+    return json_format.MessageToJson(message, preserving_proto_field_name=True, indent=1).encode() + b"\n"
 
 
 def _names(folder: Path) -> list[str]:

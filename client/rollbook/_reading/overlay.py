@@ -1,4 +1,6 @@
-"""What Rollbook's readers show differently from the files: resumed runs, annotated results and partial Q-tables."""
+"""What Rollbook's readers show differently from the files: resumed runs, annotated results, partial Q-tables and
+deleted steps.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -47,6 +49,7 @@ class Overlay:
         self._conditions = conditions
         self._cutoff = None if table == "streams" else cutoff
         self._sets_results = table == "episodes" and bool({"win", "rank"} & set(columns)) and bool(self._verdicts)
+        self._lost_steps = table == "episodes" and "has_steps" in columns and "steps" in writer.record.deleted_tables
 
     @property
     def needs(self) -> list[str]:
@@ -57,7 +60,7 @@ class Overlay:
 
     @property
     def changes(self) -> tuple[str, ...]:
-        return ("win", "rank") if self._sets_results else ()
+        return ("win", "rank") * self._sets_results + ("has_steps",) * self._lost_steps
 
     def apply(self, rows: pa.Table) -> pa.Table:
         if self._cutoff is not None and self._table not in _OWNERS:
@@ -70,6 +73,8 @@ class Overlay:
         if self._table == "qtables":
             for agent, version in self._partial_versions:
                 rows = rows.filter(pc.or_(pc.not_equal(rows["agent"], agent), pc.not_equal(rows["version"], version)))
+        if self._lost_steps and "has_steps" in rows.column_names:
+            rows = rows.set_column(rows.column_names.index("has_steps"), "has_steps", flat(np.zeros(len(rows), bool)))
         return self._with_results(rows) if self._sets_results else rows
 
     def _read(self, table: str, columns: Sequence[str], conditions: Sequence[Condition] = ()) -> Iterator[pa.Table]:

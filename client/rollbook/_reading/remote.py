@@ -22,17 +22,18 @@ class RemoteSource:
 
     def runs(self, project: str | None, run: str | None) -> list[runs_pb2.Run]:
         request = service_pb2.ListRunsRequest(project=project, run=run)
-        return [response.run for response in self._call("ListRuns", request)]
+        return [response.run for response in self.call("ListRuns", request)]
 
     def scan(self, request: service_pb2.ScanRequest) -> Iterator[pa.Table]:
         received: list[bytes] = []
-        for response in self._call("Scan", request):
+        for response in self.call("Scan", request):
             received.append(response.arrow)
             if response.ends_piece:
                 piece, received = b"".join(received), []
                 yield pa.ipc.open_stream(piece).read_all()
 
-    def _call(self, method: str, request: Any) -> Iterator[Any]:
+    def call(self, method: str, request: Any) -> Iterator[Any]:
+        """The responses of any method that streams them."""
         # A channel for each call: a kept one would answer from its backoff after the server has come back.
         with open_channel(self._address) as channel:
             stub: Any = service_pb2_grpc.RollbookServiceStub(channel)  # type: ignore[no-untyped-call]

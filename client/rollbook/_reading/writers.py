@@ -97,8 +97,8 @@ def summarise(writers: Sequence[StoredWriter], now_micros: int) -> runs_pb2.Run:
         started_at_micros=first.started_at_micros or records[0].heard_at_micros,
         heard_at_micros=max(record.heard_at_micros for record in records),
         dropped=dropped,
-        steps=sum(max(record.status.steps, _part_rows(record, "steps")) for record in records),
-        episodes=sum(max(record.status.episodes, _part_rows(record, "episodes")) for record in records),
+        steps=sum(_rows(record, "steps") for record in records),
+        episodes=sum(_rows(record, "episodes") for record in records),
         size_bytes=sum(writer.size_bytes for writer in writers),
         writers=[record.writer for record in records],
     )
@@ -114,8 +114,10 @@ def _last_time(record: runs_pb2.WriterRecord) -> int:
     return record.status.time_micros or record.heard_at_micros
 
 
-def _part_rows(record: runs_pb2.WriterRecord, table: str) -> int:
-    return sum(part.rows for part in record.parts if part.table == table)
+def _rows(record: runs_pb2.WriterRecord, table: str) -> int:
+    """The writer's own count covers what is still in the journal."""
+    sent: int = 0 if table in record.deleted_tables else getattr(record.status, table)
+    return max(sent, sum(part.rows for part in record.parts if part.table == table))
 
 
 def _same(schema: pa.Schema) -> pa.Schema:

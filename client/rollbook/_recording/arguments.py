@@ -59,7 +59,10 @@ def as_number(value: Any) -> float:
 
 def as_step(value: Any) -> int:
     """A position on the clock: a whole number, which may be given as a float or a tensor."""
-    number = value.item() if hasattr(value, "item") else value
+    try:
+        number = value.item() if hasattr(value, "item") else value
+    except (TypeError, ValueError, RuntimeError):
+        number = None
     if not isinstance(number, (int, float)) or not abs(number) < 2**62 or number != int(number):
         raise ValueError(f"{value!r} is not a whole number")
     return int(number)

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import grpc
+
 from rollbook._errors import warn
 from rollbook._formats.disk import Disk
 from rollbook._formats.locks import Locked, last_holder
 from rollbook._formats.log import LOCK_NAME, read_writer, segments
 from rollbook._transport.address import Address
-from rollbook._transport.interface import Transport
+from rollbook._transport.interface import CallFailed, Transport
 from rollbook._transport.outbox import Outbox
 from rollbook._transport.sender import Call
 from rollbook._transport.spool import Spool, read_target
@@ -24,6 +26,7 @@ class Sent:
 
     writer: runs_pb2.Writer | None  # None if no segment says whose it is
     batches: int = 0
+    deleted: bool = False  # its run had been deleted, so it was discarded
     problems: list[str] = field(default_factory=list)  # refusals, and damage with its file and offset
 
 
@@ -80,8 +83,13 @@ def _send(spool: Spool, transport: Transport, sent: Sent, progress: Callable[[in
                 sent.problems.append(f"batch {response.ack.number} was refused: {response.ack.refusal}")
             progress(min(max(response.ack.number - first + 1, 0), sent.batches), sent.batches)
 
-    Call(transport, sent.writer, outbox).run(heard)
-    spool.trim(outbox.acknowledged)
+    try:
+        Call(transport, sent.writer, outbox).run(heard)
+    except CallFailed as failure:
+        if failure.code != grpc.StatusCode.NOT_FOUND:
+            raise
+        sent.deleted = True
+    spool.trim(spool.last if sent.deleted else outbox.acknowledged)
     if outbox.unreadable and not spool.damage:
         sent.problems.append(f"{len(outbox.unreadable):,} batches are missing from {spool.folder}")
 

@@ -82,6 +82,18 @@ class Run(_message.Message):
     writers: _containers.RepeatedCompositeFieldContainer[Writer]
     def __init__(self, project: _Optional[str] = ..., id: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., user: _Optional[str] = ..., config: _Optional[str] = ..., state: _Optional[_Union[RunState, str]] = ..., started_at_micros: _Optional[int] = ..., ended_at_micros: _Optional[int] = ..., heard_at_micros: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., size_bytes: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[Writer, _Mapping]]] = ...) -> None: ...
 
+class Tombstone(_message.Message):
+    __slots__ = ["deleted_at_micros", "project", "run", "writers"]
+    DELETED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
+    PROJECT_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    WRITERS_FIELD_NUMBER: _ClassVar[int]
+    deleted_at_micros: int
+    project: str
+    run: str
+    writers: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, project: _Optional[str] = ..., run: _Optional[str] = ..., deleted_at_micros: _Optional[int] = ..., writers: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class Writer(_message.Message):
     __slots__ = ["config", "git_commit", "group", "host", "id", "name", "parent", "project", "resume_step", "run", "started_at_micros", "user", "versions"]
     class VersionsEntry(_message.Message):
@@ -120,7 +132,8 @@ class Writer(_message.Message):
     def __init__(self, id: _Optional[str] = ..., project: _Optional[str] = ..., run: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., config: _Optional[str] = ..., started_at_micros: _Optional[int] = ..., resume_step: _Optional[int] = ..., parent: _Optional[str] = ..., user: _Optional[str] = ..., host: _Optional[str] = ..., git_commit: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class WriterRecord(_message.Message):
-    __slots__ = ["flushed", "heard_at_micros", "journal", "losses", "parts", "status", "writer"]
+    __slots__ = ["deleted_tables", "flushed", "heard_at_micros", "journal", "losses", "parts", "status", "writer"]
+    DELETED_TABLES_FIELD_NUMBER: _ClassVar[int]
     FLUSHED_FIELD_NUMBER: _ClassVar[int]
     HEARD_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     JOURNAL_FIELD_NUMBER: _ClassVar[int]
@@ -128,6 +141,7 @@ class WriterRecord(_message.Message):
     PARTS_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     WRITER_FIELD_NUMBER: _ClassVar[int]
+    deleted_tables: _containers.RepeatedScalarFieldContainer[str]
     flushed: int
     heard_at_micros: int
     journal: str
@@ -135,7 +149,7 @@ class WriterRecord(_message.Message):
     parts: _containers.RepeatedCompositeFieldContainer[Part]
     status: WriterStatus
     writer: Writer
-    def __init__(self, writer: _Optional[_Union[Writer, _Mapping]] = ..., journal: _Optional[str] = ..., flushed: _Optional[int] = ..., status: _Optional[_Union[WriterStatus, _Mapping]] = ..., heard_at_micros: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., losses: _Optional[_Iterable[_Union[Loss, _Mapping]]] = ...) -> None: ...
+    def __init__(self, writer: _Optional[_Union[Writer, _Mapping]] = ..., journal: _Optional[str] = ..., flushed: _Optional[int] = ..., status: _Optional[_Union[WriterStatus, _Mapping]] = ..., heard_at_micros: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., losses: _Optional[_Iterable[_Union[Loss, _Mapping]]] = ..., deleted_tables: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class WriterStatus(_message.Message):
     __slots__ = ["clock", "dropped", "end", "episodes", "recorded_at_micros", "steps", "time_micros"]

@@ -42,6 +42,26 @@ class Batch(_message.Message):
     streams: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Stream]
     def __init__(self, number: _Optional[int] = ..., status: _Optional[_Union[_runs_pb2.WriterStatus, _Mapping]] = ..., streams: _Optional[_Iterable[_Union[_steps_pb2.Stream, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[_steps_pb2.Steps, _Mapping]]] = ..., finals: _Optional[_Iterable[_Union[_steps_pb2.Finals, _Mapping]]] = ..., episodes: _Optional[_Iterable[_Union[_rollouts_pb2.Episodes, _Mapping]]] = ..., annotations: _Optional[_Iterable[_Union[_rollouts_pb2.Annotation, _Mapping]]] = ..., messages: _Optional[_Iterable[_Union[_steps_pb2.Messages, _Mapping]]] = ..., metrics: _Optional[_Iterable[_Union[_metrics_pb2.Metrics, _Mapping]]] = ..., qtable_chunks: _Optional[_Iterable[_Union[_qtables_pb2.QTableChunk, _Mapping]]] = ...) -> None: ...
 
+class DeleteRequest(_message.Message):
+    __slots__ = ["dry_run", "run", "table"]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    dry_run: bool
+    run: RunKey
+    table: str
+    def __init__(self, run: _Optional[_Union[RunKey, _Mapping]] = ..., table: _Optional[str] = ..., dry_run: bool = ...) -> None: ...
+
+class DeleteResponse(_message.Message):
+    __slots__ = ["files", "size_bytes", "writers_skipped"]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    WRITERS_SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    files: int
+    size_bytes: int
+    writers_skipped: int
+    def __init__(self, files: _Optional[int] = ..., size_bytes: _Optional[int] = ..., writers_skipped: _Optional[int] = ...) -> None: ...
+
 class Filter(_message.Message):
     __slots__ = ["any_of", "column", "start", "stop"]
     ANY_OF_FIELD_NUMBER: _ClassVar[int]
@@ -129,6 +149,22 @@ class ScanResponse(_message.Message):
     arrow: bytes
     ends_piece: bool
     def __init__(self, arrow: _Optional[bytes] = ..., ends_piece: bool = ...) -> None: ...
+
+class VerifyRequest(_message.Message):
+    __slots__ = ["run"]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    run: RunKey
+    def __init__(self, run: _Optional[_Union[RunKey, _Mapping]] = ...) -> None: ...
+
+class VerifyResponse(_message.Message):
+    __slots__ = ["detail", "kind", "writer"]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    WRITER_FIELD_NUMBER: _ClassVar[int]
+    detail: str
+    kind: str
+    writer: str
+    def __init__(self, kind: _Optional[str] = ..., writer: _Optional[str] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class Welcome(_message.Message):
     __slots__ = ["ended", "next"]

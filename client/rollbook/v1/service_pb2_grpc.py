@@ -31,6 +31,16 @@ class RollbookServiceStub(object):
                 request_serializer=rollbook_dot_v1_dot_service__pb2.ScanRequest.SerializeToString,
                 response_deserializer=rollbook_dot_v1_dot_service__pb2.ScanResponse.FromString,
                 )
+        self.Verify = channel.unary_stream(
+                '/rollbook.v1.RollbookService/Verify',
+                request_serializer=rollbook_dot_v1_dot_service__pb2.VerifyRequest.SerializeToString,
+                response_deserializer=rollbook_dot_v1_dot_service__pb2.VerifyResponse.FromString,
+                )
+        self.Delete = channel.unary_stream(
+                '/rollbook.v1.RollbookService/Delete',
+                request_serializer=rollbook_dot_v1_dot_service__pb2.DeleteRequest.SerializeToString,
+                response_deserializer=rollbook_dot_v1_dot_service__pb2.DeleteResponse.FromString,
+                )
 
 
 class RollbookServiceServicer(object):
@@ -42,6 +52,7 @@ class RollbookServiceServicer(object):
         """Send a Hello, then batches. The answers are a Welcome, then one Ack for each batch, in order, and Flushed once
         the writer has ended. Keep each batch until it is acknowledged. After any break, call again and send from
         Welcome.next. A bad Hello ends the call with INVALID_ARGUMENT, and a full disk with RESOURCE_EXHAUSTED.
+        NOT_FOUND means that the run was deleted: this writer's batches will never be taken.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -56,6 +67,20 @@ class RollbookServiceServicer(object):
 
     def Scan(self, request, context):
         """Rows of one table, with all that has been acknowledged, flushed or not.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Verify(self, request, context):
+        """Checks one run's files, and answers with whatever is wrong.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Delete(self, request, context):
+        """Removes a run, or one of its tables. It wants the server's admin token, and else ends with PERMISSION_DENIED.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -78,6 +103,16 @@ def add_RollbookServiceServicer_to_server(servicer, server):
                     servicer.Scan,
                     request_deserializer=rollbook_dot_v1_dot_service__pb2.ScanRequest.FromString,
                     response_serializer=rollbook_dot_v1_dot_service__pb2.ScanResponse.SerializeToString,
+            ),
+            'Verify': grpc.unary_stream_rpc_method_handler(
+                    servicer.Verify,
+                    request_deserializer=rollbook_dot_v1_dot_service__pb2.VerifyRequest.FromString,
+                    response_serializer=rollbook_dot_v1_dot_service__pb2.VerifyResponse.SerializeToString,
+            ),
+            'Delete': grpc.unary_stream_rpc_method_handler(
+                    servicer.Delete,
+                    request_deserializer=rollbook_dot_v1_dot_service__pb2.DeleteRequest.FromString,
+                    response_serializer=rollbook_dot_v1_dot_service__pb2.DeleteResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -139,5 +174,39 @@ class RollbookService(object):
         return grpc.experimental.unary_stream(request, target, '/rollbook.v1.RollbookService/Scan',
             rollbook_dot_v1_dot_service__pb2.ScanRequest.SerializeToString,
             rollbook_dot_v1_dot_service__pb2.ScanResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Verify(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/rollbook.v1.RollbookService/Verify',
+            rollbook_dot_v1_dot_service__pb2.VerifyRequest.SerializeToString,
+            rollbook_dot_v1_dot_service__pb2.VerifyResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Delete(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/rollbook.v1.RollbookService/Delete',
+            rollbook_dot_v1_dot_service__pb2.DeleteRequest.SerializeToString,
+            rollbook_dot_v1_dot_service__pb2.DeleteResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

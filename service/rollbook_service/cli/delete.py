@@ -55,7 +55,9 @@ def command(
         raise click.UsageError("name the runs to delete, or pass --older-than")
     address = _as_admin(address_of(url), admin_token)
     book = open_book(url, project, address.token)
-    runs = list({(run.project, run.id): overview(run) for run in (map(book.run, names) if names else book.runs())}.values())
+    runs = list(
+        {(run.project, run.id): overview(run) for run in (map(book.run, names) if names else book.runs())}.values()
+    )
     if older_than is not None:
         now = datetime.datetime.now(datetime.timezone.utc)
         runs = [run for run in runs if now - run["heard_at"] > older_than]
@@ -103,7 +105,10 @@ def _print(runs: list[dict[str, Any]]) -> None:
     header = ["project", "name", "id", "state", "user"]
     output.print_table(
         [*header, "last heard", "size"],
-        ([*map(run.get, header), output.age_text(run["heard_at"]), output.size_text(run["size_bytes"])] for run in runs),
+        (
+            [*map(run.get, header), output.age_text(run["heard_at"]), output.size_text(run["size_bytes"])]
+            for run in runs
+        ),
     )
 
 

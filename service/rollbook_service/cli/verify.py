@@ -27,7 +27,13 @@ def command(names: tuple[str, ...], url: str | None, project: str | None, as_jso
         for done, run in enumerate(runs):
             advance(done, len(runs), run.name)
             findings += [
-                {"project": run.project, "run": run.id, "writer": found.writer, "kind": found.kind, "detail": found.detail}
+                {
+                    "project": run.project,
+                    "run": run.id,
+                    "writer": found.writer,
+                    "kind": found.kind,
+                    "detail": found.detail,
+                }
                 for found in upkeep.verify(address, service_pb2.RunKey(project=run.project, id=run.id))
             ]
     if as_json:
