@@ -1,7 +1,7 @@
 """A vector env's values, which hold all lanes at once.
 
-A *batched* value has a row for each lane and agent. It is None; an array whose first axis is the rows; `Each`; a dict
-or tuple of batched values; or `Masked`.
+A *batched* value has a row for each lane and agent. It is None; an array whose first axis is the rows; `Each`;
+`Picks`; a dict or tuple of batched values; or `Masked`.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -13,8 +13,8 @@ import numpy as np
 
 from rollbook._formats import codec
 from rollbook._formats.column import Array, numbers
-from rollbook._formats.combine import Variants
-from rollbook._formats.infer import by_group, columns_of, fits_a_record, fits_an_array, record_variants
+from rollbook._formats.combine import Variants, merge, take
+from rollbook._formats.infer import by_group, columns_of, fits_a_record, fits_an_array, join_mode, record_variants
 from rollbook._formats.layout import Kind
 from rollbook._formats.plain import plain_array
 
@@ -24,6 +24,14 @@ class Each:
     """A plain value for each row."""
 
     values: list[Any]
+
+
+@dataclass(slots=True)
+class Picks:
+    """For each row, one of a few plain values."""
+
+    choices: Sequence[Any]
+    index: Array  # -1 for None
 
 
 @dataclass(slots=True)
@@ -140,6 +148,8 @@ def row_of(batched: Any, row: int, info: bool = False) -> Any:
     if isinstance(batched, Each):
         value = batched.values[row]
         return plain_array(value) if type(value) is np.ndarray else value
+    if isinstance(batched, Picks):
+        return batched.choices[batched.index[row]] if batched.index[row] >= 0 else None
     if isinstance(batched, Masked):
         return row_of(batched.value, row, info) if batched.mask[row] else None
     if isinstance(batched, dict):
@@ -189,6 +199,9 @@ def _stacked_alike(batches: Sequence[Any], rows: int, info: bool) -> Variants:
         return [numbers(np.concatenate(batches))]
     if isinstance(first, Each):
         return columns_of(list(chain.from_iterable(batch.values for batch in batches)), info)
+    if isinstance(first, Picks):
+        picked = (take(columns_of(batch.choices, info), batch.index) for batch in batches)
+        return merge([(n * rows, part) for n, parts in enumerate(picked) for part in parts], size, join_mode(info))
     if isinstance(first, Masked):
         given = np.flatnonzero(np.concatenate([batch.mask for batch in batches]))
         variants = stacked([batch.value for batch in batches], rows, info)

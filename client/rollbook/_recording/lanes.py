@@ -1,7 +1,8 @@
 """From the tape of a single or vector recorder to blocks, with no loop over steps.
 
-Each call is an *event*, and event 0 stands for all that came before this stretch of tape. The events are laid out
-lane after lane, so that "the one before" is a shift by one, and all else follows from the end flags.
+Each call, or each step of a block, is an *event*, and event 0 stands for all that came before this stretch of tape.
+The events are laid out lane after lane, so that "the one before" is a shift by one, and all else follows from the
+end flags.
 """
 
 from collections.abc import Sequence
@@ -13,15 +14,15 @@ import numpy as np
 
 from rollbook._formats.column import Array, nulls, ranges
 from rollbook._formats.combine import Variants, merge, only, take
-from rollbook._formats.infer import columns_of
 from rollbook._formats.layout import Join
 from rollbook._recording import tape as items
-from rollbook._recording.batched import row_of, stacked
+from rollbook._recording.batched import row_of
 from rollbook._recording.block import INTERRUPTED, OPEN, TERMINATED, TRUNCATED, Block, Lives
 from rollbook._recording.ledger import Ledger
 from rollbook._recording.packing import Packing
 from rollbook._recording.problems import Problems
-from rollbook._recording.tape import WIDTH, Annotate, Close, Observe, Reset, VectorStep
+from rollbook._recording.stretch import Calls, Extension, Stretch
+from rollbook._recording.tape import WIDTH, Annotate, Close, Observe, Reset, Steps, VectorStep
 
 AUTORESETS = ("same_step", "next_step", "disabled")
 _ABSENT, _STEP, _RESET, _CLOSE = range(4)
@@ -88,7 +89,7 @@ class LaneTrack:
         self._t = np.zeros(setup.lanes, np.int64)
         self._time = np.zeros(setup.lanes)
         self._resets: dict[int, tuple[int | None, list[Any]]] = {}
-        self._obs: Variants = [] if last is None else self._observations([last[items.OBS]])
+        self._obs: Variants = [] if last is None else Calls(list(last), self._width, setup.packing).obs()
         if last is not None and last[items.TERMINATED] is not None:
             self._done[:] = np.reshape(last[items.TERMINATED] | last[items.TRUNCATED], (setup.lanes, -1)).all(axis=1)
             self._kind[self._done] = _STEP
@@ -98,61 +99,57 @@ class LaneTrack:
         return bool((self._completed >= self._quotas).all())
 
     def translate(self, tape: list[Any]) -> None:
-        tape, annotations = _without_annotations(tape)
-        marks: list[Any] = [None, *tape[items.EVENT :: WIDTH]]
-        kinds, is_step = self._kinds(marks)
-        step_number = np.cumsum([0, *is_step]) - 1  # of each event, among the steps
-        flags = [
-            np.array(list(compress(tape[item::WIDTH], is_step)), bool).reshape(-1, self._agents)
-            for item in (items.TERMINATED, items.TRUNCATED)
-        ]
-        events = self._events(marks, kinds, is_step, flags[0] | flags[1])
+        marks, start = tape[items.EVENT :: WIDTH], 0
+        blocks = [at * WIDTH for at in compress(range(len(marks)), marks) if isinstance(marks[at], Steps)]
+        for stop in [*blocks, len(tape)]:
+            if stop > start:
+                calls, annotations = _without_annotations(tape[start:stop] if blocks else tape)
+                self._translate(Calls(calls, self._width, self._setup.packing), annotations)
+            if stop < len(tape):
+                self._translate(Extension(tape[stop : stop + WIDTH], self._width), [])
+            start = stop + WIDTH
+
+    def _translate(self, stretch: Stretch, annotations: list[tuple[int, Annotate]]) -> None:
+        flags = [stretch.flags(item).reshape(-1, self._agents) for item in (items.TERMINATED, items.TRUNCATED)]
+        events = self._events(stretch, flags[0] | flags[1])
         pieces = self._pieces(events)
         obs = merge(
-            [(0, held) for held in self._obs]
-            + [(self._width, new) for new in self._observations(tape[items.OBS :: WIDTH])],
-            len(marks) * self._width,
+            [(0, held) for held in self._obs] + [(self._width, new) for new in stretch.obs()],
+            stretch.size * self._width,
             Join.EXACT,
         )
-        self._annotate([(0, waiting) for waiting in self._waiting], annotations, events, pieces, len(marks))
+        self._annotate([(0, waiting) for waiting in self._waiting], annotations, events, pieces, stretch.size)
         if len(pieces.first):
-            block = self._block(tape, marks, is_step, step_number, flags, events, pieces, obs)
-            self._add_finals(block.lives, marks, events, pieces, obs)
+            block = self._block(stretch, flags, events, pieces, obs)
+            self._add_finals(block.lives, stretch, events, pieces, obs)
             self._ledger.add(block)
         elif not self._has_actions:  # an action counts even where it makes no row, as it would in a longer stretch
-            self._has_actions = bool(self._columns(tape[items.ACTION :: WIDTH]))
-        self._carry(tape, marks, events, pieces, obs)
+            self._has_actions = bool(stretch.values(items.ACTION))
+        self._carry(stretch, events, pieces, obs)
         if self._ledger.tally.has_unsettled:
             self._ledger.tally.settle(but={*self._episode.tolist(), *self._last_ended.tolist()})
 
-    def _columns(self, values: Sequence[Any], info: bool = False) -> Variants:
-        return stacked(values, self._width, info) if self._setup.packing is None else columns_of(values, info)
-
-    def _observations(self, values: Sequence[Any]) -> Variants:
-        return self._columns(values) if self._setup.packing is None else self._setup.packing.columns(values)
-
-    def _kinds(self, marks: list[Any]) -> tuple[Array, list[bool]]:
-        """What each event is to each lane, and which of those after event 0 were calls of `step`."""
-        kinds = np.full((len(marks), self._setup.lanes), _STEP, np.int8)
+    def _kinds(self, stretch: Stretch) -> Array:
+        """What each event is to each lane."""
+        kinds = np.full((stretch.size, self._setup.lanes), _STEP, np.int8)
         kinds[0] = self._kind
-        is_step = [True] * (len(marks) - 1)
         whole_resets = []
-        for event, mark in compress(enumerate(marks), marks):
-            is_step[event - 1] = isinstance(mark, VectorStep)
-            if isinstance(mark, Reset) and mark.mask is None:
-                whole_resets.append(event)
+        for event, mark in stretch.marks.items():
+            if isinstance(mark, Reset):
+                if mark.mask is None:
+                    whole_resets.append(event)
+                else:
+                    kinds[event] = _RESET * mark.mask
             elif isinstance(mark, VectorStep):
                 kinds[event] = _STEP if mark.active is None else _STEP * mark.active
-            elif isinstance(mark, Reset):
-                kinds[event] = _RESET * mark.mask
             else:
                 kinds[event] = _CLOSE if isinstance(mark, Close) else _ABSENT
         kinds[whole_resets] = _RESET
-        return kinds, is_step
+        return kinds
 
-    def _events(self, marks: list[Any], kinds: Array, is_step: list[bool], ends: Array) -> _Events:
-        stepped, observed = np.array([False, *is_step]), np.zeros(len(marks), bool)
-        observed[[at for at in np.flatnonzero(~stepped).tolist() if isinstance(marks[at], Observe)]] = True
+    def _events(self, stretch: Stretch, ends: Array) -> _Events:
+        kinds, stepped, observed = self._kinds(stretch), stretch.is_step, np.zeros(stretch.size, bool)
+        observed[[event for event, mark in stretch.marks.items() if isinstance(mark, Observe)]] = True
         flagged = np.zeros(kinds.shape, bool)
         flagged[0] = self._done
         flagged[stepped] = ends.all(axis=1).reshape(-1, self._setup.lanes)
@@ -195,24 +192,19 @@ class LaneTrack:
 
     def _block(
         self,
-        tape: list[Any],
-        marks: list[Any],
-        is_step: list[bool],
-        step_number: Array,
+        stretch: Stretch,
         flags: list[Array],
         events: _Events,
         pieces: _Pieces,
         obs: Variants,
     ) -> Block:
         lanes, agents, count = self._setup.lanes, self._agents, len(pieces.first)
+        step_number = np.cumsum(stretch.is_step) - 1  # of each event, among the steps
         at = ranges(pieces.first + ~pieces.fresh, pieces.rows)
         lane = events.lane[at]
         own = self._by_agent(step_number[events.event[at]] * lanes + lane)
         acted_on = self._by_agent(self._obs_events(events, at - 1, events.event[at] - 1) * lanes + lane)
-        steps = {
-            item: self._columns(list(compress(tape[item::WIDTH], is_step)), item == items.INFO)
-            for item in (items.ACTION, items.REWARD, items.INFO)
-        }
+        steps = {item: stretch.values(item) for item in (items.ACTION, items.REWARD, items.INFO)}
         action = take(steps[items.ACTION], own)
         terminated, truncated = (flag.ravel()[own] for flag in flags)
 
@@ -234,12 +226,12 @@ class LaneTrack:
             slot=lane * agents + agent,
             rows=rows,
             fresh=np.tile(pieces.fresh, agents),
-            started_at=np.tile(self._start_times(tape, before, events, pieces), agents),
+            started_at=np.tile(self._start_times(stretch, before, events, pieces), agents),
             outcome=outcome,
-            ended_at=np.tile(_at(tape, items.TIME, end_events), agents),
-            clock=np.tile(_at(tape, items.CLOCK, end_events), agents),
+            ended_at=np.tile(stretch.numbers(items.TIME, end_events), agents),
+            clock=np.tile(stretch.numbers(items.CLOCK, end_events), agents),
             has_actions=np.tile(end_events >= first_action, agents),
-            resets=self._block_resets(tape, marks, events, pieces),
+            resets=self._block_resets(stretch, events, pieces),
             span_life=spans,
             span_t=np.tile(pieces.t, agents)[spans],
             span_rows=rows[spans],
@@ -264,60 +256,53 @@ class LaneTrack:
         # A lane that pauses between episodes is given its first observation while it is not active.
         return np.where(events.done[at], np.maximum(held, events.stepped[latest]), held)
 
-    def _start_times(self, tape: list[Any], before: Array, events: _Events, pieces: _Pieces) -> Array:
-        times = np.where(before > 0, _at(tape, items.TIME, before), self._time[pieces.lane])
+    def _start_times(self, stretch: Stretch, before: Array, events: _Events, pieces: _Pieces) -> Array:
+        times = np.where(before > 0, stretch.numbers(items.TIME, before), self._time[pieces.lane])
         unknown = np.flatnonzero(times == 0)  # a step with no reset before it
-        times[unknown] = _at(tape, items.TIME, events.event[pieces.first[unknown]])
+        times[unknown] = stretch.numbers(items.TIME, events.event[pieces.first[unknown]])
         return times
 
-    def _block_resets(
-        self, tape: list[Any], marks: list[Any], events: _Events, pieces: _Pieces
-    ) -> dict[int, tuple[int | None, Any]]:
+    def _block_resets(self, stretch: Stretch, events: _Events, pieces: _Pieces) -> dict[int, tuple[int | None, Any]]:
         starters = np.flatnonzero(pieces.fresh)
         before = pieces.first[starters] - 1
         if self._setup.autoreset == "disabled" and self._obs and events.done[before].any():
             self._problems.notice("an env was stepped after its end with no reset; that is recorded as a new episode")
         return {
             agent * len(pieces.first) + int(starters[index]): (seed, info)
-            for index, (seed, infos) in self._resets_at(tape, marks, events, before).items()
+            for index, (seed, infos) in self._resets_at(stretch, events, before).items()
             for agent, info in enumerate(infos)
         }
 
-    def _resets_at(
-        self, tape: list[Any], marks: list[Any], events: _Events, at: Array
-    ) -> dict[int, tuple[int | None, list[Any]]]:
+    def _resets_at(self, stretch: Stretch, events: _Events, at: Array) -> dict[int, tuple[int | None, list[Any]]]:
         """For those of `at` after which an episode has a seed or a reset info: the seed, and each agent's info."""
         resets = {}
-        has_more = np.zeros(len(marks), bool)  # most events have neither, and need no look
+        has_more = np.zeros(stretch.size, bool)  # most events have neither, and need no look
         has_more[0] = bool(self._resets)
-        has_more[[event for event, mark in compress(enumerate(marks), marks) if mark is not items.BARE_RESET]] = True
-        has_more[list(compress(range(1, len(marks)), tape[items.INFO :: WIDTH]))] = True
-        indexes = np.flatnonzero(has_more[events.event[at]])
-        at = at[indexes]
-        found = (indexes, events.event[at], events.lane[at], events.kind[at] == _RESET)
+        has_more[[event for event, mark in stretch.marks.items() if mark is not items.BARE_RESET]] = True
+        is_reset_at = events.kind[at] == _RESET
+        indexes = np.flatnonzero(has_more[events.event[at]] | (is_reset_at & stretch.has_info()[events.event[at]]))
+        found = (indexes, events.event[at[indexes]], events.lane[at[indexes]], is_reset_at[indexes])
         for index, event, lane, is_reset in zip(*(column.tolist() for column in found), strict=True):
             if not event:
                 if lane in self._resets:
                     resets[index] = self._resets[lane]
                 continue
-            mark = marks[event]
+            mark, rows = stretch.marks.get(event), range(lane * self._agents, (lane + 1) * self._agents)
             seed = mark.seeds[lane] if isinstance(mark, Reset) and mark.seeds else None
-            info = tape[(event - 1) * WIDTH + items.INFO] if is_reset else getattr(mark, "reset_info", None)
-            if seed is not None or info is not None:
-                rows = range(lane * self._agents, (lane + 1) * self._agents)
-                resets[index] = (seed, [info] if self._setup.packing else [row_of(info, row, True) for row in rows])
+            infos = stretch.infos(event, rows) if is_reset else None
+            if not is_reset and isinstance(mark, VectorStep) and mark.reset_info is not None:
+                infos = [row_of(mark.reset_info, row, True) for row in rows]
+            if seed is not None or infos is not None:
+                resets[index] = (seed, infos or [None] * self._agents)
         return resets
 
-    def _add_finals(self, lives: Lives, marks: list[Any], events: _Events, pieces: _Pieces, obs: Variants) -> None:
+    def _add_finals(self, lives: Lives, stretch: Stretch, events: _Events, pieces: _Pieces, obs: Variants) -> None:
         last = pieces.last[pieces.ends_at >= 0]
         rows = self._by_agent(events.event[last] * self._setup.lanes + events.lane[last])
         given: Variants = []
         if self._setup.autoreset == "same_step":  # where the observation of a last step is already the next episode's
             was_reset = np.flatnonzero(np.tile(events.done[last], self._agents))
-            if any(marks):
-                cells = (divmod(row, self._width) for row in rows[was_reset].tolist())
-                given = columns_of([row_of(getattr(marks[event], "final_obs", None), row) for event, row in cells])
-                given = [variant.spread(was_reset, len(rows)) for variant in given]
+            given = [variant.spread(was_reset, len(rows)) for variant in stretch.final_obs(rows[was_reset])]
             rows[was_reset] = -1
         ended = np.tile(pieces.ends_at >= 0, self._agents)
         self._ledger.add_finals(
@@ -363,15 +348,15 @@ class LaneTrack:
                     else:
                         self._ledger.annotate(episode, mark.annotation)
 
-    def _carry(self, tape: list[Any], marks: list[Any], events: _Events, pieces: _Pieces, obs: Variants) -> None:
+    def _carry(self, stretch: Stretch, events: _Events, pieces: _Pieces, obs: Variants) -> None:
         lanes = np.arange(self._setup.lanes)
         at = np.searchsorted(events.lane, lanes, "right") - 1
         between = np.flatnonzero((events.kind[at] != _STEP) | events.done[at])
-        resets = self._resets_at(tape, marks, events, at[between])
+        resets = self._resets_at(stretch, events, at[between])
         self._resets = {int(between[index]): reset for index, reset in resets.items()}
-        cells = self._obs_events(events, at, len(marks) - 1) * len(lanes) + lanes
+        cells = self._obs_events(events, at, stretch.size - 1) * len(lanes) + lanes
         self._obs = take(obs, (cells[:, None] * self._agents + np.arange(self._agents)).ravel())
-        self._time = np.where(events.event[at] > 0, _at(tape, items.TIME, events.event[at]), self._time)
+        self._time = np.where(events.event[at] > 0, stretch.numbers(items.TIME, events.event[at]), self._time)
         self._kind, self._done, self._completed = events.kind[at], events.done[at], events.completed[at]
         stays = pieces.ends_at < 0
         np.maximum.at(self._last_ended, pieces.lane[~stays], pieces.episode[~stays])
@@ -394,14 +379,6 @@ def _running_counts(flags: Array, event: Array, carried: Array) -> Array:
     counts, starts = np.cumsum(flags), np.flatnonzero(event == 0)
     counts += np.repeat(carried - counts[starts], np.diff(starts, append=len(event)))
     return counts
-
-
-def _at(tape: list[Any], item: int, events: Array) -> Array:
-    """A number of each of `events`; 0 for event 0."""
-    if len(events) * WIDTH > len(tape):
-        numbers: Array = np.array([0, *tape[item::WIDTH]])[events]
-        return numbers
-    return np.where(events > 0, list(map(tape.__getitem__, ((events - 1) * WIDTH + item).tolist())) if tape else 0, 0)
 
 
 def _without_annotations(tape: list[Any]) -> tuple[list[Any], list[tuple[int, Annotate]]]:

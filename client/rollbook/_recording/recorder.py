@@ -190,6 +190,16 @@ class BaseRecorder:
         stream.room = 1 if finished and self._session.problems.strict else room
         return stream
 
+    def _make_room_after(self, block: Any) -> None:
+        """As `_make_room`, once many steps have gone onto the tape in one call."""
+        size, writer = _size(block, 0), self._writer
+        self._unsealed_bytes += size
+        if len(self._stream.tape) // tape.WIDTH * size >= _BACKLOG_BYTES:
+            writer.call(writer.seal)
+        elif self._unsealed_bytes >= BATCH_BYTES:
+            self._unsealed_bytes = 0
+            writer.submit(writer.seal)
+
     def _put(self, event: Any, obs: Any = None, info: Any = None) -> tuple[Any, ...]:
         """Put a call that is no step on the tape."""
         stream = self._stream if self._stream.room > 0 else self._make_room()

@@ -39,6 +39,18 @@ class VectorStep:
 
 
 @dataclass(slots=True)
+class Steps:
+    """Many steps of all lanes. Each item is batched with rows for every step, and CLOCK is the last step's.
+
+    OBS, the observations that followed, may come in parts: it is a list of a number of steps and their value.
+    """
+
+    count: int
+    ticks: int  # of the clock, for each step
+    final_obs: Any
+
+
+@dataclass(slots=True)
 class AgentStep:
     stage: str | None
     messages: list[tuple[str, str, Any]]

@@ -10,6 +10,7 @@ import numpy as np
 from rollbook._formats import codec
 from rollbook._formats.column import Array
 from rollbook._formats.plain import as_array
+from rollbook._recording import buffers
 from rollbook._recording.arguments import check_choice, check_flag, check_text
 from rollbook._recording.batched import Each, Shape, each_row
 from rollbook._recording.infos import MONITOR_KEY
@@ -20,11 +21,13 @@ from rollbook._recording.problems import Complaints
 from rollbook._recording.recorder import BaseRecorder
 from rollbook._recording.session import Session
 from rollbook._recording.single_recorder import LONE_AGENT
-from rollbook._recording.tape import Observe, Reset, VectorStep
+from rollbook._recording.stream import Stream
+from rollbook._recording.tape import Observe, Reset, Steps, VectorStep
 
 # Where vector envs that reset in the same step put what the reset replaced: Gymnasium 1, 0.29, Stable-Baselines3.
 _FINAL_OBS_KEYS = ("final_obs", "final_observation", "terminal_observation")
 _FINAL_INFO_KEY = "final_info"
+_FEWEST_BLOCK_STEPS = 32  # fewer cost less as single steps, which share one translation with their neighbours
 
 
 class VectorRecorder(BaseRecorder):
@@ -156,21 +159,28 @@ class VectorRecorder(BaseRecorder):
             final_obs: As for `step`, for each step. It is read only where a lane ends.
             info: A dict of such blocks, or a list with each step's info.
         """
-        lengths = [_block_length(value) for value in (terminated, reward, action, obs, truncated)]
+        lengths = [buffers.block_length(value) for value in (terminated, reward, action, obs, truncated)]
         given = [length for length in lengths if length is not None]
         if not given:
             self._of_call.lost("extend was given no array, and needs them shaped (T, lanes, ...)")
             return
         length = max(given, key=given.count)
+        if not self._keeps_obs:
+            obs = final_obs = None
+        if length >= _FEWEST_BLOCK_STEPS:
+            columns = self._as_columns(length, obs, action, reward, terminated, truncated, final_obs, info)
+            if columns is not None:
+                self._extend_by(length, columns, last_obs)
+                return
 
         def by_step(block: Any, complaints: Complaints) -> list[Any]:
             try:
-                return _by_step(block, length)
+                return buffers.by_step(block, length)
             except Exception as error:  # whatever a foreign array raises
                 complaints.lost(str(error))
                 return [None] * length
 
-        first, *following = *by_step(obs if self._keeps_obs else None, self._of_obs), last_obs
+        first, *following = *by_step(obs, self._of_obs), last_obs
         steps = zip(
             by_step(action, self._of_action),
             following,
@@ -208,6 +218,71 @@ class VectorRecorder(BaseRecorder):
 
     def _track(self, ledger: Ledger) -> LaneTrack:
         return LaneTrack(self._setup, ledger, self._session.problems, self._last)
+
+    def _as_columns(
+        self, length: int, obs: Any, action: Any, reward: Any, terminated: Any, truncated: Any, final: Any, info: Any
+    ) -> dict[str, Any] | None:
+        """Batched copies of a whole block, or None if it needs `step`, which also says what is wrong with a value."""
+        lanes, agents, teams = self._lanes, self._lives_per_episode, self._team_of_agent
+
+        def values(block: Any, steps: int) -> Any:
+            return Shape(steps * lanes, self._shape.agents).values(buffers.as_lanes(block, steps, lanes))
+
+        def numbers(block: Any, dtype: Any, width: int) -> Array:
+            return _fitted(buffers.numbers_as_lanes(block, length, lanes), dtype, (length * lanes, width), "it")
+
+        try:
+            if info is not None:
+                if type(info) is not dict or not info.keys().isdisjoint((_FINAL_INFO_KEY, *_FINAL_OBS_KEYS)):
+                    return None
+                kept = {key: part for key, part in info.items() if self._info_keys is None or key in self._info_keys}
+                joined = buffers.as_lanes(kept or None, length, lanes)
+                info = joined and Shape(length * lanes, self._shape.agents).infos(joined)
+            if reward is not None:
+                reward = numbers(reward, np.float64, agents if teams is None else len(self._options.teams.names))
+                reward = (reward if teams is None else reward[:, teams]).ravel()
+            return {
+                "first_obs": values(buffers.steps_of(obs, slice(1)), 1),
+                "obs": [(length - 1, values(buffers.steps_of(obs, slice(1, None)), length - 1))],
+                "action": values(action, length),
+                "reward": reward,
+                "terminated": numbers(False if terminated is None else terminated, bool, agents),
+                "truncated": numbers(False if truncated is None else truncated, bool, agents),
+                "info": info,
+                "final_obs": values(final, length),
+            }
+        except Exception:  # whatever a foreign array raises
+            return None
+
+    def _extend_by(self, length: int, columns: dict[str, Any], last_obs: Any) -> None:
+        first_obs = columns.pop("first_obs")
+        last_obs = self._batched(last_obs, self._of_obs) if self._keeps_obs else None
+        columns["obs"].append((1, last_obs))
+        self._put(Observe(), first_obs)
+        self._put_steps(self._stream, length, **columns)
+        flags = (columns[name][-self._lanes :].copy() for name in ("terminated", "truncated"))
+        self._last = (None, None, last_obs, None, *flags, None, self._clock.value, time.time())
+        self._has_stepped = self._may_be_done = True
+        self._make_room_after(columns)
+
+    def _put_steps(
+        self,
+        stream: Stream,
+        count: int,
+        *,
+        action: Any,
+        obs: list[tuple[int, Any]],
+        reward: Array | None,
+        terminated: Array,
+        truncated: Array,
+        info: Any,
+        final_obs: Any,
+    ) -> None:
+        """Put a block on the tape, with its items as `Steps` describes them. It never waits, so a feed may call it."""
+        event = Steps(count, self._tick * self._lanes, final_obs)
+        ticks = event.ticks * count
+        self._clock.value += ticks
+        stream.tape.extend((event, action, obs, reward, terminated, truncated, info, self._clock.value, time.time()))
 
     def _batched(self, value: Any, complaints: Complaints) -> Any:
         return self._shaped(self._copy(value, complaints), complaints)
@@ -312,30 +387,6 @@ def _fitted(value: Any, dtype: Any, shape: tuple[int, int], name: str) -> Array:
         wanted = f"({shape[0]},)" + (f" or {shape}" if shape[1] > 1 else "")
         raise ValueError(f"{name} has the shape {array.shape}, and must have {wanted}")
     return np.broadcast_to(array.reshape(-1, 1), shape).copy()
-
-
-def _block_length(block: Any) -> int | None:
-    """The steps in one of `extend`'s arguments, or None if it is the same at every step."""
-    if isinstance(block, (Mapping, tuple)):
-        lengths = map(_block_length, block.values() if isinstance(block, Mapping) else block)
-        return next((length for length in lengths if length is not None), None)
-    return len(block) if isinstance(block, list) or getattr(block, "ndim", 0) > 0 else None
-
-
-def _by_step(block: Any, length: int) -> list[Any]:
-    """What `step` takes, for each step of a block. Arrays give views."""
-    if isinstance(block, Mapping):
-        parts = {key: _by_step(part, length) for key, part in block.items()}
-        return [{key: part[t] for key, part in parts.items()} for t in range(length)]
-    if isinstance(block, tuple):
-        items = [_by_step(part, length) for part in block]
-        return [tuple.__new__(type(block), [item[t] for item in items]) for t in range(length)]
-    if (found := _block_length(block)) is None:
-        return [block] * length
-    if found != length:
-        raise ValueError(f"its block has {found} steps, and the others have {length}")
-    foreign = None if isinstance(block, (list, np.ndarray)) else as_array(block)
-    return list(block if foreign is None else foreign)
 
 
 def _pop_final_obs(info: dict[Any, Any] | list[dict[Any, Any] | None]) -> Any:

@@ -1,0 +1,141 @@
+"""The two forms in which a lane track reads events: a run of single calls, and the steps of one `extend`.
+
+Events count from 1. A *row* is one lane's agent in one event, counted through all the events from event 0.
+"""
+
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any, Protocol
+
+import numpy as np
+
+from rollbook._formats.column import Array
+from rollbook._formats.combine import Variants, merge, take
+from rollbook._formats.infer import columns_of
+from rollbook._formats.layout import Join
+from rollbook._recording import tape as items
+from rollbook._recording.batched import row_of, stacked
+from rollbook._recording.packing import Packing
+from rollbook._recording.tape import WIDTH, Steps, VectorStep
+
+
+class Stretch(Protocol):
+    size: int  # of events, event 0 included
+    marks: dict[int, Any]  # the EVENT of those that have one
+    is_step: Array  # for each event: whether it is a step
+
+    def obs(self) -> Variants:
+        """The observations of the events after event 0."""
+
+    def values(self, item: int) -> Variants:
+        """The ACTION, REWARD or INFO of the steps."""
+
+    def flags(self, item: int) -> Array:
+        """The TERMINATED or TRUNCATED of the steps."""
+
+    def numbers(self, item: int, events: Array) -> Array:
+        """The CLOCK or TIME of each of `events`; 0 for event 0."""
+
+    def has_info(self) -> Array:
+        """For each event, whether it has an info."""
+
+    def infos(self, event: int, rows: range) -> list[Any] | None:
+        """The infos in some of an event's own rows, or None if it has no info."""
+
+    def final_obs(self, rows: Array) -> Variants:
+        """What was given as `final_obs` in these rows."""
+
+
+class Calls:
+    def __init__(self, tape: list[Any], width: int, packing: Packing | None) -> None:
+        """`packing` is for a single recorder, whose tape holds plain values and not batched ones."""
+        marks = tape[items.EVENT :: WIDTH]
+        self.size = len(marks) + 1
+        self.marks = dict(compress(enumerate(marks, start=1), marks))
+        self._is_step = [True] * len(marks)
+        for event, mark in self.marks.items():
+            self._is_step[event - 1] = isinstance(mark, VectorStep)
+        self.is_step: Array = np.array([False, *self._is_step])
+        self._tape = tape
+        self._width = width
+        self._packing = packing
+
+    def obs(self) -> Variants:
+        values = self._tape[items.OBS :: WIDTH]
+        return self._columns(values) if self._packing is None else self._packing.columns(values)
+
+    def values(self, item: int) -> Variants:
+        return self._columns(self._of_steps(item), item == items.INFO)
+
+    def flags(self, item: int) -> Array:
+        return np.array(self._of_steps(item), bool)
+
+    def numbers(self, item: int, events: Array) -> Array:
+        if len(events) >= self.size:
+            numbers: Array = np.array([0, *self._tape[item::WIDTH]])[events]
+            return numbers
+        places = ((events - 1) * WIDTH + item).tolist()
+        return np.where(events > 0, list(map(self._tape.__getitem__, places)) if self._tape else 0, 0)
+
+    def has_info(self) -> Array:
+        has_info = np.zeros(self.size, bool)
+        has_info[list(compress(range(1, self.size), self._tape[items.INFO :: WIDTH]))] = True
+        return has_info
+
+    def infos(self, event: int, rows: range) -> list[Any] | None:
+        info = self._tape[(event - 1) * WIDTH + items.INFO]
+        if info is None:
+            return None
+        return [row_of(info, row, True) for row in rows] if self._packing is None else [info]
+
+    def final_obs(self, rows: Array) -> Variants:
+        if not self.marks:
+            return []
+        cells = (divmod(row, self._width) for row in rows.tolist())
+        return columns_of([row_of(getattr(self.marks.get(event), "final_obs", None), row) for event, row in cells])
+
+    def _of_steps(self, item: int) -> list[Any]:
+        return list(compress(self._tape[item::WIDTH], self._is_step))
+
+    def _columns(self, values: Sequence[Any], info: bool = False) -> Variants:
+        return stacked(values, self._width, info) if self._packing is None else columns_of(values, info)
+
+
+class Extension:
+    def __init__(self, record: Sequence[Any], width: int) -> None:
+        """`record` is a call on the tape whose EVENT is `Steps`."""
+        self._steps: Steps = record[items.EVENT]
+        self.size = self._steps.count + 1
+        self.marks: dict[int, Any] = {}
+        self.is_step: Array = np.arange(self.size) > 0
+        self._record = record
+        self._width = width
+        self._rows = self._steps.count * width
+
+    def obs(self) -> Variants:
+        pieces, start = [], 0
+        for count, batched in self._record[items.OBS]:
+            pieces += [(start, variant) for variant in stacked([batched], count * self._width)]
+            start += count * self._width
+        return merge(pieces, self._rows, Join.EXACT)
+
+    def values(self, item: int) -> Variants:
+        return stacked([self._record[item]], self._rows, item == items.INFO)
+
+    def flags(self, item: int) -> Array:
+        flags: Array = self._record[item]
+        return flags
+
+    def numbers(self, item: int, events: Array) -> Array:
+        earlier = (self._steps.count - events) * (self._steps.ticks if item == items.CLOCK else 0)
+        return np.where(events > 0, self._record[item] - earlier, 0)
+
+    def has_info(self) -> Array:
+        return self.is_step & bool(self._record[items.INFO])
+
+    def infos(self, event: int, rows: range) -> list[Any] | None:
+        info = self._record[items.INFO]
+        return None if info is None else [row_of(info, (event - 1) * self._width + row, True) for row in rows]
+
+    def final_obs(self, rows: Array) -> Variants:
+        return take(stacked([self._steps.final_obs], self._rows), rows - self._width)
