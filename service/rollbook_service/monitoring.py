@@ -1,5 +1,6 @@
 """The service's Prometheus metrics. docs/service.md lists them."""
 
+import contextlib
 import math
 import shutil
 import threading
@@ -13,6 +14,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from rollbook._errors import RollbookError
 from rollbook._formats.batches import Rows
 from rollbook._formats.column import element_counts
 from rollbook._formats.scores import smoothed
@@ -30,6 +32,7 @@ _FLUSH_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 @dataclass
 class _LiveRun:
     last_seen: float
+    first: runs_pb2.Writer  # as much of its first writer as a tombstone is held against
     writers: dict[str, int] = field(default_factory=dict)  # those that have not ended, with their drops so far
     steps: int = 0
     episodes: int = 0
@@ -59,9 +62,15 @@ class _LiveRun:
 
 
 class Monitor(Observer, Collector):
-    def __init__(self, registry: CollectorRegistry, now: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self,
+        registry: CollectorRegistry,
+        now: Callable[[], float] = time.time,
+        is_deleted: Callable[[runs_pb2.Writer], bool] = lambda writer: False,
+    ) -> None:
         self._registry = registry
         self._now = now
+        self._is_deleted = is_deleted
         self._lock = threading.Lock()
         self._runs: dict[tuple[str, str], _LiveRun] = {}
         self._projects: set[str] = set()
@@ -88,6 +97,7 @@ class Monitor(Observer, Collector):
 
     def connected(self, writer: runs_pb2.Writer) -> None:
         self._writers.inc()
+        self._forget_if_deleted((writer.project, writer.run))  # a new run under its id counts from zero
 
     def disconnected(self, writer: runs_pb2.Writer) -> None:
         self._writers.dec()
@@ -102,7 +112,12 @@ class Monitor(Observer, Collector):
                 self._rows.labels(project, message.table).inc(max(message.size, message.table == "qtables"))
             if key not in self._runs and len(self._runs) >= MOST_RUNS:
                 return
-            run = self._runs.setdefault(key, _LiveRun(self._now()))
+            if key not in self._runs:
+                known = {
+                    name: getattr(writer, name) for name in ("project", "run", "id", "parent", "started_at_micros")
+                }
+                self._runs[key] = _LiveRun(self._now(), runs_pb2.Writer(**known))
+            run = self._runs[key]
             run.last_seen = self._now()
             for message in rows:
                 run.add(message)
@@ -126,6 +141,10 @@ class Monitor(Observer, Collector):
 
     def collect(self) -> Iterator[Metric]:
         with self._lock:
+            keys = list(self._runs)
+        for key in keys:
+            self._forget_if_deleted(key)
+        with self._lock:
             self._runs = {key: run for key, run in self._runs.items() if self._now() - run.last_seen < _FORGET_SECONDS}
             runs = list(self._runs.items())
         for kind, name, attribute, description in (
@@ -141,6 +160,14 @@ class Monitor(Observer, Collector):
                 if (value := getattr(run, attribute)) is not None:
                     family.add_metric(key, value)
             yield family
+
+    def _forget_if_deleted(self, key: tuple[str, str]) -> None:
+        """The store is asked, because a run may be deleted in the folder, without a word to this server."""
+        with contextlib.suppress(OSError, RollbookError):  # ingest reports a tombstone that cannot be read
+            if (run := self._runs.get(key)) is not None and self._is_deleted(run.first):
+                with self._lock:
+                    if self._runs.get(key) is run:
+                        del self._runs[key]
 
 
 def _free_bytes(folder: Path) -> float:

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import ipaddress
 import resource
 import socket
 import threading
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -21,7 +21,8 @@ from rollbook._formats import limits
 from rollbook._formats.disk import Disk
 from rollbook._formats.locks import FileLock, Locked
 from rollbook._formats.store import Store
-from rollbook._reading.folder import FolderSource
+from rollbook_service.access import Tokens, is_loopback, tls_credentials
+from rollbook_service.deletion import is_deleted
 from rollbook_service.journals import GUEST, SERVER, Journals
 from rollbook_service.local import DEFAULT_FLUSH_SECONDS
 from rollbook_service.monitoring import Monitor
@@ -47,6 +48,9 @@ class Settings:
     http_port: int = 7656
     flush_seconds: float = DEFAULT_FLUSH_SECONDS
     token: str | None = field(default=None, repr=False)
+    admin_token: str | None = field(default=None, repr=False)
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
     no_auth: bool = False
     exclusive: bool = True  # false to share the journal's folder with a server that may already run there
     disk: Disk = field(default_factory=Disk)
@@ -68,31 +72,36 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
     Raises:
         RollbookError: It cannot start, and says why.
     """
-    if not (settings.token or settings.no_auth or _is_loopback(settings.host)):
+    if not (settings.token or settings.no_auth or is_loopback(settings.host)):
         raise RollbookError(f"anyone who reaches {settings.host} could read and write runs; pass --token, or --no-auth")
+    tokens = Tokens(settings.token, settings.admin_token)
+    tls = tls_credentials(settings.tls_cert, settings.tls_key)
     _allow_many_files()
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
-    rpc = grpc.aio.server(options=_GRPC_OPTIONS, interceptors=[TokenCheck(settings.token)] if settings.token else None)
+    rpc = grpc.aio.server(options=_GRPC_OPTIONS, interceptors=[TokenCheck(tokens)])
     async with contextlib.AsyncExitStack() as stack:
         # gRPC would say only that it failed to bind, and after a page of its own logging.
         with _listen(settings.host, settings.port, "--port"):
             http_socket = stack.enter_context(_listen(settings.host, settings.http_port, "--http-port"))
         store, journal_folder = _open_store(settings, stack)
+        target, secure = f"{host}:{settings.port}", "s" if tls else ""
         try:
-            port = rpc.add_insecure_port(f"{host}:{settings.port}")
+            port = rpc.add_secure_port(target, tls) if tls else rpc.add_insecure_port(target)
         except RuntimeError:
-            raise RollbookError(f"cannot listen on {host}:{settings.port}; choose another --port") from None
-        server = Server(f"grpc://{host}:{port}", f"http://{host}:{http_socket.getsockname()[1]}")
+            raise RollbookError(f"cannot listen on {target}; choose another --port") from None
+        server = Server(f"grpc{secure}://{host}:{port}", f"http{secure}://{host}:{http_socket.getsockname()[1]}")
         registry, ready = CollectorRegistry(), asyncio.Event()
-        monitor = Monitor(registry)
+        monitor = Monitor(registry, is_deleted=partial(is_deleted, store))
         role = SERVER if settings.exclusive else GUEST
         journals = Journals(
             store, journal_folder, role=role, flush_seconds=settings.flush_seconds, workers=2, observer=monitor
         )
         monitor.watch_journal(journal_folder, lambda: journals.size_bytes)
-        methods = Methods(journals, monitor, FolderSource(store))
+        methods = Methods(journals, monitor, store)
         checks = await _add_services(rpc, methods)
-        http = HttpServer(registry, ready.is_set)
+        http = HttpServer(
+            registry, ready.is_set, tokens, is_loopback(settings.host), settings.tls_cert, settings.tls_key
+        )
         http_task = asyncio.create_task(http.serve([http_socket]))
         try:
             await rpc.start()
@@ -164,13 +173,6 @@ def _listen(host: str, port: int, flag: str) -> socket.socket:
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (")[0].lower()
         raise RollbookError(f"cannot listen on {host}:{port}: {cause}; choose another {flag} or --host") from None
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _allow_many_files() -> None:

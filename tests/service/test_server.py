@@ -194,6 +194,9 @@ def test_every_flag_has_its_variable(monkeypatch):
         "http_port": "2",
         "flush_seconds": "3.5",
         "token": "sesame",
+        "admin_token": "root",
+        "tls_cert": "cert.pem",
+        "tls_key": "key.pem",
         "no_auth": "True",
     }
     for name, value in given.items():

@@ -6,7 +6,7 @@ import rollbook
 from rollbook._transport.address import Address, parse_address
 
 url_option = click.option(
-    "--url", metavar="URL", help="A folder or grpc://host:port.  [default: ROLLBOOK_URL, else ./rollbook-data]"
+    "--url", metavar="URL", help="A folder, or grpc[s]://host:port.  [default: ROLLBOOK_URL, else ./rollbook-data]"
 )
 project_option = click.option("--project", metavar="NAME", help="Only this project.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print strict JSON.")
@@ -21,9 +21,9 @@ def address_of(url: str | None) -> Address:
         raise rollbook.RollbookError(str(error)) from None
 
 
-def open_book(url: str | None, project: str | None = None) -> "rollbook.Book":
+def open_book(url: str | None, project: str | None = None, token: str | None = None) -> "rollbook.Book":
     """The store that `--url` and `--project` name."""
     try:
-        return rollbook.open(url, project=project)
+        return rollbook.open(url, project=project, token=token)
     except ValueError as error:
         raise rollbook.RollbookError(str(error)) from None

@@ -15,6 +15,7 @@ from rollbook_service.cli.output import print_line
 from rollbook_service.server import Settings, serving
 
 _PORT = click.IntRange(0, 65535)
+_FILE = click.Path(path_type=Path, readable=False)  # the server says what is wrong with one
 
 
 def _folder(context: click.Context, option: click.Parameter, text: str | None) -> Path | None:
@@ -56,6 +57,9 @@ def _option(flag: str, **arguments: Any) -> Callable[[Callable[..., None]], Call
     help="The longest that a batch waits to become Parquet.",
 )
 @_option("--token", callback=_token, help="What every client must present.")
+@_option("--admin-token", callback=_token, help="What a client must present to delete. It is good for all else too.")
+@_option("--tls-cert", type=_FILE, metavar="FILE", help="A PEM certificate chain: serve both ports over TLS.")
+@_option("--tls-key", type=_FILE, metavar="FILE", help="Its private key, as PEM with no password.")
 @_option("--no-auth", is_flag=True, help="Listen beyond loopback without a token.")
 def command(**options: Any) -> None:
     """Take runs over gRPC and write them to a store. SIGTERM or Ctrl-C drains it."""
