@@ -82,7 +82,7 @@ class RecordCall:
             cause = f"batches 1 to {hello.acknowledged} of this writer went to another store, and so must the rest"
             raise CallFailed(grpc.StatusCode.FAILED_PRECONDITION, cause) from None
         except Locked:
-            raise CallFailed(grpc.StatusCode.UNAVAILABLE, "this writer's journal is in other hands for now") from None
+            raise CallFailed(grpc.StatusCode.ABORTED, "this writer's journal is in other hands for now") from None
         except RollbookError as error:
             raise CallFailed(grpc.StatusCode.FAILED_PRECONDITION, str(error)) from None
         self._journal = journal

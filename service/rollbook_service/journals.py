@@ -83,12 +83,14 @@ class Journals:
         """The writer's journal, which stays open until `release`.
 
         Raises:
-            Locked: Another process has it.
+            Locked: Another process has it, or one on another host may.
             UnknownWriter: It `must_exist`, and does not.
             RunDeleted: It belongs to a run that was deleted.
         """
         if is_deleted(self._store, writer):
             raise RunDeleted
+        if not self._may_take(log_name(writer)):
+            raise Locked(log_name(writer))
         return self._acquire(log_name(writer), lambda: self._record(writer, must_exist))
 
     def release(self, journal: Journal) -> None:
@@ -115,8 +117,7 @@ class Journals:
             if name.count(".") != 2 or name.startswith(".") or self._closing:
                 continue
             try:
-                role, here = last_holder(self.folder / name / LOCK_NAME)
-                if here or other_hosts or role == self._role == SERVER:
+                if other_hosts or self._may_take(name):
                     self.release(self._acquire(name, partial(self._orphan_record, name)))
             except (Locked, UnknownWriter, NotADirectoryError):
                 continue  # its writer lives, or died before its first batch, or it is no journal
@@ -134,6 +135,11 @@ class Journals:
             worker.join(timeout_seconds)
         with self._changed:
             return not any(held.journal.size_bytes for held in self._held.values())
+
+    def _may_take(self, name: str) -> bool:
+        """Whether a free lock on that journal would prove that nobody uses it."""
+        role, here = last_holder(self.folder / name / LOCK_NAME)
+        return here or role == self._role == SERVER
 
     def _cannot_recover(self, folder: Path, error: Exception) -> None:
         if folder not in self._unrecovered:

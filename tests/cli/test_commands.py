@@ -267,11 +267,11 @@ def test_sync_keeps_a_spool_that_it_cannot_send_and_url_sends_it_elsewhere(comma
     assert rewards_in(store) == [1, 2, 3]
 
 
-def test_sync_leaves_a_live_writers_spool(command, store):
+def test_sync_forwards_a_live_writers_spool(command, store):
     with rollbook.init(url=store, mode="offline") as run:
         play(run.recorder(), [1, 2, 3])
         assert run.flush()
-        assert [outcome["result"] for outcome in command("sync", "--json").json] == ["skipped"]
+        assert [outcome["result"] for outcome in command("sync", "--json").json] == ["forwarded"]
     assert command("sync").status == 0
     assert (rewards_in(store), rollbook.open(store).runs()[0].state) == ([1, 2, 3], "finished")
 
@@ -289,7 +289,7 @@ def test_sync_takes_what_another_host_left_only_with_recover(command, store, tmp
     """
     assert python(script, store, mode).returncode == 0
     done = command("sync", "--url", store)
-    assert (done.status, "--recover" in done.out, rewards_in(store)) == (0, True, [])
+    assert (done.status, "--recover" in done.out, bool(list(tmp_path.rglob("*.seg")))) == (0, True, True)
     assert command("sync", "--url", store, "--recover").status == 0
     assert rewards_in(store) == [5]
     assert not list(tmp_path.rglob("*.seg"))

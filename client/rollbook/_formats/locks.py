@@ -1,5 +1,6 @@
 """File locks that the kernel releases when their process dies, and that a forked child does not keep alive."""
 
+import contextlib
 import fcntl
 import os
 import socket
@@ -27,21 +28,31 @@ class FileLock:
         while not self._take():
             pass
         try:
-            os.ftruncate(self._fd, 0)
-            os.write(self._fd, f"{role} {socket.gethostname()}".encode())
+            # An empty note means "released", so it is never empty meanwhile, and other hosts see it before any data.
+            os.ftruncate(self._fd, os.pwrite(self._fd, f"{role} {socket.gethostname()}".encode(), 0))
+            os.fsync(self._fd)
         except OSError:
-            self.release(remove=False)
+            self._close()
             raise
 
     def release(self, *, remove: bool) -> None:
+        """Remove the file or empty it, which tells other hosts that they may take the lock."""
         with _forking:
             if self in _held:
-                _held.remove(self)
                 try:
                     if remove:
                         self.path.unlink(missing_ok=True)
+                    else:
+                        with contextlib.suppress(OSError):  # then it looks as if this process had been killed
+                            os.ftruncate(self._fd, 0)
                 finally:
-                    os.close(self._fd)
+                    self._close()
+
+    def _close(self) -> None:
+        with _forking:
+            if self in _held:
+                _held.remove(self)
+                os.close(self._fd)
 
     def _take(self) -> bool:
         with _forking:
@@ -52,16 +63,16 @@ class FileLock:
             if os.fstat(self._fd).st_nlink:
                 return True
         except OSError as error:
-            self.release(remove=False)
+            self._close()
             if isinstance(error, BlockingIOError):
                 raise Locked(str(self.path)) from None
             raise
-        self.release(remove=False)  # its holder removed the file between our open and our lock
+        self._close()  # its holder removed the file between our open and our lock
         return False
 
 
 def last_holder(path: Path) -> tuple[str, bool]:
-    """The role of whoever last took the lock, and whether that was on this host.
+    """The role of whoever took the lock and has not released it, and whether this host can tell if they live.
 
     A shared file system may not carry locks between hosts, so a free lock proves nothing about another host.
     """

@@ -44,7 +44,7 @@ class Delivery:
         self._parcel_bytes = 0
         self._sealed_at = time.monotonic()
         self._refusals = self._losses_told = self._damage_told = 0
-        self._closed = False
+        self._closed = self._deleted = False
         spool = Spool(settings.spool / log_name(writer), writer, f"{settings.mode} {settings.address}", Disk())
         self._outbox = Outbox(spool, settings.spool_bytes)
         self._sender: Sender | None = None
@@ -86,6 +86,7 @@ class Delivery:
             self._sealed_at = time.monotonic()
 
     def spill(self, older_than_seconds: float) -> None:
+        self._discard_if_deleted()
         self._outbox.spill(0 if self._sender is None else older_than_seconds)
         if (error := self._outbox.spool_error) is not None:
             message = (
@@ -103,7 +104,7 @@ class Delivery:
         acknowledged = outbox.acknowledged >= last
         lost, told = self._refusals + len(outbox.unreadable), self._losses_told
         self._losses_told = lost
-        return acknowledged and lost == told
+        return acknowledged and lost == told and not self._deleted
 
     def wait_until_stored(self, timeout_seconds: float) -> bool:
         """Whether there is no more to wait for after the last batch."""
@@ -121,11 +122,14 @@ class Delivery:
         """Let go of everything. Returns what the user must know if the data is not yet where it belongs."""
         self.takes_parcels, self._closed = False, True
         failure = self._sender and self._sender.failure
+        self._discard_if_deleted()
         self._outbox.close()
         self._tell_of_damage()
         if self._sender is not None:
             self._sender.stop()
         outbox, address = self._outbox, self._settings.address
+        if self._deleted:
+            return f"the run was deleted from {address}, so what it recorded is discarded"
         if outbox.in_memory:
             return (
                 f"{outbox.in_memory:,} batches are lost: they reached neither {address} nor the spool "
@@ -141,6 +145,11 @@ class Delivery:
         command = shlex.join(["rollbook", "sync", str(outbox.spool.folder), "--url", str(address)])
         return f"{address} {cause}. The rest of the run is safe in the spool; send it with: {command}"
 
+    def _discard_if_deleted(self) -> None:
+        """No store will take these batches, so they must not fill the spool."""
+        if self._deleted:
+            self._outbox.acknowledge(self._outbox.last)
+
     def _tell_of_damage(self) -> None:
         spool, count = self._outbox.spool, len(self._outbox.unreadable) - self._damage_told
         if count:
@@ -149,7 +158,14 @@ class Delivery:
             self._problems.lose(UNREADABLE, f"{cause}, so batches are lost; check the spool's disk", count)
 
     def _failed(self, failure: CallFailed, seconds: float) -> None:
-        if failure.lasts or seconds >= _QUIET_SECONDS:
+        if failure.run_was_deleted:
+            self._deleted = True
+            self._problems.notice(
+                f"the run was deleted from {self._settings.address}. Training goes on, and nothing of it is kept; "
+                "call init again to record the rest",
+                topic="deleted",
+            )
+        elif failure.lasts or seconds >= _QUIET_SECONDS:
             self._problems.notice(
                 f"{self._settings.address} takes no batches ({failure}). Training goes on; they wait in the spool",
                 topic=f"call {failure.code}",

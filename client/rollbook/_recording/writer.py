@@ -66,7 +66,7 @@ class Writer:
         self._clock = clock
         self._problems = problems
         self._hooks = hooks
-        self._streams: list[Stream] = []
+        self._streams: dict[Stream, None] = {}  # an ordered set
         self._stream_numbers = itertools.count()
         self._created_at = 0
         self._metrics: list[Any] = []  # flat, like a tape: name, step, value, time
@@ -99,7 +99,9 @@ class Writer:
         self._created_at = described.created_at_micros = max(now_micros(), self._created_at + 1)
 
         def add() -> None:
-            self._streams = [*(other for other in self._streams if self._threaded or not other.is_abandoned), stream]
+            if not self._threaded:  # no seal will come to close them
+                self._streams = {other: None for other in self._streams if not other.is_abandoned}
+            self._streams[stream] = None
             outlet.send([message_parcel("streams", described)])
 
         self.submit(add)
@@ -238,7 +240,7 @@ class Writer:
 
     def _gather(self, closing: bool) -> None:
         self._sealed_at = time.monotonic()
-        for stream in self._streams:
+        for stream in list(self._streams):
             if closing or stream.is_abandoned:
                 self._close(stream, (self._clock.value, time.time()))
             else:
@@ -257,7 +259,7 @@ class Writer:
     def _close(self, stream: Stream, closing: tuple[int, float]) -> None:
         if stream in self._streams:
             stream.retire()
-            self._streams = [other for other in self._streams if other is not stream]
+            del self._streams[stream]
             self._note_recorded(stream.drain(closing))
 
     def _note_recorded(self, seconds: float) -> None:

@@ -29,6 +29,15 @@ class CallFailed(Exception):
         """Whether someone has to change something before a new call can succeed."""
         return self.code in _LASTING
 
+    @property
+    def run_was_deleted(self) -> bool:
+        return self.code == grpc.StatusCode.NOT_FOUND
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether the store works, and another process has this writer's journal."""
+        return self.code == grpc.StatusCode.ABORTED
+
 
 class Transport(Protocol):
     def record(self, requests: Iterator[bytes]) -> Iterator[service_pb2.RecordResponse]:

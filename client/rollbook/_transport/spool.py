@@ -15,6 +15,7 @@ from rollbook._formats.times import now_micros
 from rollbook.v1 import runs_pb2
 
 TARGET_NAME = "target"  # a file beside the segments: "<mode> <url>", which says where the batches belong
+SENDER = "sync"  # the role in which another process than its writer holds a spool
 _ROLE = "spool"
 
 
@@ -76,7 +77,7 @@ class Spool:
         Raises:
             Locked: It is not gone.
         """
-        self._log = Log(self.folder, _ROLE, self._disk)
+        self._log = Log(self.folder, SENDER, self._disk)
         for path in segments(self.folder):
             with SegmentReader(path) as segment:
                 numbers = [frame.number for frame in segment.frames() if frame.kind == FrameKind.BATCH]

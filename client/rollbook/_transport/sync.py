@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import grpc
-
 from rollbook._errors import warn
 from rollbook._formats.disk import Disk
 from rollbook._formats.locks import Locked, last_holder
@@ -26,8 +24,12 @@ class Sent:
 
     writer: runs_pb2.Writer | None  # None if no segment says whose it is
     batches: int = 0
-    deleted: bool = False  # its run had been deleted, so it was discarded
+    deleted: bool = False  # its run had been deleted, so the store takes none of it
     problems: list[str] = field(default_factory=list)  # refusals, and damage with its file and offset
+
+    def note_refusal(self, ack: service_pb2.Ack) -> None:
+        if ack.refusal:
+            self.problems.append(f"batch {ack.number} was refused: {ack.refusal}")
 
 
 def spools(root: Path) -> Iterator[Path]:
@@ -43,7 +45,7 @@ def spools(root: Path) -> Iterator[Path]:
 def send_spool(folder: Path, transport: Transport, progress: Callable[[int, int], None] | None = None) -> Sent:
     """Send a spool, wait until it is Parquet, and remove it. A writer that never ended is ended as lost.
 
-    `progress` is told the batches acknowledged so far, and their total.
+    The spool of a deleted run is removed unsent. `progress` is told the batches acknowledged so far, and their total.
 
     Raises:
         Locked: Its writer lives, or another process is sending it.
@@ -79,14 +81,13 @@ def _send(spool: Spool, transport: Transport, sent: Sent, progress: Callable[[in
                 status.end = runs_pb2.END_LOST
                 outbox.put([], status)
         elif response.HasField("ack"):
-            if response.ack.refusal:
-                sent.problems.append(f"batch {response.ack.number} was refused: {response.ack.refusal}")
+            sent.note_refusal(response.ack)
             progress(min(max(response.ack.number - first + 1, 0), sent.batches), sent.batches)
 
     try:
         Call(transport, sent.writer, outbox).run(heard)
     except CallFailed as failure:
-        if failure.code != grpc.StatusCode.NOT_FOUND:
+        if not failure.run_was_deleted:
             raise
         sent.deleted = True
     spool.trim(spool.last if sent.deleted else outbox.acknowledged)
@@ -95,7 +96,7 @@ def _send(spool: Spool, transport: Transport, sent: Sent, progress: Callable[[in
 
 
 def send_orphans(root: Path, address: Address, transport: Transport, stopped: Callable[[], bool]) -> None:
-    """Send what this host's dead online writers meant for `address`. What cannot be sent now stays for later.
+    """Send what online writers that are known to be gone meant for `address`. What cannot be sent now stays for later.
 
     `transport` is the caller's own: for a folder, it is the one that holds the dead writers' journals.
     """
@@ -105,5 +106,8 @@ def send_orphans(root: Path, address: Address, transport: Transport, stopped: Ca
         if read_target(folder) != ("online", str(address)) or not last_holder(folder / LOCK_NAME)[1]:
             continue
         with contextlib.suppress(Locked):
-            for problem in send_spool(folder, transport).problems:
+            sent = send_spool(folder, transport)
+            if sent.deleted:
+                warn(f"the spool {folder.name} was discarded, because its run was deleted from {address}")
+            for problem in sent.problems:
                 warn(f"while sending an earlier run's spool: {problem}")
