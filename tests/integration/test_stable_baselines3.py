@@ -152,6 +152,19 @@ def test_subprocess_envs_are_recorded_and_their_monitors_are_found(sb3, store):
     assert_equals_taps(stored(store), taps)
 
 
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+def test_a_wrapped_normaliser_is_copied_without_its_subprocesses(sb3, store, duplicate):
+    envs = cartpoles(sb3, vec_env_cls=sb3.SubprocVecEnv, vec_env_kwargs={"start_method": "fork"})
+    with rollbook.init(url=store, strict=True) as run:
+        wrapped = run.wrap(sb3.VecNormalize(envs))
+        drive(wrapped, 3)
+        twin = duplicate(wrapped)
+        assert twin.obs_rms.mean.tolist() == wrapped.obs_rms.mean.tolist()
+        drive(wrapped, 3)
+        wrapped.close()
+    assert stored(store).steps().num_rows == 12
+
+
 def test_a_wrapped_single_env_passes_check_env_and_trains(sb3, store):
     tap = Tap(gym.make("Pendulum-v1", max_episode_steps=20))
     with rollbook.init(url=store, strict=True) as run:

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 import pytest
 from gymnasium import spaces
-from pettingzoo import ParallelEnv
+from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.classic.tictactoe import tictactoe
 from pettingzoo.test import api_test, parallel_api_test
 from pettingzoo.test.example_envs import generated_agents_env_v0, generated_agents_parallel_v0
@@ -25,13 +25,14 @@ STAYS = {"ant": [(0, 6)], "bee": [(0, 2)], "cat": [(1, 4)]}
 class Meadow(ParallelEnv):
     """Each agent is present for its stays, from one step count to another. It sees the count, and earns 1 a step.
 
-    With `repeats`, the dead stay in every dict, with their last reward and flag.
+    With `repeats`, the dead stay in every dict, with their last flag and a reward of `pension`.
     """
 
     metadata: ClassVar = {"name": "meadow", "render_modes": []}
     render_mode = None
 
-    def __init__(self, stays=STAYS, repeats=False):
+    def __init__(self, stays=STAYS, repeats=False, pension=0.0):
+        self.pension = pension
         self.stays, self.repeats, self.possible_agents = stays, repeats, list(stays)
         self.observation_spaces = dict.fromkeys(stays, spaces.Discrete(100))
         self.action_spaces = dict.fromkeys(stays, spaces.Discrete(3))
@@ -54,7 +55,7 @@ class Meadow(ParallelEnv):
         told = list(dict.fromkeys(self.ever if self.repeats else before + self.agents))
         return (
             dict.fromkeys(told, self.t),
-            {agent: float(agent in before or agent not in self.agents) for agent in told},
+            {agent: 1.0 if agent in before else self.pension * (agent not in self.agents) for agent in told},
             {agent: agent not in self.agents for agent in told},
             dict.fromkeys(told, False),
             {agent: {"t": self.t} for agent in told},
@@ -170,6 +171,51 @@ def test_an_id_that_is_used_again_is_a_new_life(store, repeats):
             env.step(dict.fromkeys(env.possible_agents, 1))  # the dead are sent actions too
     expected = [("ant", 0, 7, 7), ("bee", 0, 2, 2), ("bee", 1, 3, 3)]
     assert lives(stored(store)) == [(*life, "terminated") for life in expected]
+
+
+def test_rewards_for_the_dead_are_warned_about_and_counted(store):
+    with pytest.warns(rollbook.RollbookWarning, match="'bee'.* not alive") as caught, rollbook.init(url=store) as run:
+        episode = play_parallel(run.wrap(Meadow(repeats=True, pension=0.5)), 0)
+    assert len(caught) == 1 and stored(store).dropped == {"rewards": 4 + 2}
+    assert lives(stored(store)) == [(name, 0, *[len(life.actions)] * 2, "terminated") for name, life in episode.items()]
+
+
+class Duel(AECEnv):
+    """The first move ends `a`. With `late_reward`, `b` then moves and pays it; else `a`'s closing step ends `b`."""
+
+    def __init__(self, late_reward):
+        self.late_reward = late_reward
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.agent_selection = ["a", "b"], "a"
+        self.rewards, self.infos = {"a": 0, "b": 0}, {"a": {}, "b": {}}
+        self.terminations, self.truncations = {"a": False, "b": False}, {"a": False, "b": False}
+
+    def step(self, action):
+        agent = self.agent_selection
+        if action is None:
+            self.agents.remove(agent)
+            self.terminations["b"], self.agent_selection = True, "b"
+        else:
+            self.terminations[agent] = True
+            self.rewards["a"] = 5 * (agent == "b")
+            self.agent_selection = "b" if self.late_reward and agent == "a" else "a"
+
+
+def test_a_closing_step_that_ends_another_agent_does_not_move_the_clock(store):
+    with rollbook.init(url=store, strict=True) as run:
+        env = run.wrap(Duel(late_reward=False))
+        for _ in range(2):
+            play_moves(env, [1], look=id)
+        assert run.step == 2
+    assert stored(store).episodes()["step"].to_pylist() == [1, 1, 2, 2]
+    assert set(lives(stored(store))) == {("a", 0, 1, 0, "terminated"), ("b", 0, 0, 0, "terminated")}
+
+
+def test_a_reward_after_an_agents_end_in_turns_is_warned_about_and_counted(store):
+    with pytest.warns(rollbook.RollbookWarning, match="'a'.* not alive"), rollbook.init(url=store) as run:
+        play_moves(run.wrap(Duel(late_reward=True)), [1, 1], look=id)
+    assert stored(store).dropped == {"rewards": 1}
 
 
 def test_agents_that_are_born_and_die_in_turns_each_have_one_life(store):

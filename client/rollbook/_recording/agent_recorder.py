@@ -1,7 +1,7 @@
 """The recorder for agents that come and go."""
 
 import time
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import Any
 
 from rollbook._formats import codec
@@ -70,6 +70,23 @@ class AgentRecorder(BaseRecorder):
         self._last = record = (event, *values, self._clock.value, time.time())
         stream.tape.extend(record)
         self._may_be_done |= bool(terminated or truncated)
+
+    def _step_off_the_clock(self, *arguments: Any) -> None:
+        """For a turn-based env that ends agents in a dead step, which no loop counts as a step."""
+        tick, self._tick = self._tick, 0
+        try:
+            self.step(*arguments)
+        finally:
+            self._tick = tick
+
+    def _lose_rewards(self, agents: Collection[Hashable]) -> None:
+        """For rewards that an env gave to agents with no life to hold them."""
+        if agents:
+            message = (
+                f"a reward for {next(iter(agents))!r} was not recorded, because that agent is not alive. "
+                "For it to count, the env must give it no later than the agent's end flag"
+            )
+            self._session.problems.lose("rewards", message, len(agents), topic="rewards for the dead")
 
     def _observe(self, agent: Hashable, obs: Any) -> None:
         """For a turn-based env, whose agents look only when their turn comes, or once more after their end."""

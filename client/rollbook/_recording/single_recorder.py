@@ -69,6 +69,11 @@ class Recorder(BaseRecorder):
         self._last = record = (None, action, obs, reward, terminated, truncated, info, clock.value, time())
         stream.tape.extend(record)
 
+    def _reset_in_step(self, obs: Any, info: Any) -> None:
+        """For a call of the env's `step` that only reset it. It is no transition, but the loop counts it."""
+        self._clock.value += self._tick
+        self.reset(obs, info)
+
     def _track(self, ledger: Ledger) -> LaneTrack:
         teams = self._options.teams
         setup = LaneSetup(1, [LONE_AGENT], [teams.of(LONE_AGENT)], "disabled", self._packing, self._options.quotas)

@@ -10,10 +10,11 @@ from typing import Any
 import gymnasium
 
 from rollbook._formats.plain import IMMUTABLE
+from rollbook._recording.infos import MONITOR_KEY
 from rollbook._recording.options import check_options
 from rollbook._recording.session import Session
 from rollbook._recording.single_recorder import Recorder
-from rollbook._wrappers.layers import describe, own
+from rollbook._wrappers.layers import describe, is_named, layers, own
 from rollbook._wrappers.passthrough import Passthrough
 
 
@@ -32,6 +33,47 @@ class _Stepper:
         return result
 
 
+@dataclass
+class _NextStepResetter(_Stepper):
+    """Over an `Autoreset`, whose first step after an end resets the env."""
+
+    layer: Any
+
+    def step(self, action: Any) -> Any:
+        if not self.layer.autoreset:
+            return super().step(action)
+        result = self.env.step(action)
+        self.recorder._reset_in_step(result[0], result[4])
+        return result
+
+
+class _SameStepResetter(_Stepper):
+    """Over the `AutoResetWrapper` of Gymnasium 0.29, which resets the env in the step that ends an episode."""
+
+    def step(self, action: Any) -> Any:
+        given = self.recorder._copy_action(action)
+        obs, reward, terminated, truncated, info = result = self.env.step(action)
+        if "final_observation" not in info:
+            self.recorder.step(given, obs, reward, terminated, truncated, info)
+            return result
+        fresh = dict(info)
+        final_obs, final_info = fresh.pop("final_observation"), fresh.pop("final_info", {})
+        if MONITOR_KEY in fresh:  # from a monitor above the wrapper that resets
+            final_info = {**final_info, MONITOR_KEY: fresh.pop(MONITOR_KEY)}
+        self.recorder.step(given, final_obs, reward, terminated, truncated, final_info)
+        self.recorder.reset(obs, fresh)
+        return result
+
+
+def _stepper(env: Any, recorder: Recorder) -> _Stepper:
+    for layer in layers(env):
+        if is_named(layer, {"Autoreset", "AutoresetV0"}) and own(layer, "autoreset") is not None:
+            return _NextStepResetter(env, recorder, layer)
+        if is_named(layer, {"AutoResetWrapper"}):
+            return _SameStepResetter(env, recorder)
+    return _Stepper(env, recorder)
+
+
 class RecordedEnv(Passthrough, gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gymnasium.Env[Any, Any], session: Session, options: Mapping[str, Any]) -> None:
         if hasattr(env.unwrapped, "num_envs"):
@@ -43,7 +85,7 @@ class RecordedEnv(Passthrough, gymnasium.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         obs_space, action_space = (getattr(env, name, None) for name in ("observation_space", "action_space"))
         recorder = Recorder(session, checked, describe(env, obs_space, action_space, session.problems))
-        self._rollbook_stepper = _Stepper(env, recorder)
+        self._rollbook_stepper = _stepper(env, recorder)
         self.step = self._rollbook_stepper.step  # type: ignore[method-assign]
         self._rollbook_recorder = recorder
 

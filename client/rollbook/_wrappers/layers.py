@@ -1,6 +1,7 @@
-"""Looks through an env's wrappers, without calling anything on them."""
+"""Looks through an env's wrappers, without stepping or changing them."""
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
 from rollbook._recording.infos import MONITOR_KEY
@@ -10,6 +11,7 @@ from rollbook._recording.problems import Problems
 RECORDER_ATTRIBUTE = "_rollbook_recorder"
 _INNER_ATTRIBUTES = ("_rollbook_env", "env", "venv", "aec_env")
 _MONITORS = {"RecordEpisodeStatistics", "RecordEpisodeStatisticsV0", "Monitor", "VecMonitor"}
+_MONITOR_ATTRIBUTE = "episode_returns"  # both Gymnasium's and Stable-Baselines3's have it
 _NORMALISERS = {"NormalizeReward", "NormalizeRewardV1", "ClipReward", "ClipRewardEnv", "VecNormalize"}
 
 
@@ -37,6 +39,11 @@ def layers(env: Any) -> Iterator[Any]:
         env = next((inner for inner in held if hasattr(type(inner), "step")), None)
 
 
+def is_named(layer: Any, names: Set[str]) -> bool:
+    """Whether it is of a class with one of these names. Its library need not be imported to tell."""
+    return any(kind.__name__ in names for kind in type(layer).__mro__)
+
+
 def own_recorder(layer: Any) -> Any:
     """The recorder that this very layer has, or None. Wrappers that pass attributes on would answer for another."""
     return own(layer, RECORDER_ATTRIBUTE)
@@ -58,16 +65,16 @@ def describe(
     stack = list(layers(env))
     inner = [layer for first in sub_envs(env)[:1] for layer in layers(first)]
     monitored = bool(remote_monitor)
-    may_be_monitored = remote_monitor is None and own(stack[-1], "processes") is not None
+    unmonitored = None
     for layer in reversed(stack + inner):
-        names = {kind.__name__ for kind in type(layer).__mro__}
-        monitored |= bool(names & _MONITORS) and own(layer, "_stats_key", MONITOR_KEY) == MONITOR_KEY
-        if names & _NORMALISERS and own(layer, "norm_reward", True) and not (monitored or may_be_monitored):
-            problems.notice(
-                f"{type(layer).__name__} changes the rewards, so scores will not be the env's own; "
-                "put a monitor such as RecordEpisodeStatistics beneath it, or wrap the env first"
-            )
-            may_be_monitored = True  # one warning will do
+        monitored |= is_named(layer, _MONITORS) and own(layer, "_stats_key", MONITOR_KEY) == MONITOR_KEY
+        if is_named(layer, _NORMALISERS) and own(layer, "norm_reward", True) and not monitored:
+            unmonitored = unmonitored or type(layer).__name__
+    if unmonitored and not (remote_monitor is None and _may_have_remote_monitor(stack[-1])):
+        problems.notice(
+            f"{unmonitored} changes the rewards, so scores will not be the env's own; "
+            "put a monitor such as RecordEpisodeStatistics beneath it, or wrap the env first"
+        )
     return EnvFacts(
         env_id=next(filter(None, map(_env_id, reversed(stack + inner))), None),
         wrappers=tuple(type(layer).__name__ for layer in reversed(stack[:-1] + inner[:-1])),
@@ -75,6 +82,17 @@ def describe(
         action_space=None if action_space is None else str(action_space),
         monitored=monitored,
     )
+
+
+def _may_have_remote_monitor(base: Any) -> bool:
+    """Asks the subprocesses of an `AsyncVectorEnv`, but only what cannot fail: an error there would end them."""
+    if own(base, "processes") is None:
+        return False
+    can_answer = hasattr(getattr(sys.modules.get("gymnasium"), "Env", None), "has_wrapper_attr")
+    is_idle = getattr(own(base, "_state"), "name", None) == "DEFAULT" and not base.closed
+    if not (is_named(base, {"AsyncVectorEnv"}) and can_answer and is_idle):
+        return True
+    return any(base.call("has_wrapper_attr", _MONITOR_ATTRIBUTE))
 
 
 def _env_id(layer: Any) -> str | None:

@@ -6,7 +6,7 @@ The wrappers read the env's attributes, and call nothing on it that the loop did
 draw from the env's generator.
 """
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -46,11 +46,11 @@ class RecordedParallelEnv(Passthrough, BaseParallelWrapper):  # type: ignore[mis
             given = {agent: recorder._copy_action(action) for agent, action in given.items()}
         obs, reward, terminated, truncated, info = result = self.env.step(actions)
 
-        flagged = _given(terminated) | _given(truncated)
+        flagged, rewarded = _given(terminated) | _given(truncated), _given(reward)
         staying = _agents(self.env) - flagged
         dead -= staying  # their ids are in use again
         ending = flagged - dead
-        with_rows = (before - dead) | ending | (staying & _given(reward))
+        with_rows = (before - dead) | ending | (staying & rewarded)
         recorder.step(
             _of(with_rows, given),
             _of(with_rows | staying, obs),
@@ -62,6 +62,7 @@ class RecordedParallelEnv(Passthrough, BaseParallelWrapper):  # type: ignore[mis
         dead |= ending
         if len(dead) > len(flagged) + _MOST_FORGOTTEN_DEAD:
             dead &= flagged
+        recorder._lose_rewards(rewarded - with_rows)
         return result
 
     def close(self) -> Any:
@@ -110,9 +111,12 @@ class RecordedAECEnv(Passthrough, BaseWrapper):  # type: ignore[misc]
         flagged, after, rewards = _flagged(env), _agents(env), env.rewards
         living = (before - dead) | (after - (dead & flagged))
         ending = living & flagged
+        record: Callable[..., None]
         if actor not in dead:
-            actions, with_rows = {actor: given}, {actor} | ending | (living & _given(rewards))
+            rewarded, record = _given(rewards), recorder.step
+            actions, with_rows = {actor: given}, {actor} | ending | (living & rewarded)
         else:
+            rewarded, record = set(), recorder._step_off_the_clock
             actions, with_rows = {}, ending  # a dead step is no step, unless the env ends others in it
             if actor in owed:
                 owed.remove(actor)
@@ -122,8 +126,9 @@ class RecordedAECEnv(Passthrough, BaseWrapper):  # type: ignore[misc]
                 owed.remove(agent)
                 recorder._observe(agent, None)
             ends = _of(ending, env.terminations), _of(ending, env.truncations)
-            recorder.step(actions, None, _of(with_rows, rewards), *ends, _of(with_rows, env.infos))
+            record(actions, None, _of(with_rows, rewards), *ends, _of(with_rows, env.infos))
             owed |= ending
+        recorder._lose_rewards(rewarded - with_rows)
         return result
 
     def close(self) -> Any:

@@ -35,8 +35,7 @@ class RecordedVecEnv(Passthrough):
     def __init__(self, env: Any, session: Session, options: Mapping[str, Any]) -> None:
         checked = check_options(options, env.num_envs)
         self._rollbook_env = env
-        # Every `VecEnvWrapper` has seeds and reset infos of its own, which nothing ever fills.
-        self._rollbook_base = base = list(layers(env))[-1]
+        base = _base(env)
         self._rollbook_actions: Any = None
         remote_monitor = None
         if isinstance(base, SubprocVecEnv) and not base.waiting and not base.closed:
@@ -55,7 +54,7 @@ class RecordedVecEnv(Passthrough):
         return f"<RecordedVecEnv {self._rollbook_env!r}>"
 
     def reset(self) -> Any:
-        base = self._rollbook_base
+        base = _base(self._rollbook_env)
         seeds = getattr(base, "_seeds", None)  # what `seed` left for this reset, even before the env was wrapped
         seeds = list(seeds) if isinstance(seeds, Sequence) else None
         obs = self._rollbook_env.reset()
@@ -87,11 +86,19 @@ class RecordedVecEnv(Passthrough):
         final_obs = finals if any_ended else None
         recorder.step(self._rollbook_actions, obs, rewards, ended & ~truncated, truncated, infos, final_obs=final_obs)
         if any_ended:
-            reset_infos = getattr(self._rollbook_base, "reset_infos", ())
+            reset_infos = getattr(_base(self._rollbook_env), "reset_infos", ())
             fresh = [info if done else None for info, done in zip(reset_infos, ended, strict=False)]
             if any(fresh):
                 recorder.reset(obs, fresh, mask=ended)
         return result
+
+
+def _base(env: Any) -> Any:
+    """The env that has the seeds and the reset infos: nothing ever fills those of a `VecEnvWrapper`.
+
+    It is looked up each time, because a `VecNormalize` is copied without it, and is then given another.
+    """
+    return list(layers(env))[-1]
 
 
 def _blank() -> RecordedVecEnv:
