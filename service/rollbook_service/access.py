@@ -12,7 +12,7 @@ from rollbook._errors import RollbookError
 
 
 class Tokens:
-    """Judges `authorization` headers. It keeps only digests, so no comparison's time depends on a token or its length."""
+    """Judges `authorization` headers. It compares digests, so the time taken tells nothing of a token's length."""
 
     def __init__(self, token: str | None, admin_token: str | None) -> None:
         self._user, self._admin = (_digest(f"Bearer {text}") if text else b"" for text in (token, admin_token))

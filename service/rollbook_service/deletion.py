@@ -1,11 +1,12 @@
 """Removes runs and tables from a store, and keeps a deleted run from coming back."""
 
 import contextlib
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rollbook._errors import BadQuery
-from rollbook._formats.locks import Locked
+from rollbook._formats.locks import Locked, last_holder
 from rollbook._formats.log import LOCK_NAME, Log, segments
 from rollbook._formats.schemas import TABLES
 from rollbook._formats.store import Store
@@ -25,23 +26,21 @@ def delete(store: Store, request: service_pb2.DeleteRequest) -> service_pb2.Dele
     """After a crash or a failure, the same request finishes the work."""
     if request.table and request.table not in DELETABLE:
         raise BadQuery(f"{request.table!r} cannot be deleted by itself; choose from {', '.join(DELETABLE)}")
-    paths = store.record_files(request.run.project, request.run.id)
-    records = [record for record in map(store.read_record, paths) if record is not None]
+    key = runs_pb2.Writer(project=request.run.project, run=request.run.id)
+    # Before the records, which are written before any part: so no part here is of a writer that is not among them.
+    files = list(_files(store, key, TABLES))
+    records = [record for record in map(store.read_record, store.record_files(key.project, key.run)) if record]
     response = service_pb2.DeleteResponse()
-    if records and not request.table and not request.dry_run:
-        _bury(store, records)
-    for record in records:
-        if request.table:
+    if request.table:
+        for record in records:
             _delete_tables(store, record, DELETABLE[request.table], response, request.dry_run)
-            continue
-        _count([*_parts(store, record.writer, TABLES), *segments(store.journal_of(record))], response)
-        if not request.dry_run:
-            # A journal that is held is its holder's to clear: it sees the tombstone at its next batch or flush.
-            with (
-                contextlib.suppress(Locked),
-                contextlib.closing(Log(store.journal_of(record), _ROLE, store.disk)) as log,
-            ):
-                _remove_journal(store, log.folder)
+        return response
+    _count([*files, *(segment for record in records for segment in segments(store.journal_of(record)))], response)
+    if records and not request.dry_run:
+        _bury(store, records)
+        _remove(store, files)
+        for record in records:
+            _remove_journal(store, store.journal_of(record))
             remove_writer(store, record.writer)
     return response
 
@@ -52,6 +51,16 @@ def is_deleted(store: Store, writer: runs_pb2.Writer) -> bool:
         writer.started_at_micros <= tombstone.deleted_at_micros
         or bool({writer.id, writer.parent} & set(tombstone.writers))
     )
+
+
+def files_under(root: Path) -> Iterator[Path]:
+    """Unlike `rglob` before Python 3.12, it does not fail if a folder vanishes meanwhile."""
+    return (Path(folder, name) for folder, _, names in os.walk(root) for name in names)
+
+
+def writer_of(part: Path) -> str:
+    """The id of the writer that a part, or a draft of one, is named after."""
+    return part.name.lstrip(".").partition("-")[0]
 
 
 def remove_writer(store: Store, writer: runs_pb2.Writer) -> None:
@@ -75,7 +84,7 @@ def _delete_tables(
     dry_run: bool,
 ) -> None:
     # Whoever holds the journal also writes the record, and would list the parts again.
-    if segments(store.journal_of(listed)):
+    if _may_be_recording(store, listed):
         response.writers_skipped += 1
         return
     if dry_run:
@@ -99,11 +108,21 @@ def _delete_tables(
             _remove(store, parts)
 
 
-def _parts(store: Store, writer: runs_pb2.Writer, tables: Iterable[str]) -> Iterator[Path]:
-    """From the folders and not from the record, which may not list them yet, or any more."""
+def _may_be_recording(store: Store, record: runs_pb2.WriterRecord) -> bool:
+    journal = store.journal_of(record)
+    if record.journal and not journal.parent.is_dir():  # on a server's own disk, where only that server can look
+        return True
+    return bool(segments(journal)) or not last_holder(journal / LOCK_NAME)[1]
+
+
+def _files(store: Store, run: runs_pb2.Writer, tables: Iterable[str]) -> Iterator[Path]:
+    """From the folders and not from the records, which may not list them yet, or any more."""
     for table in tables:
-        folder = store.table_folder(writer, table)
-        yield from (*folder.rglob(f"{writer.id}-*.parquet"), *folder.rglob(f".{writer.id}-*"))
+        yield from files_under(store.table_folder(run, table))
+
+
+def _parts(store: Store, writer: runs_pb2.Writer, tables: Iterable[str]) -> Iterator[Path]:
+    return (path for path in _files(store, writer, tables) if writer_of(path) == writer.id)
 
 
 def _count(paths: Iterable[Path], response: service_pb2.DeleteResponse) -> None:
@@ -122,6 +141,9 @@ def _remove(store: Store, paths: Iterable[Path]) -> None:
 
 
 def _remove_journal(store: Store, folder: Path) -> None:
-    for path in folder.iterdir():
-        if path.name != LOCK_NAME:
-            store.disk.remove(path)
+    """One that is held is its holder's to clear: it sees the tombstone at its next batch or flush."""
+    if folder.is_dir():
+        with contextlib.suppress(Locked), contextlib.closing(Log(folder, _ROLE, store.disk)):
+            for path in folder.iterdir():
+                if path.name != LOCK_NAME:
+                    store.disk.remove(path)

@@ -3,7 +3,7 @@
 import contextlib
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +16,13 @@ from rollbook._formats.limits import MIB
 from rollbook._formats.log import segments
 from rollbook._formats.replay import DAMAGED, REFUSED, replay
 from rollbook._formats.schemas import TABLES
-from rollbook._formats.store import Store
+from rollbook._formats.store import Store, path_name
 from rollbook._reading.folder import FolderSource
 from rollbook._reading.qtable import list_qtables
 from rollbook._reading.run_tables import RunTables
 from rollbook._reading.writers import StoredWriter
 from rollbook.v1 import runs_pb2, service_pb2
+from rollbook_service.deletion import files_under, writer_of
 
 _Finding = tuple[str, str]  # its kind, and its detail
 _LIFE = ["stream", "episode", "agent", "life"]
@@ -29,30 +30,61 @@ _EXAMPLES = 3
 
 
 def verify(store: Store, run: service_pb2.RunKey) -> Iterator[service_pb2.VerifyResponse]:
-    """Whatever is wrong with one run. It may be live."""
+    """Whatever is wrong with one run, which may be live.
+
+    With an empty id: whatever keeps a run of the project, or without one of any project, from being listed.
+    """
+    if not run.id:
+        yield from _check_listing(store, run.project or None)
+        return
     key = runs_pb2.Writer(project=run.project, run=run.id)
     # Listed before the records are read: a part that is flushed in between is then in its record, or beyond it.
-    unlisted = {path for table in TABLES for path in store.table_folder(key, table).rglob("*.parquet")}
+    unlisted = {path for table in TABLES for path in _parts_under(store.table_folder(key, table))}
     for path in store.record_files(run.project, run.id):
+        own = {part for part in unlisted if writer_of(part) == path.stem}
+        unlisted -= own
         try:
             with contextlib.ExitStack() as stack:
                 if (record := store.read_record(path)) is None:
                     continue
-                for kind, detail in _check_writer(store, StoredWriter(store, path, record, stack), unlisted):
+                for kind, detail in _check_writer(store, StoredWriter(store, path, record, stack), own):
                     yield service_pb2.VerifyResponse(kind=kind, writer=path.stem, detail=detail)
-        except RollbookError as error:
+        except (RollbookError, OSError) as error:
             yield service_pb2.VerifyResponse(kind="damage", writer=path.stem, detail=str(error))
-    for path in sorted(unlisted):
-        detail = f"{path} is in no writer's record, so tools that read the folder see rows that Rollbook does not"
-        yield service_pb2.VerifyResponse(kind="stray", detail=detail)
+    yield from (service_pb2.VerifyResponse(kind=kind, detail=detail) for kind, detail in _strays(unlisted))
 
 
-def _check_writer(store: Store, writer: StoredWriter, unlisted: set[Path]) -> Iterator[_Finding]:
+def _check_listing(store: Store, project: str | None) -> Iterator[service_pb2.VerifyResponse]:
+    projects = "[!_.]*" if project is None else path_name(project)
+    folders = [folder for table in TABLES for folder in store.root.glob(f"{projects}/{table}/*")]
+    recorded = set()
+    for path in store.record_files(project, None):
+        recorded.add((path.parents[2].name, path.parent.name))
+        try:
+            store.read_record(path)
+        except (RollbookError, OSError) as error:
+            yield service_pb2.VerifyResponse(kind="damage", writer=path.stem, detail=str(error))
+    for folder in folders:
+        if (folder.parents[1].name, folder.name) not in recorded:
+            parts = [folder] if folder.suffix == ".parquet" else _parts_under(folder)
+            yield from (service_pb2.VerifyResponse(kind=kind, detail=detail) for kind, detail in _strays(parts))
+
+
+def _parts_under(folder: Path) -> list[Path]:
+    return [path for path in files_under(folder) if path.suffix == ".parquet"]
+
+
+def _strays(paths: Iterable[Path]) -> Iterator[_Finding]:
+    for path in filter(Path.exists, sorted(paths)):
+        yield "stray", f"{path} is in no writer's record, so tools that read the folder see rows that Rollbook does not"
+
+
+def _check_writer(store: Store, writer: StoredWriter, parts: set[Path]) -> Iterator[_Finding]:
+    # The journal before the record: a flush lists its parts before it removes their segment.
+    may_be_flushing = bool(segments(store.journal_of(writer.record)))
     record = store.read_record(store.record_file(writer.record.writer)) or writer.record
-    unlisted -= {store.part_file(record.writer, part) for part in record.parts}
-    # Parts of a segment that is being flushed, or will be again, are not yet in the record.
-    if segments(store.journal_of(record)):
-        unlisted -= set(store.unlisted_parts(record))
+    unlisted = parts - {store.part_file(record.writer, part) for part in record.parts}
+    yield from _strays(unlisted - set(store.unlisted_parts(record) if may_be_flushing else ()))
     broken = [finding for part in record.parts for finding in _check_part(store.part_file(record.writer, part), part)]
     yield from broken
     losses = list(_check_batches(store, record))
@@ -179,5 +211,6 @@ def _check_qtables(store: Store, writer: StoredWriter) -> Iterator[_Finding]:
                 table._checked([])
             except RollbookError as error:
                 yield "qtable", str(error)
-    for agent, version in sorted(saved) if writer.record.status.end else ():  # a live writer may be sending the rest
+    # A live writer may be sending the rest.
+    for agent, version in sorted(saved) if writer.record.status.end else ():
         yield "qtable", f"the Q-table of {agent!r} that this writer saved as version {version} is not whole"

@@ -18,6 +18,7 @@ class Address:
     target: str = ""  # host:port
     tls: bool = False
     token: str | None = field(default=None, repr=False, compare=False)
+    trusted: str | None = field(default=None, repr=False, compare=False)  # PEM to trust, not the system's roots
 
     def __str__(self) -> str:
         return str(self.folder) if self.folder is not None else f"{'grpcs' if self.tls else 'grpc'}://{self.target}"
@@ -57,4 +58,27 @@ def _server(url: str, authority: str, tls: bool, token: str | None) -> Address:
     match = re.fullmatch(rf"{_HOST}(:(?P<port>\d+))?", authority)
     if match is None or not 0 < int(match["port"] or DEFAULT_PORT) < 65536:
         raise ValueError(f"url {url!r} has no valid host and port; write it as grpc://host:{DEFAULT_PORT}")
-    return Address(target=f"{match['host']}:{match['port'] or DEFAULT_PORT}", tls=tls, token=token)
+    return Address(
+        target=f"{match['host']}:{match['port'] or DEFAULT_PORT}",
+        tls=tls,
+        token=token,
+        trusted=_trusted() if tls else None,
+    )
+
+
+def _trusted() -> str | None:
+    """Read now, so that a mistake shows at once, and a change of directory does no harm."""
+    if not (path := os.environ.get("ROLLBOOK_CA_CERT", "").strip()):
+        return None
+    import ssl
+
+    try:
+        text = Path(path).expanduser().read_bytes().decode("ascii", "ignore")
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
+    except (ssl.SSLError, ValueError):
+        raise ValueError(f"ROLLBOOK_CA_CERT is {path}, which holds no certificate; name a PEM file that does") from None
+    except OSError as error:
+        raise ValueError(
+            f"ROLLBOOK_CA_CERT is {path}, which cannot be read ({error.strerror}); check the path"
+        ) from None
+    return text

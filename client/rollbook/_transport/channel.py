@@ -1,7 +1,11 @@
 """gRPC channels with the settings that a recorder needs, and the transport over them."""
 
+import contextlib
 import os
+import socket
+import ssl
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -13,6 +17,17 @@ from rollbook.v1 import service_pb2
 
 _RECORD = "/rollbook.v1.RollbookService/Record"
 _first_user: int | None = None  # the id of the process that first opened a channel
+_KNOCK_SECONDS = 2.0
+_HUNG_UP = ("Socket closed", "Connection reset", "Broken pipe", "end of TCP stream")
+# gRPC reports each of these as UNAVAILABLE, like a server that is down. Only its text tells them apart.
+_WRONG_NAME = "its certificate is for another name; use a host name that the certificate lists"
+_TLS_MISTAKES = {
+    "WRONG_VERSION_NUMBER": "it does not speak TLS; use grpc://, or start it with --tls-cert and --tls-key",
+    "certificate has expired": "its certificate has expired; renew it, or check this machine's clock",
+    "CERTIFICATE_VERIFY_FAILED": "its certificate is not trusted; set ROLLBOOK_CA_CERT to that of its issuer",
+    "Hostname Verification Check failed": _WRONG_NAME,
+    "is not in peer certificate": _WRONG_NAME,
+}
 
 
 def open_channel(address: Address) -> grpc.Channel:
@@ -32,8 +47,22 @@ def open_channel(address: Address) -> grpc.Channel:
         ("grpc.enable_retries", 0),  # the outbox resends; gRPC would only keep a second copy
     ]
     if address.tls:
-        return grpc.secure_channel(address.target, grpc.ssl_channel_credentials(), options)
+        # gRPC would print a line for each failed handshake, every two seconds. `failure_of` says it better, and once.
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+        return grpc.secure_channel(address.target, grpc.ssl_channel_credentials(_roots(address)), options)
     return grpc.insecure_channel(address.target, options)
+
+
+def _roots(address: Address) -> bytes | None:
+    """None stands for the roots that come with gRPC, which lack any that a lab has added to its machines."""
+    if address.trusted is not None:
+        return address.trusted.encode()
+    with contextlib.suppress(OSError):
+        if "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH" in os.environ:  # gRPC reads that itself
+            return None
+        if system := ssl.get_default_verify_paths().cafile:
+            return Path(system).read_bytes()
+    return None
 
 
 def was_inherited() -> bool:
@@ -45,14 +74,42 @@ def call_metadata(address: Address) -> tuple[tuple[str, str], ...]:
     return (("authorization", f"Bearer {address.token}"),) if address.token else ()
 
 
-def failure_of(error: Any) -> CallFailed:
-    """A `grpc.RpcError`, with the part of its text that tells a person something."""
-    details = (error.details() or error.code().name).rpartition("last error: ")[2]
+def failure_of(error: Any, address: Address | None = None) -> CallFailed:
+    """A `grpc.RpcError`, with the part of its text that tells a person something. A mistake about TLS lasts."""
+    _, never_connected, details = (error.details() or error.code().name).rpartition("last error: ")
+    if error.code() == grpc.StatusCode.UNAVAILABLE:
+        for sign, cause in _TLS_MISTAKES.items():
+            if sign in details:
+                return CallFailed(grpc.StatusCode.FAILED_PRECONDITION, cause)
+        hung_up = never_connected and any(sign in details for sign in _HUNG_UP)
+        if hung_up and address is not None and not address.tls and _speaks_tls(address):
+            return CallFailed(grpc.StatusCode.FAILED_PRECONDITION, f"it speaks TLS; use grpcs://{address.target}")
     return CallFailed(error.code(), details.removeprefix("UNKNOWN: ").removeprefix("UNAVAILABLE: "))
+
+
+def _speaks_tls(address: Address) -> bool:
+    """A TLS port hangs up on plain text just as a dying server does, so ask it. Nothing follows the handshake."""
+    if "grpc_proxy" in os.environ:
+        return False
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.set_alpn_protocols(["h2"])
+    try:
+        with knock(address) as connection, context.wrap_socket(connection):
+            return True
+    except OSError:
+        return False
+
+
+def knock(address: Address) -> socket.socket:
+    """A bare connection to the server. Raises `OSError` if there is none to be had soon."""
+    host, _, port = address.target.rpartition(":")
+    return socket.create_connection((host.strip("[]"), int(port)), _KNOCK_SECONDS)
 
 
 class GrpcTransport:
     def __init__(self, address: Address) -> None:
+        self._address = address
         self._metadata = call_metadata(address)
         self._channel = open_channel(address)
         self._record: Any = self._channel.stream_stream(_RECORD, None, service_pb2.RecordResponse.FromString)
@@ -68,6 +125,6 @@ class GrpcTransport:
         try:
             yield from call
         except grpc.RpcError as error:
-            raise failure_of(error) from None
+            raise failure_of(error, self._address) from None
         finally:
             call.cancel()

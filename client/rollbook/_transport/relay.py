@@ -7,22 +7,21 @@ makes the call instead, and the two exchange length-prefixed messages over its s
 import contextlib
 import json
 import os
-import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import IO
 
 import grpc
 
-from rollbook._transport.address import Address, parse_address
-from rollbook._transport.channel import GrpcTransport
+from rollbook._transport.address import Address
+from rollbook._transport.channel import GrpcTransport, knock
 from rollbook._transport.interface import CallFailed
 from rollbook.v1 import service_pb2
 
 _RESPONSE, _FAILURE = b"r", b"f"
-_KNOCK_SECONDS = 2.0
 _PROGRAM = "import sys; sys.path[:0] = sys.argv[1:]; from rollbook._transport.relay import relay; relay()"
 
 
@@ -35,8 +34,7 @@ class RelayTransport:
     def record(self, requests: Iterator[bytes]) -> Iterator[service_pb2.RecordResponse]:
         if self._server_was_away and "grpc_proxy" not in os.environ:
             # Starting an interpreter for each attempt would take a good part of a core for as long as it stays away.
-            host, _, port = self._address.target.rpartition(":")
-            socket.create_connection((host.strip("[]"), int(port)), _KNOCK_SECONDS).close()
+            knock(self._address).close()
         # In a session of its own, so that a Ctrl-C meant for the trainer leaves it to send the last batches.
         process = subprocess.Popen(
             [sys.executable, "-c", _PROGRAM, *sys.path],
@@ -55,7 +53,7 @@ class RelayTransport:
 
     def _feed(self, pipe: IO[bytes], requests: Iterator[bytes]) -> None:
         with contextlib.suppress(OSError), pipe:  # the relay has ended, which `_responses` reports
-            _write(pipe, json.dumps([str(self._address), self._address.token]).encode())
+            _write(pipe, json.dumps(asdict(self._address)).encode())
             for request in requests:
                 _write(pipe, request)
             _write(pipe, b"")
@@ -79,7 +77,7 @@ class RelayTransport:
 def relay() -> None:
     """The relay process: one call, from standard input to standard output."""
     messages = _messages(sys.stdin.buffer)
-    address = parse_address(*json.loads(next(messages)))
+    address = Address(**json.loads(next(messages)))
 
     def requests() -> Iterator[bytes]:
         for message in messages:

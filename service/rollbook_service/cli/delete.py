@@ -61,7 +61,9 @@ def command(
     if older_than is not None:
         now = datetime.datetime.now(datetime.timezone.utc)
         runs = [run for run in runs if now - run["heard_at"] > older_than]
-    doomed = [run for run in _delete(address, runs, table, dry_run=True) if not table or run["files"] or run["skipped"]]
+    found = _delete(address, runs, table, dry_run=True)
+    doomed = [run for run in found if not table or run["files"]]
+    spared = [run for run in found if table and not run["files"] and run["skipped"]]
     what = f"the {table} of " * bool(table) + output.counted(len(doomed), "run")
     if not as_json and doomed:
         _print(doomed)
@@ -70,15 +72,17 @@ def command(
             _confirm(f"Delete {what} for good?")
         doomed = _delete(address, doomed, table, dry_run=False)
     if as_json:
-        output.print_json({"dry_run": dry_run, "table": table, "runs": doomed})
+        output.print_json({"dry_run": dry_run, "table": table, "runs": doomed + spared})
     elif not doomed:
         output.print_line("Nothing to delete")
     else:
         size = output.size_text(sum(run["size_bytes"] for run in doomed))
         output.print_line(f"{'Would delete' if dry_run else 'Deleted'} {what}: {size}")
-    if skipped := sum(run["skipped"] for run in doomed):
+    if skipped := sum(run["skipped"] for run in doomed + spared):
         writers = output.counted(skipped, "writer")
-        output.print_problem(f"the {table} of {writers} stay, since they are not all Parquet yet; try again later")
+        output.print_problem(
+            f"the {table} of {writers} stay, as they may be recording; try later, or through their server"
+        )
 
 
 def _as_admin(address: Address, token: str | None) -> Address:

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from rollbook import RollbookError
 from rollbook.v1 import service_pb2
 from rollbook_service import upkeep
 from rollbook_service.cli import output
@@ -21,26 +22,32 @@ def command(names: tuple[str, ...], url: str | None, project: str | None, as_jso
     It lists gaps, drops and damage, and exits with 1 if there are any. Without a RUN it checks all.
     """
     book, address = open_book(url, project), address_of(url)
-    runs = list(map(book.run, names)) or book.runs()
-    findings: list[dict[str, Any]] = []
+
+    def check(project: str | None, run: str | None) -> list[dict[str, Any]]:
+        return [
+            {"project": project, "run": run, "writer": found.writer or None, "kind": found.kind, "detail": found.detail}
+            for found in upkeep.verify(address, service_pb2.RunKey(project=project, id=run))
+        ]
+
+    findings = [] if names else check(project, None)
+    try:
+        runs = list(map(book.run, dict.fromkeys(names))) or book.runs()
+    except RollbookError:
+        if not findings:
+            raise
+        runs = []
+        output.print_problem("a damaged record keeps the runs from being listed; name the others by id to check them")
     with output.progress("verifying") as advance:
         for done, run in enumerate(runs):
             advance(done, len(runs), run.name)
-            findings += [
-                {
-                    "project": run.project,
-                    "run": run.id,
-                    "writer": found.writer,
-                    "kind": found.kind,
-                    "detail": found.detail,
-                }
-                for found in upkeep.verify(address, service_pb2.RunKey(project=run.project, id=run.id))
-            ]
+            told = {finding["detail"] for finding in findings if finding["run"] is None}
+            findings += [finding for finding in check(run.project, run.id) if finding["detail"] not in told]
     if as_json:
         output.print_json({"runs": len(runs), "problems": findings})
     else:
         for finding in findings:
-            output.print_line(f"{finding['project']}/{finding['run']}: {finding['kind']}: {finding['detail']}")
+            where = f"{finding['project']}/{finding['run']}: " if finding["run"] else ""
+            output.print_line(f"{where}{finding['kind']}: {finding['detail']}")
         verdict = output.counted(len(findings), "problem") if findings else "all is whole"
         output.print_line(f"Checked {output.counted(len(runs), 'run')}: {verdict}")
     if findings:
