@@ -1,6 +1,10 @@
 """Eight trainers record while their server is killed, frozen and cut off. Then every row is counted."""
 
+import collections
 import contextlib
+import glob
+import itertools
+import os
 import random
 import signal
 import socket
@@ -8,12 +12,21 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 from harness import result, scratch, server
 
 TRAINERS = 8
+SEGMENTS = "_journal/*/*.seg"
+# A kill at a random time seldom lands within a write, so most wait for one, by the file that shows it.
+MOMENTS = {
+    "at a journal write": SEGMENTS,
+    "within a part": "chaos/steps/*/*/.*.tmp",
+    "between the parts and their record": "chaos/_writers/*/.*.tmp",
+    "at random": None,
+}
 
 # Each observation is the step's number, so the files alone say which rows are lost or doubled.
 TRAINER = """
@@ -25,8 +38,9 @@ warnings.simplefilter("ignore")
 run = rollbook.init("chaos", id=sys.argv[2], url=sys.argv[1])
 recorder, steps = run.recorder(), 0
 recorder.reset(np.full(64, 0))
-while not select.select([sys.stdin], [], [], 0.05)[0]:
-    for _ in range(50):
+print("ready", flush=True)
+while not select.select([sys.stdin], [], [], 0.25)[0]:
+    for _ in range(100):
         steps += 1
         recorder.step(0, np.full(64, steps), 1.0, steps % 37 == 0)
         if steps % 37 == 0:
@@ -76,36 +90,62 @@ class Wire:
             sink.shutdown(socket.SHUT_RDWR)
 
 
-def journal_bytes(store):
-    size = 0
-    for path in store.glob("_journal/*/*.seg"):
+def sizes(store, pattern, since):
+    """The sizes of the files that match and that were written after a time."""
+    found = {}
+    # Before Python 3.12, `Path.glob` raises if a folder vanishes under it.
+    for path in map(Path, glob.glob(f"{glob.escape(str(store))}/{pattern}")):
         with contextlib.suppress(FileNotFoundError):
-            size += path.stat().st_size
-    return size
+            if (status := path.stat()).st_mtime > since:
+                found[path] = status.st_size
+    return found
 
 
-def torment(store, wire, dice):
-    """One server's life: it ends with `kill -9`, at some time after it has begun to take batches."""
-    with server(store, "--flush-seconds", 0.5) as process:
-        wire.target = int(process.url.rpartition(":")[2])
-        sizes, deadline = [journal_bytes(store)], time.monotonic() + 10
-        while sizes[-1] <= min(sizes) and time.monotonic() < deadline:
-            time.sleep(0.01)
-            sizes.append(journal_bytes(store))
-        time.sleep(dice.uniform(0, 0.6))
-        fault = dice.choice(["freeze", "cut", None])
-        if fault == "freeze":
-            process.send_signal(signal.SIGSTOP)
-            time.sleep(dice.uniform(0.1, 1.5))
+def freeze(process):
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+
+
+def catch(process, store, pattern, since):
+    """Freeze the server just as it writes a file that matches. False if it wrote none in time."""
+    before, deadline = sizes(store, pattern, since), time.monotonic() + 20
+    while time.monotonic() < deadline:
+        if written := dict(sizes(store, pattern, since).items() - before.items()):
+            freeze(process)
+            if any(path.exists() for path in written):
+                return True
             process.send_signal(signal.SIGCONT)
-        elif fault == "cut":
-            wire.cut()
-        time.sleep(dice.uniform(0, 0.4))
-        process.kill()
+        time.sleep(0.0005)
+    return False
+
+
+def torment(store, wire, dice, moment):
+    """One server's life, which ends with `kill -9` at that moment. Returns the moment at which it did end."""
+    began = time.time()
+    with server(store, "--flush-seconds", 0.5) as process:
+        try:
+            wire.target = int(process.url.rpartition(":")[2])
+            if not catch(process, store, SEGMENTS, began):
+                raise SystemExit("the server took no batch")
+            fault = dice.choice(["freeze", "cut", None])
+            if fault == "freeze":
+                time.sleep(dice.uniform(0.1, 1.5))
+            process.send_signal(signal.SIGCONT)
+            time.sleep(dice.uniform(0, 1.5))
+            if fault == "cut":
+                wire.cut()
+            time.sleep(dice.uniform(0, 0.5))
+            return moment if MOMENTS[moment] and catch(process, store, MOMENTS[moment], began) else "at random"
+        finally:
+            process.kill()
 
 
 def measure(quick):
-    kills, dice = 4 if quick else 100, random.Random(0)
+    return chaos(4 if quick else 100)
+
+
+def chaos(kills):
+    dice = random.Random(0)
     with scratch() as store, contextlib.closing(Wire()) as wire, contextlib.ExitStack() as stack:
         trainers = []
         for number in range(TRAINERS):
@@ -114,11 +154,17 @@ def measure(quick):
                 stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
             )
             stack.callback(trainers[-1].kill)
-        for _ in range(kills):
-            torment(store, wire, dice)
+        for trainer in trainers:
+            trainer.stdout.readline()
+        moments = itertools.islice(itertools.cycle(MOMENTS), kills)
+        hits = collections.Counter(torment(store, wire, dice, moment) for moment in moments)
+        if missed := set(MOMENTS) - set(hits):
+            raise SystemExit(f"no server was killed {min(missed)}")
         with server(store) as process:
             wire.target = int(process.url.rpartition(":")[2])
-            counts = [int(trainer.communicate(b"stop")[0]) for trainer in trainers]
+            for trainer in trainers:
+                trainer.stdin.close()
+            counts = [int(trainer.stdout.read() or -1) for trainer in trainers]
         if min(counts) <= 0:
             raise SystemExit(f"a trainer did not finish: {counts}")
 
@@ -134,7 +180,8 @@ def measure(quick):
     if lost or doubled or verified.returncode:
         raise SystemExit(f"{lost:,} rows lost, {doubled:,} doubled\n{verified.stdout}{verified.stderr}")
     note = f"{TRAINERS} trainers, {sum(counts):,} steps, {kills} kills; verify is clean"
+    when = "kills: " + ", ".join(f"{count} {moment}" for moment, count in hits.items())
     return [
         result("chaos, rows lost", lost, at_most=0, note=note),
-        result("chaos, rows doubled", doubled, at_most=0, note=note),
+        result("chaos, rows doubled", doubled, at_most=0, note=when),
     ]

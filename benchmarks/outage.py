@@ -42,7 +42,10 @@ for line in sys.stdin:
             for _ in range(7 if run else 0):
                 frames.step(0, frame, 0.0, False)
                 steps += 1
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    if sys.platform == "linux":  # whose ru_maxrss starts at the size of the parent process
+        peak = int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) / 2**10
+    else:
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(json.dumps({"times": times, "peak_mib": peak, "steps": steps}), flush=True)
 sys.exit(run is not None and not run.finish(120))
 """

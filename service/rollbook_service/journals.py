@@ -16,7 +16,7 @@ from rollbook._formats.log import LOCK_NAME, read_writer, segments
 from rollbook._formats.store import Store, log_name
 from rollbook._formats.times import now_micros
 from rollbook.v1 import runs_pb2
-from rollbook_service.deletion import RunDeleted, is_deleted
+from rollbook_service.deletion import RunDeleted, is_deleted, remove_writer
 from rollbook_service.journal import Journal
 from rollbook_service.observer import Observer
 
@@ -180,7 +180,10 @@ class Journals:
         if record is None or record.journal != outside:
             record = record or runs_pb2.WriterRecord(writer=writer, heard_at_micros=now_micros())
             record.journal = outside
-            self._store.write_record(record)
+            if not is_deleted(self._store, writer):
+                self._store.write_record(record)
+            if is_deleted(self._store, writer):  # asked again, since a deletion may have run meanwhile
+                remove_writer(self._store, writer)
         return record
 
     def _orphan_record(self, name: str) -> runs_pb2.WriterRecord:

@@ -193,7 +193,7 @@ def _target(folder: Path) -> Address:
 
 def _finish_journals(store: Store, other_hosts: bool) -> Iterator[_Outcome]:
     """Turn into Parquet what dead processes left in a folder store's journal."""
-    waiting = list(store.journal.glob("*/*.seg")) if store.exists() else []
+    waiting = list(spools(store.journal)) if store.exists() else []
     if not waiting and not (other_hosts and any(store.journal.glob(f"*/{LOCK_NAME}"))):
         return
     with _logged_errors() as errors, output.progress("recovering journals"):
@@ -205,7 +205,7 @@ def _finish_journals(store: Store, other_hosts: bool) -> Iterator[_Outcome]:
         finally:
             journals.close()
     yield from (_Outcome(str(store.journal), "failed", error) for error in dict.fromkeys(errors))
-    for folder in sorted({path.parent for path in waiting}):
+    for folder in waiting:
         if not segments(folder):
             yield _Outcome(str(folder), "recovered", f"Finished the journal {folder.name}")
         elif not other_hosts and not last_holder(folder / LOCK_NAME)[1]:

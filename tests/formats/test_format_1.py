@@ -1,0 +1,104 @@
+"""What the first release wrote stays readable: a store, an unflushed journal and spools, from tests/data/format-1."""
+
+import collections
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rollbook
+from rollbook_service import cli
+from support.exactness import assert_same
+
+KEPT = Path(__file__).parents[1] / "data" / "format-1"
+INF = float("inf")
+B = ("b", 1)
+PAYLOAD = {
+    "float": [float("nan"), INF, -INF],
+    "complex": 1 - 2j,
+    "bytes": b"\x00\xff",
+    "text": "\ud800",
+    "int": 2**3000,
+    "tuple": (1, "a"),
+    "namedtuple": collections.namedtuple("Point", "x y")(1, 2),
+    "set": {1, 2},
+    "frozenset": frozenset({(3, 4)}),
+    "dict": {(0, 1): None},
+    "array": np.array([[1, 2]], np.int16),
+    "packed array": np.array(["ab", "c"]),
+}
+SECOND_OBSERVATION = {
+    "array": np.array([[1, 0.5]], np.float32),
+    "image": np.ones((32, 32), np.uint8),
+    "varying": np.array([0, 1], np.int16),
+    "list": [1, 7],
+    "text": "é",
+    "bytes": b"\x01",
+    "tuple": (True, np.uint64(2**64 - 1)),
+    "coded": [np.float32(1), "a"],
+    "null": None,
+}
+
+
+@pytest.fixture(autouse=True)
+def _copy(store, spool):
+    shutil.copytree(KEPT / "store", store)
+    shutil.copytree(KEPT / "spool", spool)
+
+
+def rows(table, *columns):
+    return list(zip(*(table[name].to_pylist() for name in columns), strict=True))
+
+
+def assert_as_recorded(run):
+    assert (run.project, run.group, run.user, run.dropped) == ("Format 1", "kept", "ada", {})
+    assert run.config == {"alpha": 0.1, "shape": (2, 3)}
+    assert rows(run.episodes(), "phase", "agent", "team", "total_reward", "length", "outcome", "seed", "win") == [
+        ("train", "agent", None, -1.5, 2, "terminated", 7, True),
+        ("eval", "agent", None, 5.0, 2, "terminated", None, None),
+        ("eval", "agent", None, 6.0, 2, "truncated", None, None),
+        ("train", "a", "red", 1.0, 1, "terminated", None, None),
+        ("train", '~["b",1]', "blue", -1.0, 1, "terminated", None, None),
+    ]
+
+    single = run.rollout(0, "single")
+    assert_same(single[1].observations, {"agent": SECOND_OBSERVATION})
+    assert_same(single.values("info"), [{"lives": 2, "mixed": 1}, {"mixed": "one", "win": True}])
+    assert (single.values("action"), single.values("reward")) == ([1, 0], [0.5, -2.0])
+    assert (single.params, single.repeat, single.metrics) == ({"size": (2, 3)}, 1, {"cost": 1.5})
+
+    assert rows(run.steps(stream="vector"), "episode", "t", "lane", "obs", "action", "reward") == [
+        (0, 0, 0, 10, 0, 1.0),
+        (0, 1, 0, 11, 2, 4.0),
+        (1, 0, 1, 20, 1, 2.0),
+        (1, 1, 1, 21, 3, 4.0),
+    ]
+    assert run.rollout(1, "vector").arrays()["next_obs"].tolist() == [21, 22]
+
+    step = run.rollout(0, "agents")[0]
+    assert (step.observations, step.actions, step.stage) == ({"a": 1.5, B: 2.5}, {"a": 4, B: 5}, "bid")
+    assert_same([tuple(message) for message in step.messages], [("a", B, PAYLOAD)])
+
+    assert rows(run.metrics(), "name", "step", "value") == [("grad/norm", 5, INF), ("loss", 5, 0.25)]
+    assert_same(run.qtable("array").table, np.array([[0.5, 1], [2, -3]], np.float32))
+    assert_same(run.qtable("mapping").table, {(0, 1): {"left": 0.5, "right": 2}, "end": {"left": -1.0}})
+
+
+def test_its_parts_and_its_journal_are_read_as_they_are(url):
+    runs = {run.id: run for run in rollbook.open(url).runs()}
+    assert (sorted(runs), runs["parquet"].state) == (["journal", "parquet"], "finished")
+    assert_as_recorded(runs["parquet"])
+    assert_as_recorded(runs["journal"])
+
+
+def test_its_journal_is_recovered_its_spool_is_sent_and_its_tombstone_holds(store, spool, capsys):
+    assert cli.run(["sync", "--recover", "--json", "--url", str(store)]) == 0
+    assert [outcome["result"] for outcome in json.loads(capsys.readouterr().out)] == ["recovered", "discarded", "sent"]
+    assert [*store.rglob("*.seg"), *spool.iterdir()] == []
+    runs = {run.id: run for run in rollbook.open(store).runs()}
+    assert (sorted(runs), runs["spool"].state) == (["journal", "parquet", "spool"], "finished")
+    for run in runs.values():
+        assert_as_recorded(run)
+    assert cli.run(["verify", "--url", str(store)]) == 0
