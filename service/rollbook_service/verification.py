@@ -116,7 +116,7 @@ def _check_part(path: Path, part: runs_pb2.Part) -> Iterator[_Finding]:
 def _check_batches(store: Store, flushed: runs_pb2.WriterRecord) -> Iterator[_Finding]:
     record = runs_pb2.WriterRecord()
     record.CopyFrom(flushed)
-    damage = []
+    damage: list[str] = []
     with contextlib.ExitStack() as stack:
         readers = []
         for path in segments(store.journal_of(record)):

@@ -11,6 +11,7 @@ import socket
 import subprocess
 from typing import NamedTuple
 
+import click
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -180,6 +181,16 @@ def test_users_text_stays_text_and_a_pipe_gets_all_of_it(command, recorded):
         assert all(line.isprintable() for line in out.split("\n"))
     assert command("runs", "--url", recorded, "--json").json[1]["name"] == HOSTILE
     assert "x" * 5000 in command("sql", "select repeat('x', 5000)", "--url", recorded).out
+
+
+def test_a_narrow_terminal_gets_fewer_columns_and_no_wrapped_line(store, command, monkeypatch):
+    rollbook.init("taxi", name="q-learning-seed0", group="q-learning", url=store).finish()
+    monkeypatch.setenv("COLUMNS", "80")
+    assert "group" in command("runs", "--url", store).out
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    header, row = click.unstyle(command("runs", "--url", store).out).splitlines()
+    assert header.split()[:5] == ["project", "name", "id", "state", "steps"]
+    assert max(len(header), len(row)) <= 80
 
 
 def test_a_terminal_gets_no_escape_from_a_value_and_long_cells_are_cut(recorded):

@@ -18,7 +18,7 @@ from rollbook_service.server import Settings, serving_in_thread
 _PROJECT = "taxi"
 _SEEDS = (0, 1, 2)
 _BARS = "▁▂▃▄▅▆▇█"
-_CURVE_POINTS = 24
+_CURVE_POINTS = 16
 _QUERY = "select name, phase, avg(total_reward) from episodes join runs using (run) group by all order by all"
 
 
@@ -38,8 +38,8 @@ def command(url: str) -> None:
     runs = [book.run(id) for id in ids]
     output.print_line()
     output.print_line(f"Read back from the Parquet files in {url}, {time.monotonic() - began:.1f} s later", bold=True)
-    header = ("run", "steps", "episodes", "Q-tables", "first 100", "learning curve", "last 100", "greedy")
-    output.print_table(header, map(_result, runs), indent="  ")
+    header = ("run", "train steps", "episodes", "Q-tables", "first 100", "learning curve", "last 100", "greedy")
+    output.print_table(header, map(_result, runs), indent="  ", optional=("episodes", "Q-tables"))
     _print_ride(runs[0])
     is_default = url == DEFAULT_FOLDER and not os.environ.get("ROLLBOOK_URL")
     _suggest(runs[0], () if is_default else ("--url", url))

@@ -43,8 +43,13 @@ def print_json(value: Any) -> None:
     click.echo(json.dumps(jsonable(value), allow_nan=False, indent=2 if sys.stdout.isatty() else None))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], *, indent: str = "") -> None:
-    """Aligned columns, numbers to the right. Long cells are cut to fit a terminal, and never in a pipe or a file."""
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[Any]], *, indent: str = "", optional: Sequence[str] = ()
+) -> None:
+    """Aligned columns, numbers to the right.
+
+    To fit a terminal, and never in a pipe or a file, long cells are cut and `optional` columns left out, in that order.
+    """
     values = list(rows)
     lines = [[printable(value_text(value)) for value in row] for row in ([header] if header else []) + values]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
@@ -52,10 +57,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], *, indent:
         any(isinstance(row[column], (Figure, int, float)) for row in values) and bool(header)
         for column in range(len(widths))
     ]
+    shown = dict(enumerate(widths))
     if sys.stdout.isatty():
-        widths = _narrowed(widths, shutil.get_terminal_size().columns - len(indent) - len(_GAP) * (len(widths) - 1))
+        room = shutil.get_terminal_size().columns - len(indent)
+        shown = _fitting(shown, room, [header.index(name) for name in optional if name in header])
     for number, cells in enumerate(lines):
-        line = indent + _GAP.join(map(_fitted, cells, widths, is_number)).rstrip()
+        line = indent + _GAP.join(_fitted(cells[at], width, is_number[at]) for at, width in shown.items()).rstrip()
         click.echo(click.style(line, dim=True) if header and not number else line)
 
 
@@ -132,6 +139,14 @@ def progress(label: str) -> Iterator[Callable[..., None]]:
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(printable(label), total=None, note="")
         yield lambda done, total, note="": bar.update(task, completed=done, total=total, note=printable(note))
+
+
+def _fitting(widths: dict[int, int], columns: int, optional: list[int]) -> dict[int, int]:
+    room = columns - len(_GAP) * (len(widths) - 1)
+    narrowed = _narrowed(list(widths.values()), room)
+    if sum(narrowed) <= room or not optional:
+        return dict(zip(widths, narrowed, strict=True))
+    return _fitting({at: width for at, width in widths.items() if at != optional[0]}, columns, optional[1:])
 
 
 def _narrowed(widths: list[int], room: int) -> list[int]:

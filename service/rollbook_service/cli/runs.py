@@ -8,6 +8,8 @@ from rollbook._reading.stored_run import STATES, StoredRun, state_name, utc
 from rollbook_service.cli import output
 from rollbook_service.cli.options import json_option, open_book, project_option, url_option
 
+_LEAST_NEEDED = ("group", "user", "size", "episodes", "last heard", "steps")
+
 
 @click.command()
 @url_option
@@ -26,7 +28,7 @@ def command(url: str | None, project: str | None, group: str | None, state: str 
     else:
         rows = [_cells(run) for run in runs]
         header = [name for name in rows[0] if name not in ("group", "dropped") or any(row[name] for row in rows)]
-        output.print_table(header, ([row[name] for name in header] for row in rows))
+        output.print_table(header, ([row[name] for name in header] for row in rows), optional=_LEAST_NEEDED)
 
 
 def overview(run: StoredRun) -> dict[str, Any]:

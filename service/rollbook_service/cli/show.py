@@ -79,28 +79,37 @@ def _print_run(run: dict[str, Any]) -> None:
     output.print_table((), [fact for fact in facts.items() if fact[1]], indent=_INDENT)
     config = [(key, "null" if value is None else value) for key, value in run["config"].items()]
     _print_section("Config", (), config)
-    _print_records("Streams", run["streams"], [name for name in _STREAM_COLUMNS if name != "name"])
+    _print_records(
+        "Streams",
+        run["streams"],
+        [name for name in _STREAM_COLUMNS if name != "name"],
+        optional=("sample", "lanes", "observation space", "action space"),
+    )
     _print_records("Scores", run["phases"])
     _print_records("Metrics", run["metrics"])
     versions = [saved | {"saved_at": f"{saved['saved_at']:%Y-%m-%d %H:%M:%S} UTC"} for saved in run["qtables"]]
     _print_records("Q-tables", [saved | {"agent": output.value_text(saved["agent"])} for saved in versions])
 
 
-def _print_records(title: str, records: list[dict[str, Any]], names: Sequence[str] = ()) -> None:
+def _print_records(
+    title: str, records: list[dict[str, Any]], names: Sequence[str] = (), optional: Sequence[str] = ()
+) -> None:
     names = names or (list(records[0]) if records else [])
     rows = [[_rounded(record[name]) for name in names] for record in records]
-    _print_section(title, [name.replace("_", " ") for name in names], rows)
+    _print_section(title, [name.replace("_", " ") for name in names], rows, optional)
 
 
 def _rounded(value: Any) -> Any:
     return output.number_text(value) if isinstance(value, (int, float)) else value
 
 
-def _print_section(title: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+def _print_section(
+    title: str, header: Sequence[str], rows: Sequence[Sequence[Any]], optional: Sequence[str] = ()
+) -> None:
     if rows:
         output.print_line()
         output.print_line(title, bold=True)
-        output.print_table(header, rows, indent=_INDENT)
+        output.print_table(header, rows, indent=_INDENT, optional=optional)
 
 
 def _find(run: StoredRun, episode: int, stream: str | None, superseded: bool) -> Rollout:
