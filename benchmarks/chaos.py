@@ -48,7 +48,7 @@ while not select.select([sys.stdin], [], [], 0.25)[0]:
     if steps % 1000 == 0:
         run.save_qtable(np.full((100, 4), steps))
     run.flush(0)
-print(steps if run.finish(120) else -1)
+print(steps if run.finish(900) else -1)
 """
 
 

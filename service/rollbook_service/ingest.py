@@ -112,10 +112,13 @@ class RecordCall:
     def _take(self, journal: Journal, request: service_pb2.RecordRequest, payload: bytes) -> tuple[str, str]:
         try:
             rows = _validated(request, payload, journal)
+            is_wide = journal.info_keys.admit(rows)
         except Malformed as error:
             journal.append(FrameKind.REFUSAL, str(error).encode(errors="replace"), ends=journal.ended)
             return "refused", str(error)
         journal.append(FrameKind.BATCH, payload, ends=bool(request.batch.status.end))
+        if is_wide:
+            journal.roll()
         self._observer.stored(journal.record.writer, request.batch.status, rows)
         return "stored", ""
 

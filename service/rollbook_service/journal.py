@@ -15,6 +15,7 @@ from rollbook._formats.times import SILENCE_SECONDS, now_micros
 from rollbook.v1 import runs_pb2
 from rollbook_service.deletion import is_deleted, remove_writer
 from rollbook_service.flush import flush_segment
+from rollbook_service.info_keys import InfoKeys
 
 
 class Journal:
@@ -27,6 +28,7 @@ class Journal:
         self.last = 0  # the number of the last batch that is durable
         self.ended = False
         self.size_bytes = 0
+        self.info_keys = InfoKeys()
         self.stored: Future[None] = Future()  # done once the writer has ended and nothing waits
         self.stored.set_running_or_notify_cancel()  # so that no waiter can cancel it for the others
         self._store = store
@@ -66,7 +68,7 @@ class Journal:
                     deque(replay(segment, replayed), maxlen=0)
                 found.append((path, segment.size))
                 torn |= segment.torn_at is not None
-            if found:
+            if found and not self.is_deleted:  # a deleted run has no folders to sync
                 self._store.disk.sync_path(self.folder)
                 self._store.disk.sync_path(self._store.record_file(self.record.writer).parent)
                 self._withdraw_unlisted_parts(keep=replayed.losses != self.record.losses or torn)
