@@ -82,9 +82,6 @@ QUERIES = [
     "select columns('rew.*') from steps where t = 0",
     "select #5 from steps",
     "select s from steps s where t = 3",
-    "select s.to_json() from steps s where t = 3",
-    "select x.* from steps s, lateral (select s.*) x where s.t = 3",
-    "select count(*) from steps, lateral (select steps.*) x(a, b, c, d, e) where e = 1",
     "select a from steps s(a, episode, c, d, t) where t = 1",
     "select t from steps where episode = 0 union all select t from query_table('steps')",
     "select t from steps where episode = 0 union all from query('select max(episode) from steps')",
@@ -95,7 +92,14 @@ QUERIES = [
     "select column_name, column_type from (describe select reward, obs from steps)",
     "select count(*) from (select distinct * from finals)",
     "select 1; select count(*) from steps where t = 0",
+    "select t from (select t, count(*) over (partition by stream) as n from steps) where n > 1",
 ]
+if not duckdb.__version__.startswith("1."):  # Python 3.10 gets DuckDB 1, which lacks this syntax
+    QUERIES += [
+        "select s.to_json() from steps s where t = 3",
+        "select x.* from steps s, lateral (select s.*) x where s.t = 3",
+        "select count(*) from steps, lateral (select steps.*) x(a, b, c, d, e) where e = 1",
+    ]
 
 
 @pytest.mark.parametrize("query", QUERIES)

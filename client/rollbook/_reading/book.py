@@ -3,6 +3,7 @@
 import difflib
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -16,7 +17,7 @@ from rollbook._reading.rollouts import Rollouts
 from rollbook._reading.source import Source
 from rollbook._reading.stored_run import STATES, StoredRun, listed, state_name
 from rollbook._recording.arguments import check_choice, check_text
-from rollbook._transport.address import parse_address
+from rollbook._transport.address import DEFAULT_FOLDER, parse_address
 
 
 def open(url: str | os.PathLike[str] | None = None, *, project: str | None = None, token: str | None = None) -> "Book":
@@ -36,9 +37,20 @@ def open(url: str | os.PathLike[str] | None = None, *, project: str | None = Non
     if address.folder is None:
         return Book(RemoteSource(address), str(address), project)
     store = Store(address.folder)
-    if not store.exists() and not address.folder.is_dir():
-        raise RollbookError(f"there is no store at {address}; record a run first (try `rollbook demo`), or pass a url")
+    # A folder without the marker may still hold projects that were copied into it.
+    if not store.exists() and not store.record_files(None, None):
+        _refuse_near_miss(address.folder)
     return Book(FolderSource(store), str(address), project)
+
+
+def _refuse_near_miss(folder: Path) -> None:
+    """Raise if `folder`, which holds no runs, is missing or is just beside a store: "no runs" would mislead."""
+    if not folder.is_dir():
+        raise RollbookError(f"there is no store at {folder}; record a run first (try `rollbook demo`), or pass a url")
+    if Store(folder / DEFAULT_FOLDER).exists():
+        raise RollbookError(f"{folder} is not a store, but holds one; pass {folder / DEFAULT_FOLDER} as the url")
+    if Store(folder.parent).exists():
+        raise RollbookError(f"{folder} is inside a store; pass {folder.parent} as the url, and name the project apart")
 
 
 class Book:
@@ -88,7 +100,12 @@ class Book:
 
     def rollouts(self, keys: Any, *, superseded: bool = False) -> Sequence[Rollout]:
         """The rollouts that an Arrow table of `run`, `stream` and `episode` names, in its order."""
-        keys = keys if isinstance(keys, pa.Table) else pa.table(keys)
+        try:
+            keys = keys if isinstance(keys, pa.Table) else pa.table(keys)
+        except (TypeError, ValueError):
+            raise BadQuery(
+                f"keys must be a table of run, stream and episode, as book.sql gives, not {type(keys).__name__}"
+            ) from None
         if not {"run", "stream", "episode"} <= set(keys.column_names):
             raise BadQuery(f"keys must have the columns run, stream and episode, and has {listed(keys.column_names)}")
         ids, streams, episodes = (keys[name].to_pylist() for name in ("run", "stream", "episode"))

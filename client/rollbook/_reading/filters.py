@@ -3,6 +3,7 @@
 import datetime
 import difflib
 import enum
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -106,11 +107,21 @@ def to_condition(table: str, message: service_pb2.Filter) -> Condition:
         return pa.array(values, type)
 
     try:
-        bounds = (typed([codec.loads(text)])[0] if text else None for text in (message.start, message.stop))
+        bounds = (
+            typed([_bound(codec.loads(text), type)])[0] if text else None for text in (message.start, message.stop)
+        )
         return Condition(message.column, typed(codec.loads(message.any_of)) if message.any_of else None, *bounds)
     except (ValueError, TypeError, OverflowError, pa.ArrowException):
         given = message.any_of[1:-1] or f"{message.start}:{message.stop}"
         raise BadQuery(f"{message.column} holds {type}, so it cannot be filtered by {given[:100]}") from None
+
+
+def _bound(value: Any, type: pa.DataType) -> Any:
+    """Whole numbers lie from a fraction, or below it, exactly as they do for its ceiling."""
+    if not isinstance(value, float) or not pa.types.is_integer(type) or math.isnan(value):
+        return value
+    limits = np.iinfo(f"{'i' if pa.types.is_signed_integer(type) else 'u'}{type.bit_width // 8}")
+    return math.ceil(min(max(value, limits.min), limits.max))
 
 
 def _has_fraction(value: Any) -> bool:

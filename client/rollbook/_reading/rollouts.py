@@ -46,7 +46,9 @@ class Rollouts(Sequence[Rollout]):
             self._fetch(index, self._group_size if index - 1 in self._group else _FIRST_GROUP)
         if (found := self._group[index]) is None:
             run, (stream, episode) = self._keys[index]
-            raise NotFound(f"run {run.id!r} has no episode {episode} in stream {stream!r}, or it is superseded")
+            raise NotFound(
+                f"run {run.id!r} has no episode {episode} in a stream with the id {stream!r}, or it is superseded"
+            )
         return found
 
     def _fetch(self, start: int, count: int) -> None:

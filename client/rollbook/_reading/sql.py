@@ -1,5 +1,6 @@
 """SQL over a store, by DuckDB in the caller's process."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,13 +9,14 @@ import pyarrow as pa
 
 from rollbook._errors import BadQuery, RollbookError
 from rollbook._formats import codec
-from rollbook._formats.schemas import TABLES
+from rollbook._formats.schemas import TABLES, table_schema
 from rollbook._reading.source import Source
 from rollbook._reading.sql_plan import Need, needs
 from rollbook._reading.stored_run import state_name
 from rollbook.v1 import runs_pb2, service_pb2
 
 _TIME = pa.timestamp("us", "UTC")
+_NO_COLUMN = re.compile("Referenced column .* not found|does not have a column named")
 
 
 def run_query(source: Source, project: str | None, query: str, superseded: bool) -> pa.Table:
@@ -24,12 +26,14 @@ def run_query(source: Source, project: str | None, query: str, superseded: bool)
         raise BadQuery("the query is empty; try: select * from runs")
     runs, failures = source.runs(project, None), list[RollbookError]()
     settings: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
+    needed: dict[str, Need] = {}
     with duckdb.connect(config=settings) as connection:
         try:
             connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false").fetchall()
-            connection.register("runs", _runs_table(runs))
-            for table, need in needs(connection, query).items():
-                connection.register(table, _Scan(source, _request(table, need, runs, superseded), failures))
+            _register(connection, "runs", _runs_table(runs), Need([], {}))
+            needed = needs(connection, query)
+            for table, need in needed.items():
+                _register(connection, table, _Scan(source, _request(table, need, runs, superseded), failures), need)
             result = connection.sql(query)
             return pa.table({}) if result is None else result.to_arrow_table()
         except (duckdb.Error, pa.ArrowException, OSError) as error:
@@ -38,7 +42,25 @@ def run_query(source: Source, project: str | None, query: str, superseded: bool)
             cause = str(error).partition("\n\nLINE")[0].partition("\nLINE")[0]
             if isinstance(error, duckdb.CatalogException) and "Table with name" in cause:
                 cause = f"{cause.splitlines()[0]} The tables are runs, {', '.join(TABLES)}"
+            if isinstance(error, duckdb.BinderException) and needed and _NO_COLUMN.search(cause):
+                # DuckDB would suggest from the columns that it was given, which are only those that the query names.
+                columns = (f"{table} has {', '.join(table_schema(table).names)}" for table in needed)
+                cause = f"{cause.splitlines()[0]} {'; '.join(columns)}"
             raise BadQuery(" ".join(cause.split())) from None
+
+
+def _register(connection: duckdb.DuckDBPyConnection, name: str, rows: Any, need: Need) -> None:
+    """Make `rows`, which has Arrow's stream interface, a table."""
+    # DuckDB 1 either cannot stream such an object twice, or has pyarrow filter it, which compares NaN differently and
+    # leaves threads running at exit. A bare stream it reads by itself, but only once.
+    if not duckdb.__version__.startswith("1."):
+        connection.register(name, rows)
+    elif need.scanned_once:
+        connection.register(name, rows.__arrow_c_stream__())
+    else:
+        connection.register("_stream", rows.__arrow_c_stream__())
+        connection.execute(f"create temp table {name} as from _stream")
+        connection.unregister("_stream")
 
 
 class _Scan:

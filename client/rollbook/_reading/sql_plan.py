@@ -22,6 +22,7 @@ _CATALOG = {"information_schema", "duckdb_columns", "duckdb_views"}
 class Need:
     columns: list[str]  # empty for all
     values: dict[str, list[Any]]  # rows are needed only if each of these columns has one of these values
+    scanned_once: bool = False  # for certain
 
 
 def needs(connection: duckdb.DuckDBPyConnection, query: str) -> dict[str, Need]:
@@ -41,6 +42,11 @@ def needs(connection: duckdb.DuckDBPyConnection, query: str) -> dict[str, Need]:
     selects = {
         id(table): node for node in nodes if "from_table" in node for table in _joined(node["from_table"], False)
     }
+    # DuckDB may turn any of these into a second scan of a table that the query names once.
+    may_repeat = any(
+        node.get("class") in ("WINDOW", "SUBQUERY") or node.get("type") == "PIVOT" or node.get("cte_map", {}).get("map")
+        for node in nodes
+    )
     found = {}
     for table in TABLES:
         uses = [node for node in nodes if node.get("type") == "BASE_TABLE" and node["table_name"].lower() == table]
@@ -50,7 +56,7 @@ def needs(connection: duckdb.DuckDBPyConnection, query: str) -> dict[str, Need]:
             limits = [_limits(use, selects.get(id(use)), table_schema(table)) for use in uses]
             shared = [column for column in limits[0] if all(column in other for other in limits)]
             values = {column: [value for other in limits for value in other[column]] for column in shared}
-            found[table] = Need([] if whole else named, values)
+            found[table] = Need([] if whole else named, values, scanned_once=len(uses) == 1 and not may_repeat)
     return found
 
 
