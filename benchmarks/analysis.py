@@ -23,9 +23,9 @@ import json, pathlib, re, resource, sys, time, numpy, rollbook
 from rollbook.analysis import lives, team_report
 run, times = rollbook.open(sys.argv[1]).run(sys.argv[2]), []
 for _ in range(3):
-    began = time.perf_counter()
+    began = time.process_time()
     answer = {call}
-    times.append(time.perf_counter() - began)
+    times.append(time.process_time() - began)
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 if sys.platform == "linux":
     peak = 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
@@ -53,7 +53,7 @@ def record(store, steps):
 
 
 def analyse(name, store, run_id, expected):
-    """The least seconds of three calls, and the peak MiB, in a fresh process."""
+    """The least CPU seconds of three calls, and the peak MiB, in a fresh process."""
     command = [sys.executable, "-c", SCRIPT.format(call=CALLS[name]), str(store), run_id]
     answer, seconds, peak = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     if answer != expected[name]:

@@ -160,3 +160,18 @@ def test_the_two_teams_example_learns_to_win(store, monkeypatch, capsys):
     red = [row for row in team_report(run, every=None, phase="eval").to_pylist() if row["team"] == "red"]
     assert [row["episodes"] for row in red] == [32 * test for test in range(1, 6)]
     assert red[0]["win_rate"] < 0.5 and red[-1]["win_rate"] > 0.75
+
+
+def test_an_episode_counts_only_once_all_its_lives_have_ended(url):
+    def rows():
+        assert run.flush()
+        return team_report(rollbook.open(url).run(run.id), every=1).select(["episodes", "reward"]).to_pydict()
+
+    with rollbook.init(url=url) as run:
+        recorder = run.agent_recorder()
+        for done, expected in enumerate([[], [3.0]]):
+            recorder.reset({"a": 0, "b": 0})
+            recorder.step({"a": 0, "b": 0}, {"b": 1}, {"a": 1, "b": 2}, {"a": True})
+            assert rows()["reward"] == expected
+            recorder.step({"b": 0}, None, {"b": 3}, {"b": True})
+            assert rows() == {"episodes": list(range(1, done + 2)), "reward": [*expected, 3.0]}

@@ -175,7 +175,7 @@ def test_a_pickle_that_asks_for_more_is_refused_by_name(new_tracer, log_path, tm
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("table", [b"", pickle.dumps(numbered_tables(1)[0])[:-9], [1.0], {STATE: float}, {int: 1.0}])
+@pytest.mark.parametrize("table", [b"", pickle.dumps(numbered_tables(1)[0])[:-9], [1.0]])
 def test_a_pickle_that_is_no_q_table_is_named(new_tracer, log_path, table):
     write_pickles(log_path, [table])
     with pytest.raises(rollbook.RollbookError, match=r"agent_0\.pkl cannot be read as a Q-table"):
@@ -186,4 +186,12 @@ def test_a_missing_pickle_does_not_shift_the_other_agents(new_tracer, log_path):
     write_pickles(log_path, numbered_tables(3))
     (log_path / "qvals" / "agent_1.pkl").unlink()
     with pytest.raises(rollbook.RollbookError, match=r"agent_1\.pkl is missing"):
+        new_tracer().import_agents(Agent)
+
+
+@pytest.mark.parametrize("table", [{1: float}, {1: {"up": float}}, {(1, float): 0.0}])
+def test_a_name_that_is_allowed_as_a_default_is_refused_by_name_as_data(new_tracer, log_path, table):
+    (log_path / "qvals").mkdir(parents=True)
+    (log_path / "qvals" / "agent_0.pkl").write_bytes(pickle.dumps(table))
+    with pytest.raises(rollbook.RollbookError, match=r"asks for 'builtins\.float'"):
         new_tracer().import_agents(Agent)

@@ -338,3 +338,13 @@ def test_the_cooperative_grid_example_learns_to_meet(log_path):
     met, episodes = map(int, re.search(r"met in (\d+) of (\d+)", printed).groups())
     assert met > 0.9 * episodes
     assert stored(log_path).episodes(phase="eval", agent="agent_0", outcome="terminated").num_rows == episodes
+
+
+def test_views_of_a_buffer_that_the_engine_reuses_are_copied_at_the_call(new_tracer, log_path):
+    tracer, frames = new_tracer(), random_frames(30)
+    step, rewards = np.array(0), np.zeros((len(frames[0][2]), 1))
+    tracer._init_logger(10, 0)
+    for step[...], state, rewards[:, 0], info in frames:
+        tracer._log_frame(step, state, rewards, info)
+    tracer._flush_logger()
+    assert file_columns(log_path / "logs" / "training_0.parquet") == expected_columns(frames)

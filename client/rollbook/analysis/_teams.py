@@ -23,8 +23,8 @@ _NO_TEAM = 0
 def team_report(run: StoredRun, *, every: int | None, phase: str = "train") -> pa.Table:
     """A row for each window of episodes and each team that played in it.
 
-    Episodes are in order of their end, ties by lane, and one in which any life was interrupted is left out. Without
-    teams, all agents are one team whose name is null. The columns are:
+    Episodes are in order of their end, ties by lane, and one that is still open, or in which any life was interrupted,
+    is left out. Without teams, all agents are one team whose name is null. The columns are:
 
         team, episodes, step: The team; the episodes completed so far; the clock at the window's end.
         reward: The mean `total_reward` of the team's lives in the window.
@@ -41,10 +41,12 @@ def team_report(run: StoredRun, *, every: int | None, phase: str = "train") -> p
     declared = pc.list_flatten(described.sort_by("created_at")["teams"]).to_pylist()
     teams = Numbering([None, *declared])
     known = len(teams)
-    lives = _read(run, phase, teams)
+    streams = Numbering()
+    lives = _read(run, phase, teams, streams)
     if not lives:
         return _SCHEMA.empty_table()
     episode, ends = _episodes(lives)
+    ends["interrupted"][_still_open(run, streams, ends)] = True
     window, sizes, steps = _windows(ends, every)
     if not len(sizes):
         return _SCHEMA.empty_table()
@@ -73,9 +75,9 @@ def team_report(run: StoredRun, *, every: int | None, phase: str = "train") -> p
     return pa.table([*columns, pa.array(top, mask=np.isnan(top)), win_rate, mean_win_rate], schema=_SCHEMA)
 
 
-def _read(run: StoredRun, phase: str, teams: Numbering) -> dict[str, Array]:
+def _read(run: StoredRun, phase: str, teams: Numbering, streams: Numbering) -> dict[str, Array]:
     """The rows of `episodes`, as numbers. Empty if there are none."""
-    plain, streams = ["episode", "lane", "step", "total_reward"], Numbering()
+    plain = ["episode", "lane", "step", "total_reward"]
     chunks: dict[str, list[Array]] = defaultdict(list)
     for batch in run.scan("episodes", columns=[*plain, "stream", "team", "win", "outcome", "ended_at"], phase=phase):
         columns = {name: to_numpy(batch[name].fill_null(0)) for name in plain} | {
@@ -92,13 +94,36 @@ def _read(run: StoredRun, phase: str, teams: Numbering) -> dict[str, Array]:
 
 def _episodes(lives: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
     """Each life's episode, and how each episode ended. It takes those columns out of `lives`, to free them."""
-    key = lives.pop("episode") * (int(lives["stream"].max()) + 1) + lives["stream"]
+    key = lives["episode"] * (int(lives["stream"].max()) + 1) + lives["stream"]
     order = np.argsort(key, kind="stable")
     first = np.append(True, np.diff(key[order]) != 0)
     key[order] = np.cumsum(first) - 1
     starts = np.flatnonzero(first)
-    names = ("stream", "lane", "step", "ended_at", "interrupted")
-    return key, {name: np.maximum.reduceat(lives.pop(name)[order], starts) for name in names}
+    names = ("stream", "episode", "lane", "step", "ended_at", "interrupted")
+    ends = {name: np.maximum.reduceat(lives.pop(name)[order], starts) for name in names}
+    return key, ends | {"lives": np.diff(starts, append=len(order))}
+
+
+def _still_open(run: StoredRun, streams: Numbering, ends: dict[str, Array]) -> list[int]:
+    """The episodes whose steps show more lives than have ended.
+
+    Lives end apart only in an `agent_recorder`, which has one episode at a time, so only a stream's latest can be one.
+    """
+    numbers, sizes, ids = ends.pop("episode"), ends.pop("lives"), streams.values
+    latest = np.full(len(ids), -1)
+    np.maximum.at(latest, ends["stream"], np.arange(len(numbers)))  # the episodes are in order of their number
+    rows = {(ids[ends["stream"][at]], int(numbers[at])): at for at in latest.tolist() if not ends["interrupted"][at]}
+    if not rows:
+        return []
+    life = ["stream", "episode", "agent", "life"]
+    steps = run.scan("steps", columns=life, stream=[id for id, _ in rows], episode=sorted({n for _, n in rows}))
+    seen = [pa.table(batch).drop_null().group_by(life, use_threads=False).aggregate([]) for batch in steps]
+    if not seen:
+        return []
+    distinct = pa.concat_tables(seen).group_by(life, use_threads=False).aggregate([])
+    counts = distinct.group_by(life[:2], use_threads=False).aggregate([("life", "count")]).to_pylist()
+    found = ((rows.get((row["stream"], row["episode"])), row["life_count"]) for row in counts)
+    return [at for at, count in found if at is not None and count > sizes[at]]
 
 
 def _windows(ends: dict[str, Array], every: int | None) -> tuple[Array, Array, Array]:

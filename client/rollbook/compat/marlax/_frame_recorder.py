@@ -42,6 +42,7 @@ class FrameRecorder(VectorRecorder):
     def __init__(self, session: Session, who: str, regime_idx: Any, agents: int, logs: Path | None) -> None:
         """`logs` is the folder for the legacy file, if there is to be one."""
         self.flat: list[Any] = []
+        self.must_copy = False  # its frames have held views; looking at every frame would cost too much
         self.agents = agents
         self.width = frame_width(agents)
         self._regime_idx = regime_idx

@@ -37,6 +37,19 @@ def frame_width(agents: int) -> int:
     return len(HEAD) + 3 * agents
 
 
+def is_lasting(value: Any) -> bool:
+    """Whether the caller cannot change it later, as it can a view of an array or a tensor."""
+    return value is None or isinstance(value, (int, float, str, np.generic))
+
+
+def lasting(value: Any) -> Any:
+    """What `value` holds now. One that is no single value stays as it is, and `frames_of` refuses it."""
+    try:
+        return value if is_lasting(value) else value.item()
+    except Exception:  # a foreign object may raise anything
+        return value
+
+
 def frames_of(flat: list[Any], agents: int, refuse: Callable[[str], None]) -> Frames:
     """The frames in `flat`. One that has a wrong value is left out, and `refuse` is told why."""
     width = frame_width(agents)

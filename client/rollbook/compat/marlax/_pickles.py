@@ -57,7 +57,7 @@ def _read(path: Path) -> dict[Any, Any]:
             table = _PlainUnpickler(file).load()
         if type(table) is not dict:
             raise ValueError(f"it holds a {type(table).__name__}, not a dict of states")
-        table = {state: row.array if type(row) is _Array else row for state, row in table.items()}
+        table = {state: _data(row) for state, row in table.items()}
         qtable.snapshot(table)  # only numbers pass, so no stand-in reaches an agent
     except _Refused as name:
         raise RollbookError(
@@ -67,6 +67,13 @@ def _read(path: Path) -> dict[Any, Any]:
     except Exception as error:  # a damaged pickle may raise anything
         raise RollbookError(f"{path} cannot be read as a Q-table ({error}); restore it from a copy") from None
     return table
+
+
+def _data(row: Any) -> Any:
+    for value in row.values() if type(row) is dict else [row]:
+        if type(value) is _Name:
+            raise _Refused(value.name)
+    return row.array if type(row) is _Array else row
 
 
 class _Refused(Exception):
@@ -86,14 +93,17 @@ class _StandIn:
 class _Name(_StandIn):
     """A name that a file has asked for. Without `build`, it may be mentioned, as a default is, but not called."""
 
-    __slots__ = ("_build", "_name")
+    __slots__ = ("_build", "name")
 
     def __init__(self, name: str, build: Callable[..., Any] | None) -> None:
-        self._name, self._build = name, build
+        self.name, self._build = name, build
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        raise _Refused(self.name)
 
     def __call__(self, *arguments: Any) -> Any:
         if self._build is None:
-            raise _Refused(self._name)
+            raise _Refused(self.name)
         return self._build(*arguments)
 
 

@@ -17,7 +17,7 @@ from rollbook._recording.problems import Complaints
 from rollbook._recording.run import Run
 from rollbook.compat.marlax._agents import fill, latest_agents, plain_table, save_agents
 from rollbook.compat.marlax._frame_recorder import FrameRecorder, refuse_frame
-from rollbook.compat.marlax._frames import frame_width
+from rollbook.compat.marlax._frames import frame_width, is_lasting, lasting
 from rollbook.compat.marlax._legacy_file import set_aside
 from rollbook.compat.marlax._pickles import read_pickles, write_pickles
 from rollbook.compat.marlax._pointer import Pointer, claim_pointer, new_pointer, read_pointer, write_pointer
@@ -94,8 +94,9 @@ class Tracer:
             recorder = self._recorder_for(agents, len(frame))
             if recorder is None:
                 return
+            recorder.must_copy = recorder.must_copy or not all(map(is_lasting, frame))
         recorder.stream.room -= 1
-        recorder.flat.extend(frame)
+        recorder.flat.extend(list(map(lasting, frame)) if recorder.must_copy else frame)
 
     def _flush_logger(self) -> None:
         """End the stream, finish its legacy file, and wait until it is durable. A second call does nothing."""
