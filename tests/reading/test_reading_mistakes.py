@@ -46,3 +46,14 @@ def test_an_unknown_column_in_sql_lists_the_columns_that_there_are(tmp_path, que
 def test_rollout_keys_that_are_no_table_are_refused_with_the_remedy(tmp_path):
     with pytest.raises(RollbookError, match="must be a table of run, stream and episode"):
         rollbook.open(tmp_path).rollouts([("r", "s", 0)])
+
+
+def test_each_stream_whose_tuples_disagree_is_named(store):
+    with rollbook.init(url=store, id="r") as run:
+        for name, obs in (("short", (1,)), ("long", (1, 2))):
+            recorder = run.recorder(name=name)
+            recorder.reset(obs)
+            recorder.step(0, obs, 1.0, True)
+    with pytest.raises(RollbookError) as caught:
+        rollbook.open(store).run("r").steps()
+    assert "tuple for stream 'short." in str(caught.value) and "tuple for stream 'long." in str(caught.value)

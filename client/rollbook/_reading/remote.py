@@ -40,11 +40,12 @@ class RemoteSource:
             try:
                 yield from getattr(stub, method)(request, metadata=call_metadata(self._address))
             except grpc.RpcError as error:
-                failure = failure_of(error)
+                failure = failure_of(error, self._address)
                 if failure.code == grpc.StatusCode.INVALID_ARGUMENT:
                     raise BadQuery(str(failure)) from None
                 remedy = "; is `rollbook serve` running there?" if failure.code == grpc.StatusCode.UNAVAILABLE else ""
-                raise RollbookError(f"cannot read from {self._address}: {failure}{remedy}") from None
+                verb = "delete" if method == "Delete" else "read"
+                raise RollbookError(f"cannot {verb} from {self._address}: {failure}{remedy}") from None
 
 
 def scan_responses(source: Source, request: service_pb2.ScanRequest) -> Iterator[service_pb2.ScanResponse]:

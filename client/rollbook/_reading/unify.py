@@ -37,8 +37,8 @@ def common_layout(column: str, by_owner: Mapping[tuple[str, ...], Iterable[Layou
         types = {key: join_all(layouts, Join.WIDEN) for key, layouts in groups.items()}
         if all(len(found) == 1 for found in types.values()) or name == OWNER_COLUMNS[-1]:
             break
-    examples = {found[0].label: key for key, found in reversed(types.items())}
-    listed = ", ".join(f"{label} for {name} {key!r}" for label, key in list(examples.items())[::-1][:4])
+    examples = {found[0]: key for key, found in reversed(types.items())}
+    listed = ", ".join(f"{layout.label} for {name} {key!r}" for layout, key in list(examples.items())[::-1][:4])
     first = next(iter(types))
     raise BadQuery(
         f"{column} has types that no one column can hold: {listed}. Add a filter such as "
