@@ -98,7 +98,8 @@ def test_a_mistake_gives_one_warning_at_once_and_the_data_waits(secure, serve, p
     url = url or serve("--journal", "other").url.replace("grpc", "grpcs")
     done = python(TRAIN, url, process, env=os.environ | right | wrong)
     assert done.stdout == "False\n"
-    said = [line for line in done.stderr.partition("flushed\n")[0].splitlines() if not line.startswith(" ")]
+    lines = done.stderr.partition("flushed\n")[0].splitlines()
+    said = [line for line in lines if not line.startswith(" ") and "fork_posix" not in line]  # gRPC may note a fork
     once_for_each_process = [[True], [True, True]] if process == "fork" else [[True]]
     assert [cause in line for line in said] in once_for_each_process, done.stderr
     assert cause in rollbook_command("runs", "--url", url, env=os.environ | right | wrong).stderr
