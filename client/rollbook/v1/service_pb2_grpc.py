@@ -52,6 +52,7 @@ class RollbookServiceServicer(object):
         """Send a Hello, then batches. The answers are a Welcome, then one Ack for each batch, in order, and Flushed once
         the writer has ended. Keep each batch until it is acknowledged. After any break, call again and send from
         Welcome.next. A bad Hello ends the call with INVALID_ARGUMENT, and a full disk with RESOURCE_EXHAUSTED.
+        ABORTED means that another process has this writer's journal for now: call again.
         NOT_FOUND means that the run was deleted: this writer's batches will never be taken.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
