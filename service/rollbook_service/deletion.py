@@ -2,10 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from rollbook._errors import BadQuery
+from rollbook._formats.disk import is_full
 from rollbook._formats.locks import Locked, last_holder
 from rollbook._formats.log import LOCK_NAME, Log, segments
 from rollbook._formats.schemas import TABLES
@@ -16,6 +18,7 @@ from rollbook.v1 import runs_pb2, service_pb2
 # What may go while the run stays, with what goes along. A run makes no sense without the other tables.
 DELETABLE = {"steps": ("steps", "finals"), "messages": ("messages",), "metrics": ("metrics",), "qtables": ("qtables",)}
 _ROLE = "delete"
+_T = TypeVar("_T")
 
 
 class RunDeleted(Exception):
@@ -37,7 +40,7 @@ def delete(store: Store, request: service_pb2.DeleteRequest) -> service_pb2.Dele
         return response
     _count([*files, *(segment for record in records for segment in segments(store.journal_of(record)))], response)
     if records and not request.dry_run:
-        _bury(store, records)
+        _with_room(store, files, lambda: _bury(store, records))
         _remove(store, files)
         for record in records:
             _remove_journal(store, store.journal_of(record))
@@ -68,6 +71,17 @@ def remove_writer(store: Store, writer: runs_pb2.Writer) -> None:
     _remove(store, [*_parts(store, writer, TABLES), store.record_file(writer)])
 
 
+def _with_room(store: Store, doomed: list[Path], write: Callable[[], _T]) -> _T:
+    """A deletion is written down before files go, but deleting is also how room is made on a full disk."""
+    try:
+        return write()
+    except OSError as error:
+        if not is_full(error):
+            raise
+    _remove(store, doomed)
+    return write()
+
+
 def _bury(store: Store, records: list[runs_pb2.WriterRecord]) -> None:
     first = records[0].writer
     tombstone = store.read_tombstone(first) or runs_pb2.Tombstone(project=first.project, run=first.run)
@@ -87,25 +101,34 @@ def _delete_tables(
     if _may_be_recording(store, listed):
         response.writers_skipped += 1
         return
-    if dry_run:
-        _count(_parts(store, listed.writer, tables), response)
-        return
-    try:
-        log = Log(store.journal_of(listed), _ROLE, store.disk)
-    except Locked:
+    found, counted = list(_parts(store, listed.writer, tables)), service_pb2.DeleteResponse()
+    _count(found, counted)
+    # A deletion that was interrupted on a full disk leaves parts that are listed and gone.
+    counted.files = max(counted.files, sum(part.table in tables for part in listed.parts))
+    if not dry_run and counted.files and not _unlist_and_remove(store, listed, tables, found):
         response.writers_skipped += 1
         return
+    response.files += counted.files
+    response.size_bytes += counted.size_bytes
+
+
+def _unlist_and_remove(store: Store, listed: runs_pb2.WriterRecord, tables: tuple[str, ...], found: list[Path]) -> bool:
+    """False if another process has the writer's journal."""
+    try:
+        log = _with_room(store, found, lambda: Log(store.journal_of(listed), _ROLE, store.disk))
+    except Locked:
+        return False
     with contextlib.closing(log):
         record = store.read_record(store.record_file(listed.writer))
         parts = list(_parts(store, listed.writer, tables))
-        if record is not None and parts:
+        if record is not None:
             kept = [part for part in record.parts if part.table not in tables]
             del record.parts[:]
             record.parts.extend(kept)
             record.deleted_tables[:] = sorted({*record.deleted_tables, *tables})
-            store.write_record(record)
-            _count(parts, response)
+            _with_room(store, parts, lambda: store.write_record(record))
             _remove(store, parts)
+    return True
 
 
 def _may_be_recording(store: Store, record: runs_pb2.WriterRecord) -> bool:

@@ -1,6 +1,5 @@
 """The server's side of the `Record` call: validate, journal, sync, acknowledge. gRPC and a folder both use it."""
 
-import errno
 import time
 from concurrent.futures import Future
 
@@ -10,6 +9,7 @@ from google.protobuf.message import DecodeError
 from rollbook._errors import RollbookError
 from rollbook._formats import limits
 from rollbook._formats.batches import Rows, check_status, check_writer, decode_batch
+from rollbook._formats.disk import is_full
 from rollbook._formats.frames import FrameKind
 from rollbook._formats.locks import Locked
 from rollbook._formats.wire import Malformed
@@ -50,8 +50,7 @@ class RecordCall:
         except RunDeleted:
             raise CallFailed(grpc.StatusCode.NOT_FOUND, "the run was deleted") from None
         except OSError as error:
-            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-            code = grpc.StatusCode.RESOURCE_EXHAUSTED if full else grpc.StatusCode.UNAVAILABLE
+            code = grpc.StatusCode.RESOURCE_EXHAUSTED if is_full(error) else grpc.StatusCode.UNAVAILABLE
             raise CallFailed(code, f"the store cannot be written: {error}") from error
 
     def awaited_flush(self) -> "Future[None] | None":

@@ -159,7 +159,8 @@ def _open_store(settings: Settings, stack: contextlib.AsyncExitStack) -> tuple[S
         store.create()
         store.disk.make_folders(folder)
         if settings.exclusive:
-            stack.callback(FileLock(folder / "server.lock", SERVER).release, remove=True)
+            # It starts on a full disk too, since runs are deleted through it.
+            stack.callback(FileLock(folder / "server.lock", SERVER, needs_note=False).release, remove=True)
     except Locked:
         raise RollbookError(f"another server has the journal {folder}; stop it, or pass another --journal") from None
     except OSError as error:

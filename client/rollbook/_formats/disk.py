@@ -1,9 +1,14 @@
 """Every change to a file goes through `Disk`, so that a test can make any of them fail."""
 
 import contextlib
+import errno
 import os
 import secrets
 from pathlib import Path
+
+
+def is_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 class Disk:

@@ -7,6 +7,8 @@ import socket
 import threading
 from pathlib import Path
 
+from rollbook._formats.disk import is_full
+
 _held: "set[FileLock]" = set()
 _forking = threading.RLock()  # a fork between opening a lock file and noting it would leak the lock into the child
 
@@ -16,8 +18,10 @@ class Locked(Exception):
 
 
 class FileLock:
-    def __init__(self, path: Path, role: str) -> None:
+    def __init__(self, path: Path, role: str, *, needs_note: bool = True) -> None:
         """Take the lock, and note in its file that this host holds it, as `role`.
+
+        Without `needs_note`, a disk that has no room for the note does not prevent it.
 
         Raises:
             Locked: It is held.
@@ -31,9 +35,10 @@ class FileLock:
             # An empty note means "released", so it is never empty meanwhile, and other hosts see it before any data.
             os.ftruncate(self._fd, os.pwrite(self._fd, f"{role} {socket.gethostname()}".encode(), 0))
             os.fsync(self._fd)
-        except OSError:
-            self._close()
-            raise
+        except OSError as error:
+            if needs_note or not is_full(error):
+                self._close()
+                raise
 
     def release(self, *, remove: bool) -> None:
         """Remove the file or empty it, which tells other hosts that they may take the lock."""

@@ -43,14 +43,14 @@ def read_writer(folder: Path) -> runs_pb2.Writer | None:
 class Log:
     """Appends to a log, under its lock. It never writes to a segment that it did not start."""
 
-    def __init__(self, folder: Path, role: str, disk: Disk) -> None:
-        """Raises `Locked` if another has the log."""
+    def __init__(self, folder: Path, role: str, disk: Disk, *, needs_note: bool = True) -> None:
+        """Raises `Locked` if another has the log. `needs_note` is that of `FileLock`."""
         self.folder = folder
         self._disk = disk
         while True:
             disk.make_folders(folder)
             with contextlib.suppress(FileNotFoundError):  # its last holder has just removed the folder
-                self._lock = FileLock(folder / LOCK_NAME, role)
+                self._lock = FileLock(folder / LOCK_NAME, role, needs_note=needs_note)
                 break
         self._serial = max((int(name[:8]) for name in os.listdir(folder) if name[:8].isdigit()), default=0)
         self._fd = -1

@@ -14,7 +14,7 @@ from rollbook._formats.schemas import VALUE_COLUMNS, table_schema
 from rollbook._formats.store import Store
 from rollbook._formats.times import now_micros
 from rollbook._reading.filters import Condition, check_columns, matching, to_condition
-from rollbook._reading.overlay import Overlay, cutoff
+from rollbook._reading.overlay import Overlay, resumers
 from rollbook._reading.unify import OWNER_COLUMNS, common_layout, conform, recorded_layout
 from rollbook._reading.writers import StoredWriter, Unit, summarise
 from rollbook.v1 import runs_pb2, service_pb2
@@ -50,6 +50,7 @@ class _WriterScan:
     columns: Sequence[str]
     conditions: Sequence[Condition]
     hidden_beyond: int | None
+    logged_again: Collection[str] = ()
     _kept: list[_Selection] | None = None
 
     def selections(self) -> Iterator[_Selection]:
@@ -62,7 +63,8 @@ class _WriterScan:
 
     def _select(self, writer: StoredWriter) -> list[_Selection]:
         own = [_with_stream_names(test, writer) if test.column == "stream" else test for test in self.conditions]
-        overlay = Overlay(writer, self.table, self.hidden_beyond, [*self.columns, *(test.column for test in own)], own)
+        columns = [*self.columns, *(test.column for test in own)]
+        overlay = Overlay(writer, self.table, self.hidden_beyond, columns, own, self.logged_again)
         return [_Selection(unit, overlay, own) for unit in writer.units(self.table)]
 
 
@@ -89,10 +91,13 @@ class FolderSource:
                 writers = [writer for writer, _, _ in found]
                 for writer, path, is_open in found:
                     spare_files -= writer.open_files * is_open
-                    beyond = None if request.superseded else cutoff(writer, writers)
-                    scans.append(
-                        _WriterScan(self._store, path, writer, is_open, request.table, columns, conditions, beyond)
-                    )
+                    later = {} if request.superseded else resumers(writer, writers)
+                    beyond = min(later.values(), default=None)
+                    scan = _WriterScan(self._store, path, writer, is_open, request.table, columns, conditions, beyond)
+                    if request.table == "metrics" and beyond is not None:
+                        inits = {init for init, step in later.items() if step == beyond}
+                        scan.logged_again = self._logged_at(beyond, inits, found)
+                    scans.append(scan)
 
             def selections() -> Iterator[_Selection]:
                 return (selection for scan in scans for selection in scan.selections())
@@ -110,6 +115,17 @@ class FolderSource:
                         raise RollbookError(f"a live run recorded a new type of {name} during the read; read again")
                 for rows in selection.read(columns):
                     yield rows if request.as_recorded else conform(rows, schema)
+
+    def _logged_at(self, step: int, inits: set[str], found: list[tuple[StoredWriter, Path, bool]]) -> set[str]:
+        """The names of the metrics that those writers, or their copies, have at `step`."""
+        names: set[str] = set()
+        at_step = [Condition("step", any_of=pa.array([step], pa.int64()), start=None, stop=None)]
+        for writer, path, is_open in found:
+            if inits & {writer.record.writer.id, writer.record.writer.parent}:
+                scan = _WriterScan(self._store, path, writer, is_open, "metrics", ["name"], at_step, None)
+                for selection in scan.selections():
+                    names.update(name for rows in selection.read(["name"]) for name in rows["name"].to_pylist())
+        return names
 
     def _writers(
         self, paths: Sequence[Path], stack: contextlib.ExitStack, spare_files: int

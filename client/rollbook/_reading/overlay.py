@@ -3,7 +3,7 @@ deleted steps.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -22,15 +22,16 @@ _VERSION = ["agent", "version"]
 _OWNERS = {"steps": _LIFE, "finals": _LIFE, "annotations": _EPISODE, "messages": _EPISODE}
 
 
-def cutoff(writer: StoredWriter, all_writers: Sequence[StoredWriter]) -> int | None:
-    """The step beyond which a later `init` has superseded what `writer` recorded."""
+def resumers(writer: StoredWriter, all_writers: Sequence[StoredWriter]) -> dict[str, int]:
+    """The id and the `resume_step` of each later `init`. The lowest supersedes what `writer` recorded beyond it."""
     record = writer.record
     recorded_at = record.status.recorded_at_micros or record.status.time_micros or record.heard_at_micros
     resumed = (other.record.writer for other in all_writers if other is not writer)
-    steps = [
-        init.resume_step for init in resumed if init.HasField("resume_step") and init.started_at_micros > recorded_at
-    ]
-    return min(steps, default=None)
+    return {
+        init.id: init.resume_step
+        for init in resumed
+        if init.HasField("resume_step") and init.started_at_micros > recorded_at
+    }
 
 
 class Overlay:
@@ -43,7 +44,10 @@ class Overlay:
         cutoff: int | None,
         columns: Sequence[str],
         conditions: Sequence[Condition],
+        logged_again: Collection[str],
     ) -> None:
+        """`logged_again` names the metrics that a later attempt has at the cutoff itself."""
+        self._logged_again = logged_again
         self._writer = writer
         self._table = table
         self._conditions = conditions
@@ -56,6 +60,7 @@ class Overlay:
         """The columns that `apply` reads."""
         hiding = [] if self._cutoff is None else _OWNERS.get(self._table, ["step"])
         results = [*_EPISODE, "team", "win", "rank"] if self._sets_results else []
+        hiding = [*hiding, "name"] if self._logged_again else hiding
         return hiding + results + (_VERSION if self._table == "qtables" else [])
 
     @property
@@ -70,6 +75,9 @@ class Overlay:
             if self._table == "steps" and rows["agent"].null_count:
                 shown = np.where(to_numpy(rows["agent"].is_null()), self._is_shown(rows, _EPISODE), shown)
             rows = rows.filter(flat(shown))
+        if self._logged_again:
+            again = pc.is_in(rows["name"], pa.array(list(self._logged_again), pa.string()))
+            rows = rows.filter(pc.invert(pc.and_(again, pc.equal(rows["step"], self._cutoff))))
         if self._table == "qtables":
             for agent, version in self._partial_versions:
                 rows = rows.filter(pc.or_(pc.not_equal(rows["agent"], agent), pc.not_equal(rows["version"], version)))

@@ -77,7 +77,8 @@ class Spool:
         Raises:
             Locked: It is not gone.
         """
-        self._log = Log(self.folder, SENDER, self._disk)
+        # Sending is what empties a full disk, and a second sender on another host would store nothing twice.
+        self._log = Log(self.folder, SENDER, self._disk, needs_note=False)
         for path in segments(self.folder):
             with SegmentReader(path) as segment:
                 numbers = [frame.number for frame in segment.frames() if frame.kind == FrameKind.BATCH]

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ from rollbook_service.journals import GUEST, Journals
 from rollbook_service.local import DEFAULT_FLUSH_SECONDS
 from rollbook_service.observer import Observer
 
+_SPOOL_NAME = re.compile(r"[^.]+\.[^.]+\.[0-9a-f]{16}")
 _SWEEP_SECONDS = 1.0
 _BUSY_SECONDS = 3.0  # another sync that is only looking for orphans lets go of a journal within this
 
@@ -52,7 +54,10 @@ def command(folder: Path | None, url: str | None, follow: bool, recover: bool, a
 
     DIR is a folder of spools, or one spool; by default ROLLBOOK_SPOOL, else the user's state folder.
     """
-    if folder is not None and not folder.is_dir() and not follow:
+    # Sending a spool removes it, and the command that a trainer printed for it must stay safe to repeat.
+    is_gone = folder is not None and not folder.is_dir()
+    was_spool = folder is not None and folder.parent.is_dir() and _SPOOL_NAME.fullmatch(folder.name)
+    if is_gone and not was_spool and not follow:
         raise click.UsageError(f"there is no folder {folder}; leave it out to send from {spool_root()}")
     root = spool_root() if folder is None else folder.resolve()
     with contextlib.closing(_Sweeper(root, address_of(url) if url else None, recover)) as sweeper:
@@ -60,7 +65,8 @@ def command(folder: Path | None, url: str | None, follow: bool, recover: bool, a
         if as_json and not outcomes and not follow:
             output.print_json([])
         elif not as_json and not outcomes:
-            output.print_line(f"Nothing waits in {root}")
+            reason = ": it was sent already, or is on another host" if is_gone and was_spool else ""
+            output.print_line(f"Nothing waits in {root}{reason}")
         while follow:
             time.sleep(_SWEEP_SECONDS)
             unchanged = {outcome for outcome in outcomes if outcome.result in ("forwarded", "skipped", "failed")}
