@@ -19,7 +19,7 @@ def play_parallel(env, seed):
     rng, (obs, _), lives = np.random.default_rng(seed), env.reset(seed=seed), {}
     while env.agents:
         actions = {agent: _choose(env, agent, obs[agent], rng) for agent in env.agents}
-        for agent in actions.keys() - lives.keys():
+        for agent in [agent for agent in actions if agent not in lives]:
             lives[agent] = Episode(seed, [copy.deepcopy(obs[agent])])
         obs, rewards, terminated, truncated, _ = env.step(actions)
         for agent, action in actions.items():

@@ -177,7 +177,8 @@ def test_rewards_for_the_dead_are_warned_about_and_counted(store):
     with pytest.warns(rollbook.RollbookWarning, match="'bee'.* not alive") as caught, rollbook.init(url=store) as run:
         episode = play_parallel(run.wrap(Meadow(repeats=True, pension=0.5)), 0)
     assert len(caught) == 1 and stored(store).dropped == {"rewards": 4 + 2}
-    assert lives(stored(store)) == [(name, 0, *[len(life.actions)] * 2, "terminated") for name, life in episode.items()]
+    expected = [(name, 0, *[len(life.actions)] * 2, "terminated") for name, life in sorted(episode.items())]
+    assert lives(stored(store)) == expected
 
 
 class Duel(AECEnv):
