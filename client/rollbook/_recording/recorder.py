@@ -26,8 +26,8 @@ from rollbook.v1 import rollouts_pb2, steps_pb2
 
 _Self = TypeVar("_Self", bound="BaseRecorder")
 
-_MOST_ROOM = 1000  # calls between two looks at the backlog
-_YIELD_SECONDS = 0.001
+_MOST_ROOM = 2000  # calls between two looks at the backlog
+_LOOK_SECONDS = 0.02  # and about the most time between two
 _ENTRY_BYTES = 300  # what an entry of a dict or a list takes as Python objects, on the tape and while it is translated
 _BACKLOG_BYTES = 32 * limits.MIB  # beyond this the loop waits for the sealing thread, never for the network
 
@@ -125,6 +125,7 @@ class BaseRecorder:
         self._session = session
         self._clock = session.clock
         self._unsealed_bytes = 0
+        self._granted, self._looked_at = 1, time.monotonic()
         self._may_be_done = False
         self._stream = Stream(self, _NoTrack(), session.problems)
         self._stream.retire()
@@ -177,28 +178,30 @@ class BaseRecorder:
         # Until there is a step to measure, come back after each call.
         last = (*self._last, self._observed) if self._last and self._last[tape.TERMINATED] is not None else ()
         call_bytes, held_bytes = (sum(_size(item, entry) for item in last) for entry in (0, _ENTRY_BYTES))
-        room = min(max(BATCH_BYTES // call_bytes, 1), _MOST_ROOM) if call_bytes else 1
-        if len(stream.tape) // tape.WIDTH * held_bytes >= _BACKLOG_BYTES:
-            writer.call(writer.seal)
-        elif self._unsealed_bytes >= BATCH_BYTES:
-            self._unsealed_bytes = 0
-            writer.submit(writer.seal)
-        self._unsealed_bytes += room * call_bytes
-        if stream.draining and room == _MOST_ROOM:
-            # Python takes the GIL from a busy loop only every 5 ms, and a drain needs it hundreds of times.
-            time.sleep(_YIELD_SECONDS)
-        stream.room = 1 if finished and self._session.problems.strict else room
+        elapsed = time.monotonic() - self._looked_at
+        by_time = int(self._granted * _LOOK_SECONDS / max(elapsed, 1e-6))
+        room = max(1, min(BATCH_BYTES // call_bytes, by_time, _MOST_ROOM)) if call_bytes else 1
+        self._hand_over(room * call_bytes, held_bytes)
+        if elapsed >= _LOOK_SECONDS / 4:
+            writer.give_way(min(elapsed, _LOOK_SECONDS))
+        self._granted = stream.room = 1 if finished and self._session.problems.strict else room
+        self._looked_at = time.monotonic()
         return stream
 
     def _make_room_after(self, block: Any) -> None:
         """As `_make_room`, once many steps have gone onto the tape in one call."""
-        size, writer = _size(block, 0), self._writer
-        self._unsealed_bytes += size
-        if len(self._stream.tape) // tape.WIDTH * size >= _BACKLOG_BYTES:
+        size = _size(block, 0)
+        self._hand_over(size, size)
+
+    def _hand_over(self, more_bytes: int, held_bytes: int) -> None:
+        """Have a batch sealed once there is enough for one. Each call on the tape holds about `held_bytes`."""
+        writer = self._writer
+        if len(self._stream.tape) // tape.WIDTH * held_bytes >= _BACKLOG_BYTES:
             writer.call(writer.seal)
         elif self._unsealed_bytes >= BATCH_BYTES:
             self._unsealed_bytes = 0
             writer.submit(writer.seal)
+        self._unsealed_bytes += more_bytes
 
     def _put(self, event: Any, obs: Any = None, info: Any = None) -> tuple[Any, ...]:
         """Put a call that is no step on the tape."""

@@ -23,7 +23,6 @@ class Stream:
         self.tape: list[Any] = []
         self.room = 0  # the calls that the recorder may add before it asks for more
         self.retired = False  # nothing reads the tape any more, so the recorder needs a new stream
-        self.draining = False
         self.track = track
         self.feed: Callable[[Stream], None] | None = None  # puts on the tape what its recorder holds in another form
         self._recorder = weakref.ref(recorder)
@@ -52,14 +51,12 @@ class Stream:
         latest: float = next((tape[at + TIME] for at in starts if not isinstance(tape[at + EVENT], Close)), 0.0)
         if closing is not None:
             tape += event_record(Close(), *closing)
-        self.draining = True
         try:
             if tape:
                 self.track.translate(tape)
         except Exception as error:  # whatever it is, the other streams and the training loop go on
             message = f"{length // WIDTH:,} calls could not be recorded ({error!r}); please report this"
             self._problems.lose("steps (internal error)", message, length // WIDTH)
-        self.draining = False
         return latest
 
 

@@ -55,7 +55,9 @@ class Calls:
         self._is_step = [True] * len(marks)
         for event, mark in self.marks.items():
             self._is_step[event - 1] = isinstance(mark, VectorStep)
-        self.is_step: Array = np.array([False, *self._is_step])
+        self.is_step = _bools([False, *self._is_step])
+        infos = tape[items.INFO :: WIDTH]
+        self._with_info = list(compress(range(1, self.size), infos)) if any(infos) else []
         self._tape = tape
         self._width = width
         self._packing = packing
@@ -65,10 +67,13 @@ class Calls:
         return self._columns(values) if self._packing is None else self._packing.columns(values)
 
     def values(self, item: int) -> Variants:
+        if item == items.INFO and not self._with_info:
+            return []
         return self._columns(self._of_steps(item), item == items.INFO)
 
     def flags(self, item: int) -> Array:
-        return np.array(self._of_steps(item), bool)
+        flags = self._of_steps(item)
+        return np.array(flags, bool) if self._packing is None else _bools(flags)
 
     def numbers(self, item: int, events: Array) -> Array:
         if len(events) >= self.size:
@@ -79,7 +84,7 @@ class Calls:
 
     def has_info(self) -> Array:
         has_info = np.zeros(self.size, bool)
-        has_info[list(compress(range(1, self.size), self._tape[items.INFO :: WIDTH]))] = True
+        has_info[self._with_info] = True
         return has_info
 
     def infos(self, event: int, rows: range) -> list[Any] | None:
@@ -139,3 +144,7 @@ class Extension:
 
     def final_obs(self, rows: Array) -> Variants:
         return take(stacked([self._steps.final_obs], self._rows), rows - self._width)
+
+
+def _bools(flags: list[bool]) -> Array:
+    return np.frombuffer(bytes(flags), bool)  # four times as fast as `np.array`

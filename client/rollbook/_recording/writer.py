@@ -62,6 +62,7 @@ class Writer:
         """Raises `RollbookError` if the store is a folder that cannot be written."""
         self.id = id
         self.finished = False
+        self._gathering = False
         self.delivery: Delivery | None = None
         self._clock = clock
         self._problems = problems
@@ -161,13 +162,29 @@ class Writer:
                 self.submit(lambda: None)
         return results[0] if results else None
 
+    def give_way(self, most_seconds: float) -> None:
+        """On a training thread: let Rollbook's threads have the GIL, for longer if a batch is being sealed.
+
+        A loop that drops the GIL only for instants, as NumPy does, never has to hand it over, and would starve them.
+        Each such drop also costs the loop a wake-up while one of them waits, so waiting here is the cheaper way.
+        """
+        if self._threaded:
+            deadline = time.monotonic() + most_seconds
+            time.sleep(0.00005)
+            while self._gathering and time.monotonic() < deadline:
+                time.sleep(0.001)
+
     def drain(self, stream: Stream) -> None:
         """On the sealing thread: account for what is on a stream's tape."""
         self._note_recorded(stream.drain())
 
     def seal(self) -> bool:
         """On the sealing thread: make batches of all that has been recorded."""
-        self._gather(closing=False)
+        self._gathering = True
+        try:
+            self._gather(closing=False)
+        finally:
+            self._gathering = False
         if self.delivery is not None and self._deadline is None:
             self.delivery.seal()
             self.delivery.spill(_SPILL_SECONDS)

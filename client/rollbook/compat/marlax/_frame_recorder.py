@@ -1,6 +1,5 @@
 """One stream of frames: from a flat list, by way of the vector recorder's blocks, to the store and the legacy file."""
 
-import time
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -64,8 +63,7 @@ class FrameRecorder(VectorRecorder):
             writer.call(writer.seal)
         elif len(self.flat) >= _BLOCK_VALUES > len(self.flat) - _ROOM * self.width:
             writer.submit(writer.seal)
-        if self.stream.draining:
-            time.sleep(_YIELD_SECONDS)  # lets go of the GIL, as the other recorders do
+        writer.give_way(_YIELD_SECONDS)
         self.stream.room = _ROOM
 
     def end(self) -> None:
@@ -76,7 +74,6 @@ class FrameRecorder(VectorRecorder):
             self._writer.call(lambda: None)
 
     def _feed(self, stream: Stream) -> None:
-        stream.draining = True  # a feed is the first part of a drain, and needs the GIL as often
         length = len(self.flat)  # the tracer only adds whole frames, so all before this is ours
         flat = self.flat[:length]
         del self.flat[:length]
