@@ -1,0 +1,47 @@
+"""How a part is encoded."""
+
+import base64
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rollbook._formats.tables import Piece
+
+_REPEATING = ("run", "writer", "stream", "phase", "agent", "stage", "team", "outcome", "name", "form", "sender")
+_COUNTING = ("episode", "t", "lane", "life", "step", "index", "started_at", "ended_at", "time")
+_SEARCHED = ("run", "stream", "phase", "episode", "agent", "name", "step", "version", "index")
+
+
+def encode(piece: Piece) -> tuple[memoryview, int]:
+    """A whole Parquet file, and its number of rows."""
+    sink, writer, rows = pa.BufferOutputStream(), None, 0
+    for group in piece.row_groups:
+        writer = writer or _writer(sink, group.schema)
+        writer.write_table(group)
+        rows += group.num_rows
+    assert writer is not None
+    # The row groups hold repeated text as dictionaries. Readers should see plain text, so store the plain schema.
+    writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(piece.schema.serialize())})
+    writer.close()
+    return memoryview(sink.getvalue()), rows
+
+
+def _writer(sink: pa.BufferOutputStream, schema: pa.Schema) -> pq.ParquetWriter:
+    encodings = {name: "DELTA_BINARY_PACKED" for name in _COUNTING if name in schema.names}
+    dictionaries = [name for name in _REPEATING if name in schema.names]
+    for field in (schema.field(name) for name in ("obs", "action") if name in schema.names):
+        if pa.types.is_integer(field.type):
+            encodings[field.name] = "DELTA_BINARY_PACKED"
+        elif pa.types.is_list(field.type) and field.type.value_type in (pa.float32(), pa.float64()):
+            encodings[f"{field.name}.list.element"] = "BYTE_STREAM_SPLIT"
+    return pq.ParquetWriter(
+        sink,
+        schema,
+        compression="zstd",
+        use_dictionary=dictionaries,
+        column_encoding=encodings,
+        write_statistics=[name for name in _SEARCHED if name in schema.names],
+        write_page_checksum=True,
+        write_batch_size=16384,
+        store_schema=False,
+    )
