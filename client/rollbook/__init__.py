@@ -14,6 +14,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rollbook._errors import RollbookError, RollbookWarning
+from rollbook._extras import require_whole as _require_whole
 from rollbook._recording.agent_recorder import AgentRecorder
 from rollbook._recording.run import Run, init
 from rollbook._recording.single_recorder import Recorder
@@ -58,5 +59,6 @@ def __getattr__(name: str) -> Any:
     if name in ("analysis", "compat"):
         return import_module(f"{__name__}.{name}")
     if name in _READER:
+        _require_whole(f"rollbook.{name}")
         return getattr(import_module(f"rollbook._reading.{_READER[name]}"), name)
     raise AttributeError(f"module 'rollbook' has no attribute {name!r}")
