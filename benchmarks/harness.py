@@ -1,7 +1,9 @@
 """What the benchmarks share: results, side-by-side timing, and a real server."""
 
 import contextlib
+import math
 import re
+import resource
 import statistics
 import subprocess
 import sys
@@ -12,14 +14,21 @@ from pathlib import Path
 PAIRS = 15
 
 
-def result(name, value, unit="", *, at_most=None, at_least=None, note=""):
-    """One line of the table."""
-    target, met = "", None
-    if at_most is not None:
-        target, met = f"at most {at_most:g}", bool(value <= at_most)
-    if at_least is not None:
-        target, met = f"at least {at_least:g}", bool(value >= at_least)
-    return {"name": name, "value": float(value), "unit": unit, "target": target, "met": met, "note": note}
+class Unavailable(Exception):
+    """A benchmark cannot run on this machine, through no fault of Rollbook's."""
+
+
+def result(name, value, unit="", *, at_most=None, at_least=None, stretch=None, note=""):
+    """One line of the table. `at_most` or `at_least` must hold; `stretch` is a further bound on the same side."""
+    must, side = (at_most, "at most") if at_least is None else (at_least, "at least")
+
+    def judged(bound):
+        if bound is None:
+            return None
+        return {"side": side, "bound": bound, "met": bool(value <= bound if at_least is None else value >= bound)}
+
+    row = {"name": name, "value": float(value), "unit": unit, "note": note}
+    return row | {"must": judged(must), "stretch": judged(stretch)}
 
 
 def seconds(work):
@@ -39,12 +48,38 @@ def alternate(first, second, quick):
     return pairs[1:]
 
 
-def ratio(name, pairs, **target):
-    """The median of `first / second` over timed `pairs`, with its range."""
-    ratios = [first / second for first, second in pairs]
-    times = " over ".join(f"{statistics.median(side):.3g} s" for side in zip(*pairs, strict=True))
-    note = f"{min(ratios):.2f} to {max(ratios):.2f} in {len(pairs)} pairs; {times}"
-    return result(name, statistics.median(ratios), "times", note=note, **target)
+def ratio(name, pairs, *, unit="times", note="", **target):
+    """The median of `first / second` over timed `pairs`, with its range. The `unit` may be "%"."""
+    ratios = [first / second * (100 if unit == "%" else 1) for first, second in pairs]
+    times = " over ".join(duration(statistics.median(side)) for side in zip(*pairs, strict=True))
+    note = "; ".join(filter(None, (f"{spread(ratios)} pairs", times, note)))
+    return result(name, statistics.median(ratios), unit, note=note, **target)
+
+
+def spread(values):
+    return f"{figure(min(values))} to {figure(max(values))} in {len(values)}"
+
+
+def figure(value):
+    """Three significant digits, and no exponent."""
+    if abs(value) >= 100 or not value or not math.isfinite(value):
+        return f"{value:,.0f}"
+    return f"{value:.{2 - math.floor(math.log10(abs(value)))}f}"
+
+
+def duration(seconds):
+    unit, scale = ("s", 1) if seconds >= 0.1 else ("ms", 1e3) if seconds >= 1e-4 else ("µs", 1e6)
+    return f"{figure(seconds * scale)} {unit}"
+
+
+def peak_mib(pid="self"):
+    """The most memory that a process has had resident."""
+    try:  # on Linux, ru_maxrss starts from the parent's size
+        return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 2**10
+    except FileNotFoundError:
+        if pid != "self":
+            raise Unavailable("another process's peak memory is read from /proc, which is not here") from None
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
 @contextlib.contextmanager
