@@ -1,4 +1,4 @@
-"""The service's Prometheus metrics. docs/service.md lists them."""
+"""The service's Prometheus metrics. docs/monitoring.md lists them."""
 
 import contextlib
 import math
@@ -6,59 +6,24 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from rollbook._errors import RollbookError
 from rollbook._formats.batches import Rows
-from rollbook._formats.column import element_counts
-from rollbook._formats.scores import smoothed
 from rollbook.v1 import runs_pb2
+from rollbook_service.live_run import FORGET_SECONDS, LiveRun
 from rollbook_service.observer import Observer
 
 MOST_RUNS = 1000
 _MOST_PROJECTS = 1000
 _OTHER_PROJECTS = "(others)"
-_FORGET_SECONDS = 3600.0  # a silent run keeps its series for this long, so that an alert can see the silence
+_MOST_INCIDENTS = 1000
 _ACK_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _FLUSH_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
-
-
-@dataclass
-class _LiveRun:
-    last_seen: float
-    first: runs_pb2.Writer  # as much of its first writer as a tombstone is held against
-    writers: dict[str, int] = field(default_factory=dict)  # those that have not ended, with their drops so far
-    steps: int = 0
-    episodes: int = 0
-    nonfinite: int = 0
-    dropped: int = 0
-    score: float | None = None
-    has_raw_scores: bool = False
-
-    def add(self, rows: Rows) -> None:
-        if rows.table in ("steps", "metrics"):
-            numbers = rows.columns["reward" if rows.table == "steps" else "value"].data
-            self.nonfinite += len(numbers) - int(np.isfinite(numbers).sum())
-        if rows.table == "steps":
-            self.steps += rows.size
-        elif rows.table == "episodes" and rows.size:
-            self.episodes += rows.size
-            if rows.message.phase == "train":
-                self._add_scores(rows)
-
-    def _add_scores(self, rows: Rows) -> None:
-        outcome, raw = rows.columns["outcome"], rows.columns["raw_reward"]
-        if raw.count and not self.has_raw_scores:
-            self.has_raw_scores, self.score = True, None
-        column = raw if self.has_raw_scores else rows.columns["total_reward"]
-        completed = element_counts(outcome) != len("interrupted")  # the three outcomes differ in length
-        self.score = smoothed(self.score, column.data[completed[column.rows]])
 
 
 class Monitor(Observer, Collector):
@@ -72,7 +37,9 @@ class Monitor(Observer, Collector):
         self._now = now
         self._is_deleted = is_deleted
         self._lock = threading.Lock()
-        self._runs: dict[tuple[str, str], _LiveRun] = {}
+        self._runs: dict[tuple[str, str], LiveRun] = {}
+        # These outlast their runs: one that diverges often dies before the next scrape. The oldest comes first.
+        self._incidents: dict[tuple[str, str, str], float] = {}
         self._projects: set[str] = set()
         self._rows = Counter("rollbook_rows_received", "Rows made durable.", ["project", "table"], registry=registry)
         self._batches = Counter("rollbook_batches", "Batches, by what became of them.", ["result"], registry=registry)
@@ -92,8 +59,14 @@ class Monitor(Observer, Collector):
     def watch_journal(self, folder: Path, size_bytes: Callable[[], int]) -> None:
         size = Gauge("rollbook_journal_bytes", "Durable bytes that are not yet Parquet.", registry=self._registry)
         free = Gauge("rollbook_disk_free_bytes", "Free space on the journal's disk.", registry=self._registry)
+        disk = Gauge("rollbook_disk_size_bytes", "The size of the journal's disk.", registry=self._registry)
         size.set_function(size_bytes)
-        free.set_function(lambda: _free_bytes(folder))
+        free.set_function(lambda: _disk_bytes(folder, "free"))
+        disk.set_function(lambda: _disk_bytes(folder, "total"))
+
+    def watch_backlog(self, waiting_bytes: Callable[[], int]) -> None:
+        description = "Bytes in the journals of writers whose flush is due."
+        Gauge("rollbook_backlog_bytes", description, registry=self._registry).set_function(waiting_bytes)
 
     def connected(self, writer: runs_pb2.Writer) -> None:
         self._writers.inc()
@@ -112,21 +85,15 @@ class Monitor(Observer, Collector):
                 self._rows.labels(project, message.table).inc(max(message.size, message.table == "qtables"))
             if key not in self._runs and len(self._runs) >= MOST_RUNS:
                 return
+            now = self._now()
             if key not in self._runs:
-                known = {
-                    name: getattr(writer, name) for name in ("project", "run", "id", "parent", "started_at_micros")
-                }
-                self._runs[key] = _LiveRun(self._now(), runs_pb2.Writer(**known))
-            run = self._runs[key]
-            run.last_seen = self._now()
-            for message in rows:
-                run.add(message)
-            before = run.writers.get(writer.id, 0)
-            run.writers[writer.id] = max(before, sum(status.dropped.values()))
-            run.dropped += run.writers[writer.id] - before
-            if status.end:
-                del run.writers[writer.id]
-            if not run.writers:
+                self._runs[key] = LiveRun(writer, now)
+            for kind in self._runs[key].hear(writer, status, rows, now):
+                self._incidents.pop((*key, kind), None)
+                self._incidents[(*key, kind)] = now
+                if len(self._incidents) > _MOST_INCIDENTS:
+                    del self._incidents[next(iter(self._incidents))]
+            if self._runs[key].has_ended:
                 del self._runs[key]
 
     def answered(self, result: str, seconds: float) -> None:
@@ -145,14 +112,19 @@ class Monitor(Observer, Collector):
         for key in keys:
             self._forget_if_deleted(key)
         with self._lock:
-            self._runs = {key: run for key, run in self._runs.items() if self._now() - run.last_seen < _FORGET_SECONDS}
-            runs = list(self._runs.items())
+            now = self._now()
+            for run in self._runs.values():
+                run.give_up_on_silent_writers(now)
+            self._runs = {key: run for key, run in self._runs.items() if not run.has_ended}
+            self._incidents = {key: at for key, at in self._incidents.items() if now - at < FORGET_SECONDS}
+            runs, incidents = list(self._runs.items()), list(self._incidents.items())
         for kind, name, attribute, description in (
             (CounterMetricFamily, "steps", "steps", "Rows of steps received for a live run."),
             (CounterMetricFamily, "episodes", "episodes", "Rows of episodes received for a live run."),
             (CounterMetricFamily, "nonfinite", "nonfinite", "Rewards and logged values that were NaN or infinite."),
             (CounterMetricFamily, "dropped", "dropped", "What a live run's writers could not record."),
             (GaugeMetricFamily, "score", "score", "Smoothed score of a live run's training episodes."),
+            (GaugeMetricFamily, "score_stddev", "score_stddev", "Standard deviation of the episodes in that score."),
             (GaugeMetricFamily, "last_seen_timestamp_seconds", "last_seen", "When a live run was last heard."),
         ):
             family = kind(f"rollbook_run_{name}", description, labels=["project", "run"])
@@ -160,6 +132,14 @@ class Monitor(Observer, Collector):
                 if (value := getattr(run, attribute)) is not None:
                     family.add_metric(key, value)
             yield family
+        latest = GaugeMetricFamily(
+            "rollbook_incident_timestamp_seconds",
+            "When a run last had a value that was not finite, dropped something, failed or was lost.",
+            labels=["project", "run", "kind"],
+        )
+        for labels, at in incidents:
+            latest.add_metric(labels, at)
+        yield latest
 
     def _forget_if_deleted(self, key: tuple[str, str]) -> None:
         """The store is asked, because a run may be deleted in the folder, without a word to this server."""
@@ -170,8 +150,8 @@ class Monitor(Observer, Collector):
                         del self._runs[key]
 
 
-def _free_bytes(folder: Path) -> float:
+def _disk_bytes(folder: Path, which: str) -> float:
     try:
-        return shutil.disk_usage(folder).free
+        return float(getattr(shutil.disk_usage(folder), which))
     except OSError:  # the other metrics matter most when the disk is gone
         return math.nan

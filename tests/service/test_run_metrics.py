@@ -1,0 +1,115 @@
+"""What the metrics say of runs that diverge, fail, are killed and are resumed. The clock is the test's."""
+
+import math
+import random
+
+import pytest
+from prometheus_client import CollectorRegistry
+
+from rollbook._formats.batches import decode_batch
+from rollbook.v1 import service_pb2
+from rollbook_service.monitoring import Monitor
+from support import raw_client as raw
+
+
+class Watched:
+    def __init__(self):
+        self.now = 0.0
+        self._registry = CollectorRegistry()
+        self._monitor = Monitor(self._registry, lambda: self.now)
+
+    def send(self, id="w1", run="r1", parent="", **fields):
+        batch = service_pb2.Batch(**fields)
+        self._monitor.stored(raw.writer(id, run=run, parent=parent), batch.status, list(decode_batch(batch)))
+
+    def value(self, name):
+        return self._registry.get_sample_value(f"rollbook_run_{name}", {"project": "raw", "run": "r1"})
+
+    def incidents(self):
+        (family,) = (one for one in self._registry.collect() if one.name == "rollbook_incident_timestamp_seconds")
+        return {(sample.labels["run"], sample.labels["kind"]): sample.value for sample in family.samples}
+
+
+@pytest.fixture
+def watched():
+    return Watched()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [{"steps": [raw.steps([math.nan])]}, {"metrics": [raw.metrics(math.inf)]}, {"episodes": [raw.episodes(math.nan)]}],
+    ids=["reward", "logged value", "episode without its steps"],
+)
+def test_a_run_that_diverges_and_dies_between_scrapes_is_seen_for_an_hour(watched, content):
+    watched.now = 5
+    watched.send(**content, status={"end": "END_FAILED"})
+    watched.now = 3600
+    assert watched.value("steps_total") is None
+    assert watched.incidents() == {("r1", "nonfinite"): 5, ("r1", "failed"): 5}
+    watched.now = 3606
+    assert watched.incidents() == {}
+
+
+@pytest.mark.parametrize(
+    ("parent", "end", "kinds"), [("", "END_FINISHED", []), ("", "END_LOST", ["lost"]), ("w0", "END_FAILED", [])]
+)
+def test_only_a_bad_end_of_the_run_itself_is_an_incident(watched, parent, end, kinds):
+    watched.send(parent=parent, steps=[raw.steps()], episodes=[raw.episodes()], status={"end": end})
+    assert [kind for _, kind in watched.incidents()] == kinds
+
+
+def test_drops_are_an_incident_when_they_happen_and_not_when_a_new_server_hears_of_them(watched):
+    watched.send(run="new", steps=[raw.steps()], status={"steps": 3, "dropped": {"metrics": 1}})
+    watched.send(steps=[raw.steps()], status={"steps": 900, "dropped": {"metrics": 4}})
+    watched.now = 15
+    watched.send(status={"steps": 900, "dropped": {"metrics": 4}})
+    assert watched.incidents() == {("new", "dropped"): 0}
+    watched.send(status={"steps": 900, "dropped": {"metrics": 5}})
+    assert watched.incidents() == {("new", "dropped"): 0, ("r1", "dropped"): 15}
+
+
+def test_the_newest_incidents_are_kept_when_there_are_too_many(watched):
+    for number in range(1100):
+        watched.send(run=str(number), status={"end": "END_FAILED"})
+    assert {run for run, _ in watched.incidents()} == set(map(str, range(100, 1100)))
+
+
+@pytest.mark.parametrize(
+    ("writers", "stays"),
+    [
+        ([("w1", "", None)], True),
+        ([("w1", "", None), ("w2", "w1", "END_FINISHED")], True),
+        ([("w1", "", None), ("w2", "", "END_FINISHED")], False),
+        ([("w2", "w1", None), ("w1", "", "END_FINISHED")], False),
+        ([("w2", "w1", None)], False),
+    ],
+    ids=["killed", "outlived by a worker", "resumed to its end", "a killed worker", "a worker on another replica"],
+)
+def test_a_silent_run_keeps_its_series_only_if_it_is_lost(watched, writers, stays):
+    for id, parent, end in writers:
+        watched.send(id, parent=parent, status={"end": end})
+    watched.now = 59
+    assert watched.value("last_seen_timestamp_seconds") == 0
+    watched.now = 3000
+    assert watched.value("last_seen_timestamp_seconds") == (0 if stays else None)
+
+
+def test_the_deviation_is_that_of_the_episodes_in_the_score_once_there_are_enough(watched):
+    generator = random.Random(0)
+    scores = [generator.gauss(-1e9, 30) for _ in range(60)]
+    for score in scores:
+        assert watched.value("score_stddev") is None
+        watched.send(episodes=[raw.episodes(score)])
+    weights = [0.95**59] + [0.05 * 0.95**age for age in reversed(range(59))]
+    mean = math.fsum(weight * score for weight, score in zip(weights, scores, strict=True))
+    variance = math.fsum(weight * (score - mean) ** 2 for weight, score in zip(weights, scores, strict=True))
+    assert watched.value("score") == pytest.approx(mean, abs=1e-3)
+    assert watched.value("score_stddev") == pytest.approx(math.sqrt(variance), rel=1e-4)
+
+
+@pytest.mark.filterwarnings("error")
+def test_scores_whose_squares_overflow_break_nothing(watched):
+    for score in [1.0] * 60 + [1e308, -1e308, 1.0]:
+        watched.send(episodes=[raw.episodes(score)])
+    assert math.isfinite(watched.value("score"))
+    assert watched.value("score_stddev") != math.inf
