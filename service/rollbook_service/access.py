@@ -30,6 +30,10 @@ class Tokens:
             return None
         return "the token is wrong" if header else "the server wants a token"
 
+    def signature(self, text: str) -> str:
+        """What only a holder of the token can say of `text`."""
+        return hmac.new(self._user, text.encode(errors="replace"), "sha256").hexdigest()
+
 
 def _digest(header: str | bytes) -> bytes:
     return hashlib.sha256(header.encode(errors="replace") if isinstance(header, str) else header).digest()

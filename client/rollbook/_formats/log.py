@@ -25,8 +25,8 @@ def segments(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(names) if name.endswith(".seg") and name[:-4].isdigit()]
 
 
-def hello_payload(writer: runs_pb2.Writer, acknowledged: int = 0) -> bytes:
-    hello = service_pb2.Hello(writer=writer, acknowledged=acknowledged)
+def hello_payload(writer: runs_pb2.Writer, acknowledged: int = 0, journal: str = "", first: bool = False) -> bytes:
+    hello = service_pb2.Hello(writer=writer, acknowledged=acknowledged, journal=journal, first_contact=first)
     return service_pb2.RecordRequest(hello=hello).SerializeToString()
 
 

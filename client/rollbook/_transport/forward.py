@@ -11,6 +11,7 @@ import grpc
 from rollbook._formats.frames import Frame, FrameKind, SegmentReader
 from rollbook._formats.log import hello_payload, read_writer, segments
 from rollbook._transport.interface import CallFailed, Transport
+from rollbook._transport.spool import leave_to_store, read_journal, read_target
 from rollbook._transport.sync import Sent
 from rollbook.v1 import runs_pb2
 
@@ -24,7 +25,7 @@ class _Place(NamedTuple):
 
 
 class Forwarder:
-    """It takes no lock and changes nothing in the spool, and it never ends the writer or writes a batch off.
+    """It takes no lock and changes no batch in the spool, and it never ends the writer or writes a batch off.
 
     So it stops before a batch that it cannot read: on a shared file system, the bytes may only be late.
     """
@@ -35,6 +36,7 @@ class Forwarder:
         self._writer: runs_pb2.Writer | None = None
         self._trimmed = 0  # batches that were acknowledged and removed before we first looked
         self._place = _Place()  # the store has all before it
+        self._journal = ""  # that last welcomed it
         self._deleted = False
 
     def forward(self, transport: Transport) -> Sent:
@@ -46,8 +48,11 @@ class Forwarder:
         self._writer = self._writer or read_writer(self._folder)
         sent = Sent(self._writer)
         if self._writer is not None and not self._deleted and self._has_news():
+            if read_target(self._folder)[0] != "offline":
+                leave_to_store(self._folder)
+            hello = hello_payload(self._writer, self._trimmed, self._journal or read_journal(self._folder))
             try:
-                self._call(transport, hello_payload(self._writer, self._trimmed), sent)
+                self._call(transport, hello, sent)
             except CallFailed as failure:
                 if not failure.run_was_deleted:
                     raise
@@ -87,6 +92,7 @@ class Forwarder:
             for response in transport.record(requests()):
                 if response.HasField("welcome"):
                     due, acknowledged = response.welcome.next, response.welcome.next - 1
+                    self._journal = response.welcome.journal
                     welcomed.set()
                 elif response.HasField("ack"):
                     acknowledged = response.ack.number

@@ -104,6 +104,14 @@ class Outbox:
             payload += batch_header(number, runs_pb2.WriterStatus(dropped={UNREADABLE: len(self.unreadable)}))
         return payload
 
+    def keep_journal(self, journal: str, *, first_contact: bool) -> bool:
+        """As `Spool.keep_journal`."""
+        self.spool.is_unsent = False
+        if journal in ("", self.spool.journal):
+            return True
+        with self._spool_lock:
+            return self.spool.keep_journal(journal, first_contact=first_contact)
+
     def acknowledge(self, number: int) -> None:
         with self._changed:
             self.acknowledged = max(self.acknowledged, number)

@@ -25,8 +25,10 @@ class Call:
         self._over = False
         self._responses: Iterator[service_pb2.RecordResponse] | None = None
         self._failure = "the server ended the call"
+        self._is_first_contact = outbox.spool.is_unsent
+        hello = hello_payload(writer, outbox.acknowledged, outbox.spool.journal, self._is_first_contact)
         try:
-            self._responses = transport.record(self._requests(hello_payload(writer, outbox.acknowledged)))
+            self._responses = transport.record(self._requests(hello))
         except (RuntimeError, ValueError, OSError) as error:  # no thread or process can start, or it was closed
             self._failure = str(error)
 
@@ -43,6 +45,8 @@ class Call:
                     self._outbox.note_flushed()
                     return
                 if response.HasField("welcome"):
+                    if not self._outbox.keep_journal(response.welcome.journal, first_contact=self._is_first_contact):
+                        raise CallFailed(grpc.StatusCode.ABORTED, "the spool could not keep the journal's id")
                     self._next = response.welcome.next
                     self._outbox.acknowledge(self._next - 1)
                 elif response.HasField("ack"):

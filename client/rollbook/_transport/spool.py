@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,8 @@ from rollbook._formats.times import now_micros
 from rollbook.v1 import runs_pb2
 
 TARGET_NAME = "target"  # a file beside the segments: "<mode> <url>", which says where the batches belong
+# Another: the id of the replica's journal that takes them. It is empty if the store has to say which that is.
+JOURNAL_NAME = "journal"
 SENDER = "sync"  # the role in which another process than its writer holds a spool
 _ROLE = "spool"
 
@@ -33,6 +36,21 @@ def read_target(folder: Path) -> tuple[str, str]:
     return mode, url
 
 
+def read_journal(folder: Path) -> str:
+    """The id to present for this spool's writer, or an empty text."""
+    try:
+        text = (folder / JOURNAL_NAME).read_text(errors="replace")
+    except FileNotFoundError:
+        return ""
+    return text if re.fullmatch(r"[0-9a-f]{16}", text) else ""
+
+
+def leave_to_store(folder: Path) -> None:
+    """Before sending for a live writer: keep it from choosing a journal at first contact, unless it already has."""
+    with contextlib.suppress(FileExistsError):
+        os.close(Disk().create(folder / JOURNAL_NAME))
+
+
 @dataclass
 class _Segment:
     path: Path
@@ -47,6 +65,8 @@ class Spool:
     def __init__(self, folder: Path, writer: runs_pb2.Writer, target: str, disk: Disk) -> None:
         self.folder = folder
         self.damage: list[Damage] = []
+        self.journal = ""  # the id to present
+        self.is_unsent = True  # by this process, and as far as it knows by any other
         self._writer = writer
         self._target = target
         self._disk = disk
@@ -79,6 +99,7 @@ class Spool:
         """
         # Sending is what empties a full disk, and a second sender on another host would store nothing twice.
         self._log = Log(self.folder, SENDER, self._disk, needs_note=False)
+        self.journal, self.is_unsent = read_journal(self.folder), False
         for path in segments(self.folder):
             with SegmentReader(path) as segment:
                 numbers = [frame.number for frame in segment.frames() if frame.kind == FrameKind.BATCH]
@@ -87,6 +108,22 @@ class Spool:
                 self._segments.append(_Segment(path, numbers[0], numbers[-1], segment.size))
             else:
                 self._discard(path)
+
+    def keep_journal(self, journal: str, *, first_contact: bool) -> bool:
+        """Note which journal has welcomed the writer. False if no batch may follow, and the store must be asked."""
+        if self._log is not None:
+            path = self.folder / JOURNAL_NAME
+            try:
+                if first_contact:
+                    self._put_once(path, journal.encode())
+                else:
+                    self._disk.put(path, journal.encode())
+            except OSError:
+                if first_contact:  # any other welcome follows from what the store knows, and can be had again
+                    self.journal = read_journal(self.folder)  # what others will present
+                    return False
+        self.journal = journal
+        return True
 
     def append(self, batches: Sequence[tuple[int, bytes]]) -> None:
         """Make numbered batches durable.
@@ -102,6 +139,8 @@ class Spool:
             self._log = Log(self.folder, _ROLE, self._disk)
         if not self._segments:
             self._disk.put(self.folder / TARGET_NAME, os.fsencode(self._target))
+            if self.journal:
+                self._disk.put(self.folder / JOURNAL_NAME, self.journal.encode())
         frames = [framed(FrameKind.BATCH, number, now_micros(), payload) for number, payload in batches]
         self._log.append(self._writer, frames)
         assert self._log.segment is not None
@@ -140,8 +179,19 @@ class Spool:
             if not self._segments:
                 with contextlib.suppress(OSError):
                     self._disk.remove(self.folder / TARGET_NAME)
+                    self._disk.remove(self.folder / JOURNAL_NAME)
             self._log.close()
             self._log = None
+
+    def _put_once(self, path: Path, data: bytes) -> None:
+        """Raises `FileExistsError` if another was first. Nobody sees the file without its data."""
+        draft = path.with_name(f".{path.name}.new")
+        self._disk.put(draft, data)
+        try:
+            os.link(draft, path)
+        finally:
+            self._disk.remove(draft)
+        self._disk.sync_path(self.folder)
 
     def _discard(self, path: Path) -> None:
         with contextlib.suppress(OSError):  # if it stays, its batches are sent again and recognised

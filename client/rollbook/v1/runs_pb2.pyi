@@ -132,24 +132,28 @@ class Writer(_message.Message):
     def __init__(self, id: _Optional[str] = ..., project: _Optional[str] = ..., run: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., config: _Optional[str] = ..., started_at_micros: _Optional[int] = ..., resume_step: _Optional[int] = ..., parent: _Optional[str] = ..., user: _Optional[str] = ..., host: _Optional[str] = ..., git_commit: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class WriterRecord(_message.Message):
-    __slots__ = ["deleted_tables", "flushed", "heard_at_micros", "journal", "losses", "parts", "status", "writer"]
+    __slots__ = ["deleted_tables", "due_at_micros", "flushed", "heard_at_micros", "journal", "losses", "owner", "parts", "status", "writer"]
     DELETED_TABLES_FIELD_NUMBER: _ClassVar[int]
+    DUE_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     FLUSHED_FIELD_NUMBER: _ClassVar[int]
     HEARD_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     JOURNAL_FIELD_NUMBER: _ClassVar[int]
     LOSSES_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
     PARTS_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     WRITER_FIELD_NUMBER: _ClassVar[int]
     deleted_tables: _containers.RepeatedScalarFieldContainer[str]
+    due_at_micros: int
     flushed: int
     heard_at_micros: int
     journal: str
     losses: _containers.RepeatedCompositeFieldContainer[Loss]
+    owner: str
     parts: _containers.RepeatedCompositeFieldContainer[Part]
     status: WriterStatus
     writer: Writer
-    def __init__(self, writer: _Optional[_Union[Writer, _Mapping]] = ..., journal: _Optional[str] = ..., flushed: _Optional[int] = ..., status: _Optional[_Union[WriterStatus, _Mapping]] = ..., heard_at_micros: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., losses: _Optional[_Iterable[_Union[Loss, _Mapping]]] = ..., deleted_tables: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, writer: _Optional[_Union[Writer, _Mapping]] = ..., journal: _Optional[str] = ..., flushed: _Optional[int] = ..., status: _Optional[_Union[WriterStatus, _Mapping]] = ..., heard_at_micros: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., losses: _Optional[_Iterable[_Union[Loss, _Mapping]]] = ..., deleted_tables: _Optional[_Iterable[str]] = ..., owner: _Optional[str] = ..., due_at_micros: _Optional[int] = ...) -> None: ...
 
 class WriterStatus(_message.Message):
     __slots__ = ["clock", "dropped", "end", "episodes", "recorded_at_micros", "steps", "time_micros"]

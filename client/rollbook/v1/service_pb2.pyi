@@ -1,5 +1,6 @@
 from rollbook.v1 import metrics_pb2 as _metrics_pb2
 from rollbook.v1 import qtables_pb2 as _qtables_pb2
+from rollbook.v1 import replicas_pb2 as _replicas_pb2
 from rollbook.v1 import rollouts_pb2 as _rollouts_pb2
 from rollbook.v1 import runs_pb2 as _runs_pb2
 from rollbook.v1 import steps_pb2 as _steps_pb2
@@ -9,6 +10,18 @@ from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class AbandonRequest(_message.Message):
+    __slots__ = ["journal"]
+    JOURNAL_FIELD_NUMBER: _ClassVar[int]
+    journal: str
+    def __init__(self, journal: _Optional[str] = ...) -> None: ...
+
+class AbandonResponse(_message.Message):
+    __slots__ = ["replica"]
+    REPLICA_FIELD_NUMBER: _ClassVar[int]
+    replica: _replicas_pb2.Replica
+    def __init__(self, replica: _Optional[_Union[_replicas_pb2.Replica, _Mapping]] = ...) -> None: ...
 
 class Ack(_message.Message):
     __slots__ = ["number", "refusal"]
@@ -79,12 +92,28 @@ class Flushed(_message.Message):
     def __init__(self) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ["acknowledged", "writer"]
+    __slots__ = ["acknowledged", "first_contact", "journal", "writer"]
     ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
+    FIRST_CONTACT_FIELD_NUMBER: _ClassVar[int]
+    JOURNAL_FIELD_NUMBER: _ClassVar[int]
     WRITER_FIELD_NUMBER: _ClassVar[int]
     acknowledged: int
+    first_contact: bool
+    journal: str
     writer: _runs_pb2.Writer
-    def __init__(self, writer: _Optional[_Union[_runs_pb2.Writer, _Mapping]] = ..., acknowledged: _Optional[int] = ...) -> None: ...
+    def __init__(self, writer: _Optional[_Union[_runs_pb2.Writer, _Mapping]] = ..., acknowledged: _Optional[int] = ..., journal: _Optional[str] = ..., first_contact: bool = ...) -> None: ...
+
+class ListReplicasRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class ListReplicasResponse(_message.Message):
+    __slots__ = ["problem", "replica"]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    REPLICA_FIELD_NUMBER: _ClassVar[int]
+    problem: str
+    replica: _replicas_pb2.Replica
+    def __init__(self, replica: _Optional[_Union[_replicas_pb2.Replica, _Mapping]] = ..., problem: _Optional[str] = ...) -> None: ...
 
 class ListRunsRequest(_message.Message):
     __slots__ = ["project", "run"]
@@ -99,6 +128,26 @@ class ListRunsResponse(_message.Message):
     RUN_FIELD_NUMBER: _ClassVar[int]
     run: _runs_pb2.Run
     def __init__(self, run: _Optional[_Union[_runs_pb2.Run, _Mapping]] = ...) -> None: ...
+
+class ReadJournalRequest(_message.Message):
+    __slots__ = ["runs", "tables", "whole"]
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    TABLES_FIELD_NUMBER: _ClassVar[int]
+    WHOLE_FIELD_NUMBER: _ClassVar[int]
+    runs: _containers.RepeatedCompositeFieldContainer[RunKey]
+    tables: _containers.RepeatedScalarFieldContainer[str]
+    whole: bool
+    def __init__(self, runs: _Optional[_Iterable[_Union[RunKey, _Mapping]]] = ..., whole: bool = ..., tables: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ReadJournalResponse(_message.Message):
+    __slots__ = ["data", "folder", "segment"]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
+    SEGMENT_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    folder: str
+    segment: str
+    def __init__(self, folder: _Optional[str] = ..., segment: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class RecordRequest(_message.Message):
     __slots__ = ["batch", "hello"]
@@ -167,9 +216,11 @@ class VerifyResponse(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., writer: _Optional[str] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ["ended", "next"]
+    __slots__ = ["ended", "journal", "next"]
     ENDED_FIELD_NUMBER: _ClassVar[int]
+    JOURNAL_FIELD_NUMBER: _ClassVar[int]
     NEXT_FIELD_NUMBER: _ClassVar[int]
     ended: bool
+    journal: str
     next: int
-    def __init__(self, next: _Optional[int] = ..., ended: bool = ...) -> None: ...
+    def __init__(self, next: _Optional[int] = ..., ended: bool = ..., journal: _Optional[str] = ...) -> None: ...

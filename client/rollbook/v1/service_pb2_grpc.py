@@ -41,6 +41,21 @@ class RollbookServiceStub(object):
                 request_serializer=rollbook_dot_v1_dot_service__pb2.DeleteRequest.SerializeToString,
                 response_deserializer=rollbook_dot_v1_dot_service__pb2.DeleteResponse.FromString,
                 )
+        self.ListReplicas = channel.unary_stream(
+                '/rollbook.v1.RollbookService/ListReplicas',
+                request_serializer=rollbook_dot_v1_dot_service__pb2.ListReplicasRequest.SerializeToString,
+                response_deserializer=rollbook_dot_v1_dot_service__pb2.ListReplicasResponse.FromString,
+                )
+        self.Abandon = channel.unary_stream(
+                '/rollbook.v1.RollbookService/Abandon',
+                request_serializer=rollbook_dot_v1_dot_service__pb2.AbandonRequest.SerializeToString,
+                response_deserializer=rollbook_dot_v1_dot_service__pb2.AbandonResponse.FromString,
+                )
+        self.ReadJournal = channel.unary_stream(
+                '/rollbook.v1.RollbookService/ReadJournal',
+                request_serializer=rollbook_dot_v1_dot_service__pb2.ReadJournalRequest.SerializeToString,
+                response_deserializer=rollbook_dot_v1_dot_service__pb2.ReadJournalResponse.FromString,
+                )
 
 
 class RollbookServiceServicer(object):
@@ -67,7 +82,8 @@ class RollbookServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Scan(self, request, context):
-        """Rows of one table, with all that has been acknowledged, flushed or not.
+        """Rows of one table, with all that has been acknowledged, flushed or not. If a replica that may hold some cannot be
+        reached, this and ListRuns say so, as text in the initial metadata "rollbook-warning-bin".
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -82,6 +98,29 @@ class RollbookServiceServicer(object):
 
     def Delete(self, request, context):
         """Removes a run, or one of its tables. It wants the server's admin token, and else ends with PERMISSION_DENIED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListReplicas(self, request, context):
+        """The journals that may hold batches, and whether each answers. Nothing, from a server that is no replica.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Abandon(self, request, context):
+        """Gives up a journal that is lost for good, so that others adopt its writers. It wants the admin token, and ends
+        with INVALID_ARGUMENT if the journal answers.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadJournal(self, request, context):
+        """Between replicas: the segments in this server's journal. A replica's call to another has the metadata
+        "rollbook-journal: <id>", and ends with UNAVAILABLE if it reaches a server with another journal.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -114,6 +153,21 @@ def add_RollbookServiceServicer_to_server(servicer, server):
                     servicer.Delete,
                     request_deserializer=rollbook_dot_v1_dot_service__pb2.DeleteRequest.FromString,
                     response_serializer=rollbook_dot_v1_dot_service__pb2.DeleteResponse.SerializeToString,
+            ),
+            'ListReplicas': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListReplicas,
+                    request_deserializer=rollbook_dot_v1_dot_service__pb2.ListReplicasRequest.FromString,
+                    response_serializer=rollbook_dot_v1_dot_service__pb2.ListReplicasResponse.SerializeToString,
+            ),
+            'Abandon': grpc.unary_stream_rpc_method_handler(
+                    servicer.Abandon,
+                    request_deserializer=rollbook_dot_v1_dot_service__pb2.AbandonRequest.FromString,
+                    response_serializer=rollbook_dot_v1_dot_service__pb2.AbandonResponse.SerializeToString,
+            ),
+            'ReadJournal': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadJournal,
+                    request_deserializer=rollbook_dot_v1_dot_service__pb2.ReadJournalRequest.FromString,
+                    response_serializer=rollbook_dot_v1_dot_service__pb2.ReadJournalResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -209,5 +263,56 @@ class RollbookService(object):
         return grpc.experimental.unary_stream(request, target, '/rollbook.v1.RollbookService/Delete',
             rollbook_dot_v1_dot_service__pb2.DeleteRequest.SerializeToString,
             rollbook_dot_v1_dot_service__pb2.DeleteResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListReplicas(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/rollbook.v1.RollbookService/ListReplicas',
+            rollbook_dot_v1_dot_service__pb2.ListReplicasRequest.SerializeToString,
+            rollbook_dot_v1_dot_service__pb2.ListReplicasResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Abandon(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/rollbook.v1.RollbookService/Abandon',
+            rollbook_dot_v1_dot_service__pb2.AbandonRequest.SerializeToString,
+            rollbook_dot_v1_dot_service__pb2.AbandonResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ReadJournal(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/rollbook.v1.RollbookService/ReadJournal',
+            rollbook_dot_v1_dot_service__pb2.ReadJournalRequest.SerializeToString,
+            rollbook_dot_v1_dot_service__pb2.ReadJournalResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
