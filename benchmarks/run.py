@@ -25,6 +25,11 @@ from rich.text import Text
 BENCHMARKS = (
     "overhead",
     "ingest",
+    "peers",
+    "latency",
+    "startup",
+    "lookup",
+    "writers",
     "memory",
     "qtables",
     "tracer",

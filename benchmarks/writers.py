@@ -1,0 +1,122 @@
+"""Hundreds of writers on one server, a batch a second each: what is stored, and the server's memory and CPU.
+
+So many trainers would leave the server no core. One process therefore replays batches that the SDK made, over a
+connection and into a run for each writer.
+"""
+
+import asyncio
+import os
+import resource
+import time
+from pathlib import Path
+from unittest import mock
+
+import grpc
+import numpy as np
+from harness import check_rows, duration, peak_mib, result, scratch, server
+
+import rollbook
+from rollbook._formats.frames import FrameKind, SegmentReader
+from rollbook.v1 import runs_pb2, service_pb2
+
+LANES = 8
+BATCH_STEPS = 1_000
+# Two more writers send batches of about 1 MiB, so that the peak includes the flush of two full segments.
+HEAVY_WRITERS = 2
+HEAVY_BATCH_STEPS = 32_000
+EPISODE_STEPS = 200
+
+
+def recorded_batches(count, steps):
+    """What a trainer with 4 float32 observations and a logged loss sends in `count` flushes, and then at its end."""
+    random, shape = np.random.default_rng(0), (steps // LANES, LANES)
+    with scratch() as spool, mock.patch.dict(os.environ, ROLLBOOK_SPOOL=str(spool)):
+        with rollbook.init("bench", mode="offline", strict=True) as run:
+            recorder, obs = run.vector_recorder(LANES), random.random((count * shape[0] + 1, LANES, 4), np.float32)
+            for first in range(0, len(obs) - 1, shape[0]):
+                block, ends = obs[first : first + shape[0] + 1], random.random(shape) < 1 / EPISODE_STEPS
+                recorder.extend(block[:-1], random.integers(2, size=shape), np.ones(shape), ends, last_obs=block[-1])
+                run.log({"loss": random.random()})
+                run.flush()
+        batches = []
+        for path in sorted(spool.glob("*/*.seg")):
+            with SegmentReader(path) as segment:
+                batches += [segment.payload(frame) for frame in segment.frames() if frame.kind == FrameKind.BATCH]
+    return batches
+
+
+async def write(target, name, batches, connected, start):
+    """Send a batch each second from `start` on, whatever the server does. Returns how late each was acknowledged."""
+    writer = runs_pb2.Writer(id=name, project="bench", run=name, started_at_micros=time.time_ns() // 1000)
+    options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0), ("grpc.enable_retries", 0)]
+    async with grpc.aio.insecure_channel(target, options) as channel:
+        record = channel.stream_stream(
+            "/rollbook.v1.RollbookService/Record", None, service_pb2.RecordResponse.FromString
+        )
+        call = record(wait_for_ready=True, timeout=len(batches) + 300)
+        await call.write(service_pb2.RecordRequest(hello=service_pb2.Hello(writer=writer)).SerializeToString())
+        await call.read()
+        connected.set_result(None)
+        began = await start
+
+        async def send():
+            for number, batch in enumerate(batches):
+                await asyncio.sleep(began + number - time.monotonic())
+                await call.write(batch)
+
+        sender, delays = asyncio.create_task(send()), []
+        for number in range(len(batches)):
+            if (ack := (await call.read()).ack).refusal or ack.number != number + 1:
+                raise RuntimeError(f"batch {number + 1} of {name} was answered with: {ack}")
+            delays.append(time.monotonic() - began - number)
+        await sender
+        if not (await call.read()).HasField("flushed"):
+            raise RuntimeError(f"{name} was not told that it is flushed")
+    return delays
+
+
+async def crowd(target, plans):
+    """All connect at once. When all are welcome they begin, spread over a second, and they all end together."""
+    connected, starts = ([asyncio.Future() for _ in plans] for _ in range(2))
+
+    async def begin():
+        await asyncio.gather(*connected)
+        for number, start in enumerate(starts):
+            start.set_result(time.monotonic() + number / len(starts))
+
+    writers = (write(target, *plan, *signals) for plan, *signals in zip(plans.items(), connected, starts, strict=True))
+    return (await asyncio.gather(begin(), *writers))[1:]
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def load(writers, seconds, light, heavy):
+    plans = {f"w{number}": light for number in range(writers)} | {
+        f"h{number}": heavy for number in range(HEAVY_WRITERS)
+    }
+    with scratch() as store, server(store) as remote:
+        idle, cpu, began = peak_mib(remote.pid), cpu_seconds(remote.pid), time.monotonic()
+        delays = asyncio.run(crowd(remote.url.removeprefix("grpc://"), plans))
+        peak, cpu, taken = peak_mib(remote.pid), cpu_seconds(remote.pid) - cpu, time.monotonic() - began
+        for name, batches in plans.items():
+            check_rows(store, name, seconds * (BATCH_STEPS if batches is light else HEAVY_BATCH_STEPS))
+    name, batches = f"{writers:,} writers, a batch a second each", sum(map(len, delays))
+    note = f"{idle:.0f} MiB when idle; all {writers * seconds * BATCH_STEPS:,} steps were Parquet after {taken:.0f} s"
+    bound = {"at_most": 512} if writers <= 500 else {"stretch": 512}
+    yield result(f"{name}: the server's peak", peak, "MiB", note=note, **bound)
+    yield result(f"{name}: the server's CPU for a batch", 1e3 * cpu / batches, "ms", note="with its share of the flush")
+    # The last two come at the end of a run, while the server flushes every writer at once.
+    median, slow = np.percentile([own[:seconds] for own in delays], [50, 99])
+    yield result(f"{name}: wait for an acknowledgement", 1e3 * median, "ms", note=f"99th percentile {duration(slow)}")
+
+
+def measure(quick):
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (4096 if most == resource.RLIM_INFINITY else min(most, 4096), most))
+    seconds = 1 if quick else 20
+    light, heavy = (recorded_batches(seconds, steps) for steps in (BATCH_STEPS, HEAVY_BATCH_STEPS))
+    for writers in (20,) if quick else (500, 1_000):
+        yield from load(writers, seconds, light, heavy)
