@@ -1,6 +1,7 @@
 """Checks of what an analysis is given."""
 
 from collections.abc import Iterable, Iterator
+from numbers import Real
 from typing import Any
 
 from rollbook._reading.rollout import Rollout
@@ -10,6 +11,29 @@ from rollbook._reading.stored_run import StoredRun
 def check_run(run: Any) -> None:
     if not isinstance(run, StoredRun):
         raise TypeError(f"run must be a stored run, not {type(run).__name__}; pass rollbook.open(url).run(id_or_name)")
+
+
+def check_runs(runs: Any) -> list[StoredRun]:
+    """One run or a collection of them, as a list that has each once."""
+    runs = [runs] if isinstance(runs, StoredRun) else runs
+    if isinstance(runs, str) or not isinstance(runs, Iterable):
+        raise TypeError(f"runs must be stored runs, not {type(runs).__name__}; pass rollbook.open(url).runs()")
+    found = {}
+    for run in runs:
+        if not isinstance(run, StoredRun):
+            raise TypeError(f"runs holds a value of type {type(run).__name__}; pass rollbook.open(url).runs()")
+        # Two stores may each have a run of one id, and those did not start together.
+        found[run.project, run.id, run.started_at] = run
+    return list(found.values())
+
+
+def check_share(value: Any, name: str, *, may_be_all: bool) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not (0 < float(value) < 1 or (may_be_all and float(value) == 1)):
+        most = "at most" if may_be_all else "below"
+        raise ValueError(f"{name} is a share, so it must be above 0 and {most} 1, not {value!r}")
+    return float(value)
 
 
 def check_rollouts(rollouts: Any) -> Iterator[Rollout]:

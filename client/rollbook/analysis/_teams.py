@@ -1,6 +1,7 @@
 """Each team's reward and win rate, window by window."""
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -73,6 +74,27 @@ def team_report(run: StoredRun, *, every: int | None, phase: str = "train") -> p
         mean_win_rate[own] = np.cumsum(win_rate[own]) / np.arange(1, len(own) + 1)
     columns = [pa.array(names, pa.string()).take(team), np.cumsum(sizes)[window], steps[window], reward]
     return pa.table([*columns, pa.array(top, mask=np.isnan(top)), win_rate, mean_win_rate], schema=_SCHEMA)
+
+
+def team_wins(run: StoredRun, phase: str) -> dict[Any, tuple[Array, Array]]:
+    """For each team, None included: the steps at which its episodes ended, and whether it won each.
+
+    The episodes are those that `team_report` counts.
+    """
+    teams, streams = Numbering(), Numbering()
+    lives = _read(run, phase, teams, streams)
+    if not lives:
+        return {}
+    episode, ends = _episodes(lives)
+    ends["interrupted"][_still_open(run, streams, ends)] = True
+    found = {}
+    for number, team in enumerate(teams.values):
+        own = lives["team"] == number
+        played, won = np.zeros((2, len(ends["step"])), bool)
+        played[episode[own]], won[episode[own & lives["win"]]] = True, True
+        played &= ~ends["interrupted"]
+        found[team] = ends["step"][played], won[played]
+    return found
 
 
 def _read(run: StoredRun, phase: str, teams: Numbering, streams: Numbering) -> dict[str, Array]:

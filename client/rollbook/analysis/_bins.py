@@ -1,0 +1,48 @@
+"""From each run's sums in the bins of the clock to a line over seeds."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rollbook._formats.column import Array
+from rollbook.analysis._bootstrap import Bootstrap, Estimates
+from rollbook.analysis._groups import Label, grouped
+
+
+class Sums(NamedTuple):
+    """One run's values, by bin."""
+
+    totals: Array
+    counts: Array
+
+    @staticmethod
+    def of(bins: Array, values: Array, size: int = 0) -> "Sums":
+        return Sums(np.bincount(bins, values, size), np.bincount(bins, minlength=size))
+
+
+class Band(NamedTuple):
+    group: Label
+    team: str | None
+    places: list[int]  # of the runs that it is over
+    bins: Array  # those in which any of them has a value
+    estimates: Estimates
+
+
+def bands(
+    by_run: Sequence[Mapping[str | None, Sums]], labels: Sequence[Label], bootstrap: Bootstrap, best_so_far: bool
+) -> Iterator[Band]:
+    """A band for each group and team, in their order. Each run gives its mean in a bin. All sums have one length."""
+    for group, members in grouped(labels).items():
+        for team in sorted({team for place in members for team in by_run[place]}, key=lambda team: team or ""):
+            places = [place for place in members if team in by_run[place]]
+            means = np.column_stack([_means(by_run[place][team], best_so_far) for place in places])
+            if len(bins := np.flatnonzero(~np.isnan(means).all(axis=1))):
+                yield Band(group, team, places, bins, bootstrap.of_rows(means[bins]))
+
+
+def _means(sums: Sums, best_so_far: bool) -> Array:
+    """NaN for an empty bin, and for one whose sum overflowed."""
+    is_valid = (sums.counts > 0) & np.isfinite(sums.totals)
+    means: Array = np.divide(sums.totals, sums.counts, out=np.full(len(is_valid), np.nan), where=is_valid)
+    return np.where(is_valid, np.fmax.accumulate(means), np.nan) if best_so_far else means
