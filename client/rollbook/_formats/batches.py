@@ -122,6 +122,11 @@ class Rows:
     columns: dict[str, Column]
     spans: dict[str, Column] = field(default_factory=dict)
 
+    @property
+    def nbytes(self) -> int:
+        """About the memory that its columns take."""
+        return sum(column.nbytes for column in self.columns.values())
+
 
 def decode_batch(batch: service_pb2.Batch, tables: Collection[str] = tuple(RULES)) -> Iterator[Rows]:
     """The messages of `batch` for `tables`.
