@@ -1,0 +1,58 @@
+"""Arrow tables as rows of plain values, and those as the cells of a CSV file."""
+
+import decimal
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from rollbook import RollbookError
+from rollbook._formats import unpack
+from rollbook._formats.arrow import from_arrow, layout_of
+from rollbook._formats.strict_json import jsonable
+from rollbook_service.cli.output import value_text
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_ROWS_AT_ONCE = 4096
+_BYTES_AT_ONCE = 2**22
+
+
+def plain_rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
+    """A recorded value whose field still has its layout comes back in the shape that it was given."""
+    at_once = max(1, min(_ROWS_AT_ONCE, _BYTES_AT_ONCE * table.num_rows // (table.nbytes + 1)))
+    for batch in table.to_batches(at_once):
+        yield from zip(*map(_values, batch.schema, batch.columns), strict=True)
+
+
+def csv_cell(value: Any) -> str:
+    text = value_text(value)
+    if isinstance(value, (str, bytes)) and text.lstrip(" ").startswith(_FORMULA_STARTS):
+        return "'" + text  # or a spreadsheet would evaluate it
+    return text
+
+
+def _values(field: pa.Field, column: pa.Array) -> list[Any]:
+    if (layout := layout_of(field)) is not None:
+        return unpack.values(from_arrow(column, layout))
+    try:
+        values = column.to_pylist()
+    except (OverflowError, ValueError) as error:  # such as a date beyond the year 9999
+        raise RollbookError(f"cannot print the column {field.name!r} ({error}); cast it to text in the query") from None
+    return [_shaped(value, column.type) for value in values]
+
+
+def _shaped(value: Any, type: pa.DataType) -> Any:
+    """Arrow gives a map as a list of pairs, and DuckDB a sum of integers as a decimal."""
+    if isinstance(value, decimal.Decimal):
+        return jsonable(value)
+    if isinstance(value, dict) and pa.types.is_struct(type):
+        return {field.name: _shaped(value[field.name], field.type) for field in type}
+    if not isinstance(value, list) or pa.types.is_union(type):
+        return value
+    if pa.types.is_map(type):
+        return {_frozen(key): _shaped(item, type.item_type) for key, item in value}
+    return [_shaped(item, type.value_type) for item in value] if pa.types.is_nested(type.value_type) else value
+
+
+def _frozen(key: Any) -> Any:
+    return value_text(key) if isinstance(key, (list, dict)) else key
