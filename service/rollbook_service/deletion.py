@@ -1,8 +1,8 @@
 """Removes runs and tables from a store, and keeps a deleted run from coming back."""
 
 import contextlib
-import os
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,7 +11,7 @@ from rollbook._formats.disk import is_full
 from rollbook._formats.locks import Locked, last_holder
 from rollbook._formats.log import LOCK_NAME, Log, segments
 from rollbook._formats.schemas import TABLES
-from rollbook._formats.store import Store
+from rollbook._formats.store import Store, folder_of, writer_of
 from rollbook._formats.times import now_micros
 from rollbook.v1 import runs_pb2, service_pb2
 
@@ -31,14 +31,18 @@ def delete(store: Store, request: service_pb2.DeleteRequest) -> service_pb2.Dele
         raise BadQuery(f"{request.table!r} cannot be deleted by itself; choose from {', '.join(DELETABLE)}")
     key = runs_pb2.Writer(project=request.run.project, run=request.run.id)
     # Before the records, which are written before any part: so no part here is of a writer that is not among them.
-    files = list(_files(store, key, TABLES))
-    records = [record for record in map(store.read_record, store.record_files(key.project, key.run)) if record]
+    files = store.run_files(key, TABLES)
+    records = list(filter(None, store.files.map(store.read_record, store.record_keys(key.project, key.run))))
     response = service_pb2.DeleteResponse()
     if request.table:
         for record in records:
             _delete_tables(store, record, DELETABLE[request.table], response, request.dry_run)
         return response
-    _count([*files, *(segment for record in records for segment in segments(store.journal_of(record)))], response)
+    response.files, response.size_bytes = len(files), sum(files.values())
+    for path in (path for record in records for path in segments(store.journal_of(record))):
+        with contextlib.suppress(FileNotFoundError):
+            response.size_bytes += path.stat().st_size
+            response.files += 1
     if records and not request.dry_run:
         _with_room(store, files, lambda: _bury(store, records))
         _remove(store, files)
@@ -48,30 +52,22 @@ def delete(store: Store, request: service_pb2.DeleteRequest) -> service_pb2.Dele
     return response
 
 
-def is_deleted(store: Store, writer: runs_pb2.Writer) -> bool:
-    tombstone = store.read_tombstone(writer)
+def is_deleted(store: Store, writer: runs_pb2.Writer, *, wait: bool = True) -> bool:
+    """`wait` is that of `Store.read_tombstone`."""
+    tombstone = store.read_tombstone(writer, wait=wait)
     return tombstone is not None and (
         writer.started_at_micros <= tombstone.deleted_at_micros
         or bool({writer.id, writer.parent} & set(tombstone.writers))
     )
 
 
-def files_under(root: Path) -> Iterator[Path]:
-    """Unlike `rglob` before Python 3.12, it does not fail if a folder vanishes meanwhile."""
-    return (Path(folder, name) for folder, _, names in os.walk(root) for name in names)
-
-
-def writer_of(part: Path) -> str:
-    """The id of the writer that a part, or a draft of one, is named after."""
-    return part.name.lstrip(".").partition("-")[0]
-
-
 def remove_writer(store: Store, writer: runs_pb2.Writer) -> None:
     """Its record goes last, so that a run stays listed, and can be deleted again, while any of it is left."""
-    _remove(store, [*_parts(store, writer, TABLES), store.record_file(writer)])
+    _remove(store, _parts(store, writer, TABLES))
+    _remove(store, [store.record_key(writer)])
 
 
-def _with_room(store: Store, doomed: list[Path], write: Callable[[], _T]) -> _T:
+def _with_room(store: Store, doomed: Iterable[str], write: Callable[[], _T]) -> _T:
     """A deletion is written down before files go, but deleting is also how room is made on a full disk."""
     try:
         return write()
@@ -84,9 +80,11 @@ def _with_room(store: Store, doomed: list[Path], write: Callable[[], _T]) -> _T:
 
 def _bury(store: Store, records: list[runs_pb2.WriterRecord]) -> None:
     first = records[0].writer
-    tombstone = store.read_tombstone(first) or runs_pb2.Tombstone(project=first.project, run=first.run)
-    tombstone.deleted_at_micros = now_micros()
-    tombstone.writers[:] = sorted({*tombstone.writers, *(record.writer.id for record in records)})
+    earlier = store.read_tombstone(first) or runs_pb2.Tombstone()
+    writers = sorted({*earlier.writers, *(record.writer.id for record in records)})
+    tombstone = runs_pb2.Tombstone(
+        project=first.project, run=first.run, deleted_at_micros=now_micros(), writers=writers
+    )
     store.write_tombstone(first, tombstone)
 
 
@@ -101,26 +99,28 @@ def _delete_tables(
     if _may_be_recording(store, listed):
         response.writers_skipped += 1
         return
-    found, counted = list(_parts(store, listed.writer, tables)), service_pb2.DeleteResponse()
-    _count(found, counted)
+    found = _parts(store, listed.writer, tables)
     # A deletion that was interrupted on a full disk leaves parts that are listed and gone.
-    counted.files = max(counted.files, sum(part.table in tables for part in listed.parts))
-    if not dry_run and counted.files and not _unlist_and_remove(store, listed, tables, found):
+    count = max(len(found), sum(part.table in tables for part in listed.parts))
+    if not dry_run and count and not _unlist_and_remove(store, listed, tables, found):
         response.writers_skipped += 1
         return
-    response.files += counted.files
-    response.size_bytes += counted.size_bytes
+    response.files += count
+    response.size_bytes += sum(found.values())
 
 
-def _unlist_and_remove(store: Store, listed: runs_pb2.WriterRecord, tables: tuple[str, ...], found: list[Path]) -> bool:
+def _unlist_and_remove(
+    store: Store, listed: runs_pb2.WriterRecord, tables: tuple[str, ...], found: Iterable[str]
+) -> bool:
     """False if another process has the writer's journal."""
-    try:
-        log = _with_room(store, found, lambda: Log(store.journal_of(listed), _ROLE, store.disk))
-    except Locked:
-        return False
-    with contextlib.closing(log):
-        record = store.read_record(store.record_file(listed.writer))
-        parts = list(_parts(store, listed.writer, tables))
+    with contextlib.ExitStack() as stack:
+        if store.sees_journal(listed):  # or else the writer has ended, and its server is done with the record
+            try:
+                stack.callback(_with_room(store, found, lambda: Log(store.journal_of(listed), _ROLE, store.disk)).close)
+            except Locked:
+                return False
+        record = store.read_record(store.record_key(listed.writer))
+        parts = _parts(store, listed.writer, tables)
         if record is not None:
             kept = [part for part in record.parts if part.table not in tables]
             del record.parts[:]
@@ -132,35 +132,24 @@ def _unlist_and_remove(store: Store, listed: runs_pb2.WriterRecord, tables: tupl
 
 
 def _may_be_recording(store: Store, record: runs_pb2.WriterRecord) -> bool:
+    if not store.sees_journal(record):
+        return not record.status.end
     journal = store.journal_of(record)
-    if record.journal and not journal.parent.is_dir():  # on a server's own disk, where only that server can look
-        return True
     return bool(segments(journal)) or not last_holder(journal / LOCK_NAME)[1]
 
 
-def _files(store: Store, run: runs_pb2.Writer, tables: Iterable[str]) -> Iterator[Path]:
+def _parts(store: Store, writer: runs_pb2.Writer, tables: Iterable[str]) -> dict[str, int]:
     """From the folders and not from the records, which may not list them yet, or any more."""
-    for table in tables:
-        yield from files_under(store.table_folder(run, table))
+    return {key: size for key, size in store.run_files(writer, tables).items() if writer_of(key) == writer.id}
 
 
-def _parts(store: Store, writer: runs_pb2.Writer, tables: Iterable[str]) -> Iterator[Path]:
-    return (path for path in _files(store, writer, tables) if writer_of(path) == writer.id)
+def _remove(store: Store, keys: Iterable[str]) -> None:
+    def remove(key: str) -> None:
+        store.files.remove(key)
+        while key.count("/") >= 3:  # up to the run's own folder
+            store.files.prune(key := folder_of(key))
 
-
-def _count(paths: Iterable[Path], response: service_pb2.DeleteResponse) -> None:
-    for path in paths:
-        with contextlib.suppress(FileNotFoundError):
-            response.size_bytes += path.stat().st_size
-            response.files += 1
-
-
-def _remove(store: Store, paths: Iterable[Path]) -> None:
-    for path in paths:
-        store.disk.remove(path)
-        with contextlib.suppress(OSError):  # up to the first folder that still holds something
-            for folder in path.parents[: len(path.relative_to(store.root).parts) - 3]:
-                folder.rmdir()
+    deque(store.files.map(remove, keys), maxlen=0)
 
 
 def _remove_journal(store: Store, folder: Path) -> None:

@@ -19,13 +19,16 @@ from rollbook_service.parquet import encode
 _log = logging.getLogger("rollbook.service")
 
 
-def flush_segment(store: Store, record: runs_pb2.WriterRecord, path: Path) -> runs_pb2.WriterRecord:
+def flush_segment(
+    store: Store, record: runs_pb2.WriterRecord, path: Path, due_at_micros: int = 0
+) -> runs_pb2.WriterRecord:
     """Write the segment's parts, then the record that lists them, then remove the segment. Returns that record.
 
     After a failure or a crash at any point, calling it again writes the same parts under the same names.
     """
     updated = runs_pb2.WriterRecord()
     updated.CopyFrom(record)
+    updated.due_at_micros = due_at_micros
     with SegmentReader(path) as segment:
         for piece in pieces(record.writer, replay(segment, updated)):
             data, rows = encode(piece)
@@ -37,7 +40,7 @@ def flush_segment(store: Store, record: runs_pb2.WriterRecord, path: Path) -> ru
                 size_bytes=len(data),
                 crc32=zlib.crc32(data),
             )
-            store.disk.put(store.part_file(record.writer, part), data)
+            store.files.put(store.part_key(record.writer, part), data)
     if updated != record:
         store.write_record(updated)
     if segment.torn_at is not None:

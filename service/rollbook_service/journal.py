@@ -10,7 +10,7 @@ from pathlib import Path
 from rollbook._formats.frames import FrameKind, SegmentReader, framed
 from rollbook._formats.log import SEGMENT_BYTES, Log, segments
 from rollbook._formats.replay import replay
-from rollbook._formats.store import Store
+from rollbook._formats.store import Store, folder_of
 from rollbook._formats.times import SILENCE_SECONDS, now_micros
 from rollbook.v1 import runs_pb2
 from rollbook_service.deletion import is_deleted, remove_writer
@@ -19,7 +19,11 @@ from rollbook_service.info_keys import InfoKeys
 
 
 class Journal:
-    """Hold `lock` to open or append. One thread at a time may flush, and needs no lock for it."""
+    """Hold `lock` to open or append, which need only the local disk. Never hold it to settle or flush.
+
+    To *settle* is to bring the journal into line with the writer's record in the store. Until then it may take a
+    batch that the store already has, which does no harm: flushes and readers skip the numbers that the record has.
+    """
 
     def __init__(self, store: Store, folder: Path, monotonic: Callable[[], float] = time.monotonic) -> None:
         self.folder = folder
@@ -27,13 +31,16 @@ class Journal:
         self.record = runs_pb2.WriterRecord()
         self.last = 0  # the number of the last batch that is durable
         self.ended = False
+        self.is_settled = False
         self.size_bytes = 0
         self.info_keys = InfoKeys()
         self.stored: Future[None] = Future()  # done once the writer has ended and nothing waits
         self.stored.set_running_or_notify_cancel()  # so that no waiter can cancel it for the others
         self._store = store
         self._monotonic = monotonic
+        self._storing = threading.Lock()  # held to write the record
         self._log: Log | None = None
+        self._inherited: list[Path] = []  # the segments that an earlier process left
         self._waiting: deque[tuple[Path, int]] = deque()  # finished segments, with their sizes
         self._segment_began = self._heard_at = monotonic()
 
@@ -47,9 +54,14 @@ class Journal:
 
     @property
     def is_deleted(self) -> bool:
-        return is_deleted(self._store, self.record.writer)
+        """As far as can be told without waiting for a bucket."""
+        return is_deleted(self._store, self.record.writer, wait=False)
 
-    def open(self, role: str, find_record: Callable[[], runs_pb2.WriterRecord]) -> None:
+    @property
+    def is_silent(self) -> bool:
+        return self._monotonic() - self._heard_at > SILENCE_SECONDS
+
+    def open(self, role: str, writer: runs_pb2.Writer) -> None:
         """Take the journal's lock, and take up what an earlier process left in it.
 
         Raises:
@@ -57,28 +69,38 @@ class Journal:
         """
         log = Log(self.folder, role, self._store.disk)
         try:
-            self.record = find_record()
-            replayed = runs_pb2.WriterRecord()
-            replayed.CopyFrom(self.record)
-            found, torn = [], False
+            replayed, found = runs_pb2.WriterRecord(), []
             for path in segments(self.folder):
                 # A killed process may have written a batch without syncing it, and we are about to vouch for it.
                 self._store.disk.sync_path(path)
                 with SegmentReader(path) as segment:
                     deque(replay(segment, replayed), maxlen=0)
                 found.append((path, segment.size))
-                torn |= segment.torn_at is not None
-            if found and not self.is_deleted:  # a deleted run has no folders to sync
+            if found:
                 self._store.disk.sync_path(self.folder)
-                self._store.disk.sync_path(self._store.record_file(self.record.writer).parent)
-                self._withdraw_unlisted_parts(keep=replayed.losses != self.record.losses or torn)
         except BaseException:
             log.close()
             raise
+        self.record = runs_pb2.WriterRecord(writer=writer, heard_at_micros=now_micros())
         self._log, self.last, self.ended = log, replayed.flushed, bool(replayed.status.end)
+        self._inherited = [path for path, _ in found]
         self._waiting.extend(found)
         self.size_bytes = sum(size for _, size in found)
-        self._note_stored()
+
+    def settle(self, find_record: Callable[[], runs_pb2.WriterRecord]) -> None:
+        """`find_record` gives the writer's record, once the store has it."""
+        with self._storing:
+            if self.is_settled:
+                return
+            record = find_record()
+            if self._inherited and not is_deleted(self._store, record.writer):  # a deleted run has no folders to sync
+                self._store.files.sync(folder_of(self._store.record_key(record.writer)))
+                self._withdraw_unlisted_parts(record)
+            with self.lock:
+                self.record, self.is_settled = record, True
+                self.last = max(self.last, record.flushed)
+                self.ended |= bool(record.status.end)
+                self._note_stored()
 
     def append(self, kind: FrameKind, payload: bytes, *, ends: bool = False) -> None:
         """Make the next batch, or its refusal, durable.
@@ -108,8 +130,7 @@ class Journal:
     def is_due(self, flush_seconds: float) -> bool:
         """Whether the segment that is being written should be flushed although it is not full."""
         writing = self._log is not None and self._log.segment is not None
-        now = self._monotonic()
-        return writing and (now - self._heard_at > SILENCE_SECONDS or now - self._segment_began >= flush_seconds)
+        return writing and (self.is_silent or self._monotonic() - self._segment_began >= flush_seconds)
 
     def roll(self) -> None:
         with self.lock:
@@ -117,13 +138,30 @@ class Journal:
                 self._waiting.append((self._log.segment, self._log.segment_bytes))
                 self._log.roll()
 
-    def flush_oldest(self) -> None:
-        path, size = self._waiting[0]
-        if not self.is_deleted:
-            self.record = flush_segment(self._store, self.record, path)
-        if self.is_deleted:  # asked again, since a flush that ran beside the deletion has brought files back
-            remove_writer(self._store, self.record.writer)
-            self._store.disk.remove(path)
+    def flush(self, due_at: Callable[[int], int]) -> None:
+        """Flush the oldest segment that waits, or else only bring the record's `due_at_micros` up to date.
+
+        `due_at` gives that for the bytes that stay in the journal.
+        """
+        path, size = self._waiting[0] if self._waiting else (None, 0)
+        updated = runs_pb2.WriterRecord()
+        updated.CopyFrom(self.record)
+        updated.due_at_micros = due_at(self.size_bytes - size)
+        with self._storing:
+            if is_deleted(self._store, updated.writer):
+                self.record = updated
+            elif path is None:
+                self._store.write_record(updated)
+                self.record = updated
+            else:
+                self.record = flush_segment(self._store, self.record, path, updated.due_at_micros)
+            # Asked again, since a flush that ran beside the deletion has brought files back.
+            if is_deleted(self._store, updated.writer):
+                remove_writer(self._store, updated.writer)
+                if path is not None:
+                    self._store.disk.remove(path)
+        if path is None:
+            return
         with self.lock:
             self._waiting.popleft()
             self.size_bytes -= size
@@ -135,17 +173,23 @@ class Journal:
                 self._log.close()
                 self._log = None
 
-    def _withdraw_unlisted_parts(self, keep: bool) -> None:
-        """A segment may have changed since a flush of it was cut short, and its rows would then be in two parts.
-
-        With `keep` they stay under another name, because they may have rows that the segment has lost.
-        """
-        for path in self._store.unlisted_parts(self.record):
-            if keep:
-                self._store.disk.rename(path, path.with_name(f".{path.name}.unlisted"))
+    def _withdraw_unlisted_parts(self, record: runs_pb2.WriterRecord) -> None:
+        """A segment may have changed since a flush of it was cut short, and its rows would then be in two parts."""
+        if not (unlisted := self._store.unlisted_parts(record)):
+            return
+        replayed, torn = runs_pb2.WriterRecord(), False
+        replayed.CopyFrom(record)
+        for path in self._inherited:
+            with SegmentReader(path) as segment:
+                deque(replay(segment, replayed), maxlen=0)
+            torn |= segment.torn_at is not None
+        for key in unlisted:
+            folder, _, name = key.rpartition("/")
+            if torn or replayed.losses != record.losses:  # the part may have rows that the segment has lost
+                self._store.files.rename(key, f"{folder}/.{name}.unlisted")
             else:
-                self._store.disk.remove(path)
-            self._store.disk.sync_path(path.parent)
+                self._store.files.remove(key)
+            self._store.files.sync(folder)
 
     def _note_stored(self) -> None:
         if self.ended and not self._waiting and not self.stored.done():

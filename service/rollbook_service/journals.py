@@ -6,19 +6,22 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from rollbook._errors import RollbookError
+from rollbook._formats.files import StoreUnavailable
 from rollbook._formats.locks import Locked, last_holder
-from rollbook._formats.log import LOCK_NAME, read_writer, segments
+from rollbook._formats.log import LOCK_NAME, Log, first_number, read_writer, segments
 from rollbook._formats.store import Store, log_name
 from rollbook._formats.times import now_micros
 from rollbook.v1 import runs_pb2
 from rollbook_service.deletion import RunDeleted, is_deleted, remove_writer
 from rollbook_service.journal import Journal
 from rollbook_service.observer import Observer
+from rollbook_service.store_watch import StoreWatch
 
 _log = logging.getLogger("rollbook.service")
 
@@ -26,6 +29,7 @@ SERVER = "server"  # the role of the one process that holds a journal folder's o
 GUEST = "guest"  # and of any other that records there
 _MOST_RETRY_SECONDS = 10.0
 _RECOVER_AGAIN_SECONDS = 1.0
+_WELCOME_SECONDS = 2.0  # the longest that a writer's first answer waits for a bucket
 
 
 class UnknownWriter(Exception):
@@ -36,6 +40,7 @@ class UnknownWriter(Exception):
 class _Held:
     journal: Journal
     users: int = 0
+    deferred: bool = False  # it is in use although it is not settled, which the workers then see to
     flushing: bool = False
     failures: int = 0
     retry_at: float = 0.0
@@ -67,6 +72,8 @@ class Journals:
         self._flush_guard = flush_guard or contextlib.nullcontext()
         self._recover_at: float | None = monotonic()
         self._unrecovered: set[Path] = set()  # whose failure has been logged
+        self._watch = StoreWatch(store, self._writers, self._retry_now)
+        self._watch.start()
         # Daemon threads of our own: an executor takes no work once the interpreter exits, which is when runs finish.
         self._workers = [
             threading.Thread(target=self._work, name="rollbook-flush", daemon=True) for _ in range(workers)
@@ -79,19 +86,39 @@ class Journals:
         with self._changed:
             return sum(held.journal.size_bytes for held in self._held.values())
 
+    @property
+    def outage(self) -> str | None:
+        """Why the store's bucket does not answer, while that is so."""
+        return self._watch.outage
+
     def acquire(self, writer: runs_pb2.Writer, *, must_exist: bool) -> Journal:
         """The writer's journal, which stays open until `release`.
+
+        If a bucket does not answer soon, the writer is taken at its word, and the store is asked before the flush.
 
         Raises:
             Locked: Another process has it, or one on another host may.
             UnknownWriter: It `must_exist`, and does not.
             RunDeleted: It belongs to a run that was deleted.
         """
-        if is_deleted(self._store, writer):
+        if is_deleted(self._store, writer, wait=False):
             raise RunDeleted
         if not self._may_take(log_name(writer)):
             raise Locked(log_name(writer))
-        return self._acquire(log_name(writer), lambda: self._record(writer, must_exist))
+        journal = self._open(writer)
+        try:
+            settle = partial(self._settle, journal, must_exist)
+            if not self._store.files.is_remote:
+                settle()
+            elif not journal.is_settled and not self._in_time(journal, settle):
+                self._defer(journal)
+            if journal.is_deleted:
+                raise RunDeleted
+        except BaseException:
+            self.release(journal)
+            raise
+        self.wake()
+        return journal
 
     def release(self, journal: Journal) -> None:
         with self._changed:
@@ -118,19 +145,18 @@ class Journals:
                 continue
             try:
                 if other_hosts or self._may_take(name):
-                    self.release(self._acquire(name, partial(self._orphan_record, name)))
-            except (Locked, UnknownWriter, NotADirectoryError):
-                continue  # its writer lives, or died before its first batch, or it is no journal
+                    self._take_up(name)
+            except (Locked, NotADirectoryError):
+                continue  # its writer lives, or it is no journal
             except (OSError, RollbookError) as error:
                 self._cannot_recover(self.folder / name, error)
 
     def close(self, timeout_seconds: float | None = None) -> bool:
         """Flush everything and let go. False if some of it stays in the journal, where the next start finds it."""
+        self._watch.stop()
         with self._changed:
             self._closing = True
-            for held in self._held.values():
-                held.failures = 0
-            self._changed.notify_all()
+            self._retry_now()
         for worker in self._workers:
             worker.join(timeout_seconds)
         with self._changed:
@@ -148,7 +174,18 @@ class Journals:
         if isinstance(error, OSError):  # a full disk may have room later
             self._recover_at = self._monotonic() + _RECOVER_AGAIN_SECONDS
 
-    def _acquire(self, name: str, find_record: Callable[[], runs_pb2.WriterRecord]) -> Journal:
+    def _writers(self) -> list[runs_pb2.Writer]:
+        with self._changed:
+            return [held.journal.record.writer for held in self._held.values() if held.journal.is_open]
+
+    def _retry_now(self) -> None:
+        with self._changed:
+            for held in self._held.values():
+                held.failures = 0
+            self._changed.notify_all()
+
+    def _open(self, writer: runs_pb2.Writer) -> Journal:
+        name = log_name(writer)
         with self._changed:
             if self._closing:
                 raise Locked(name)
@@ -159,39 +196,104 @@ class Journals:
         try:
             with journal.lock:
                 if not journal.is_open:
-                    journal.open(self._role, find_record)
+                    journal.open(self._role, writer)
         except BaseException:
             self.release(journal)
             raise
-        self.wake()
         return journal
 
-    def _record(self, writer: runs_pb2.Writer, must_exist: bool) -> runs_pb2.WriterRecord:
-        record = self._store.read_record(self._store.record_file(writer))
-        if not segments(self.folder / log_name(writer)):
-            if record is None and must_exist:
-                raise UnknownWriter(writer.id)
-            if record is not None and segments(other := self._store.journal_of(record)):
+    def _take_up(self, name: str) -> None:
+        if (writer := read_writer(self.folder / name)) is None or log_name(writer) != name:
+            with self._watch.asking():
+                record = self._store.read_record(self._store.record_key_of_log(name))
+            if record is None:  # it died before its first batch
+                Log(self.folder / name, self._role, self._store.disk).close()
+                return
+            writer = record.writer
+        journal = self._open(writer)
+        try:
+            if self._store.files.is_remote:
+                self._defer(journal)
+            else:
+                self._settle(journal, must_exist=False)
+        finally:
+            self.release(journal)
+
+    def _in_time(self, journal: Journal, settle: Callable[[], None]) -> bool:
+        """Run `settle` on a thread of its own. False if the bucket fails, or is too slow to wait for."""
+        settled: Future[None] = Future()
+
+        def run() -> None:
+            try:
+                settled.set_result(settle())
+            except Exception as error:
+                settled.set_exception(error)
+            finally:
+                self.release(journal)
+
+        with self._changed:  # it is held meanwhile, or a late write could replace the record of its successor
+            threading.Thread(target=run, name="rollbook-settle", daemon=True).start()
+            self._held[journal.folder.name].users += 1
+        if not wait([settled], _WELCOME_SECONDS).done or isinstance(settled.exception(), StoreUnavailable):
+            return False
+        settled.result()
+        return True
+
+    def _defer(self, journal: Journal) -> None:
+        with self._changed:
+            if not journal.is_settled:
+                self._held[journal.folder.name].deferred = True
+                record = runs_pb2.WriterRecord(journal=str(self.folder))
+                record.MergeFrom(journal.record)
+                self._store.unwritten[self._store.record_key_of_log(journal.folder.name)] = record
+
+    def _settle(self, journal: Journal, must_exist: bool) -> None:
+        with self._watch.asking():
+            journal.settle(lambda: self._record(journal, must_exist))
+        with self._changed:
+            self._store.unwritten.pop(self._store.record_key_of_log(journal.folder.name), None)
+
+    def _record(self, journal: Journal, must_exist: bool) -> runs_pb2.WriterRecord:
+        """The writer's record, which the store has once this returns, unless its run was deleted."""
+        writer = journal.record.writer
+        if is_deleted(self._store, writer):
+            return journal.record
+        stored = self._store.read_message(self._store.record_key(writer), runs_pb2.WriterRecord())
+        first = first_number(journal.folder)
+        if stored is None and must_exist and not segments(journal.folder):
+            raise UnknownWriter(writer.id)
+        if stored is not None and (first is None or first > stored.flushed + 1):
+            other = self._store.journal_of(stored)
+            if segments(other) and not other.samefile(journal.folder):
                 # Going on here would put those batches down as lost, and a later recovery would skip them.
                 raise RollbookError(
                     f"this writer has batches in {other}; serve the store with --journal {other.parent}"
                 )
-        outside = "" if self.folder == self._store.journal else str(self.folder)
-        if record is None or record.journal != outside:
-            record = record or runs_pb2.WriterRecord(writer=writer, heard_at_micros=now_micros())
-            record.journal = outside
-            if not is_deleted(self._store, writer):
-                self._store.write_record(record)
+        record = runs_pb2.WriterRecord()
+        record.CopyFrom(stored or journal.record)
+        record.journal = "" if self.folder == self._store.inner_journal else str(self.folder)
+        record.due_at_micros = self._due_at(record, expects_more=not record.status.end)
+        # In a folder, which may be full while the journal has room, a new `due_at_micros` is left to the workers.
+        if stored is None or record.journal != stored.journal or (self._store.files.is_remote and record != stored):
+            self._store.write_record(record)
             if is_deleted(self._store, writer):  # asked again, since a deletion may have run meanwhile
                 remove_writer(self._store, writer)
-        return record
+            return record
+        return stored
 
-    def _orphan_record(self, name: str) -> runs_pb2.WriterRecord:
-        record = self._store.read_record(self._store.record_file_of_log(name))
-        writer = read_writer(self.folder / name) if record is None else record.writer
-        if writer is None:
-            raise UnknownWriter(name)
-        return self._record(writer, must_exist=False)
+    def _due_at(self, record: runs_pb2.WriterRecord, expects_more: bool) -> int:
+        """Only a journal outside the store can be out of a reader's reach."""
+        return now_micros() + int(min(self._flush_seconds, 1e9) * 1e6) if record.journal and expects_more else 0
+
+    def _expects_more(self, held: _Held, size_bytes: int) -> bool:
+        journal = held.journal
+        return size_bytes > 0 or (held.users > 0 and not (journal.ended or journal.is_silent or self._closing))
+
+    def _is_misleading(self, held: _Held) -> bool:
+        """Whether the record is wrong about there being more to come from the journal."""
+        record = held.journal.record
+        expected = bool(record.journal) and self._expects_more(held, held.journal.size_bytes)
+        return held.journal.is_settled and bool(record.due_at_micros) != expected
 
     def _work(self) -> None:
         while (task := self._next()) is not None:
@@ -217,18 +319,25 @@ class Journals:
     def _wants_flush(self, held: _Held) -> bool:
         if held.flushing or (held.failures and (self._closing or self._monotonic() < held.retry_at)):
             return False
-        return held.journal.has_waiting or held.journal.is_due(0 if self._closing else self._flush_seconds)
+        if not held.journal.is_settled:
+            return held.deferred and bool(held.users or held.journal.size_bytes)
+        return held.journal.has_waiting or self._is_due(held.journal) or self._is_misleading(held)
+
+    def _is_due(self, journal: Journal) -> bool:
+        return journal.is_due(0 if self._closing else self._flush_seconds)
 
     def _flush(self, held: _Held) -> None:
         journal, began = held.journal, self._monotonic()
         try:
-            if not journal.has_waiting:
+            if not journal.is_settled:
+                self._settle(journal, must_exist=False)
+            if not journal.has_waiting and self._is_due(journal):
                 journal.roll()
-            if journal.has_waiting:
-                with self._flush_guard:
-                    journal.flush_oldest()
+            if (has_rows := journal.has_waiting) or self._is_misleading(held):
+                with self._flush_guard, self._watch.asking():
+                    journal.flush(lambda staying: self._due_at(journal.record, self._expects_more(held, staying)))
         except Exception as error:  # whatever it is, the segment stays, and the other writers are served
-            if not held.failures:
+            if not held.failures and self.outage is None:  # an outage is logged once, and not for each writer
                 trace = not isinstance(error, OSError)
                 _log.error("cannot flush %s, which stays and is tried again: %s", journal.folder, error, exc_info=trace)
             held.failures += 1
@@ -236,7 +345,8 @@ class Journals:
             self._observer.flush_failed()
         else:
             held.failures = 0
-            self._observer.flushed(self._monotonic() - began)
+            if has_rows:
+                self._observer.flushed(self._monotonic() - began)
         finally:
             with self._changed:
                 held.flushing = False
@@ -245,7 +355,11 @@ class Journals:
                 self._changed.notify_all()
 
     def _let_go(self, held: _Held) -> None:
-        """Close a journal that is empty and that nobody uses."""
-        if not held.users and not held.flushing and not held.journal.size_bytes and not held.journal.has_waiting:
-            held.journal.close()
-            del self._held[held.journal.folder.name]
+        """Close a journal that nobody uses, and that has nothing left for the workers to do."""
+        journal = held.journal
+        if held.users or held.flushing or self._is_misleading(held):
+            return
+        if not (journal.size_bytes or journal.has_waiting) or not (journal.is_settled or held.deferred):
+            journal.close()
+            del self._held[journal.folder.name]
+            self._store.unwritten.pop(self._store.record_key_of_log(journal.folder.name), None)

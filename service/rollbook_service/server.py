@@ -19,13 +19,12 @@ from prometheus_client import CollectorRegistry
 from rollbook._errors import RollbookError
 from rollbook._formats import limits
 from rollbook._formats.disk import Disk
-from rollbook._formats.locks import FileLock, Locked
-from rollbook._formats.store import Store
 from rollbook_service.access import Tokens, is_loopback, tls_credentials
 from rollbook_service.deletion import is_deleted
 from rollbook_service.journals import GUEST, SERVER, Journals
 from rollbook_service.local import DEFAULT_FLUSH_SECONDS
 from rollbook_service.monitoring import Monitor
+from rollbook_service.opening import open_store
 from rollbook_service.rpc import SERVICE_NAME, Methods, TokenCheck
 from rollbook_service.web import HttpServer
 
@@ -41,8 +40,8 @@ _GRPC_OPTIONS = [
 
 @dataclass(frozen=True)
 class Settings:
-    store: Path
-    journal: Path | None = None  # by default inside the store
+    store: Path | str  # a folder, or the URL of a bucket
+    journal: Path | None = None  # by default inside a folder, and for a bucket in the user's state folder
     host: str = "127.0.0.1"
     port: int = 7655  # 0 for any free one, as for `http_port`
     http_port: int = 7656
@@ -83,7 +82,10 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         # gRPC would say only that it failed to bind, and after a page of its own logging.
         with _listen(settings.host, settings.port, "--port"):
             http_socket = stack.enter_context(_listen(settings.host, settings.http_port, "--http-port"))
-        store, journal_folder = _open_store(settings, stack)
+        locks = stack.enter_context(contextlib.ExitStack())
+        store = await asyncio.to_thread(
+            open_store, settings.store, settings.journal, settings.disk, settings.exclusive, locks
+        )
         target, secure = f"{host}:{settings.port}", "s" if tls else ""
         try:
             port = rpc.add_secure_port(target, tls) if tls else rpc.add_insecure_port(target)
@@ -91,12 +93,12 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
             raise RollbookError(f"cannot listen on {target}; choose another --port") from None
         server = Server(f"grpc{secure}://{host}:{port}", f"http{secure}://{host}:{http_socket.getsockname()[1]}")
         registry, ready = CollectorRegistry(), asyncio.Event()
-        monitor = Monitor(registry, is_deleted=partial(is_deleted, store))
+        monitor = Monitor(registry, is_deleted=partial(is_deleted, store, wait=False))
         role = SERVER if settings.exclusive else GUEST
         journals = Journals(
-            store, journal_folder, role=role, flush_seconds=settings.flush_seconds, workers=2, observer=monitor
+            store, store.journal, role=role, flush_seconds=settings.flush_seconds, workers=2, observer=monitor
         )
-        monitor.watch_journal(journal_folder, lambda: journals.size_bytes)
+        monitor.watch_journal(store.journal, lambda: journals.size_bytes)
         methods = Methods(journals, monitor, store)
         checks = await _add_services(rpc, methods)
         http = HttpServer(
@@ -150,22 +152,6 @@ async def _add_services(rpc: grpc.aio.Server, methods: Methods) -> health.aio.He
     await checks.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
     reflection.enable_server_reflection([SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME], rpc)
     return checks
-
-
-def _open_store(settings: Settings, stack: contextlib.AsyncExitStack) -> tuple[Store, Path]:
-    store = Store(settings.store.resolve(), settings.disk)
-    folder = store.journal if settings.journal is None else settings.journal.resolve()
-    try:
-        store.create()
-        store.disk.make_folders(folder)
-        if settings.exclusive:
-            # It starts on a full disk too, since runs are deleted through it.
-            stack.callback(FileLock(folder / "server.lock", SERVER, needs_note=False).release, remove=True)
-    except Locked:
-        raise RollbookError(f"another server has the journal {folder}; stop it, or pass another --journal") from None
-    except OSError as error:
-        raise RollbookError(f"cannot write to the store or the journal ({error}); choose another folder") from None
-    return store, folder
 
 
 def _listen(host: str, port: int, flag: str) -> socket.socket:

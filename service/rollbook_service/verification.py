@@ -1,35 +1,38 @@
 """Checks that a run's files hold what was acknowledged, once, and agree with each other. It changes nothing."""
 
 import contextlib
+import os
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollbook._errors import RollbookError
+from rollbook._formats.files import Files, StoreUnavailable
 from rollbook._formats.frames import SegmentReader
 from rollbook._formats.limits import MIB
-from rollbook._formats.log import segments
 from rollbook._formats.replay import DAMAGED, REFUSED, replay
 from rollbook._formats.schemas import TABLES
-from rollbook._formats.store import Store, path_name
+from rollbook._formats.store import Store, folder_of, writer_of
 from rollbook._reading.folder import FolderSource
 from rollbook._reading.qtable import list_qtables
 from rollbook._reading.run_tables import RunTables
+from rollbook._reading.stored_run import utc
+from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.writers import StoredWriter
 from rollbook.v1 import runs_pb2, service_pb2
-from rollbook_service.deletion import files_under, writer_of
 
 _Finding = tuple[str, str]  # its kind, and its detail
 _LIFE = ["stream", "episode", "agent", "life"]
 _EXAMPLES = 3
 
 
-def verify(store: Store, run: service_pb2.RunKey) -> Iterator[service_pb2.VerifyResponse]:
+def verify(
+    store: Store, run: service_pb2.RunKey, unflushed: Unflushed | None = None
+) -> Iterator[service_pb2.VerifyResponse]:
     """Whatever is wrong with one run, which may be live.
 
     With an empty id: whatever keeps a run of the project, or without one of any project, from being listed.
@@ -37,95 +40,118 @@ def verify(store: Store, run: service_pb2.RunKey) -> Iterator[service_pb2.Verify
     if not run.id:
         yield from _check_listing(store, run.project or None)
         return
-    key = runs_pb2.Writer(project=run.project, run=run.id)
+    unflushed = unflushed or Unflushed(store)
     # Listed before the records are read: a part that is flushed in between is then in its record, or beyond it.
-    unlisted = {path for table in TABLES for path in _parts_under(store.table_folder(key, table))}
-    for path in store.record_files(run.project, run.id):
-        own = {part for part in unlisted if writer_of(part) == path.stem}
+    unlisted = _parts(store.run_files(runs_pb2.Writer(project=run.project, run=run.id), TABLES))
+    for key in store.record_keys(run.project, run.id):
+        own = {part for part in unlisted if writer_of(part) == writer_of(key)}
         unlisted -= own
         try:
             with contextlib.ExitStack() as stack:
-                if (record := store.read_record(path)) is None:
+                if (record := store.read_record(key)) is None:
                     continue
-                for kind, detail in _check_writer(store, StoredWriter(store, path, record, stack), own):
-                    yield service_pb2.VerifyResponse(kind=kind, writer=path.stem, detail=detail)
+                writer = StoredWriter(store, unflushed, key, record, stack)
+                for kind, detail in _check_writer(store, unflushed, writer, own):
+                    yield service_pb2.VerifyResponse(kind=kind, writer=writer_of(key), detail=detail)
+        except StoreUnavailable:
+            raise
         except (RollbookError, OSError) as error:
-            yield service_pb2.VerifyResponse(kind="damage", writer=path.stem, detail=str(error))
-    yield from (service_pb2.VerifyResponse(kind=kind, detail=detail) for kind, detail in _strays(unlisted))
+            yield service_pb2.VerifyResponse(kind="damage", writer=writer_of(key), detail=str(error))
+    yield from (service_pb2.VerifyResponse(kind=kind, detail=detail) for kind, detail in _strays(store.files, unlisted))
 
 
 def _check_listing(store: Store, project: str | None) -> Iterator[service_pb2.VerifyResponse]:
-    projects = "[!_.]*" if project is None else path_name(project)
-    folders = [folder for table in TABLES for folder in store.root.glob(f"{projects}/{table}/*")]
-    recorded = set()
-    for path in store.record_files(project, None):
-        recorded.add((path.parents[2].name, path.parent.name))
+    def damage(key: str) -> service_pb2.VerifyResponse | None:
         try:
-            store.read_record(path)
+            store.read_record(key)
+        except StoreUnavailable:
+            raise
         except (RollbookError, OSError) as error:
-            yield service_pb2.VerifyResponse(kind="damage", writer=path.stem, detail=str(error))
-    for folder in folders:
-        if (folder.parents[1].name, folder.name) not in recorded:
-            parts = [folder] if folder.suffix == ".parquet" else _parts_under(folder)
-            yield from (service_pb2.VerifyResponse(kind=kind, detail=detail) for kind, detail in _strays(parts))
+            return service_pb2.VerifyResponse(kind="damage", writer=writer_of(key), detail=str(error))
+        return None
+
+    files = store.files
+    tables = [(name, table) for name in store.projects(project) for table in TABLES]
+    runs = [(name, table, run) for name, table in tables for run in files.names(f"{name}/{table}")]
+    keys = store.record_keys(project, None)
+    yield from filter(None, files.map(damage, keys))
+    recorded = set(map(folder_of, keys))
+    for name, table, run in runs:
+        if f"{name}/_writers/{run}" not in recorded:
+            folder = f"{name}/{table}/{run}"
+            parts = _parts([folder]) or _parts(files.walk(folder))
+            yield from (service_pb2.VerifyResponse(kind=kind, detail=detail) for kind, detail in _strays(files, parts))
 
 
-def _parts_under(folder: Path) -> list[Path]:
-    return [path for path in files_under(folder) if path.suffix == ".parquet"]
+def _parts(keys: Iterable[str]) -> set[str]:
+    return {key for key in keys if key.endswith(".parquet")}
 
 
-def _strays(paths: Iterable[Path]) -> Iterator[_Finding]:
-    for path in filter(Path.exists, sorted(paths)):
+def _strays(files: Files, keys: set[str]) -> Iterator[_Finding]:
+    still_there = {key for folder in set(map(folder_of, keys)) for key in files.walk(folder)}
+    for path in map(files.url, sorted(keys & still_there)):
         yield "stray", f"{path} is in no writer's record, so tools that read the folder see rows that Rollbook does not"
 
 
-def _check_writer(store: Store, writer: StoredWriter, parts: set[Path]) -> Iterator[_Finding]:
-    # The journal before the record: a flush lists its parts before it removes their segment.
-    may_be_flushing = bool(segments(store.journal_of(writer.record)))
-    record = store.read_record(store.record_file(writer.record.writer)) or writer.record
-    unlisted = parts - {store.part_file(record.writer, part) for part in record.parts}
-    yield from _strays(unlisted - set(store.unlisted_parts(record) if may_be_flushing else ()))
-    broken = [finding for part in record.parts for finding in _check_part(store.part_file(record.writer, part), part)]
+def _check_writer(store: Store, unflushed: Unflushed, writer: StoredWriter, parts: set[str]) -> Iterator[_Finding]:
+    with contextlib.ExitStack() as stack:
+        # The journal before the record: a flush lists its parts before it removes their segment.
+        segments = unflushed.open(writer.record, stack)
+        record = store.read_record(writer.key) or writer.record
+        losses = list(_check_batches(record, segments or ()))
+    may_be_flushing = not record.status.end if segments is None else bool(segments)
+    listed = {store.part_key(record.writer, part): part for part in record.parts}
+    unlisted = parts - set(listed)
+    yield from _strays(
+        store.files, unlisted - set(store.unlisted_parts(record) if unlisted and may_be_flushing else ())
+    )
+    broken = list(filter(None, store.files.map(lambda key: _check_part(store.files, key, listed[key]), listed)))
     yield from broken
-    losses = list(_check_batches(store, record))
     yield from losses
+    if segments is None and record.due_at_micros:
+        yield "unreachable", _beyond_reach(record)
     for reason, count in sorted(writer.record.status.dropped.items()):
         yield "dropped", f"{reason}: {count:,}"
     if not broken:
         yield from _check_counts(writer, complete=not losses)
         if "steps" not in record.deleted_tables:
             yield from _check_episodes(writer)
-        yield from _check_qtables(store, writer)
+        yield from _check_qtables(FolderSource(store, unflushed=unflushed), writer)
 
 
-def _check_part(path: Path, part: runs_pb2.Part) -> Iterator[_Finding]:
+def _beyond_reach(record: runs_pb2.WriterRecord) -> str:
+    heard = utc(record.heard_at_micros).strftime("%Y-%m-%d %H:%M:%S UTC")
+    return (
+        f"the store has this writer up to batch {record.flushed} and step {record.status.clock:,}, of {heard}. "
+        f"Whatever came later is in the journal {record.journal}, which is out of reach; verify through its server"
+    )
+
+
+def _check_part(files: Files, key: str, part: runs_pb2.Part) -> _Finding | None:
     crc = size = 0
+    path = files.url(key)
     try:
-        with path.open("rb") as file:
+        with files.open(key) as file:
             while block := file.read(4 * MIB):
                 crc, size = zlib.crc32(block, crc), size + len(block)
     except FileNotFoundError:
-        yield "missing", f"{path}, with {part.rows:,} rows of {part.table}, is gone"
+        return "missing", f"{path}, with {part.rows:,} rows of {part.table}, is gone"
+    except StoreUnavailable:
+        raise
     except OSError as error:
-        yield "damage", f"{path} cannot be read: {error.strerror}"
-    else:
-        if (crc, size) != (part.crc32, part.size_bytes):
-            yield "damage", f"{path}, with {part.rows:,} rows of {part.table}, fails its checksum"
+        return "damage", f"{path} cannot be read: {os.strerror(error.errno) if error.errno else error}"
+    if (crc, size) != (part.crc32, part.size_bytes):
+        return "damage", f"{path}, with {part.rows:,} rows of {part.table}, fails its checksum"
+    return None
 
 
-def _check_batches(store: Store, flushed: runs_pb2.WriterRecord) -> Iterator[_Finding]:
+def _check_batches(flushed: runs_pb2.WriterRecord, segments: Iterable[SegmentReader]) -> Iterator[_Finding]:
     record = runs_pb2.WriterRecord()
     record.CopyFrom(flushed)
     damage: list[str] = []
-    with contextlib.ExitStack() as stack:
-        readers = []
-        for path in segments(store.journal_of(record)):
-            with contextlib.suppress(FileNotFoundError):
-                readers.append(stack.enter_context(SegmentReader(path)))
-        record = store.read_record(store.record_file(record.writer)) or record  # it has what was flushed meanwhile
-        for reader in readers:
-            deque(replay(reader, record), maxlen=0)
-            damage += map(str, reader.damage)
+    for segment in segments:
+        deque(replay(segment, record), maxlen=0)
+        damage += map(str, segment.damage)
     for loss in record.losses:
         which = f"batch {loss.first}" if loss.first == loss.last else f"batches {loss.first} to {loss.last}"
         yield {REFUSED: "refused", DAMAGED: "damage"}.get(loss.reason, "gap"), f"{which}: {loss.detail}"
@@ -195,7 +221,7 @@ def _disagreements(lives: pa.Table, what: str) -> Iterator[_Finding]:
         yield "mismatch", f"lives that {what}: {lives.num_rows:,}, such as {examples}"
 
 
-def _check_qtables(store: Store, writer: StoredWriter) -> Iterator[_Finding]:
+def _check_qtables(source: FolderSource, writer: StoredWriter) -> Iterator[_Finding]:
     own = writer.record.writer
     saved = {
         (row["agent"], row["version"])
@@ -204,11 +230,13 @@ def _check_qtables(store: Store, writer: StoredWriter) -> Iterator[_Finding]:
     }
     if not saved:
         return
-    for table in list_qtables(RunTables(FolderSource(store), own.project, own.run, superseded=True)):
+    for table in list_qtables(RunTables(source, own.project, own.run, superseded=True)):
         if table._key["writer"] == own.id:
             saved.discard((table._key["agent"], table._key["version"]))
             try:
                 table._checked([])
+            except StoreUnavailable:
+                raise
             except RollbookError as error:
                 yield "qtable", str(error)
     # A live writer may be sending the rest.

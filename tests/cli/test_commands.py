@@ -232,7 +232,7 @@ def test_a_terminal_gets_no_escape_from_a_value_and_long_cells_are_cut(recorded)
         (["demo", "--url", "grpc://127.0.0.1:1"], "folder"),
         (["serve", "--port", "65536"], "--port"),
         (["serve", "--flush-seconds", "nan"], "at least"),
-        (["serve", "--store", "s3://bucket"], "pass a folder"),
+        (["serve", "--store", "ftp://bucket"], "pass a folder"),
     ],
 )
 def test_an_error_is_one_line_with_its_remedy(command, recorded, monkeypatch, arguments, words):

@@ -7,11 +7,13 @@ import importlib
 import importlib.util
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import NoReturn
 
 import pytest
+
+from support.minio import Minio
 
 
 def _missing(reason: str) -> NoReturn:
@@ -28,6 +30,24 @@ def require_program() -> Callable[[str], str]:
         return shutil.which(name) or _missing(f"{name} is not on PATH; see docs/contributing.md for how to install it")
 
     return require
+
+
+@pytest.fixture(scope="session")
+def _shared_minio(require_program: Callable[[str], str], tmp_path_factory: pytest.TempPathFactory) -> Iterator[Minio]:
+    require_program("minio")
+    with Minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def minio(_shared_minio: Minio, monkeypatch: pytest.MonkeyPatch) -> Minio:
+    """A running MinIO, which the AWS_* variables name. A test may stop or freeze it, and takes a new `bucket()`."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in _shared_minio.env.items():
+        monkeypatch.setenv(name, value)
+    _shared_minio.start()
+    return _shared_minio
 
 
 @pytest.fixture(scope="session")

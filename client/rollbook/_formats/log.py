@@ -40,6 +40,16 @@ def read_writer(folder: Path) -> runs_pb2.Writer | None:
     return None
 
 
+def first_number(folder: Path) -> int | None:
+    """That of the oldest batch in a log."""
+    for path in segments(folder):
+        with contextlib.suppress(FileNotFoundError), SegmentReader(path) as segment:
+            for frame in segment.frames():
+                if frame.kind != FrameKind.HELLO:
+                    return frame.number
+    return None
+
+
 class Log:
     """Appends to a log, under its lock. It never writes to a segment that it did not start."""
 

@@ -2,20 +2,24 @@
 
 import hashlib
 import json
-import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
 
+import platformdirs
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from rollbook._errors import RollbookError
 from rollbook._formats.disk import Disk
+from rollbook._formats.files import Files, FolderFiles
 from rollbook.v1 import runs_pb2
 
 FORMAT = 1
+_MARKER = "_format.json"
 _Message = TypeVar("_Message", bound=Message)
+_RECORD_KEY = re.compile(r"[^/]+/_writers/[^./][^/]*/[^./][^/]*\.json")
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
 
@@ -32,94 +36,142 @@ def log_name(writer: runs_pb2.Writer) -> str:
     return f"{path_name(writer.project)}.{path_name(writer.run)}.{writer.id}"
 
 
-class Store:
-    """A folder of projects. The store's own files start with `_`, which no project or table does."""
+def folder_of(key: str) -> str:
+    return key.rpartition("/")[0]
 
-    def __init__(self, root: Path, disk: Disk | None = None) -> None:
-        self.root = root
-        self.journal = root / "_journal"  # unless a server is told otherwise
+
+def writer_of(key: str) -> str:
+    """The id of the writer that a record, a part or a draft of one is named after."""
+    return re.split(r"[-.]", key.rpartition("/")[2].lstrip("."))[0]
+
+
+class Store:
+    """Projects, in a folder or a bucket. The store's own files start with `_`, which no project or table does."""
+
+    def __init__(self, root: Path | str, disk: Disk | None = None, journal: Path | None = None) -> None:
+        """`root` is a folder, or the URL of a bucket. `journal` is the folder of this process's journals."""
         self.disk = disk or Disk()
-        self._marker = root / "_format.json"
+        self.url = str(root)
+        self.files: Files
+        if isinstance(root, Path):
+            self.files = FolderFiles(root, self.disk)
+            self.inner_journal: Path | None = root / "_journal"
+        else:
+            from rollbook._formats.bucket import BucketFiles  # recording needs no pyarrow
+
+            self.files = BucketFiles(root)
+            self.inner_journal = None
+        self.journal: Path = (
+            journal or self.inner_journal or platformdirs.user_state_path("rollbook") / "journals" / path_name(self.url)
+        )
+        # By key, the records that this process will write once the bucket answers. They are read as if it had.
+        self.unwritten: dict[str, runs_pb2.WriterRecord] = {}
+        self._tombstones: dict[str, runs_pb2.Tombstone] = {}
 
     def create(self) -> None:
-        """Make the folder a store if it is none yet. Nothing in it is removed."""
-        if not self.exists():
-            self.disk.put(self._marker, json.dumps({"format": FORMAT}).encode() + b"\n", shared=True)
+        """Make the place a store if it is none yet. Nothing in it is removed."""
+        self.files.check()
+        # In a bucket, only writing shows that one may.
+        if not self.exists() or self.files.is_remote:
+            self.files.put(_MARKER, json.dumps({"format": FORMAT}).encode() + b"\n", shared=True)
 
     def exists(self) -> bool:
         """Raises `RollbookError` for a store of a newer format."""
         try:
-            version = int(json.loads(self._marker.read_bytes())["format"])
+            version = int(json.loads(self.files.read(_MARKER))["format"])
         except (FileNotFoundError, NotADirectoryError):
             return False
         except (ValueError, KeyError, TypeError):
-            raise RollbookError(f'{self._marker} is damaged; it should read {{"format": {FORMAT}}}') from None
+            marker = self.files.url(_MARKER)
+            raise RollbookError(f'{marker} is damaged; it should read {{"format": {FORMAT}}}') from None
         if version > FORMAT:
-            raise RollbookError(f"{self.root} has format {version}, and this Rollbook reads {FORMAT}; upgrade it")
+            raise RollbookError(f"{self.url} has format {version}, and this Rollbook reads {FORMAT}; upgrade it")
         return True
 
-    def part_file(self, writer: runs_pb2.Writer, part: runs_pb2.Part) -> Path:
-        return self.root / path_name(writer.project) / part.path
+    def projects(self, project: str | None) -> list[str]:
+        """The folder of that project, or those of all."""
+        return [name for name in self.files.names("") if name[0] != "_"] if project is None else [path_name(project)]
 
-    def table_folder(self, writer: runs_pb2.Writer, table: str) -> Path:
-        return self.root / path_name(writer.project) / table / path_name(writer.run)
+    def part_key(self, writer: runs_pb2.Writer, part: runs_pb2.Part) -> str:
+        return f"{path_name(writer.project)}/{part.path}"
 
-    def unlisted_parts(self, record: runs_pb2.WriterRecord) -> list[Path]:
+    def table_folder(self, writer: runs_pb2.Writer, table: str) -> str:
+        return f"{path_name(writer.project)}/{table}/{path_name(writer.run)}"
+
+    def run_files(self, writer: runs_pb2.Writer, tables: Iterable[str]) -> dict[str, int]:
+        """The key and size of all that lies in those tables of the writer's run, whether a record lists it or not."""
+        found = self.files.map(self.files.walk, [self.table_folder(writer, table) for table in tables])
+        return {key: size for sizes in found for key, size in sizes.items()}
+
+    def unlisted_parts(self, record: runs_pb2.WriterRecord) -> list[str]:
         """The parts that a flush of the writer's next segment wrote, if it ended before it could list them."""
         writer = record.writer
-        project, prefix = self.root / path_name(writer.project), f"{writer.id}-{record.flushed + 1:08}-"
-        runs = [self.table_folder(writer, table) for table in _names(project) if not table.startswith("_")]
-        return [path for run in runs for path in sorted(run.rglob(f"{prefix}*.parquet"))]
+        tables = [name for name in self.files.names(path_name(writer.project)) if not name.startswith("_")]
+        pattern = re.compile(rf".*/{writer.id}-{record.flushed + 1:08}-\d+\.parquet")
+        return sorted(filter(pattern.fullmatch, self.run_files(writer, tables)))
 
-    def record_file(self, writer: runs_pb2.Writer) -> Path:
-        return self.record_file_of_log(log_name(writer))
+    def record_key(self, writer: runs_pb2.Writer) -> str:
+        return self.record_key_of_log(log_name(writer))
 
-    def record_file_of_log(self, name: str) -> Path:
+    def record_key_of_log(self, name: str) -> str:
         project, run, writer = name.split(".")
-        return self.root / project / "_writers" / run / f"{writer}.json"
+        return f"{project}/_writers/{run}/{writer}.json"
 
-    def record_files(self, project: str | None, run: str | None) -> list[Path]:
+    def record_keys(self, project: str | None, run: str | None) -> list[str]:
         """The records of all writers of one project and run, or of all. Only the folders asked for are listed."""
-        projects = _names(self.root) if project is None else [path_name(project)]
-        folders = [self.root / name / "_writers" for name in projects]
-        runs = [folder / name for folder in folders for name in (_names(folder) if run is None else [path_name(run)])]
-        return [folder / name for folder in runs for name in _names(folder) if name.endswith(".json")]
+        unwritten = list(self.unwritten)  # first: one leaves it only once it can be listed
+        below = "_writers" if run is None else f"_writers/{path_name(run)}"
+        within = re.compile(rf"{'[^/]+' if project is None else path_name(project)}/{below}/")
+        found = self.files.map(self.files.walk, [f"{name}/{below}" for name in self.projects(project)])
+        keys = {*(key for sizes in found for key in sizes), *filter(within.match, unwritten)}
+        return sorted(filter(_RECORD_KEY.fullmatch, keys), key=lambda key: key.split("/"))
 
-    def read_record(self, path: Path) -> runs_pb2.WriterRecord | None:
-        return _read_message(path, runs_pb2.WriterRecord())
+    def read_record(self, key: str) -> runs_pb2.WriterRecord | None:
+        unwritten = self.unwritten.get(key)
+        return self.read_message(key, runs_pb2.WriterRecord()) or unwritten
 
     def write_record(self, record: runs_pb2.WriterRecord) -> None:
-        self.disk.put(self.record_file(record.writer), _json(record))
+        self.write_message(self.record_key(record.writer), record)
 
-    def read_tombstone(self, writer: runs_pb2.Writer) -> runs_pb2.Tombstone | None:
-        """That of the writer's run, if it was ever deleted."""
-        return _read_message(self._tombstone_file(writer), runs_pb2.Tombstone())
+    def read_tombstone(self, writer: runs_pb2.Writer, *, wait: bool = True) -> runs_pb2.Tombstone | None:
+        """That of the writer's run, if it was ever deleted. Without `wait`, a bucket's is as it was last seen."""
+        key = self._tombstone_key(writer)
+        if not self.files.is_remote:
+            return self.read_message(key, runs_pb2.Tombstone())
+        if wait and (tombstone := self.read_message(key, runs_pb2.Tombstone())) is not None:
+            self._tombstones[key] = tombstone
+        return self._tombstones.get(key)
 
     def write_tombstone(self, writer: runs_pb2.Writer, tombstone: runs_pb2.Tombstone) -> None:
-        self.disk.put(self._tombstone_file(writer), _json(tombstone), shared=True)
+        self.write_message(self._tombstone_key(writer), tombstone, shared=True)
+        self._tombstones[self._tombstone_key(writer)] = tombstone
+
+    def read_message(self, key: str, message: _Message) -> _Message | None:
+        """Fill `message` from a file of JSON. None if there is no such file."""
+        data = None
+        while True:
+            try:
+                before, data = data, self.files.read(key)
+                return json_format.Parse(data, message, ignore_unknown_fields=True)
+            except FileNotFoundError:
+                return None
+            except (json_format.ParseError, UnicodeDecodeError) as error:
+                if data == before:  # or else it may only have been replaced while it was read
+                    raise RollbookError(f"{self.files.url(key)} is damaged ({error}); restore it from a copy") from None
+                message.Clear()
+
+    def write_message(self, key: str, message: Message, *, shared: bool = False) -> None:
+        """Pass `shared` if another process may be writing the same key."""
+        text = json_format.MessageToJson(message, preserving_proto_field_name=True, indent=1)
+        self.files.put(key, text.encode() + b"\n", shared=shared)
 
     def journal_of(self, record: runs_pb2.WriterRecord) -> Path:
-        return (Path(record.journal) if record.journal else self.journal) / log_name(record.writer)
+        folder = Path(record.journal) if record.journal else self.inner_journal or self.journal
+        return folder / log_name(record.writer)
 
-    def _tombstone_file(self, writer: runs_pb2.Writer) -> Path:
-        return self.root / path_name(writer.project) / "_deleted" / f"{path_name(writer.run)}.json"
+    def sees_journal(self, record: runs_pb2.WriterRecord) -> bool:
+        """False if the writer's journal is on a server's own disk, where only that server can look."""
+        return not record.journal or Path(record.journal).is_dir()
 
-
-def _read_message(path: Path, message: _Message) -> _Message | None:
-    try:
-        return json_format.Parse(path.read_bytes(), message, ignore_unknown_fields=True)
-    except FileNotFoundError:
-        return None
-    except (json_format.ParseError, UnicodeDecodeError) as error:
-        raise RollbookError(f"{path} is damaged ({error}); restore it from a copy") from None
-
-
-def _json(message: Message) -> bytes:
-    return json_format.MessageToJson(message, preserving_proto_field_name=True, indent=1).encode() + b"\n"
-
-
-def _names(folder: Path) -> list[str]:
-    try:
-        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+    def _tombstone_key(self, writer: runs_pb2.Writer) -> str:
+        return f"{path_name(writer.project)}/_deleted/{path_name(writer.run)}.json"

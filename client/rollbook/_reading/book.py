@@ -21,24 +21,28 @@ from rollbook._transport.address import DEFAULT_FOLDER, parse_address
 
 
 def open(url: str | os.PathLike[str] | None = None, *, project: str | None = None, token: str | None = None) -> "Book":
-    """Read a store: a folder or `grpc://host:port`, by default `ROLLBOOK_URL` or `./rollbook-data`.
+    """Read a store: a folder, `grpc://host:port` or `s3://bucket`; by default `ROLLBOOK_URL` or `./rollbook-data`.
 
-    Whatever is acknowledged is readable at once, live runs included. Reading changes nothing.
+    Whatever is acknowledged is readable at once, live runs included. A bucket alone lacks what is still in its
+    server's journal, and a warning says so. Reading changes nothing.
 
     Args:
         project: The one to read; by default all.
         token: For a server that wants one; by default `ROLLBOOK_TOKEN`.
 
     Raises:
-        RollbookError: There is no such folder, or it has a newer format.
+        RollbookError: There is no such store, its bucket does not answer, or it has a newer format.
     """
-    address = parse_address(url, token)
+    address = parse_address(url, token, buckets=True)
     project = None if project is None else check_text(project, "project")
-    if address.folder is None:
+    if address.store is None:
         return Book(RemoteSource(address), str(address), project)
-    store = Store(address.folder)
+    store = Store(address.store)
+    store.files.check()
     # A folder without the marker may still hold projects that were copied into it.
-    if not store.exists() and not store.record_files(None, None):
+    if not store.exists() and not store.record_keys(None, None):
+        if address.folder is None:
+            raise RollbookError(f"there is no store at {address}; pass what its server has as --store")
         _refuse_near_miss(address.folder)
     return Book(FolderSource(store), str(address), project)
 

@@ -1,25 +1,26 @@
-"""Reads a store's folder, journals included. It changes nothing. A server answers reads with this too."""
+"""Reads a store's folder or bucket, journals included. It changes nothing. A server answers reads with this too."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from pathlib import Path
 
 import pyarrow as pa
 
 from rollbook._errors import RollbookError
 from rollbook._formats.layout import NULL, Join, Layout, join_all
 from rollbook._formats.schemas import VALUE_COLUMNS, table_schema
-from rollbook._formats.store import Store
+from rollbook._formats.store import Store, folder_of
 from rollbook._formats.times import now_micros
 from rollbook._reading.filters import Condition, check_columns, matching, to_condition
 from rollbook._reading.overlay import Overlay, resumers
+from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.unify import OWNER_COLUMNS, common_layout, conform, recorded_layout
 from rollbook._reading.writers import StoredWriter, Unit, summarise
 from rollbook.v1 import runs_pb2, service_pb2
 
 _MOST_OPEN_FILES = 32  # for one scan
+_Keyed = tuple[str, runs_pb2.WriterRecord]
 
 
 @dataclass
@@ -43,7 +44,7 @@ class _WriterScan:
     """One writer's share of a scan. Unless its segments were left open, each pass looks at the writer anew."""
 
     store: Store
-    path: Path
+    unflushed: Unflushed
     writer: StoredWriter
     is_open: bool
     table: str
@@ -57,9 +58,12 @@ class _WriterScan:
         if self.is_open:
             self._kept = self._select(self.writer) if self._kept is None else self._kept
             yield from self._kept
-        elif (record := self.store.read_record(self.path)) is not None:
+        elif (record := self.store.read_record(self.writer.key)) is not None:
             with contextlib.ExitStack() as stack:
-                yield from self._select(StoredWriter(self.store, self.path, record, stack))
+                writer = StoredWriter(self.store, self.unflushed, self.writer.key, record, stack)
+                if not writer.is_whole:
+                    self.unflushed.missed(writer.record)
+                yield from self._select(writer)
 
     def _select(self, writer: StoredWriter) -> list[_Selection]:
         own = [_with_stream_names(test, writer) if test.column == "stream" else test for test in self.conditions]
@@ -69,15 +73,16 @@ class _WriterScan:
 
 
 class FolderSource:
-    def __init__(self, store: Store, now: Callable[[], int] = now_micros) -> None:
+    def __init__(self, store: Store, now: Callable[[], int] = now_micros, unflushed: Unflushed | None = None) -> None:
         self._store = store
         self._now = now
+        self._unflushed = unflushed or Unflushed(store)
 
     def runs(self, project: str | None, run: str | None) -> list[runs_pb2.Run]:
         found = []
-        for _, paths in groupby(self._store.record_files(project, run), key=lambda path: path.parent):
-            if writers := [writer for writer, _, _ in self._writers(list(paths), contextlib.ExitStack(), 0)]:
-                found.append(summarise(writers, self._now()))
+        for _, records in groupby(self._records(project, run), key=lambda one: folder_of(one[0])):
+            writers = [writer for writer, _ in self._writers(records, contextlib.ExitStack(), 0)]
+            found.append(summarise(writers, self._now()))
         return sorted(found, key=lambda run: (run.started_at_micros, run.project, run.id))
 
     def scan(self, request: service_pb2.ScanRequest) -> Iterator[pa.Table]:
@@ -86,14 +91,18 @@ class FolderSource:
         conditions = [to_condition(request.table, message) for message in request.filters]
         with contextlib.ExitStack() as stack:
             scans, spare_files = [], _MOST_OPEN_FILES
-            for key in request.runs:
-                found = self._writers(self._store.record_files(key.project, key.id), stack, spare_files)
-                writers = [writer for writer, _, _ in found]
-                for writer, path, is_open in found:
+            for records in self._store.files.map(lambda run: list(self._records(run.project, run.id)), request.runs):
+                found = self._writers(records, stack, spare_files)
+                writers = [writer for writer, _ in found]
+                for writer, is_open in found:
+                    if not writer.is_whole:
+                        self._unflushed.missed(writer.record)
                     spare_files -= writer.open_files * is_open
                     later = {} if request.superseded else resumers(writer, writers)
                     beyond = min(later.values(), default=None)
-                    scan = _WriterScan(self._store, path, writer, is_open, request.table, columns, conditions, beyond)
+                    scan = _WriterScan(
+                        self._store, self._unflushed, writer, is_open, request.table, columns, conditions, beyond
+                    )
                     if request.table == "metrics" and beyond is not None:
                         inits = {init for init, step in later.items() if step == beyond}
                         scan.logged_again = self._logged_at(beyond, inits, found)
@@ -116,30 +125,34 @@ class FolderSource:
                 for rows in selection.read(columns):
                     yield rows if request.as_recorded else conform(rows, schema)
 
-    def _logged_at(self, step: int, inits: set[str], found: list[tuple[StoredWriter, Path, bool]]) -> set[str]:
+    def _logged_at(self, step: int, inits: set[str], found: list[tuple[StoredWriter, bool]]) -> set[str]:
         """The names of the metrics that those writers, or their copies, have at `step`."""
         names: set[str] = set()
         at_step = [Condition("step", any_of=pa.array([step], pa.int64()), start=None, stop=None)]
-        for writer, path, is_open in found:
+        for writer, is_open in found:
             if inits & {writer.record.writer.id, writer.record.writer.parent}:
-                scan = _WriterScan(self._store, path, writer, is_open, "metrics", ["name"], at_step, None)
+                scan = _WriterScan(self._store, self._unflushed, writer, is_open, "metrics", ["name"], at_step, None)
                 for selection in scan.selections():
                     names.update(name for rows in selection.read(["name"]) for name in rows["name"].to_pylist())
         return names
 
+    def _records(self, project: str | None, run: str | None) -> Iterator[_Keyed]:
+        keys = self._store.record_keys(project, run)
+        records = zip(keys, self._store.files.map(self._store.read_record, keys), strict=True)
+        return ((key, record) for key, record in records if record is not None)
+
     def _writers(
-        self, paths: Sequence[Path], stack: contextlib.ExitStack, spare_files: int
-    ) -> list[tuple[StoredWriter, Path, bool]]:
+        self, records: Iterable[_Keyed], stack: contextlib.ExitStack, spare_files: int
+    ) -> list[tuple[StoredWriter, bool]]:
         """In order of start, each with whether its segments, at most `spare_files` in all, stay open on `stack`."""
         found = []
-        for path in paths:
-            if (record := self._store.read_record(path)) is not None:
-                with contextlib.ExitStack() as own:
-                    writer = StoredWriter(self._store, path, record, own)
-                    if is_open := writer.open_files <= spare_files:
-                        spare_files -= writer.open_files
-                        stack.push(own.pop_all())
-                found.append((writer, path, is_open))
+        for key, record in records:
+            with contextlib.ExitStack() as own:
+                writer = StoredWriter(self._store, self._unflushed, key, record, own)
+                if is_open := writer.open_files <= spare_files:
+                    spare_files -= writer.open_files
+                    stack.push(own.pop_all())
+            found.append((writer, is_open))
         return sorted(found, key=lambda one: (one[0].record.writer.started_at_micros, one[0].record.writer.id))
 
 

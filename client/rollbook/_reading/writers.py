@@ -5,19 +5,19 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rollbook._errors import RollbookError, warn
+from rollbook._formats.files import Files, StoreUnavailable
 from rollbook._formats.frames import SegmentReader
-from rollbook._formats.log import segments
 from rollbook._formats.replay import replay
-from rollbook._formats.store import Store
+from rollbook._formats.store import Store, folder_of
 from rollbook._formats.tables import Piece, pieces
 from rollbook._formats.times import SILENCE_SECONDS
 from rollbook._reading.filters import Condition
+from rollbook._reading.unflushed import Unflushed
 from rollbook.v1 import runs_pb2
 
 _STATES = {runs_pb2.END_FINISHED: runs_pb2.RUN_STATE_FINISHED, runs_pb2.END_FAILED: runs_pb2.RUN_STATE_FAILED}
@@ -33,17 +33,19 @@ class Unit:
 
 
 class StoredWriter:
-    def __init__(self, store: Store, path: Path, record: runs_pb2.WriterRecord, stack: contextlib.ExitStack) -> None:
-        """`record` is what `path` held a moment ago. The segments stay open until `stack` closes."""
+    def __init__(
+        self, store: Store, unflushed: Unflushed, key: str, record: runs_pb2.WriterRecord, stack: contextlib.ExitStack
+    ) -> None:
+        """`record` is what `key` held a moment ago. The segments stay open until `stack` closes."""
         self._store = store
-        self._segments: list[SegmentReader] = []
+        self.key = key
         # Segments first, and the record after: a flush lists its parts before it removes their segment, so whatever
         # is gone by now is in the record. An open segment stays readable, and the record says what to skip in it.
-        if not record.status.end:
-            for segment in segments(store.journal_of(record)):
-                with contextlib.suppress(FileNotFoundError):
-                    self._segments.append(stack.enter_context(SegmentReader(segment)))
-            record = store.read_record(path) or record
+        found = [] if record.status.end else unflushed.open(record, stack)
+        if not record.status.end and found is not None:
+            record = store.read_record(key) or record
+        self.is_whole = found is not None  # or else its journal is out of reach, and may have more
+        self._segments = found or []
         self._flushed = record
         self.record = self._copy()  # as it will be once the segments are flushed, but for their parts
         for reader in self._segments:
@@ -61,8 +63,8 @@ class StoredWriter:
         schemas: dict[str, pa.Schema] = {}
         for part in self._flushed.parts:
             if part.table == table:
-                path = self._store.part_file(self._flushed.writer, part)
-                yield Unit(partial(_part_schema, path, part, schemas), partial(_read_part, path, part))
+                place = self._store.files, self._store.part_key(self._flushed.writer, part), part
+                yield Unit(partial(_part_schema, *place, schemas), partial(_read_part, *place))
         record = self._copy()
         for segment in self._segments:
             start = runs_pb2.WriterRecord(writer=record.writer, flushed=record.flushed)
@@ -103,11 +105,18 @@ def summarise(writers: Sequence[StoredWriter], now_micros: int) -> runs_pb2.Run:
         writers=[record.writer for record in records],
     )
     # Silence is measured on the store's clock, and order on the writers' own, which a late sync does not change.
-    if all(record.status.end or now_micros - record.heard_at_micros > SILENCE_SECONDS * 1e6 for record in records):
+    if not any(_is_live(writer, now_micros) for writer in writers):
         decides = max(records, key=lambda record: (not record.writer.parent, _last_time(record)))
         run.state = _STATES.get(decides.status.end, runs_pb2.RUN_STATE_LOST)
         run.ended_at_micros = max(map(_last_time, records))
     return run
+
+
+def _is_live(writer: StoredWriter, now_micros: int) -> bool:
+    record = writer.record
+    # Without its journal, the next news of a live writer is its next flush.
+    expected_at = max(record.heard_at_micros, 0 if writer.is_whole else record.due_at_micros)
+    return not record.status.end and now_micros - expected_at <= SILENCE_SECONDS * 1e6
 
 
 def _last_time(record: runs_pb2.WriterRecord) -> int:
@@ -125,15 +134,19 @@ def _same(schema: pa.Schema) -> pa.Schema:
 
 
 @contextlib.contextmanager
-def _opened(path: Path, part: runs_pb2.Part) -> Iterator[pq.ParquetFile]:
+def _opened(files: Files, key: str, part: runs_pb2.Part) -> Iterator[pq.ParquetFile]:
+    path = files.url(key)
     try:
-        with pa.OSFile(bytes(path)) as data, pq.ParquetFile(data, page_checksum_verification=True) as file:
+        with (
+            files.open(key) as data,
+            pq.ParquetFile(data, page_checksum_verification=True, pre_buffer=files.is_remote) as file,
+        ):
             if file.metadata.num_rows != part.rows:
                 raise ValueError(f"it has {file.metadata.num_rows:,} rows, and its writer's record says {part.rows:,}")
             yield file
     except FileNotFoundError:
         raise RollbookError(f"{path} is missing, though its writer's record lists it; restore it from a copy") from None
-    except MemoryError:
+    except (MemoryError, StoreUnavailable):
         raise
     except (OSError, ValueError, KeyError, pa.ArrowException) as error:
         cause = " ".join(str(error).split())
@@ -142,17 +155,17 @@ def _opened(path: Path, part: runs_pb2.Part) -> Iterator[pq.ParquetFile]:
         raise RollbookError(f"{path} is damaged ({cause}); restore it from a copy") from None
 
 
-def _part_schema(path: Path, part: runs_pb2.Part, by_folder: dict[str, pa.Schema]) -> pa.Schema:
-    if path.parent.name not in by_folder:
-        with _opened(path, part) as file:
-            by_folder[path.parent.name] = file.schema_arrow
-    return by_folder[path.parent.name]
+def _part_schema(files: Files, key: str, part: runs_pb2.Part, by_folder: dict[str, pa.Schema]) -> pa.Schema:
+    if (folder := folder_of(key)) not in by_folder:
+        with _opened(files, key, part) as file:
+            by_folder[folder] = file.schema_arrow
+    return by_folder[folder]
 
 
 def _read_part(
-    path: Path, part: runs_pb2.Part, columns: Sequence[str], conditions: Sequence[Condition]
+    files: Files, key: str, part: runs_pb2.Part, columns: Sequence[str], conditions: Sequence[Condition]
 ) -> Iterator[pa.Table]:
-    with _opened(path, part) as file:
+    with _opened(files, key, part) as file:
         leaves = (
             {file.schema.column(index).path: index for index in range(file.metadata.num_columns)} if conditions else {}
         )

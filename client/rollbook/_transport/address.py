@@ -1,4 +1,4 @@
-"""Where a store is: a folder, or a server."""
+"""Where a store is: a folder, a server or a bucket."""
 
 import os
 import re
@@ -19,13 +19,19 @@ class Address:
     tls: bool = False
     token: str | None = field(default=None, repr=False, compare=False)
     trusted: str | None = field(default=None, repr=False, compare=False)  # PEM to trust, not the system's roots
+    bucket: str = ""  # s3://bucket[/prefix]
 
     def __str__(self) -> str:
-        return str(self.folder) if self.folder is not None else f"{'grpcs' if self.tls else 'grpc'}://{self.target}"
+        return str(self.store or f"{'grpcs' if self.tls else 'grpc'}://{self.target}")
+
+    @property
+    def store(self) -> Path | str | None:
+        """The root of a store that this process opens by itself. None for a server."""
+        return self.bucket or self.folder
 
 
-def parse_address(url: "str | os.PathLike[str] | None", token: str | None = None) -> Address:
-    """`url` and `token`, or their environment variables, or the default folder.
+def parse_address(url: "str | os.PathLike[str] | None", token: str | None = None, *, buckets: bool = False) -> Address:
+    """`url` and `token`, or their environment variables, or the default folder. Only readers take `buckets`.
 
     Raises:
         TypeError, ValueError: Naming the forms that are understood.
@@ -45,9 +51,26 @@ def parse_address(url: "str | os.PathLike[str] | None", token: str | None = None
         return _server(url, url, False, token) if re.fullmatch(rf"{_HOST}:\d+", url) else _folder(url)
     if scheme.lower() == "file":
         return _folder(unquote(rest))
+    if scheme.lower() == "s3":
+        bucket = bucket_url(url)
+        if not buckets:
+            raise ValueError(f"a bucket takes runs only through a server; record to `rollbook serve --store {bucket}`")
+        return Address(bucket=bucket)
     if scheme.lower() not in ("grpc", "grpcs"):
-        raise ValueError(f"url {url!r} has a scheme that Rollbook does not know; use {_FORMS}")
+        forms = f"{_FORMS}, or s3://bucket/prefix" if buckets else _FORMS
+        raise ValueError(f"url {url!r} has a scheme that Rollbook does not know; use {forms}")
     return _server(url, rest.rstrip("/"), scheme.lower() == "grpcs", token)
+
+
+def bucket_url(url: str) -> str:
+    """An s3 URL in its one spelling. Raises `ValueError`."""
+    bucket, _, prefix = url.partition("://")[2].partition("/")
+    if "@" in url or "?" in url:  # it may hold a secret, so it is not repeated
+        raise ValueError("an s3 url takes no credentials or options; set AWS_ACCESS_KEY_ID, AWS_ENDPOINT_URL and so on")
+    names = [name for name in prefix.split("/") if name]
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{2,254}", bucket, re.ASCII) or {".", ".."} & set(names):
+        raise ValueError(f"url {url!r} has no valid bucket and prefix; write it as s3://bucket or s3://bucket/prefix")
+    return "/".join((f"s3://{bucket}", *names))
 
 
 def _folder(path: str) -> Address:

@@ -14,8 +14,10 @@ def connect(address: Address) -> Transport:
     """A transport to `address`. It does not wait for a server.
 
     Raises:
-        RollbookError: The address is a folder that cannot be a store.
+        RollbookError: The address is a bucket, or a folder that cannot be a store.
     """
+    if address.bucket:
+        raise RollbookError(f"a bucket takes runs only through a server; send to `rollbook serve --store {address}`")
     if address.folder is None:
         if channel.was_inherited():
             from rollbook._transport.relay import RelayTransport

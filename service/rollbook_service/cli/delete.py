@@ -88,7 +88,7 @@ def command(
 def _as_admin(address: Address, token: str | None) -> Address:
     token = token or os.environ.get("ROLLBOOK_ADMIN_TOKEN")
     try:
-        return replace(address, token=parse_address(str(address), token).token)
+        return replace(address, token=parse_address(str(address), token, buckets=True).token)
     except ValueError as error:
         raise RollbookError(str(error)) from None
 

@@ -6,7 +6,9 @@ import rollbook
 from rollbook._transport.address import Address, parse_address
 
 url_option = click.option(
-    "--url", metavar="URL", help="A folder, or grpc[s]://host:port.  [default: ROLLBOOK_URL, else ./rollbook-data]"
+    "--url",
+    metavar="URL",
+    help="A folder, grpc[s]://host:port or s3://bucket/prefix.  [default: ROLLBOOK_URL, else ./rollbook-data]",
 )
 project_option = click.option("--project", metavar="NAME", help="Only this project.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print strict JSON.")
@@ -16,7 +18,7 @@ superseded_option = click.option("--superseded", is_flag=True, help="Include wha
 def address_of(url: str | None) -> Address:
     """Where `--url` points. The token is ROLLBOOK_TOKEN: an argument would show in the list of processes."""
     try:
-        return parse_address(url)
+        return parse_address(url, buckets=True)
     except ValueError as error:
         raise rollbook.RollbookError(str(error)) from None
 

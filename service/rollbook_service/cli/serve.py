@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from rollbook import RollbookError
-from rollbook._transport.address import DEFAULT_FOLDER
+from rollbook._transport.address import DEFAULT_FOLDER, bucket_url
 from rollbook_service.cli.output import print_line
 from rollbook_service.server import Settings, serving
 
@@ -22,6 +22,17 @@ def _folder(context: click.Context, option: click.Parameter, text: str | None) -
     if text is not None and "://" in text:
         raise click.BadParameter(f"{text} is a URL; pass a folder")
     return None if text is None else Path(text).expanduser()
+
+
+def _store(context: click.Context, option: click.Parameter, text: str) -> Path | str:
+    if not text.lower().startswith("s3://"):
+        if "://" in text:
+            raise click.BadParameter(f"{text} is a URL of another kind; pass a folder, or s3://bucket/prefix")
+        return Path(text).expanduser()
+    try:
+        return bucket_url(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _token(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
@@ -44,8 +55,15 @@ def _option(flag: str, **arguments: Any) -> Callable[[Callable[..., None]], Call
 
 
 @click.command()
-@_option("--store", metavar="DIR", callback=_folder, default=DEFAULT_FOLDER, help="The folder for Parquet.")
-@_option("--journal", metavar="DIR", callback=_folder, help="The folder for the journal, if not inside the store.")
+@_option(
+    "--store", metavar="DIR|s3://...", callback=_store, default=DEFAULT_FOLDER, help="The folder or bucket for Parquet."
+)
+@_option(
+    "--journal",
+    metavar="DIR",
+    callback=_folder,
+    help="The folder for the journal; by default inside the store, and for a bucket in the user's state folder.",
+)
 @_option("--host", default=Settings.host, help="The address to listen on.")
 @_option("--port", type=_PORT, default=Settings.port, help="For gRPC; 0 takes a free one.")
 @_option("--http-port", type=_PORT, default=Settings.http_port, help="For /metrics, /healthz and /readyz.")

@@ -1,0 +1,34 @@
+"""Where a reader finds the batches that are acknowledged and not yet Parquet."""
+
+import contextlib
+
+from rollbook._errors import warn
+from rollbook._formats.frames import SegmentReader
+from rollbook._formats.log import segments
+from rollbook._formats.store import Store
+from rollbook.v1 import runs_pb2
+
+
+class Unflushed:
+    """Those in the journals on this machine's disks."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def open(self, record: runs_pb2.WriterRecord, stack: contextlib.ExitStack) -> list[SegmentReader] | None:
+        """The writer's segments, oldest first and open until `stack` closes. None if its journal is out of reach."""
+        if not self._store.sees_journal(record):
+            return None
+        readers = []
+        for path in segments(self._store.journal_of(record)):
+            with contextlib.suppress(FileNotFoundError):
+                readers.append(stack.enter_context(SegmentReader(path)))
+        return readers
+
+    def missed(self, record: runs_pb2.WriterRecord) -> None:
+        """Tell the user that rows are being read without those of this writer's journal."""
+        if record.due_at_micros:
+            warn(
+                f"the latest rows of run {record.writer.name or record.writer.run!r} are still in its server's "
+                "journal, and are left out; read through that server to have them"
+            )
