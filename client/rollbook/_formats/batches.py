@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from rollbook._formats import codec, limits, qtable, unpack, wire
-from rollbook._formats.column import Column, element_counts
+from rollbook._formats.column import Column, element_counts, extremes, nulls
 from rollbook._formats.layout import CODED, RECORDS, TEXT, Kind, Layout
 from rollbook._formats.wire import Malformed, check_id, check_name
 from rollbook.v1 import qtables_pb2, rollouts_pb2, runs_pb2, service_pb2, steps_pb2
 
 OUTCOMES = ("terminated", "truncated", "interrupted")
+_OUTCOMES_BY_LENGTH = {len(outcome): outcome.encode() for outcome in OUTCOMES}
 _CONTAINERS = (dict, list, tuple, set, frozenset)
 _STREAM_ID_BYTES = limits.NAME_BYTES + 100
 _LATEST_MICROS = 253_402_300_799_999_999  # the end of the year 9999, beyond which Python has no dates
@@ -185,30 +186,33 @@ def _column(message: Any, rule: Rule, size: int, where: str) -> Column:
     if rule.layout is not None and rule.layout.kind not in RECORDS and message.fields:
         raise Malformed(f"{where} must be {rule.layout.label}, which has no fields")
     column = wire.decode(message, size, where)
-    if column.count < size and not rule.nullable:
+    count = column.count
+    if count < size and not rule.nullable:
         raise Malformed(f"{where} must have a value in every row")
-    if not column.count:
-        return column.trimmed()
+    if not count:
+        return nulls(size)
     found, wanted = column.layout, rule.layout
     if wanted is None:
         if found.kind is Kind.INFO:
             raise Malformed(f"{where} may not be KIND_INFO")
     elif (found.kind, found.dtype, found.shape) != (wanted.kind, wanted.dtype, wanted.shape):
         raise Malformed(f"{where} must be {wanted.label} of KIND_{wanted.kind.name}, not {found.label}")
-    if rule.least is not None and column.data.min() < rule.least:
-        raise Malformed(f"{where} must be at least {rule.least}")
-    if rule.most is not None and column.data.max() > rule.most:
-        raise Malformed(f"{where} must be at most {rule.most}")
+    if rule.least is not None or rule.most is not None:
+        least, most = extremes(column.data)
+        if rule.least is not None and least < rule.least:
+            raise Malformed(f"{where} must be at least {rule.least}")
+        if rule.most is not None and most > rule.most:
+            raise Malformed(f"{where} must be at most {rule.most}")
     if rule.ids:
         _check_lengths(column, where)
-        if (column.data == ord("~")).any():
+        if b"~" in message.data:
             for text in set(unpack.raw_strings(column)):
                 check_id(text.decode(), where)
     return column.trimmed()
 
 
 def _check_lengths(column: Column, where: str) -> None:
-    if column.count and (longest := element_counts(column).max()) > limits.NAME_BYTES:
+    if len(column.data) > limits.NAME_BYTES and (longest := element_counts(column).max()) > limits.NAME_BYTES:
         raise Malformed(f"{where} has a value of {longest:,} bytes; the limit is {limits.NAME_BYTES:,}")
 
 
@@ -253,13 +257,11 @@ def _check_episodes(rows: Rows, where: str) -> None:
     if not rows.size:
         return
     outcome = rows.columns["outcome"]
-    assert outcome.offsets is not None
-    known = np.zeros(rows.size, bool)
-    for name in OUTCOMES:
-        candidates = np.flatnonzero(element_counts(outcome) == len(name))
-        letters = outcome.data[outcome.offsets[candidates, None] + np.arange(len(name))]
-        known[candidates] |= (letters == np.frombuffer(name.encode(), np.uint8)).all(axis=1)
-    if not known.all():
+    # Each row must be one of the words, which differ in length. So the lengths say what the bytes must be.
+    lengths = element_counts(outcome).tolist()
+    if not set(lengths) <= _OUTCOMES_BY_LENGTH.keys() or outcome.data.tobytes() != b"".join(
+        map(_OUTCOMES_BY_LENGTH.__getitem__, lengths)
+    ):
         raise Malformed(f"{where}.outcome must be one of {', '.join(OUTCOMES)}")
     sums = rows.columns["info_sums"].layout
     if any(layout != _scalar("float64") for layout in sums.fields) or len(set(sums.keys)) < len(sums.keys):

@@ -17,6 +17,7 @@ Array: TypeAlias = NDArray[Any]
 
 _NOTHING = np.empty(0, np.int64)
 _EXACT_IN_FLOAT = 2**53
+_FEW = 64  # numbers, which Python compares sooner than NumPy can begin to
 _DTYPE_NAMES = {np.dtype(code): np.dtype(code).name for code in "?bhilqBHILQefd"}  # `dtype.name` is slow
 
 
@@ -175,20 +176,30 @@ def is_wide(data: Array) -> bool:
     """Whether `data` has a whole number that float64 might round."""
     if data.dtype.itemsize < 8 or data.dtype.kind == "f" or not data.size:
         return False
-    return int(data.max()) > _EXACT_IN_FLOAT or int(data.min()) < -_EXACT_IN_FLOAT
+    least, most = extremes(data)
+    return most > _EXACT_IN_FLOAT or least < -_EXACT_IN_FLOAT
+
+
+def extremes(data: Array) -> tuple[int, int]:
+    """The least and the greatest of one or more whole numbers."""
+    if data.size <= _FEW:
+        values = data.ravel().tolist()
+        return min(values), max(values)
+    return int(data.min()), int(data.max())
 
 
 def element_counts(column: Column) -> Array:
     """The number of elements, or of bytes, in each present row."""
     if column.offsets is not None:
-        return np.diff(column.offsets)
+        counts: Array = column.offsets[1:] - column.offsets[:-1]
+        return counts
     return np.full(column.count, math.prod(column.layout.shape) if column.layout.kind in NUMERIC else 0)
 
 
 def bounds(lengths: Array) -> Array:
     """Where each of consecutive stretches begins, and where the last one ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    np.add.accumulate(lengths, out=offsets[1:], dtype=np.int64)
     return offsets
 
 

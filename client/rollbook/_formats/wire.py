@@ -2,18 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 
 from rollbook._formats import codec, limits
-from rollbook._formats.column import Array, Column, bounds, nulls, numbers, ragged, records
+from rollbook._formats.column import Array, Column, bounds, is_wide, nulls, ragged, records
 from rollbook._formats.layout import NUMERIC, RECORDS, STRINGS, Kind, Layout
 from rollbook._formats.plain import NUMBER_DTYPES
 from rollbook.v1 import columns_pb2
 
 _MOST_CELLS = 8 * limits.MESSAGE_BYTES  # what a message could describe at one bit a cell
 _MOST_EMPTY_LISTS = 1 << 22
+_KINDS = {kind.value: kind for kind in Kind}
+_STRING_LAYOUTS = {kind: Layout(kind) for kind in STRINGS}
 
 
 class Malformed(ValueError):
@@ -84,10 +89,8 @@ def check_empty_values(shape: Sequence[int], count: int, where: str) -> None:
 
 
 def _decode(message: columns_pb2.Column, size: int, where: str, depth: int) -> Column:
-    try:
-        kind = Kind(message.kind)
-    except ValueError:
-        raise Malformed(f"{where} has the unknown kind {message.kind}") from None
+    if (kind := _KINDS.get(message.kind)) is None:
+        raise Malformed(f"{where} has the unknown kind {message.kind}")
     if kind is Kind.NULL:
         if message.data or message.fields:
             raise Malformed(f"{where} has values but no kind")
@@ -106,40 +109,52 @@ def _decode(message: columns_pb2.Column, size: int, where: str, depth: int) -> C
 def _present(bits: bytes, size: int, where: str) -> Array | None:
     if not bits:
         return None
-    _expect(len(bits), (size + 7) // 8, f"{where}.present")
+    _expect(len(bits), (size + 7) // 8, where, "present")
     return np.flatnonzero(np.unpackbits(np.frombuffer(bits, np.uint8), count=size, bitorder="little"))
 
 
 def _numeric(message: columns_pb2.Column, kind: Kind, count: int, where: str) -> Column:
-    if message.dtype not in NUMBER_DTYPES:
-        raise Malformed(f"{where} has the unknown dtype {message.dtype[:40]!r}")
-    if len(message.shape) > limits.DIMENSIONS:
-        raise Malformed(f"{where} has {len(message.shape)} dimensions; the limit is {limits.DIMENSIONS}")
-    dtype, shape, data = np.dtype(message.dtype), tuple(message.shape), message.data
-    fixed = [length for length in shape if length != -1]
-    varies = len(fixed) < len(shape)
-    too_large = math.prod(max(length, 1) for length in fixed) > limits.MESSAGE_BYTES
-    if len(shape) - len(fixed) > 1 or min(fixed, default=1) < varies or too_large or (kind is Kind.LIST and not shape):
+    name, dimensions, data = message.dtype, message.shape, message.data
+    if name not in NUMBER_DTYPES:
+        raise Malformed(f"{where} has the unknown dtype {name[:40]!r}")
+    if len(dimensions) > limits.DIMENSIONS:
+        raise Malformed(f"{where} has {len(dimensions)} dimensions; the limit is {limits.DIMENSIONS}")
+    shape = tuple(dimensions[:])
+    if (found := _numeric_type(kind, name, shape)) is None:
         raise Malformed(f"{where} has the impossible shape {list(shape)}")
-    if varies:
+    layout, dtype, elements = found
+    if -1 in shape:
         lengths = _lengths(message, count, where)
-        if (lengths % math.prod(fixed)).any():
+        if (lengths % elements).any():
             raise Malformed(f"{where}.lengths do not fit the shape {list(shape)}")
-        _expect(len(data), int(lengths.sum()) * dtype.itemsize, f"{where}.data")
+        _expect(len(data), int(lengths.sum()) * dtype.itemsize, where, "data")
         check_empty_values(shape, int((lengths == 0).sum()), where)
         column = ragged(np.frombuffer(data, dtype), lengths, shape, kind)
     else:
-        _expect(len(data), count * math.prod(shape) * dtype.itemsize, f"{where}.data")
-        check_empty_values(shape, 0 if data else count, where)
-        column = numbers(np.frombuffer(data, dtype).reshape(count, *shape), kind)
-    if dtype.kind == "b" and data and np.frombuffer(data, np.uint8).max() > 1:
+        _expect(len(data), count * elements * dtype.itemsize, where, "data")
+        if not data:
+            check_empty_values(shape, count, where)
+        values = np.ndarray((count, *shape), dtype, data)
+        column = Column(replace(layout, wide=True) if is_wide(values) else layout, count, None, values)
+    if name == "bool" and data.translate(None, b"\0\1"):
         raise Malformed(f"{where} has a bool that is neither 0 nor 1")
     return column
 
 
+@lru_cache(maxsize=1024)  # a small batch costs little but this, for each of its 40 columns
+def _numeric_type(kind: Kind, name: str, shape: tuple[int, ...]) -> tuple[Layout, np.dtype[Any], int] | None:
+    """The layout, the dtype, and the product of the fixed dimensions. None if no column can have that shape."""
+    fixed = [length for length in shape if length != -1]
+    varies = len(fixed) < len(shape)
+    too_large = math.prod(max(length, 1) for length in fixed) > limits.MESSAGE_BYTES
+    if len(shape) - len(fixed) > 1 or min(fixed, default=1) < varies or too_large or (kind is Kind.LIST and not shape):
+        return None
+    return Layout(kind, name, shape), np.dtype(name), math.prod(fixed)
+
+
 def _strings(message: columns_pb2.Column, kind: Kind, count: int, where: str) -> Column:
     offsets, raw = bounds(_lengths(message, count, where)), message.data
-    _expect(len(raw), int(offsets[-1]), f"{where}.data")
+    _expect(len(raw), int(offsets[-1]), where, "data")
     data = np.frombuffer(raw, np.uint8)
     if kind is not Kind.BYTES and not raw.isascii():
         try:
@@ -148,7 +163,7 @@ def _strings(message: columns_pb2.Column, kind: Kind, count: int, where: str) ->
             raise Malformed(f"{where} is not UTF-8") from None
         if (data[offsets[offsets < len(data)]] & 0xC0 == 0x80).any():
             raise Malformed(f"{where}.lengths cut a character in two")
-    return Column(Layout(kind), count, None, data, offsets)
+    return Column(_STRING_LAYOUTS[kind], count, None, data, offsets)
 
 
 def _records(message: columns_pb2.Column, kind: Kind, count: int, where: str, depth: int) -> Column:
@@ -177,10 +192,10 @@ def _overlap(siblings: list[Column], size: int) -> bool:
 
 def _lengths(message: columns_pb2.Column, count: int, where: str) -> Array:
     lengths = message.lengths
-    _expect(len(lengths), 4 * count, f"{where}.lengths")
+    _expect(len(lengths), 4 * count, where, "lengths")
     return np.frombuffer(lengths, "<u4").astype(np.int64)
 
 
-def _expect(length: int, wanted: int, where: str) -> None:
+def _expect(length: int, wanted: int, where: str, field: str) -> None:
     if length != wanted:
-        raise Malformed(f"{where} has the wrong length: {length:,} bytes where its rows need {wanted:,}")
+        raise Malformed(f"{where}.{field} has the wrong length: {length:,} bytes where its rows need {wanted:,}")
