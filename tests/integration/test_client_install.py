@@ -26,12 +26,13 @@ with rollbook.init(name=sys.argv[1], url=sys.argv[2], mode=sys.argv[1], config={
                    progress=True) as run:
     single = run.recorder(name="single")
     single.reset({"image": np.zeros((40, 40), np.uint8)}, seed=2**63)
-    single.step(np.float16(0.5), {"image": np.ones((40, 40), np.uint8)}, 1.5, True, info={"big": 2**64 - 1, "text": "é"})
+    info = {"big": 2**64 - 1, "text": "é"}
+    single.step(np.float16(0.5), {"image": np.ones((40, 40), np.uint8)}, 1.5, True, info=info)
     vector = run.vector_recorder(2, name="vector")
     vector.reset(np.zeros((2, 3), np.float32))
     vector.step(np.arange(2), np.ones((2, 3), np.float32), np.array([2.0, 3.0]), True)
-    vector.extend(np.ones((2, 2, 3), np.float32), np.zeros((2, 2), int), np.full((2, 2), 2.0), np.array([[0, 0], [1, 1]], bool),
-                  last_obs=np.ones((2, 3), np.float32))
+    block, ends = np.ones((2, 2, 3), np.float32), np.array([[0, 0], [1, 1]], bool)
+    vector.extend(block, np.zeros((2, 2), int), np.full((2, 2), 2.0), ends, last_obs=block[0])
     agents = run.agent_recorder(name="agents", teams={"red": [0]})
     agents.reset({0: 1.0})
     agents.step({0: 1}, {0: 2.0}, {0: 5.0}, {"__all__": True}, messages=[(0, 0, "hi")])
@@ -117,8 +118,8 @@ def test_it_records_to_a_server_and_offline(request, server, versions):
 def test_it_brings_only_what_recording_needs(newest):
     names = {found.name.lower().replace("_", "-") for found in newest.installed()}
     assert names - {"typing-extensions"} == {"grpcio", "numpy", "platformdirs", "protobuf", "rollbook"}
-    files = {path.as_posix().partition(".dist-info/")[2] or path.as_posix() for path in newest.rollbook().files}
-    assert {"rollbook/py.typed", "licenses/LICENSE"} <= files
+    assert newest.rollbook().read_text("licenses/LICENSE") == (ROOT / "LICENSE").read_text()
+    assert (newest.packages / "rollbook" / "py.typed").exists()
     assert not (newest.packages / "rollbook_service").exists()
 
 

@@ -1,7 +1,7 @@
 """Reads a store's folder or bucket, journals included. It changes nothing. A server answers reads with this too."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -24,7 +24,7 @@ _Keyed = tuple[str, runs_pb2.WriterRecord]
 
 
 @dataclass
-class _Selection:
+class Selection:
     """The rows of a unit that a scan wants."""
 
     unit: Unit
@@ -52,9 +52,9 @@ class _WriterScan:
     conditions: Sequence[Condition]
     hidden_beyond: int | None
     logged_again: Collection[str] = ()
-    _kept: list[_Selection] | None = None
+    _kept: list[Selection] | None = None
 
-    def selections(self) -> Iterator[_Selection]:
+    def selections(self) -> Iterator[Selection]:
         if self.is_open:
             self._kept = self._select(self.writer) if self._kept is None else self._kept
             yield from self._kept
@@ -65,11 +65,11 @@ class _WriterScan:
                     self.unflushed.missed(writer.record)
                 yield from self._select(writer)
 
-    def _select(self, writer: StoredWriter) -> list[_Selection]:
+    def _select(self, writer: StoredWriter) -> list[Selection]:
         own = [_with_stream_names(test, writer) if test.column == "stream" else test for test in self.conditions]
         columns = [*self.columns, *(test.column for test in own)]
         overlay = Overlay(writer, self.table, self.hidden_beyond, columns, own, self.logged_again)
-        return [_Selection(unit, overlay, own) for unit in writer.units(self.table)]
+        return [Selection(unit, overlay, own) for unit in writer.units(self.table)]
 
 
 class FolderSource:
@@ -86,6 +86,15 @@ class FolderSource:
         return sorted(found, key=lambda run: (run.started_at_micros, run.project, run.id))
 
     def scan(self, request: service_pb2.ScanRequest) -> Iterator[pa.Table]:
+        with self.select(request) as (schema, selections):
+            yield schema.empty_table()
+            for selection in selections:
+                for rows in selection.read(schema.names):
+                    yield rows if request.as_recorded else conform(rows, schema)
+
+    @contextlib.contextmanager
+    def select(self, request: service_pb2.ScanRequest) -> Iterator[tuple[pa.Schema, Iterator[Selection]]]:
+        """A scan's schema, and what it is to read. A journal's rows can be read only until the next is asked for."""
         everything = check_columns(request.table, request.columns)
         columns = list(dict.fromkeys(request.columns)) or everything.names
         conditions = [to_condition(request.table, message) for message in request.filters]
@@ -108,22 +117,23 @@ class FolderSource:
                         scan.logged_again = self._logged_at(beyond, inits, found)
                     scans.append(scan)
 
-            def selections() -> Iterator[_Selection]:
+            def selections() -> Generator[Selection, None, None]:
                 return (selection for scan in scans for selection in scan.selections())
 
             unified = [] if request.as_recorded else [name for name in VALUE_COLUMNS if name in columns]
             recorded = _recorded_layouts(selections(), unified)
             layouts = {name: _layout(selections, name, recorded[name], bool(conditions)) for name in unified}
             schema = table_schema(request.table, layouts)
-            schema = pa.schema(schema.field(name) for name in columns)
-            yield schema.empty_table()
-            for selection in selections():
+
+            def checked(selection: Selection) -> Selection:
                 for name, target in layouts.items():
                     layout = recorded_layout(selection.unit.schema(), name)
                     if layout not in recorded[name] and join_all([target, layout], Join.WIDEN) != [target]:
                         raise RollbookError(f"a live run recorded a new type of {name} during the read; read again")
-                for rows in selection.read(columns):
-                    yield rows if request.as_recorded else conform(rows, schema)
+                return selection
+
+            with contextlib.closing(selections()) as chosen:
+                yield pa.schema(schema.field(name) for name in columns), map(checked, chosen)
 
     def _logged_at(self, step: int, inits: set[str], found: list[tuple[StoredWriter, bool]]) -> set[str]:
         """The names of the metrics that those writers, or their copies, have at `step`."""
@@ -165,7 +175,7 @@ def _with_stream_names(condition: Condition, writer: StoredWriter) -> Condition:
     return replace(condition, any_of=pa.concat_arrays([condition.any_of, *ids]))
 
 
-def _recorded_layouts(selections: Iterator[_Selection], columns: Sequence[str]) -> dict[str, dict[Layout, None]]:
+def _recorded_layouts(selections: Iterator[Selection], columns: Sequence[str]) -> dict[str, dict[Layout, None]]:
     """Each column's distinct layouts, in order."""
     found: dict[str, dict[Layout, None]] = {column: {} for column in columns}
     for selection in selections if columns else ():
@@ -175,7 +185,7 @@ def _recorded_layouts(selections: Iterator[_Selection], columns: Sequence[str]) 
 
 
 def _layout(
-    selections: Callable[[], Iterator[_Selection]], column: str, layouts: Collection[Layout], is_filtered: bool
+    selections: Callable[[], Iterator[Selection]], column: str, layouts: Collection[Layout], is_filtered: bool
 ) -> Layout:
     joined = join_all(layouts, Join.WIDEN)
     narrowed = is_filtered and len(set(layouts) - {NULL}) > 1

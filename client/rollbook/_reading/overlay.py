@@ -2,6 +2,7 @@
 deleted steps.
 """
 
+import copy
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
@@ -49,6 +50,7 @@ class Overlay:
         """`logged_again` names the metrics that a later attempt has at the cutoff itself."""
         self._logged_again = logged_again
         self._writer = writer
+        self._clock = writer.record.status.clock
         self._table = table
         self._conditions = conditions
         self._cutoff = None if table == "streams" else cutoff
@@ -66,6 +68,18 @@ class Overlay:
     @property
     def changes(self) -> tuple[str, ...]:
         return ("win", "rank") * self._sets_results + ("has_steps",) * self._lost_steps
+
+    def detached(self) -> "Overlay":
+        """A copy that has read all that `apply` needs of the writer, and so can be pickled for another machine."""
+        is_needed = {
+            "_lives": self._cutoff is not None and self._table in _OWNERS,
+            "_partial_versions": self._table == "qtables",
+            "_teams": self._sets_results,
+        }
+        known = {name: getattr(self, name) for name in is_needed if is_needed[name]}
+        other = copy.copy(self)
+        vars(other).update(known, _writer=None)
+        return other
 
     def apply(self, rows: pa.Table) -> pa.Table:
         if self._cutoff is not None and self._table not in _OWNERS:
@@ -92,7 +106,7 @@ class Overlay:
     def _is_shown(self, rows: pa.Table, keys: list[str]) -> Any:
         """What has ended lies at the step of its end, and what is still open at the writer's last step."""
         before, beyond = self._lives
-        if self._writer.record.status.clock > (self._cutoff or 0):
+        if self._clock > (self._cutoff or 0):
             return _is_among(rows, before, keys)
         hidden = _is_among(rows, beyond, keys)
         return ~hidden | _is_among(rows, before, keys) if hidden.any() else ~hidden

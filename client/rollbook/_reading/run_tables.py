@@ -1,6 +1,6 @@
 """The tables of one run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,17 +24,8 @@ class RunTables:
         self, table: str, columns: Sequence[str] | None, filters: Mapping[str, Any], as_recorded: bool = False
     ) -> Iterator[pa.Table]:
         """As `Source.scan`."""
-        if isinstance(columns, str) or (columns is not None and not len(columns)):
-            raise BadQuery(f"columns must be a list of one or more names, not {columns!r}")
-        check_columns(table, [*(columns or ()), *filters])
-        request = service_pb2.ScanRequest(
-            runs=[service_pb2.RunKey(project=self.project, id=self.id)],
-            table=table,
-            columns=columns,
-            filters=to_messages(filters),
-            superseded=self.superseded,
-            as_recorded=as_recorded,
-        )
+        request = scan_request([self], table, columns, filters, self.superseded)
+        request.as_recorded = as_recorded
         return self.source.scan(request)
 
     def read(self, table: str, columns: Sequence[str] | None, filters: Mapping[str, Any]) -> pa.Table:
@@ -46,3 +37,23 @@ class RunTables:
         by_stream = rows.num_rows > 1 and SORT_KEYS[table][0] == "stream"
         rows = in_order(rows, table, self.read("streams", ["stream"], {})["stream"].to_pylist() if by_stream else [])
         return rows if columns is None else rows.select(list(columns))
+
+
+def scan_request(
+    runs: Iterable[RunTables],
+    table: str,
+    columns: Sequence[str] | None,
+    filters: Mapping[str, Any],
+    superseded: bool = False,
+) -> service_pb2.ScanRequest:
+    """Raises `BadQuery` for a table, a column or a filter that there cannot be."""
+    if isinstance(columns, str) or (columns is not None and not len(columns)):
+        raise BadQuery(f"columns must be a list of one or more names, not {columns!r}")
+    check_columns(table, [*(columns or ()), *filters])
+    return service_pb2.ScanRequest(
+        runs=[service_pb2.RunKey(project=run.project, id=run.id) for run in runs],
+        table=table,
+        columns=columns,
+        filters=to_messages(filters),
+        superseded=superseded,
+    )

@@ -30,6 +30,7 @@ class Unit:
     schema: Callable[[], pa.Schema]
     # Gives these columns. It may use the conditions to skip rows, and need not apply them.
     read: Callable[[Sequence[str], Sequence[Condition]], Iterator[pa.Table]]
+    part: runs_pb2.Part | None = None  # unless the rows are in a journal. A part's unit can be pickled.
 
 
 class StoredWriter:
@@ -64,7 +65,7 @@ class StoredWriter:
         for part in self._flushed.parts:
             if part.table == table:
                 place = self._store.files, self._store.part_key(self._flushed.writer, part), part
-                yield Unit(partial(_part_schema, *place, schemas), partial(_read_part, *place))
+                yield Unit(partial(_part_schema, *place, schemas), partial(_read_part, *place), part)
         record = self._copy()
         for segment in self._segments:
             start = runs_pb2.WriterRecord(writer=record.writer, flushed=record.flushed)

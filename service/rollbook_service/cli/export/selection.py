@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from rollbook import Book, Rollout, StoredRun
 from rollbook._errors import BadQuery, NotFound, RollbookError
 from rollbook._formats.arrow import flat, to_numpy
-from rollbook._reading.filters import to_messages
 from rollbook._reading.ordering import in_order
 from rollbook._reading.rollouts import Rollouts
+from rollbook._reading.run_tables import scan_request
 from rollbook._reading.source import Source
 from rollbook._reading.sql import run_query
 from rollbook.v1 import runs_pb2, service_pb2
@@ -168,10 +168,7 @@ class Selection:
     def _scan(
         self, runs: Sequence[StoredRun], table: str, columns: Sequence[str] | None, filters: dict[str, Any]
     ) -> Iterator[pa.Table]:
-        keys = [service_pb2.RunKey(project=run.project, id=run.id) for run in runs]
-        return self._source.scan(
-            service_pb2.ScanRequest(runs=keys, table=table, columns=columns, filters=to_messages(filters))
-        )
+        return self._source.scan(scan_request([run._tables for run in runs], table, columns, filters))
 
 
 class _SomeRuns:
