@@ -31,6 +31,14 @@ class Condition:
 
     def mask(self, table: pa.Table) -> Any:
         values = table[self.column]
+        if not pa.types.is_dictionary(values.type):
+            return self._passes(values)
+        if values.null_count:
+            return self._passes(values.cast(values.type.value_type))
+        # Each distinct text is tested once, and not each row.
+        return pa.chunked_array([self._passes(c.dictionary).take(c.indices) for c in values.chunks], pa.bool_())
+
+    def _passes(self, values: Any) -> Any:
         if self.any_of is not None:
             return pc.is_in(values, self.any_of)
         mask = pc.is_valid(values)
@@ -50,12 +58,31 @@ class Condition:
         within = pc.and_(pc.greater_equal(self.any_of, least), pc.less_equal(self.any_of, most))
         return bool(pc.any(within).as_py() or (self.any_of.null_count and statistics.null_count))
 
+    def must_hold(self, statistics: Any) -> bool:
+        """True if every row of a row group with these statistics is such a row."""
+        if statistics is None or not statistics.has_min_max or not isinstance(statistics.min, (int, str)):
+            return False
+        if statistics.null_count != 0 or (self.any_of is not None and statistics.min != statistics.max):
+            return False
+        if self.any_of is not None:
+            return bool(self.any_of.index(statistics.min).as_py() >= 0)
+        return (self.start is None or statistics.min >= self.start.as_py()) and (
+            self.stop is None or statistics.max < self.stop.as_py()
+        )
 
-def matching(table: pa.Table, conditions: Sequence[Condition]) -> pa.Table:
+
+def matching(table: pa.Table, conditions: Sequence[Condition], columns: Sequence[str] | None = None) -> pa.Table:
+    """The rows that pass all `conditions`, with only `columns` if those are given."""
+    kept = table if columns is None else table.select(columns)
     if not conditions:
-        return table
+        return kept
     mask = reduce(pc.and_, (test.mask(table) for test in conditions))
-    return table if pc.all(mask, skip_nulls=False).as_py() else table.filter(mask)
+    return kept if pc.all(mask, skip_nulls=False).as_py() else kept.filter(mask)
+
+
+def with_tested(columns: Iterable[str], conditions: Sequence[Condition]) -> list[str]:
+    """`columns`, and those that `conditions` test."""
+    return list(dict.fromkeys((*columns, *(test.column for test in conditions))))
 
 
 def check_columns(table: str, columns: Iterable[str]) -> pa.Schema:

@@ -12,7 +12,7 @@ from rollbook._formats.layout import NULL, Join, Layout, join_all
 from rollbook._formats.schemas import VALUE_COLUMNS, table_schema
 from rollbook._formats.store import Store, folder_of
 from rollbook._formats.times import now_micros
-from rollbook._reading.filters import Condition, check_columns, matching, to_condition
+from rollbook._reading.filters import Condition, check_columns, matching, to_condition, with_tested
 from rollbook._reading.overlay import Overlay, resumers
 from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.unify import OWNER_COLUMNS, common_layout, conform, recorded_layout
@@ -32,11 +32,11 @@ class Selection:
     conditions: Sequence[Condition]
 
     def read(self, columns: Sequence[str]) -> Iterator[pa.Table]:
-        needed = list(dict.fromkeys((*columns, *self.overlay.needs, *(test.column for test in self.conditions))))
         stored = [test for test in self.conditions if test.column not in self.overlay.changes]
-        for rows in self.unit.read(needed, stored):
-            if (rows := matching(self.overlay.apply(rows), self.conditions)).num_rows:
-                yield rows.select(columns)
+        overlaid = [test for test in self.conditions if test.column in self.overlay.changes]
+        for rows in self.unit.read(with_tested((*columns, *self.overlay.needs), overlaid), stored):
+            if rows.num_rows and (rows := matching(self.overlay.apply(rows), overlaid, columns)).num_rows:
+                yield rows
 
 
 @dataclass

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from rollbook._formats.arrow import flat, to_numpy
 from rollbook._formats.schemas import table_schema
-from rollbook._reading.filters import Condition, matching
+from rollbook._reading.filters import Condition
 from rollbook._reading.writers import StoredWriter
 
 _EPISODE = ["stream", "episode"]
@@ -101,7 +101,7 @@ class Overlay:
 
     def _read(self, table: str, columns: Sequence[str], conditions: Sequence[Condition] = ()) -> Iterator[pa.Table]:
         for unit in self._writer.units(table):
-            yield from (matching(rows, conditions) for rows in unit.read(columns, conditions))
+            yield from unit.read(columns, conditions)
 
     def _is_shown(self, rows: pa.Table, keys: list[str]) -> Any:
         """What has ended lies at the step of its end, and what is still open at the writer's last step."""

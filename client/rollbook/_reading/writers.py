@@ -16,7 +16,7 @@ from rollbook._formats.replay import replay
 from rollbook._formats.store import Store, folder_of
 from rollbook._formats.tables import Piece, pieces
 from rollbook._formats.times import SILENCE_SECONDS
-from rollbook._reading.filters import Condition
+from rollbook._reading.filters import Condition, matching, with_tested
 from rollbook._reading.unflushed import Unflushed
 from rollbook.v1 import runs_pb2
 
@@ -28,7 +28,7 @@ class Unit:
     """Rows of one table and schema."""
 
     schema: Callable[[], pa.Schema]
-    # Gives these columns. It may use the conditions to skip rows, and need not apply them.
+    # Gives these columns, of the rows that pass the conditions.
     read: Callable[[Sequence[str], Sequence[Condition]], Iterator[pa.Table]]
     part: runs_pb2.Part | None = None  # unless the rows are in a journal. A part's unit can be pickled.
 
@@ -135,12 +135,15 @@ def _same(schema: pa.Schema) -> pa.Schema:
 
 
 @contextlib.contextmanager
-def _opened(files: Files, key: str, part: runs_pb2.Part) -> Iterator[pq.ParquetFile]:
+def _opened(files: Files, key: str, part: runs_pb2.Part, encoded: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
+    """Text columns among `encoded` are read as dictionaries."""
     path = files.url(key)
     try:
         with (
             files.open(key) as data,
-            pq.ParquetFile(data, page_checksum_verification=True, pre_buffer=files.is_remote) as file,
+            pq.ParquetFile(
+                data, read_dictionary=encoded, page_checksum_verification=True, pre_buffer=files.is_remote
+            ) as file,
         ):
             if file.metadata.num_rows != part.rows:
                 raise ValueError(f"it has {file.metadata.num_rows:,} rows, and its writer's record says {part.rows:,}")
@@ -166,14 +169,16 @@ def _part_schema(files: Files, key: str, part: runs_pb2.Part, by_folder: dict[st
 def _read_part(
     files: Files, key: str, part: runs_pb2.Part, columns: Sequence[str], conditions: Sequence[Condition]
 ) -> Iterator[pa.Table]:
-    with _opened(files, key, part) as file:
+    with _opened(files, key, part, [test.column for test in conditions if test.column not in columns]) as file:
         leaves = (
             {file.schema.column(index).path: index for index in range(file.metadata.num_columns)} if conditions else {}
         )
         for number in range(file.num_row_groups):
             group = file.metadata.row_group(number)
-            if all(test.may_hold(group.column(leaves[test.column]).statistics) for test in conditions):
-                yield file.read_row_group(number, list(columns)).select(columns)
+            known = [(test, group.column(leaves[test.column]).statistics) for test in conditions]
+            if all(test.may_hold(statistics) for test, statistics in known):
+                in_doubt = [test for test, statistics in known if not test.must_hold(statistics)]
+                yield matching(file.read_row_group(number, with_tested(columns, in_doubt)), in_doubt, columns)
 
 
 def _read_live(
@@ -186,8 +191,8 @@ def _read_live(
 ) -> Iterator[pa.Table]:
     record = runs_pb2.WriterRecord(flushed=start.flushed)
     piece: Piece = list(pieces(start.writer, replay(segment, record), [table]))[number]
-    schema = pa.schema(piece.schema.field(name) for name in columns)
+    schema = pa.schema(piece.schema.field(name) for name in with_tested(columns, conditions))
     for group in piece.row_groups:
         arrays = [group[field.name] for field in schema]
         plain = [array.cast(pa.string()) if pa.types.is_dictionary(array.type) else array for array in arrays]
-        yield pa.Table.from_arrays(plain, schema=schema)
+        yield matching(pa.Table.from_arrays(plain, schema=schema), conditions, columns)
