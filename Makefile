@@ -2,6 +2,7 @@
 
 PYTHON ?= python3
 PYTEST_ARGS ?=
+BENCH_ARGS ?=
 
 BIN := .venv/bin
 # One empty file for each set of dependencies, so that it is installed again only when pyproject.toml is newer.
@@ -42,7 +43,7 @@ check-protos: ## Fail if client/rollbook/v1 is not what protos/ generates
 	$(PYTHON) scripts/generate_protos.py --check
 
 bench: $(INSTALLED)-test ## Run the benchmarks
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/run.py $(BENCH_ARGS)
 
 integration: $(INSTALLED)-test $(INSTALLED)-integration ## Run the tests that need outside programs or heavy libraries
 	$(BIN)/pytest tests/integration $(PYTEST_ARGS)

@@ -1,10 +1,23 @@
-"""The time of a recorded loop over that of a bare one, with `init` and `finish`, default options and syncing on."""
+"""The time of a recorded loop over that of a bare one, with `init` and `finish`, default options and syncing on.
+
+Actions are drawn beforehand, so that the bare loop is nothing but the env.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import gymnasium as gym
 import numpy as np
 from harness import alternate, check_rows, ratio, result, scratch, seconds, server
 
 import rollbook
+
+
+@dataclass
+class Loop:
+    make: Callable
+    play: Callable  # takes an env and `actions`, and returns the number of rows that it gives
+    actions: list
 
 
 def play_single(env, actions):
@@ -16,38 +29,86 @@ def play_single(env, actions):
     return len(actions)
 
 
-def compare(name, make, play, actions, url, store, quick, **target):
-    """`play` returns the number of rows that it gives."""
-    rows = play(make(), actions)
+def play_vector(envs, actions):
+    envs.reset(seed=0)
+    ends = []
+    for action in actions:
+        _, _, terminated, truncated, _ = envs.step(action)
+        ends.append((terminated, truncated))
+    return np.size(actions) - np.any(ends[:-1], axis=1).sum()  # the step after an end is a reset
+
+
+def play_parallel(env, actions):
+    env.reset(seed=0)
+    for action in actions:
+        env.step(action)
+        if not env.agents:
+            env.reset()
+    return sum(map(len, actions))
+
+
+def drawn(choices, size):
+    return np.random.default_rng(0).integers(choices, size=size)
+
+
+def cartpole(steps):
+    return Loop(lambda: gym.make("CartPole-v1"), play_single, drawn(2, steps).tolist())
+
+
+def atari(steps):
+    import ale_py
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    return Loop(lambda: gym.make("ALE/Pong-v5"), play_single, drawn(6, steps).tolist())
+
+
+def sixteen_lanes(steps):
+    return Loop(lambda: gym.make_vec("CartPole-v1", 16, "sync"), play_vector, list(drawn(2, (steps, 16))))
+
+
+def simple_spread(steps):
+    from mpe2 import simple_spread_v4
+
+    agents = simple_spread_v4.parallel_env().possible_agents
+    actions = [dict(zip(agents, row, strict=True)) for row in drawn(5, (steps, len(agents))).tolist()]
+    return Loop(simple_spread_v4.parallel_env, play_parallel, actions)
+
+
+def compare(name, loop, url, store, quick, **target):
+    """The ratio's result, and the bytes that a step takes on disk in all tables."""
+    rows, ids = loop.play(loop.make(), loop.actions), []
 
     def bare():
-        env = make()
-        return seconds(lambda: play(env, actions))
+        env = loop.make()
+        return seconds(lambda: loop.play(env, loop.actions))
 
     def recorded():
-        env, ids = make(), []
+        env = loop.make()
 
         def record():
             with rollbook.init("bench", url=url) as run:
-                play(run.wrap(env), actions)
+                loop.play(run.wrap(env), loop.actions)
             ids.append(run.id)
 
         taken = seconds(record)
-        check_rows(store, ids[0], rows)
+        check_rows(store, ids[-1], rows)
         return taken
 
-    return ratio(name, alternate(recorded, bare, quick), **target)
+    measured = ratio(f"{name}, recorded over bare", alternate(recorded, bare, quick), **target)
+    return measured, sum(path.stat().st_size for path in store.glob(f"bench/*/{ids[-1]}/**/*.parquet")) / rows
 
 
 def measure(quick):
-    # The actions are drawn beforehand, so that the bare loop is nothing but the env.
-    actions = np.random.default_rng(0).integers(2, size=2_000 if quick else 100_000).tolist()
-    cartpole = (lambda: gym.make("CartPole-v1"), play_single, actions)
+    share = 100 if quick else 1
     with scratch() as store, server(store) as remote:
-        results = [
-            compare("CartPole, recorded over bare, gRPC", *cartpole, remote.url, store, quick, at_most=1.6),
-            compare("CartPole, recorded over bare, in-process", *cartpole, store, store, quick),
-        ]
-        run = rollbook.open(store).runs()[0]
-        size = sum(path.stat().st_size for path in store.glob(f"bench/*/{run.id}/**/*.parquet"))
-    return [*results, result("CartPole, a step on disk, all tables", size / len(actions), "bytes")]
+        through_grpc = (remote.url, store, quick)
+        single, step_bytes = compare("CartPole, gRPC", cartpole(100_000 // share), *through_grpc, at_most=1.3)
+        local, _ = compare("CartPole, in-process", cartpole(100_000 // share), store, store, quick)
+        frames, frame_bytes = compare("Atari Pong, gRPC", atari(5_000 // share), *through_grpc, at_most=1.2)
+        agents, _ = compare("MPE simple_spread, gRPC", simple_spread(5_000 // share), *through_grpc, at_most=1.15)
+        lanes, _ = compare("16 lanes of CartPole, gRPC", sixteen_lanes(10_000 // share), *through_grpc, at_most=1.15)
+    return [
+        *(single, local, frames, agents, lanes),
+        result("CartPole, a step on disk, all tables", step_bytes, "bytes", at_most=18),
+        result("Atari Pong, a frame on disk, all tables", frame_bytes, "bytes", at_most=2000),
+    ]

@@ -17,7 +17,7 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _own_environment(tmp_path, monkeypatch):
     """No test sees the user's settings, spool or working directory."""
-    for name in [name for name in os.environ if name.startswith("ROLLBOOK_")]:
+    for name in [name for name in os.environ if name.startswith("ROLLBOOK_") and name != "ROLLBOOK_PURE_PYTHON"]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("ROLLBOOK_SPOOL", str(tmp_path / "spool"))
     monkeypatch.chdir(tmp_path)

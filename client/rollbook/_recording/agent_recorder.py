@@ -119,6 +119,8 @@ class AgentRecorder(BaseRecorder):
 
     def _agent_info(self, info: Any) -> dict[Hashable, Any] | None:
         # An info makes a row whether or not its keys are kept, so that `info=` changes no length.
+        if type(info) is dict and not info:
+            return None
         copied = self._copy_info(info)
         return {} if copied is None and isinstance(info, Mapping) and info else copied
 

@@ -7,6 +7,7 @@ A *batched* value has a row for each lane and agent. It is None; an array whose 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from rollbook._formats.combine import Variants, merge, take
 from rollbook._formats.infer import by_group, columns_of, fits_a_record, fits_an_array, join_mode, record_variants
 from rollbook._formats.layout import Kind
 from rollbook._formats.plain import plain_array
+
+_form = attrgetter("dtype", "shape")
 
 
 @dataclass(slots=True)
@@ -164,7 +167,11 @@ def each_row(batched: Any, rows: int, info: bool = False) -> list[Any]:
 
 def stacked(batches: Sequence[Any], rows: int, info: bool = False) -> Variants:
     """As `columns_of`, for batched values of `rows` rows each."""
-    labels = [_label(batch, info) for batch in batches]
+    kinds: list[Hashable] = list(map(type, batches))
+    if kinds.count(np.ndarray) == len(kinds):
+        labels = list(map(_form, batches))
+    else:
+        labels = kinds if kinds.count(type(None)) == len(kinds) else [_label(batch, info) for batch in batches]
     return by_group(batches, labels, lambda _, group: _stacked_alike(group, rows, info), info, rows)
 
 
@@ -185,7 +192,7 @@ def _of_array(array: Array) -> Any:
 def _label(batch: Any, info: bool) -> Hashable:
     kind: Any = type(batch)
     if kind is np.ndarray:
-        return (batch.dtype, batch.shape)
+        return _form(batch)
     if kind is dict and not info:
         return (kind, *batch)
     return (kind, len(batch)) if isinstance(batch, tuple) else (kind,)

@@ -21,8 +21,8 @@ from rollbook._recording.block import INTERRUPTED, OPEN, TERMINATED, TRUNCATED, 
 from rollbook._recording.ledger import Ledger
 from rollbook._recording.packing import Packing
 from rollbook._recording.problems import Problems
-from rollbook._recording.stretch import Calls, Extension, Stretch
-from rollbook._recording.tape import WIDTH, Annotate, Close, Observe, Reset, Steps, VectorStep
+from rollbook._recording.stretch import Calls, Extension, Interleaved, Stretch
+from rollbook._recording.tape import WIDTH, Annotate, Close, Observe, Padded, Reset, Steps, VectorStep
 
 AUTORESETS = ("same_step", "next_step", "disabled")
 _ABSENT, _STEP, _RESET, _CLOSE = range(4)
@@ -99,6 +99,9 @@ class LaneTrack:
         return bool((self._completed >= self._quotas).all())
 
     def translate(self, tape: list[Any]) -> None:
+        if isinstance(padded := tape[items.EVENT], Padded):
+            self._translate_with_pad(tape[WIDTH:], padded.rows)
+            return
         marks, start = tape[items.EVENT :: WIDTH], 0
         blocks = [at * WIDTH for at in compress(range(len(marks)), marks) if isinstance(marks[at], Steps)]
         for stop in [*blocks, len(tape)]:
@@ -108,6 +111,14 @@ class LaneTrack:
             if stop < len(tape):
                 self._translate(Extension(tape[stop : stop + WIDTH], self._width), [])
             start = stop + WIDTH
+
+    def _translate_with_pad(self, tape: list[Any], rows: Array) -> None:
+        calls, annotations = _without_annotations(tape)
+        places, before = [event + number for number, (event, _) in enumerate(annotations)], rows["calls_before"]
+        rows_before = np.searchsorted(before, places, "right").tolist()
+        annotations = [(event + count, mark) for (event, mark), count in zip(annotations, rows_before, strict=True)]
+        stretch = Interleaved(Calls(calls, 1, self._setup.packing), rows, before - np.searchsorted(places, before))
+        self._translate(stretch, annotations)
 
     def _translate(self, stretch: Stretch, annotations: list[tuple[int, Annotate]]) -> None:
         flags = [stretch.flags(item).reshape(-1, self._agents) for item in (items.TERMINATED, items.TRUNCATED)]

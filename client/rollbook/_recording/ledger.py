@@ -223,9 +223,11 @@ class Ledger:
             "ended_at": numbers((block.ended_at[ended] * 1e6).astype(np.int64)),
         }
         if resets:
-            seeds, reset_infos = zip(*(resets.get(life, (None, None)) for life in ended.tolist()), strict=True)
-            columns["seed"] = column_of(seeds, "uint64")
-            columns["reset_info"] = coded(list(map(self._info_keys.kept_of_reset, reset_infos)))
+            having = np.flatnonzero(np.isin(ended, list(resets)))
+            seeds, reset_infos = ([resets[life][item] for life in ended[having].tolist()] for item in (0, 1))
+            columns["seed"] = column_of(seeds, "uint64").spread(having, len(ended))
+            kept_infos = coded(list(map(self._info_keys.kept_of_reset, reset_infos)))
+            columns["reset_info"] = kept_infos.spread(having, len(ended))
         self._send("episodes", columns)
 
     def _results(self, last_info: Column, teams: list[str | None]) -> tuple[Array, Array, Array, Array]:

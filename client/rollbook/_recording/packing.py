@@ -35,7 +35,10 @@ class Packing:
             return _Bytes(obs) if type(obs) is bytes else obs
         if learn and self.dtype is None and is_number_dtype(obs.dtype) and obs.ndim <= limits.DIMENSIONS:
             self.shape, self.dtype = obs.shape, obs.dtype
-        return obs.tobytes() if self.dtype is not None and (obs.dtype, obs.shape) == (self.dtype, self.shape) else obs
+        if self.dtype is None or (obs.dtype, obs.shape) != (self.dtype, self.shape):
+            return obs
+        self.dtype = obs.dtype  # the fast paths compare by identity, which an unpickled dtype has lost
+        return obs.tobytes()
 
     def columns(self, packed: Sequence[Any]) -> Variants:
         """As `columns_of`, for values from the tape."""

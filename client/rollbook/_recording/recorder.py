@@ -47,7 +47,7 @@ class BaseRecorder:
         self._keeps_obs = options.obs
         self._tick = int(options.phase == "train")
         self._info_keys = None if options.info is None else options.info | RESULT_KEYS
-        self._last: tuple[Any, ...] | None = None  # the latest reset or step on the tape
+        self._last: Any = None  # the latest reset or step, as it is on the tape or the pad
         self._annotations = 0
         self._join(session)
         self._attach()
@@ -117,6 +117,10 @@ class BaseRecorder:
     def _track(self, ledger: Ledger) -> Track:
         raise NotImplementedError
 
+    def _last_call(self) -> tuple[Any, ...] | None:
+        last: tuple[Any, ...] | None = self._last
+        return last
+
     def _records_to(self, session: Session) -> bool:
         return self._session is session
 
@@ -125,6 +129,7 @@ class BaseRecorder:
         self._session = session
         self._clock = session.clock
         self._unsealed_bytes = 0
+        self._call_bytes = [0, 0]  # of a step: in a batch, and on the tape
         self._granted, self._looked_at = 1, time.monotonic()
         self._may_be_done = False
         self._stream = Stream(self, _NoTrack(), session.problems)
@@ -176,8 +181,10 @@ class BaseRecorder:
             self._attach()
         stream, writer = self._stream, self._writer
         # Until there is a step to measure, come back after each call.
-        last = (*self._last, self._observed) if self._last and self._last[tape.TERMINATED] is not None else ()
-        call_bytes, held_bytes = (sum(_size(item, entry) for item in last) for entry in (0, _ENTRY_BYTES))
+        if (last := self._last_call()) and last[tape.TERMINATED] is not None:
+            items = (*last, self._observed)
+            self._call_bytes = [sum(_size(item, entry) for item in items) for entry in (0, _ENTRY_BYTES)]
+        call_bytes, held_bytes = self._call_bytes
         elapsed = time.monotonic() - self._looked_at
         by_time = int(self._granted * _LOOK_SECONDS / max(elapsed, 1e-6))
         room = max(1, min(BATCH_BYTES // call_bytes, by_time, _MOST_ROOM)) if call_bytes else 1
@@ -195,8 +202,8 @@ class BaseRecorder:
 
     def _hand_over(self, more_bytes: int, held_bytes: int) -> None:
         """Have a batch sealed once there is enough for one. Each call on the tape holds about `held_bytes`."""
-        writer = self._writer
-        if len(self._stream.tape) // tape.WIDTH * held_bytes >= _BACKLOG_BYTES:
+        writer, stream = self._writer, self._stream
+        if len(stream.tape) // tape.WIDTH * held_bytes + len(stream.pad) >= _BACKLOG_BYTES:
             writer.call(writer.seal)
         elif self._unsealed_bytes >= BATCH_BYTES:
             self._unsealed_bytes = 0
@@ -225,7 +232,10 @@ class BaseRecorder:
         return action if type(action) in IMMUTABLE else self._copy(action, self._of_action)
 
     def _copy_info(self, info: Any) -> dict[Hashable, Any] | None:
-        if type(info) is not dict and not isinstance(info, Mapping):
+        if type(info) is dict:
+            if not info:
+                return None
+        elif not isinstance(info, Mapping):
             self._of_info.lost(f"it is of type {type(info).__name__}, and must be a dict")
             return None
         if self._info_keys is not None:
@@ -234,6 +244,8 @@ class BaseRecorder:
         return copied or None
 
     def _reward(self, reward: Any) -> float | None:
+        if type(reward) is float or type(reward) is np.float64:
+            return float(reward)
         try:
             return None if reward is None else as_number(reward)
         except Exception as error:  # whatever a foreign number raises

@@ -6,12 +6,15 @@ from typing import Any
 from numpy import ndarray
 
 from rollbook._formats.plain import IMMUTABLE
+from rollbook._recording import pad
 from rollbook._recording.lanes import LaneSetup, LaneTrack
 from rollbook._recording.ledger import Ledger
 from rollbook._recording.options import EnvFacts, Options
 from rollbook._recording.packing import Packing
+from rollbook._recording.pad import took_reset, took_step
 from rollbook._recording.recorder import BaseRecorder
 from rollbook._recording.session import Session
+from rollbook._recording.stream import Stream
 from rollbook._recording.tape import BARE_RESET, Reset
 
 LONE_AGENT = "agent"
@@ -30,6 +33,8 @@ class Recorder(BaseRecorder):
 
     def reset(self, obs: Any, info: Any = None, *, seed: int | None = None) -> None:
         """Start an episode. One that is still open ends as interrupted."""
+        if took_reset and seed is None and took_reset(self, obs, info):
+            return
         event = BARE_RESET if seed is None else Reset([self._seed(seed)])
         obs = self._packing.packed(self._copy(obs, self._of_obs)) if self._keeps_obs else None
         info = None if info is None or (type(info) is dict and not info) else self._copy_info(info)
@@ -42,6 +47,8 @@ class Recorder(BaseRecorder):
 
         Everything is copied before this returns.
         """
+        if took_step and took_step(self, action, obs, reward, terminated, truncated, info):
+            return
         # This runs once for each step of a training run: the common cases are spelled out to save calls.
         stream = self._stream
         if stream.room <= 0:
@@ -74,7 +81,16 @@ class Recorder(BaseRecorder):
         self._clock.value += self._tick
         self.reset(obs, info)
 
+    def _make_room(self) -> Stream:
+        stream = super()._make_room()
+        if self._options.quotas is None:  # `done` has to hear of each end
+            stream.shortcut = pad.shortcut(stream.pad, stream.tape, self._clock, bool(self._tick), self._packing)
+        return stream
+
+    def _last_call(self) -> tuple[Any, ...] | None:
+        return pad.as_call(self._last, self._packing) if isinstance(self._last, bytearray) else super()._last_call()
+
     def _track(self, ledger: Ledger) -> LaneTrack:
         teams = self._options.teams
         setup = LaneSetup(1, [LONE_AGENT], [teams.of(LONE_AGENT)], "disabled", self._packing, self._options.quotas)
-        return LaneTrack(setup, ledger, self._session.problems, self._last)
+        return LaneTrack(setup, ledger, self._session.problems, self._last_call())

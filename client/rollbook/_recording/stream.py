@@ -5,8 +5,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from rollbook._recording import pad
 from rollbook._recording.problems import Problems
-from rollbook._recording.tape import EVENT, TIME, WIDTH, Close, event_record
+from rollbook._recording.tape import EVENT, TIME, WIDTH, Close, Padded, event_record
 
 
 class Track(Protocol):
@@ -21,6 +22,8 @@ class Track(Protocol):
 class Stream:
     def __init__(self, recorder: object, track: Track, problems: Problems) -> None:
         self.tape: list[Any] = []
+        self.pad = bytearray()
+        self.shortcut: pad.Shortcut | None = None  # set while compiled code may write to the pad
         self.room = 0  # the calls that the recorder may add before it asks for more
         self.retired = False  # nothing reads the tape any more, so the recorder needs a new stream
         self.track = track
@@ -44,19 +47,21 @@ class Stream:
         """
         if self.feed is not None:
             self.feed(self)
-        length = len(self.tape)  # the recorder only appends, so all before this is ours
-        tape = self.tape[:length]
-        del self.tape[:length]
-        starts = range(length - WIDTH, -1, -WIDTH)
+        padded, tape = pad.take(self.pad, self.tape)
+        calls, starts = len(tape) // WIDTH, range(len(tape) - WIDTH, -1, -WIDTH)
         latest: float = next((tape[at + TIME] for at in starts if not isinstance(tape[at + EVENT], Close)), 0.0)
+        if padded and self.shortcut:
+            rows = pad.rows_of(padded, self.shortcut)
+            calls, latest = calls + len(rows), max(latest, float(rows["time"][-1]))
+            tape[:0] = event_record(Padded(rows), 0, 0)
         if closing is not None:
             tape += event_record(Close(), *closing)
         try:
             if tape:
                 self.track.translate(tape)
         except Exception as error:  # whatever it is, the other streams and the training loop go on
-            message = f"{length // WIDTH:,} calls could not be recorded ({error!r}); please report this"
-            self._problems.lose("steps (internal error)", message, length // WIDTH)
+            message = f"{calls:,} calls could not be recorded ({error!r}); please report this"
+            self._problems.lose("steps (internal error)", message, calls)
         return latest
 
 
@@ -65,6 +70,7 @@ def _drop_inherited() -> None:
     for stream in _streams:
         stream.retire()
         stream.tape.clear()
+        stream.pad.clear()
 
 
 _streams: "weakref.WeakSet[Stream]" = weakref.WeakSet()

@@ -1,4 +1,4 @@
-"""The two forms in which a lane track reads events: a run of single calls, and the steps of one `extend`.
+"""The forms in which a lane track reads events: single calls, those with a pad's rows, and the steps of an `extend`.
 
 Events count from 1. A *row* is one lane's agent in one event, counted through all the events from event 0.
 """
@@ -9,14 +9,17 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rollbook._formats.column import Array
+from rollbook._formats.column import Array, numbers
 from rollbook._formats.combine import Variants, merge, take
 from rollbook._formats.infer import columns_of
 from rollbook._formats.layout import Join
 from rollbook._recording import tape as items
 from rollbook._recording.batched import row_of, stacked
 from rollbook._recording.packing import Packing
-from rollbook._recording.tape import WIDTH, Steps, VectorStep
+from rollbook._recording.tape import BARE_RESET, WIDTH, Steps, VectorStep
+
+_FIELDS = {items.ACTION: "action", items.REWARD: "reward", items.CLOCK: "clock", items.TIME: "time"}
+_FIELDS |= {items.TERMINATED: "terminated", items.TRUNCATED: "truncated"}
 
 
 class Stretch(Protocol):
@@ -77,8 +80,8 @@ class Calls:
 
     def numbers(self, item: int, events: Array) -> Array:
         if len(events) >= self.size:
-            numbers: Array = np.array([0, *self._tape[item::WIDTH]])[events]
-            return numbers
+            found: Array = np.array([0, *self._tape[item::WIDTH]])[events]
+            return found
         places = ((events - 1) * WIDTH + item).tolist()
         return np.where(events > 0, list(map(self._tape.__getitem__, places)) if self._tape else 0, 0)
 
@@ -104,6 +107,53 @@ class Calls:
 
     def _columns(self, values: Sequence[Any], info: bool = False) -> Variants:
         return stacked(values, self._width, info) if self._packing is None else columns_of(values, info)
+
+
+class Interleaved:
+    def __init__(self, calls: Calls, rows: Array, calls_before: Array) -> None:
+        """A single recorder's `calls`, and among them the `rows` of its pad."""
+        self.size = calls.size + len(rows)
+        self._calls = calls
+        self._rows = rows
+        row_events = np.arange(1, len(rows) + 1) + calls_before
+        self._is_row = np.zeros(self.size, bool)
+        self._is_row[row_events] = True
+        self._rows_so_far = np.cumsum(self._is_row)
+        self.is_step = _woven(self._is_row, rows["is_step"], calls.is_step)
+        self._step_is_row = self._is_row[self.is_step]
+        call_events = np.flatnonzero(~self._is_row).tolist()
+        self.marks = dict.fromkeys(row_events[~rows["is_step"]].tolist(), BARE_RESET)
+        self.marks |= {call_events[event]: mark for event, mark in calls.marks.items()}
+
+    def obs(self) -> Variants:
+        return _merged(self._is_row[1:], np.ascontiguousarray(self._rows["obs"]), self._calls.obs())
+
+    def values(self, item: int) -> Variants:
+        if item == items.INFO:
+            places = np.flatnonzero(~self._step_is_row)
+            return [variant.spread(places, len(self._step_is_row)) for variant in self._calls.values(item)]
+        return _merged(self._step_is_row, self._of_steps(item), self._calls.values(item))
+
+    def flags(self, item: int) -> Array:
+        return _woven(self._step_is_row, self._of_steps(item), self._calls.flags(item))
+
+    def numbers(self, item: int, events: Array) -> Array:
+        is_row, rows_so_far = self._is_row[events], self._rows_so_far[events]
+        own = self._rows[_FIELDS[item]][rows_so_far[is_row] - 1]
+        return _woven(is_row, own, self._calls.numbers(item, (events - rows_so_far)[~is_row]))
+
+    def has_info(self) -> Array:
+        return _woven(self._is_row, np.zeros(len(self._rows), bool), self._calls.has_info())
+
+    def infos(self, event: int, rows: range) -> list[Any] | None:
+        return None if self._is_row[event] else self._calls.infos(event - int(self._rows_so_far[event]), rows)
+
+    def final_obs(self, rows: Array) -> Variants:
+        return []
+
+    def _of_steps(self, item: int) -> Array:
+        values: Array = self._rows[_FIELDS[item]][self._rows["is_step"]]
+        return values
 
 
 class Extension:
@@ -144,6 +194,20 @@ class Extension:
 
     def final_obs(self, rows: Array) -> Variants:
         return take(stacked([self._steps.final_obs], self._rows), rows - self._width)
+
+
+def _woven(is_first: Array, first: Array, second: Array) -> Array:
+    """The entries of `first` where `is_first` is set, and those of `second` elsewhere."""
+    woven = np.empty(len(is_first), first.dtype)
+    woven[is_first], woven[~is_first] = first, second
+    return woven
+
+
+def _merged(is_first: Array, first: Array, second: Variants) -> Variants:
+    """As `_woven`, for values that may differ in type."""
+    size, places = len(is_first), np.flatnonzero(~is_first)
+    pieces = [numbers(first).spread(np.flatnonzero(is_first), size), *(part.spread(places, size) for part in second)]
+    return merge([(0, piece) for piece in pieces], size, Join.EXACT)
 
 
 def _bools(flags: list[bool]) -> Array:

@@ -51,6 +51,13 @@ class Steps:
 
 
 @dataclass(slots=True)
+class Padded:
+    """First on a stretch of tape: the calls that went on the pad meanwhile, as pad.py describes them."""
+
+    rows: Array
+
+
+@dataclass(slots=True)
 class AgentStep:
     stage: str | None
     messages: list[tuple[str, str, Any]]

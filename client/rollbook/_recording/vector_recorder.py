@@ -27,6 +27,7 @@ from rollbook._recording.tape import Observe, Reset, Steps, VectorStep
 # Where vector envs that reset in the same step put what the reset replaced: Gymnasium 1, 0.29, Stable-Baselines3.
 _FINAL_OBS_KEYS = ("final_obs", "final_observation", "terminal_observation")
 _FINAL_INFO_KEY = "final_info"
+_BOOL, _FLOATS = np.dtype(bool), {np.dtype(np.float32), np.dtype(np.float64)}
 _FEWEST_BLOCK_STEPS = 32  # fewer cost less as single steps, which share one translation with their neighbours
 
 
@@ -63,6 +64,10 @@ class VectorRecorder(BaseRecorder):
                 raise ValueError(f"team_rewards needs every agent in a team; put {ids[teams.index(None)]!r} in teams=")
             self._team_of_agent = np.array([options.teams.names.index(team or "") for team in teams])
         self._has_stepped = False
+        # The shape of flags and rewards that need only be copied, and the flags of a step that was given none.
+        self._usual_shape = None if team_rewards else self._shape.leading
+        self._no_flags = np.zeros((lanes, len(ids)), bool)
+        self._usual_forms: set[tuple[np.dtype[Any], tuple[int, ...]]] = set()  # of arrays that are batched as they are
         super().__init__(session, options, facts)
         if self._info_keys is not None:
             self._info_keys |= {_FINAL_INFO_KEY, *(_FINAL_OBS_KEYS if options.obs else ())}
@@ -285,7 +290,14 @@ class VectorRecorder(BaseRecorder):
         stream.tape.extend((event, action, obs, reward, terminated, truncated, info, self._clock.value, time.time()))
 
     def _batched(self, value: Any, complaints: Complaints) -> Any:
-        return self._shaped(self._copy(value, complaints), complaints)
+        if type(value) is not np.ndarray:
+            return self._shaped(self._copy(value, complaints), complaints)
+        if (form := (value.dtype, value.shape)) in self._usual_forms:
+            return value.copy()
+        batched = self._shaped(self._copy(value, complaints), complaints)
+        if type(batched) is np.ndarray and (batched.dtype, batched.shape) == form and len(self._usual_forms) < 16:
+            self._usual_forms.add(form)
+        return batched
 
     def _shaped(self, copied: Any, complaints: Complaints) -> Any:
         try:
@@ -295,9 +307,11 @@ class VectorRecorder(BaseRecorder):
             return None
 
     def _copy_infos(self, info: Any) -> Any:
+        if info is None or (type(info) is dict and not info):
+            return None
         if isinstance(info, (list, tuple)) or (isinstance(info, np.ndarray) and info.ndim):
             return [None if lane is None else self._copy_info(lane) for lane in info]
-        return None if info is None else self._copy_info(info)
+        return self._copy_info(info)
 
     def _batched_infos(self, copied: Any) -> Any:
         try:
@@ -322,12 +336,15 @@ class VectorRecorder(BaseRecorder):
         return steps, resets
 
     def _flags(self, flags: Any, name: str) -> Array:
-        shape = (self._lanes, self._lives_per_episode)
+        if flags is False or flags is None:
+            return self._no_flags
+        if type(flags) is np.ndarray and flags.shape == self._usual_shape and flags.dtype is _BOOL:
+            return flags.reshape(self._no_flags.shape).copy()
         try:
-            return np.zeros(shape, bool) if flags is False or flags is None else _fitted(flags, bool, shape, name)
+            return _fitted(flags, bool, (self._lanes, self._lives_per_episode), name)
         except ValueError as error:
             self._of_flag.lost(str(error))
-            return np.zeros(shape, bool)
+            return self._no_flags
 
     def _active(self, active: Any) -> Array | None:
         try:
@@ -342,6 +359,8 @@ class VectorRecorder(BaseRecorder):
     def _rewards(self, reward: Any) -> Any:
         if reward is None:
             return None
+        if type(reward) is np.ndarray and reward.shape == self._usual_shape and reward.dtype in _FLOATS:
+            return reward.ravel().astype(np.float64)
         teams = self._team_of_agent
         shape = (self._lanes, self._lives_per_episode if teams is None else len(self._options.teams.names))
         has_gaps = type(reward) in (list, tuple) or getattr(reward, "dtype", None) == np.dtype(object)

@@ -76,8 +76,9 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         return result
 
     def _rollbook_step(self, actions: Any, result: Any) -> Any:
-        (obs, *rest), (obs_space, action_space) = result, self._rollbook_spaces
-        self._rollbook_recorder.step(_by_lane(action_space, actions), _by_lane(obs_space, obs), *rest)
+        (obs, reward, terminated, truncated, info), (obs_space, action_space) = result, self._rollbook_spaces
+        actions, obs = _by_lane(action_space, actions), _by_lane(obs_space, obs)
+        self._rollbook_recorder.step(actions, obs, reward, terminated, truncated, info)
         return result
 
 

@@ -6,7 +6,7 @@ The wrappers read the env's attributes, and call nothing on it that the loop did
 draw from the env's generator.
 """
 
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Set
 from dataclasses import replace
 from typing import Any
 
@@ -162,16 +162,18 @@ def _flagged(env: Any) -> set[Hashable]:
     return _given(env.terminations) | _given(env.truncations)
 
 
-def _of(agents: Collection[Hashable], values: Any) -> Any:
+def _of(agents: Set[Hashable], values: Any) -> Any:
     """The entries of `agents`. What is no dict is left for the recorder to judge."""
-    if not isinstance(values, Mapping):
+    if type(values) is dict and values.keys() == agents:
+        return values
+    if type(values) is not dict and not isinstance(values, Mapping):
         return values
     return {agent: value for agent, value in values.items() if agent in agents}
 
 
 def _given(values: Any) -> set[Hashable]:
     """The agents whose flag is true, or whose reward is not zero."""
-    if not isinstance(values, Mapping):
+    if type(values) is not dict and not isinstance(values, Mapping):
         return set()
     try:
         return {agent for agent, value in values.items() if value}

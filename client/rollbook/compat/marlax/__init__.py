@@ -3,6 +3,10 @@
 from rollbook.compat.marlax import Tracer
 """
 
-from rollbook.compat.marlax._tracer import Tracer
+from rollbook._extras import require_whole as _require_whole
+
+_require_whole("rollbook.compat.marlax")
+
+from rollbook.compat.marlax._tracer import Tracer  # noqa: E402
 
 __all__ = ["Tracer"]
