@@ -1,9 +1,17 @@
 """Statistics, tables, figures and files made from stored runs."""
 
+# ruff: noqa: E402
+
+from rollbook._extras import require_whole as _require_whole
+
+_require_whole("rollbook.analysis")
+
 from rollbook.analysis._curves import compare, curves
 from rollbook.analysis._dataframe import to_dataframe
 from rollbook.analysis._jsonl import to_jsonl
 from rollbook.analysis._lives import lives
+from rollbook.analysis._plot import plot
+from rollbook.analysis._ray import to_ray
 from rollbook.analysis._teams import team_report
 
-__all__ = ["compare", "curves", "lives", "team_report", "to_dataframe", "to_jsonl"]
+__all__ = ["compare", "curves", "lives", "plot", "team_report", "to_dataframe", "to_jsonl", "to_ray"]

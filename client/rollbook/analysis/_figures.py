@@ -1,0 +1,196 @@
+"""What is drawn for each kind of table."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from rollbook._errors import BadQuery
+from rollbook._formats.arrow import to_numpy
+from rollbook._formats.column import Array
+from rollbook._reading.stored_run import listed
+from rollbook.analysis._sheet import Sheet, short
+
+_LARGEST = 1e300  # beyond this, an axis's own arithmetic overflows
+_DOTTED, _DASHED = (0, (1, 1.2)), (0, (4, 2))
+_STAT_NAMES = {"iqm": "IQM"}
+_SO_FAR = {"reward": "top_reward", "win_rate": "mean_win_rate"}
+_LIFE_POINTS = 50
+_LIVES_A_POINT = 25
+_MOST_CATEGORIES = 6
+
+
+def _curves(table: pa.Table, columns: Sequence[str] | None) -> Sheet:
+    _refuse(columns)
+    series = _series(table, ["group", "team"])
+    sheet, any_ended = Sheet(1, list(series)), False
+    (panel,) = sheet.panels
+    for number, (key, rows) in enumerate(series.items()):
+        rows, color = rows.sort_by("step"), sheet.look(number)["color"]
+        step, value, low, high, n_runs = (_numbers(rows, name) for name in ("step", "value", "low", "high", "n_runs"))
+        # A seed may skip a bin, but one that never comes back has ended, and what follows is only the survivors.
+        whole = int(np.flatnonzero(n_runs == n_runs.max())[-1]) + 1
+        sheet.line(panel, number, step, np.where(np.arange(len(step)) < whole, value, np.nan))
+        if whole < len(step):
+            panel.plot(step[whole - 1 :], value[whole - 1 :], color=color, linestyle=_DOTTED)
+            any_ended = True
+        panel.fill_between(step, low, high, color=color, alpha=0.18, linewidth=0)
+        banded = np.pad(~np.isnan(low), 1)
+        alone = banded[1:-1] & ~banded[:-2] & ~banded[2:]
+        panel.vlines(step[alone], low[alone], high[alone], color=color, alpha=0.3, linewidth=3)
+        sheet.name(number, _group_name(table, key, rows))
+    if any_ended:
+        sheet.explain(_DOTTED, "after a seed ended")
+    sheet.count_along(panel, "environment steps")
+    stat, ci = _described(table, "stat"), _described(table, "ci")
+    how = f" ({_STAT_NAMES.get(stat, stat)}, {float(ci) * 100:g}% CI)" if ci and _has_numbers(table, "low") else ""
+    panel.set_ylabel(short(_described(table, "metric") or "value") + how)
+    return sheet
+
+
+def _comparison(table: pa.Table, columns: Sequence[str] | None) -> Sheet:
+    _refuse(columns)
+    series, stats = _series(table, ["group", "team"]), table["stat"].unique().to_pylist()
+    sheet = Sheet(len(stats), list(series), panel_height=0.75 + 0.22 * len(series))
+    for panel, stat in zip(sheet.panels, stats, strict=True):
+        for number, rows in enumerate(series.values()):
+            rows = rows.filter(pc.equal(rows["stat"], stat))
+            value, low, high = (_numbers(rows, name) for name in ("value", "low", "high"))
+            if not np.isnan(high - low).any():
+                panel.barh(number, high - low, 0.6, low, color=sheet.look(number)["color"], alpha=0.6, linewidth=0)
+            panel.vlines(value, number - 0.3, number + 0.3, color="black", linewidth=1.2)
+        names = (_group_name(table, key, rows) for key, rows in series.items())
+        panel.set_yticks(range(len(series)), list(names) if panel is sheet.panels[0] else [])
+        panel.set(title=short(_STAT_NAMES.get(stat, stat)), ylim=(len(series) - 0.4, -0.6))
+        panel.set_xlabel(short(_described(table, "metric") or "value"))
+        panel.use_sticky_edges = False
+        if panel is not sheet.panels[0]:
+            panel.sharex(sheet.panels[0])
+        panel.margins(x=0.08)
+        panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+        panel.tick_params(axis="y", length=0, labelsize=8)
+        panel.grid(False, axis="y")
+        panel.spines["left"].set_visible(False)
+    return sheet
+
+
+def _team_report(table: pa.Table, columns: Sequence[str] | None) -> Sheet:
+    series, names = _series(table, ["team"]), _checked(table, columns or list(_SO_FAR))
+    # Outside training the clock stands still, so windows of one test run would lie on top of each other.
+    is_timed = all(len(rows["step"].unique()) == rows.num_rows for rows in series.values())
+    sheet = Sheet(len(names), list(series), panel_height=2.3)
+    beside = {name: _SO_FAR[name] for name in names if _SO_FAR.get(name) in table.column_names}
+    for panel, name in zip(sheet.panels, names, strict=True):
+        for number, rows in enumerate(series.values()):
+            x = _numbers(rows, "step" if is_timed else "episodes")
+            sheet.line(panel, number, x, _numbers(rows, name))
+            if name in beside:
+                color = sheet.look(number)["color"]
+                panel.plot(x, _numbers(rows, beside[name]), color=color, linestyle=_DASHED, linewidth=0.8)
+        sheet.count_along(panel, "environment steps" if is_timed else "episodes")
+        panel.set_ylabel(short(name.replace("_", " ")))
+        if name.endswith("win_rate"):
+            panel.set_ylim(-0.03, 1.03)
+            panel.yaxis.set_major_formatter(PercentFormatter(1))
+    _name_teams(sheet, series)
+    if beside:
+        sheet.explain(_DASHED, f"{' and '.join(beside.values()).replace('_', ' ')} so far")
+    return sheet
+
+
+def _lives(table: pa.Table, columns: Sequence[str] | None) -> Sheet:
+    names = _checked(table, columns or _life_columns(table))
+    # Lives are in order of their end, so their place among all teams' is a time that the teams share.
+    ended = table.select(list(dict.fromkeys(["team", *names]))).append_column("", pa.array(np.arange(len(table))))
+    series = _series(ended, ["team"])
+    series = dict(sorted(series.items(), key=lambda item: (item[0] == (None,), str(item[0]))))
+    points = min(_LIFE_POINTS, max(len(table) // (_LIVES_A_POINT * len(series)), min(len(table), 10)))
+    sheet = Sheet(len(names), list(series), panel_height=1.9)
+    for panel, name in zip(sheet.panels, names, strict=True):
+        for number, rows in enumerate(series.values()):
+            values = _numbers(rows, name)
+            known = ~np.isnan(values)
+            window = to_numpy(rows[""])[known] * points // len(table)
+            counts = np.bincount(window, minlength=points)
+            filled = np.flatnonzero(counts)
+            means = np.bincount(window, values[known], points)[filled] / counts[filled]
+            sheet.line(panel, number, (filled + 1) * len(table) / points, means)
+        sheet.count_along(panel, "lives ended")
+        kind, _, category = name.partition("_")
+        panel.set_ylabel(short(f"{kind}: {category}" if category and kind in ("counts", "unique", "explore") else name))
+    _name_teams(sheet, series)
+    return sheet
+
+
+# The columns that tell each kind of table, and what draws it.
+BY_COLUMNS: list[tuple[set[str], Callable[[pa.Table, Sequence[str] | None], Sheet]]] = [
+    ({"group", "step", "value", "low", "high", "n_runs"}, _curves),
+    ({"group", "stat", "value", "low", "high", "n_runs"}, _comparison),
+    ({"team", "episodes", "step", "reward", "win_rate"}, _team_report),
+    ({"team", "lifetime", "reward"}, _lives),
+]
+
+
+def _life_columns(table: pa.Table) -> list[str]:
+    """Beside the figures of a whole life, one for each of the most visited categories."""
+    visits = {name: pc.sum(table[name]).as_py() or 0 for name in table.column_names if name.startswith("counts_")}
+    most = set(sorted(visits, key=visits.__getitem__, reverse=True)[:_MOST_CATEGORIES])
+    explored = ((name, name.replace("counts", "explore", 1)) for name in visits if name in most)
+    by_category = [explore if explore in table.column_names else counts for counts, explore in explored]
+    optional = [name for name in ("value", "explore") if name in table.column_names and _has_numbers(table, name)]
+    return ["lifetime", "reward", *optional, *by_category]
+
+
+def _series(table: pa.Table, keys: list[str]) -> dict[tuple[Any, ...], pa.Table]:
+    """The rows of each line, in order of first appearance."""
+    places: dict[tuple[Any, ...], list[int]] = {}
+    for place, key in enumerate(zip(*(table[k].to_pylist() for k in keys if k in table.column_names), strict=True)):
+        places.setdefault(key, []).append(place)
+    return {key: table.take(own) for key, own in places.items()}
+
+
+def _group_name(table: pa.Table, key: tuple[Any, ...], rows: pa.Table) -> str:
+    group, *team = key
+    by = _described(table, "by").removeprefix("config:")
+    if group is None:
+        group = f"no {by}" if by else "all runs"
+    elif by and not isinstance(group, str):
+        group = f"{by} = {short(group)}"
+    seeds = f" (n = {_numbers(rows, 'n_runs').max():.0f})" if _numbers(table, "n_runs").max() > 1 else ""
+    return short(group, *filter(None, team)) + seeds
+
+
+def _name_teams(sheet: Sheet, series: dict[tuple[Any, ...], pa.Table]) -> None:
+    for number, (team,) in enumerate(series):
+        if team is not None or len(series) > 1:
+            sheet.name(number, "no team" if team is None else short(team))
+
+
+def _described(table: pa.Table, name: str) -> str:
+    return str((table.schema.metadata or {}).get(f"rollbook.{name}".encode(), b"").decode())
+
+
+def _numbers(table: pa.Table, name: str) -> Array:
+    """NaN for whatever cannot be drawn."""
+    values = to_numpy(table[name].cast(pa.float64(), safe=False).fill_null(np.nan))
+    return np.where(np.abs(values) <= _LARGEST, values, np.nan)
+
+
+def _has_numbers(table: pa.Table, name: str) -> bool:
+    return not np.isnan(_numbers(table, name)).all()
+
+
+def _checked(table: pa.Table, columns: Sequence[str]) -> list[str]:
+    numeric = [f.name for f in table.schema if pa.types.is_integer(f.type) or pa.types.is_floating(f.type)]
+    for name in columns:
+        if name not in numeric:
+            raise BadQuery(f"the table has no column of numbers named {name!r}; it has {listed(numeric, 20)}")
+    return list(columns)
+
+
+def _refuse(columns: Sequence[str] | None) -> None:
+    if columns is not None:
+        raise BadQuery("columns chooses the panels of a team report or of lives; for this table, filter its rows")

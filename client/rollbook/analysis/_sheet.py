@@ -1,0 +1,160 @@
+"""The look that all figures share: panels, colours, labels and the legend. Importing this loads matplotlib."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import Formatter, MaxNLocator
+
+from rollbook._formats.column import Array
+
+STYLE: dict[Any, Any] = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "axes.labelsize": 8,
+    "figure.labelsize": 8,
+    "figure.titlesize": 9,
+    "xtick.labelsize": 7,
+    "ytick.labelsize": 7,
+    "legend.fontsize": 7.5,
+    "legend.frameon": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.linewidth": 0.6,
+    "xtick.major.width": 0.6,
+    "ytick.major.width": 0.6,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "0.9",
+    "grid.linewidth": 0.5,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 3.5,
+    "savefig.bbox": "standard",
+    "text.parse_math": False,  # a name with two dollar signs is no formula
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    "pdf.fonttype": 42,  # TrueType: publishers refuse the default, Type 3
+    "svg.fonttype": "none",
+    "svg.hashsalt": "rollbook",
+}
+# Okabe and Ito's colours, which the colour-blind tell apart.
+_COLORS = {"blue": "#0072B2", "red": "#D55E00", "green": "#009E73", "purple": "#CC79A7", "orange": "#E69F00"}
+_COLORS |= {"cyan": "#56B4E9", "black": "#000000"}
+_MARKERS = "os^DvPX"  # these keep lines apart in a grey print
+_MARKS_A_LINE = 6
+_LONGEST_LABEL = 44
+_MOST_IN_LEGEND = 30
+_PANELS_A_ROW = 3
+
+
+class _Steps(Formatter):
+    """250k and 1.5M."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        units = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
+        size, unit = next((pair for pair in units if abs(x) >= pair[0]), (1, ""))
+        return f"{x / size:.10g}{unit}"
+
+
+class Sheet:
+    """A figure in the making."""
+
+    def __init__(self, panels: int, series: Sequence[tuple[Any, ...]], panel_height: float = 2.0) -> None:
+        """Each of `series` is the names that tell one line from the others."""
+        across = min(panels, _PANELS_A_ROW) if panels != 4 else 2
+        down = math.ceil(panels / across)
+        # One column of a paper, or both.
+        self._size = (3.5, 2.4) if panels == 1 else (7.0, down * panel_height)
+        self.figure = Figure(self._size, layout="constrained")
+        self.panels: list[Axes] = [self.figure.add_subplot(down, across, at + 1) for at in range(panels)]
+        self._series = len(series)
+        self._colors = _colors(series)
+        self._legend: list[tuple[Line2D, str]] = []
+
+    def look(self, series: int) -> dict[str, Any]:
+        return {"color": self._colors[series], "marker": _MARKERS[series % len(_MARKERS)]}
+
+    def line(self, panel: Axes, series: int, x: Array, y: Array) -> None:
+        """NaN breaks the line. A point that would then not show gets a marker."""
+        drawn = np.pad(~np.isnan(y), 1)
+        marked = drawn[1:-1] & ~drawn[:-2] & ~drawn[2:]
+        if self._series > 1:
+            every = max(1, len(x) // _MARKS_A_LINE)
+            marked[every * (series + 1) // (self._series + 1) :: every] = True
+        panel.plot(x, y, markevery=marked.tolist(), markeredgewidth=0, **self.look(series))
+
+    def count_along(self, panel: Axes, label: str) -> None:
+        """Make the x axis one of steps, episodes or lives."""
+        panel.set_xlabel(label)
+        panel.set_xlim(left=0)
+        panel.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True))
+        panel.xaxis.set_major_formatter(_Steps())
+
+    def name(self, series: int, label: str) -> None:
+        look = self.look(series) | ({} if self._series > 1 else {"marker": ""})
+        if series < _MOST_IN_LEGEND:
+            self._legend.append((Line2D([], [], markeredgewidth=0, **look), label))
+        elif series == _MOST_IN_LEGEND:
+            self.explain("", f"and {self._series - series} more")
+
+    def explain(self, linestyle: Any, label: str) -> None:
+        self._legend.append((Line2D([], [], color="0.35", linestyle=linestyle, linewidth=1), label))
+
+    def finish(
+        self, title: str | None, xlabel: str | None, ylabel: str | None, size: tuple[float, float] | None
+    ) -> Figure:
+        width, height = size or self._size
+        self.figure.set_size_inches(width, height)
+        if title:
+            self.figure.suptitle(printable(title))
+        for panel in self.panels if xlabel is not None else ():
+            panel.set_xlabel(printable(xlabel))
+        if ylabel is not None:
+            self.panels[0].set_ylabel(printable(ylabel))
+        taken = (self._add_legend(width) if self._legend else 0) + 0.2 * bool(title)
+        self.figure.set_size_inches(width, height if size else height + taken)
+        return self.figure
+
+    def _add_legend(self, width: float) -> float:
+        """Below the panels, where it hides no data, in as few rows as fit. Returns its height in inches."""
+        handles, labels = zip(*self._legend, strict=True)
+        renderer = FigureCanvasAgg(self.figure).get_renderer()  # type: ignore[no-untyped-call,unused-ignore]
+        spacing = {"columnspacing": 1.2, "handlelength": 1.8, "handletextpad": 0.5, "borderpad": 0.1}
+        for across in sorted({math.ceil(len(labels) / rows) for rows in range(1, len(labels) + 1)}, reverse=True):
+            # The labels are set afterwards, because matplotlib leaves out one that starts with an underscore.
+            legend = self.figure.legend(handles, "x" * len(labels), loc="outside lower center", ncols=across, **spacing)
+            for text, label in zip(legend.get_texts(), labels, strict=True):
+                text.set_text(label)
+            box = legend.get_window_extent(renderer)
+            if across == 1 or box.width / self.figure.dpi <= width - 0.1:
+                break
+            legend.remove()
+        return float(box.height / self.figure.dpi)
+
+
+def _colors(series: Sequence[tuple[Any, ...]]) -> list[Any]:
+    """A team named red is drawn red."""
+    if len(series) > len(_COLORS):
+        return list(colormaps["turbo"](np.linspace(0.05, 0.95, len(series))))
+    spare = dict(_COLORS)
+    named = [spare.pop(str(names[-1]).lower(), None) for names in series]
+    others = iter(spare.values())
+    return [color or next(others) for color in named]
+
+
+def printable(text: object) -> str:
+    """With control characters written out, since an SVG cannot hold them."""
+    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def short(*parts: object) -> str:
+    """A name on one line, cut in the middle if it is long: generated names differ at their ends."""
+    named: Sequence[str] = [f"{part:.12g}" if isinstance(part, float) else str(part) for part in parts]
+    text, half = printable(", ".join(named)).replace("\n", " "), _LONGEST_LABEL // 2
+    return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
