@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from rollbook._formats.arrow import LAYOUT_KEY
+from rollbook._formats.episode_range import episode_range
 from rollbook._formats.frames import SegmentReader
 from rollbook._formats.replay import replay
 from rollbook._formats.schemas import VALUE_COLUMNS
@@ -39,6 +40,7 @@ def flush_segment(
                 rows=rows,
                 size_bytes=len(data),
                 crc32=zlib.crc32(data),
+                **episode_range(pa.BufferReader(data)),
             )
             store.files.put(store.part_key(record.writer, part), data)
     if updated != record:

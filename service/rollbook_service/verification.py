@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollbook._errors import RollbookError
+from rollbook._formats.episode_range import episode_range
 from rollbook._formats.files import Files, StoreUnavailable
 from rollbook._formats.frames import SegmentReader
 from rollbook._formats.limits import MIB
@@ -134,14 +135,19 @@ def _check_part(files: Files, key: str, part: runs_pb2.Part) -> _Finding | None:
         with files.open(key) as file:
             while block := file.read(4 * MIB):
                 crc, size = zlib.crc32(block, crc), size + len(block)
+            is_sound = (crc, size) == (part.crc32, part.size_bytes)
+            episodes = episode_range(file) if is_sound and part.HasField("min_episode") else {}
     except FileNotFoundError:
         return "missing", f"{path}, with {part.rows:,} rows of {part.table}, is gone"
     except StoreUnavailable:
         raise
     except OSError as error:
         return "damage", f"{path} cannot be read: {os.strerror(error.errno) if error.errno else error}"
-    if (crc, size) != (part.crc32, part.size_bytes):
+    if not is_sound:
         return "damage", f"{path}, with {part.rows:,} rows of {part.table}, fails its checksum"
+    if any(getattr(part, name) != value for name, value in episodes.items()):
+        held = "episodes {min_episode} to {max_episode}".format(**episodes)
+        return "mismatch", f"{path} has {held}, and its writer's record says {part.min_episode} to {part.max_episode}"
     return None
 
 

@@ -14,10 +14,13 @@ from google.protobuf.message import Message
 from rollbook._errors import RollbookError
 from rollbook._formats.disk import Disk
 from rollbook._formats.files import Files, FolderFiles
+from rollbook._formats.limits import MIB
 from rollbook.v1 import runs_pb2
 
 FORMAT = 1
 _MARKER = "_format.json"
+_PARSED_BYTES = 4 * MIB
+_WORTH_KEEPING_BYTES = 4096
 _Message = TypeVar("_Message", bound=Message)
 _RECORD_KEY = re.compile(r"[^/]+/_writers/[^./][^/]*/[^./][^/]*\.json")
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
@@ -67,6 +70,7 @@ class Store:
         # By key, the records that this process will write once the bucket answers. They are read as if it had.
         self.unwritten: dict[str, runs_pb2.WriterRecord] = {}
         self._tombstones: dict[str, runs_pb2.Tombstone] = {}
+        self._parsed: dict[tuple[type, bytes], bytes] = {}  # JSON that was read lately, to its binary form
 
     def create(self) -> None:
         """Make the place a store if it is none yet. Nothing in it is removed."""
@@ -152,13 +156,25 @@ class Store:
         while True:
             try:
                 before, data = data, self.files.read(key)
-                return json_format.Parse(data, message, ignore_unknown_fields=True)
+                return self._parse(data, message)
             except FileNotFoundError:
                 return None
             except (json_format.ParseError, UnicodeDecodeError) as error:
                 if data == before:  # or else it may only have been replaced while it was read
                     raise RollbookError(f"{self.files.url(key)} is damaged ({error}); restore it from a copy") from None
                 message.Clear()
+
+    def _parse(self, data: bytes, message: _Message) -> _Message:
+        """Every scan reads its records anew, and parsing that of a long run takes longer than reading an episode."""
+        if (known := self._parsed.get((type(message), data))) is not None:
+            message.ParseFromString(known)
+            return message
+        json_format.Parse(data, message, ignore_unknown_fields=True)
+        if sum(len(text) for _, text in list(self._parsed)) > _PARSED_BYTES:
+            self._parsed.clear()
+        if len(data) > _WORTH_KEEPING_BYTES:
+            self._parsed[type(message), data] = message.SerializeToString()
+        return message
 
     def write_message(self, key: str, message: Message, *, shared: bool = False) -> None:
         """Pass `shared` if another process may be writing the same key."""

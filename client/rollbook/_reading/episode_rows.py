@@ -1,6 +1,6 @@
 """All that is stored of one episode, and how it is fetched for many at once."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -20,6 +20,7 @@ Key = tuple[str, int]  # stream and episode
 
 # In this order for the sake of a live run: once a life has its row of `episodes`, all its steps are there.
 _TABLES = ("episodes", "steps", "finals", "annotations", "messages")
+_DEFINING = _TABLES[:2]  # an episode exists once it has a row in one of these
 
 
 @dataclass
@@ -60,12 +61,29 @@ def fetch(tables: RunTables, keys: Iterable[Key]) -> dict[Key, EpisodeRows]:
     """The episodes of one run, in one pass over each table."""
     found = {key: EpisodeRows(*key) for key in keys}
     filters = {"stream": sorted({stream for stream, _ in found}), "episode": sorted({episode for _, episode in found})}
+    for table, key, rows in _scan(tables, filters):
+        if key in found:
+            found[key].pieces[table].append(rows)
+    return found
+
+
+def fetch_only(tables: RunTables, filters: Mapping[str, Any]) -> EpisodeRows | None:
+    """The episode that passes `filters`, in one pass over each table. None if there is none, or more than one."""
+    found = None
+    for table, key, rows in _scan(tables, filters):
+        if table in _DEFINING:
+            found = found or EpisodeRows(*key)
+        if found is not None and key == (found.stream, found.episode):
+            found.pieces[table].append(rows)
+        elif table in _DEFINING:
+            return None
+    return found
+
+
+def _scan(tables: RunTables, filters: Mapping[str, Any]) -> Iterator[tuple[str, Key, pa.Table]]:
     for table in _TABLES:
         for piece in tables.scan(table, None, filters, as_recorded=True):
-            for key, rows in _by_episode(piece):
-                if key in found:
-                    found[key].pieces[table].append(rows)
-    return found
+            yield from ((table, key, rows) for key, rows in _by_episode(piece))
 
 
 def _by_episode(piece: pa.Table) -> Iterator[tuple[Key, pa.Table]]:

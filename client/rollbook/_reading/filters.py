@@ -4,9 +4,10 @@ import datetime
 import difflib
 import enum
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -50,13 +51,22 @@ class Condition:
         """False if a row group with these statistics has no such row."""
         if statistics is None or not statistics.has_min_max or not isinstance(statistics.min, (int, str)):
             return True
-        least, most = statistics.min, statistics.max
+        wants_null = self.any_of is not None and self.any_of.null_count
+        return self.meets(statistics.min, statistics.max) or bool(wants_null and statistics.null_count)
+
+    def meets(self, least: Any, most: Any) -> bool:
+        """Whether some value from `least` to `most` would pass."""
         if self.any_of is None:
             return (self.start is None or most >= self.start.as_py()) and (
                 self.stop is None or least < self.stop.as_py()
             )
-        within = pc.and_(pc.greater_equal(self.any_of, least), pc.less_equal(self.any_of, most))
-        return bool(pc.any(within).as_py() or (self.any_of.null_count and statistics.null_count))
+        return bisect_left(self._rising, least) < bisect_right(self._rising, most)
+
+    @cached_property
+    def _rising(self) -> list[Any]:
+        """Python orders text as Parquet does its UTF-8, and asks no call into Arrow for each row group."""
+        assert self.any_of is not None
+        return sorted(self.any_of.drop_null().to_pylist())
 
     def must_hold(self, statistics: Any) -> bool:
         """True if every row of a row group with these statistics is such a row."""

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from rollbook._errors import NotFound
 from rollbook._formats import codec
+from rollbook._reading.episode_rows import fetch_only
 from rollbook._reading.qtable import QTable, list_qtables
 from rollbook._reading.rollout import Rollout
 from rollbook._reading.rollouts import Rollouts
@@ -109,14 +110,14 @@ class StoredRun:
         """One episode, which may still be open. `stream`, an id or a name, is needed if several have that number."""
         tables, episode = self._view(superseded), operator.index(episode)
         filters = {"episode": episode} | ({} if stream is None else {"stream": stream})
+        if (rows := fetch_only(tables, filters)) is not None:
+            return Rollout(self.id, rows)
         pieces = (piece for table in ("episodes", "steps") for piece in tables.scan(table, ["stream"], filters))
         streams = list(dict.fromkeys(name for piece in pieces for name in piece["stream"].unique().to_pylist()))
-        if not streams:
-            where = "" if stream is None else f" in stream {stream!r}"
-            raise NotFound(f"run {self.name!r} has no episode {episode}{where}; episodes() lists those that it has")
         if len(streams) > 1:
             raise NotFound(f"several streams have an episode {episode}; pass one as stream=: {listed(streams)}")
-        return Rollouts([(tables, (streams[0], episode))])[0]
+        where = "" if stream is None else f" in stream {stream!r}"
+        raise NotFound(f"run {self.name!r} has no episode {episode}{where}; episodes() lists those that it has")
 
     def qtables(self, *, superseded: bool = False) -> list[QTable]:
         """Every whole version of every agent's Q-table, in order of saving."""

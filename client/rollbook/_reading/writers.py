@@ -7,16 +7,15 @@ from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from rollbook._errors import RollbookError, warn
-from rollbook._formats.files import Files, StoreUnavailable
+from rollbook._errors import warn
 from rollbook._formats.frames import SegmentReader
 from rollbook._formats.replay import replay
-from rollbook._formats.store import Store, folder_of
+from rollbook._formats.store import Store
 from rollbook._formats.tables import Piece, pieces
 from rollbook._formats.times import SILENCE_SECONDS
 from rollbook._reading.filters import Condition, matching, with_tested
+from rollbook._reading.parts import part_schema, read_part
 from rollbook._reading.unflushed import Unflushed
 from rollbook.v1 import runs_pb2
 
@@ -65,7 +64,7 @@ class StoredWriter:
         for part in self._flushed.parts:
             if part.table == table:
                 place = self._store.files, self._store.part_key(self._flushed.writer, part), part
-                yield Unit(partial(_part_schema, *place, schemas), partial(_read_part, *place), part)
+                yield Unit(partial(part_schema, *place, schemas), partial(read_part, *place), part)
         record = self._copy()
         for segment in self._segments:
             start = runs_pb2.WriterRecord(writer=record.writer, flushed=record.flushed)
@@ -132,53 +131,6 @@ def _rows(record: runs_pb2.WriterRecord, table: str) -> int:
 
 def _same(schema: pa.Schema) -> pa.Schema:
     return schema
-
-
-@contextlib.contextmanager
-def _opened(files: Files, key: str, part: runs_pb2.Part, encoded: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
-    """Text columns among `encoded` are read as dictionaries."""
-    path = files.url(key)
-    try:
-        with (
-            files.open(key) as data,
-            pq.ParquetFile(
-                data, read_dictionary=encoded, page_checksum_verification=True, pre_buffer=files.is_remote
-            ) as file,
-        ):
-            if file.metadata.num_rows != part.rows:
-                raise ValueError(f"it has {file.metadata.num_rows:,} rows, and its writer's record says {part.rows:,}")
-            yield file
-    except FileNotFoundError:
-        raise RollbookError(f"{path} is missing, though its writer's record lists it; restore it from a copy") from None
-    except (MemoryError, StoreUnavailable):
-        raise
-    except (OSError, ValueError, KeyError, pa.ArrowException) as error:
-        cause = " ".join(str(error).split())
-        if getattr(error, "errno", None):  # the system refused, and the file may be sound
-            raise RollbookError(f"{path} cannot be read: {cause}") from None
-        raise RollbookError(f"{path} is damaged ({cause}); restore it from a copy") from None
-
-
-def _part_schema(files: Files, key: str, part: runs_pb2.Part, by_folder: dict[str, pa.Schema]) -> pa.Schema:
-    if (folder := folder_of(key)) not in by_folder:
-        with _opened(files, key, part) as file:
-            by_folder[folder] = file.schema_arrow
-    return by_folder[folder]
-
-
-def _read_part(
-    files: Files, key: str, part: runs_pb2.Part, columns: Sequence[str], conditions: Sequence[Condition]
-) -> Iterator[pa.Table]:
-    with _opened(files, key, part, [test.column for test in conditions if test.column not in columns]) as file:
-        leaves = (
-            {file.schema.column(index).path: index for index in range(file.metadata.num_columns)} if conditions else {}
-        )
-        for number in range(file.num_row_groups):
-            group = file.metadata.row_group(number)
-            known = [(test, group.column(leaves[test.column]).statistics) for test in conditions]
-            if all(test.may_hold(statistics) for test, statistics in known):
-                in_doubt = [test for test, statistics in known if not test.must_hold(statistics)]
-                yield matching(file.read_row_group(number, with_tested(columns, in_doubt)), in_doubt, columns)
 
 
 def _read_live(

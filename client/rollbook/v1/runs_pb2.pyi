@@ -28,18 +28,22 @@ class Loss(_message.Message):
     def __init__(self, first: _Optional[int] = ..., last: _Optional[int] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class Part(_message.Message):
-    __slots__ = ["crc32", "path", "rows", "size_bytes", "table"]
+    __slots__ = ["crc32", "max_episode", "min_episode", "path", "rows", "size_bytes", "table"]
     CRC32_FIELD_NUMBER: _ClassVar[int]
+    MAX_EPISODE_FIELD_NUMBER: _ClassVar[int]
+    MIN_EPISODE_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     crc32: int
+    max_episode: int
+    min_episode: int
     path: str
     rows: int
     size_bytes: int
     table: str
-    def __init__(self, table: _Optional[str] = ..., path: _Optional[str] = ..., rows: _Optional[int] = ..., size_bytes: _Optional[int] = ..., crc32: _Optional[int] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., path: _Optional[str] = ..., rows: _Optional[int] = ..., size_bytes: _Optional[int] = ..., crc32: _Optional[int] = ..., min_episode: _Optional[int] = ..., max_episode: _Optional[int] = ...) -> None: ...
 
 class Run(_message.Message):
     __slots__ = ["config", "dropped", "ended_at_micros", "episodes", "group", "heard_at_micros", "id", "name", "project", "size_bytes", "started_at_micros", "state", "steps", "user", "writers"]

@@ -1,0 +1,95 @@
+"""Reads one part, and as little of it as the filters allow."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rollbook._errors import RollbookError
+from rollbook._formats.arrow import to_numpy
+from rollbook._formats.files import Files, StoreUnavailable
+from rollbook._formats.store import folder_of
+from rollbook._reading.filters import Condition, matching, with_tested
+from rollbook.v1 import runs_pb2
+
+# Spelling these out for every row is over half the cost of a row group, of which an episode wants a few rows.
+_LABELS = ("run", "writer", "stream", "phase", "agent")
+
+
+@contextlib.contextmanager
+def _opened(files: Files, key: str, part: runs_pb2.Part, encoded: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
+    """Text columns among `encoded` are read as dictionaries."""
+    path = files.url(key)
+    try:
+        with (
+            files.open(key) as data,
+            pq.ParquetFile(
+                data, read_dictionary=encoded, page_checksum_verification=True, pre_buffer=files.is_remote
+            ) as file,
+        ):
+            if file.metadata.num_rows != part.rows:
+                raise ValueError(f"it has {file.metadata.num_rows:,} rows, and its writer's record says {part.rows:,}")
+            yield file
+    except FileNotFoundError:
+        raise RollbookError(f"{path} is missing, though its writer's record lists it; restore it from a copy") from None
+    except (MemoryError, StoreUnavailable):
+        raise
+    except (OSError, ValueError, KeyError, pa.ArrowException) as error:
+        cause = " ".join(str(error).split())
+        if getattr(error, "errno", None):  # the system refused, and the file may be sound
+            raise RollbookError(f"{path} cannot be read: {cause}") from None
+        raise RollbookError(f"{path} is damaged ({cause}); restore it from a copy") from None
+
+
+def part_schema(files: Files, key: str, part: runs_pb2.Part, by_folder: dict[str, pa.Schema]) -> pa.Schema:
+    if (folder := folder_of(key)) not in by_folder:
+        with _opened(files, key, part) as file:
+            by_folder[folder] = file.schema_arrow
+    return by_folder[folder]
+
+
+def read_part(
+    files: Files, key: str, part: runs_pb2.Part, columns: Sequence[str], conditions: Sequence[Condition]
+) -> Iterator[pa.Table]:
+    """Those columns, of the rows that pass the conditions."""
+    by_episode = [test for test in conditions if test.column == "episode"]
+    if part.HasField("min_episode") and not all(test.meets(part.min_episode, part.max_episode) for test in by_episode):
+        return
+    encoded = [test.column for test in conditions if test.column not in columns]
+    encoded += [name for name in _LABELS if by_episode and name in columns]
+    with _opened(files, key, part, encoded) as file:
+        leaves = (
+            {file.schema.column(index).path: index for index in range(file.metadata.num_columns)} if conditions else {}
+        )
+        for number in range(file.num_row_groups):
+            group = file.metadata.row_group(number)
+            known = [(test, group.column(leaves[test.column]).statistics) for test in conditions]
+            if not all(test.may_hold(statistics) for test, statistics in known):
+                continue
+            in_doubt = [test for test, statistics in known if not test.must_hold(statistics)]
+            wanted = with_tested(columns, in_doubt)
+            # From a bucket, a second request costs more than the rows that it would save.
+            if not files.is_remote and (test := next((t for t in in_doubt if t.column == "episode"), None)):
+                pieces = _around_episodes(file, number, wanted, test)
+            else:
+                pieces = iter([file.read_row_group(number, wanted)])
+            yield from (_spelled_out(matching(rows, in_doubt, columns)) for rows in pieces)
+
+
+def _around_episodes(file: pq.ParquetFile, group: int, columns: list[str], test: Condition) -> Iterator[pa.Table]:
+    """A row group up to the last row that passes `test`. Often there is none, as lanes' episodes overlap in time."""
+    passing = np.flatnonzero(to_numpy(test.mask(file.read_row_group(group, ["episode"], use_threads=False))))
+    missing = int(passing[-1]) + 1 if len(passing) else 0
+    for batch in file.iter_batches(missing, [group], columns) if missing else ():
+        yield pa.Table.from_batches([batch])
+        if (missing := missing - len(batch)) <= 0:
+            return
+
+
+def _spelled_out(rows: pa.Table) -> pa.Table:
+    for at, field in enumerate(rows.schema):
+        if pa.types.is_dictionary(field.type):
+            rows = rows.set_column(at, field.with_type(pa.string()), rows.column(at).cast(pa.string()))
+    return rows
