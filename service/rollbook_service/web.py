@@ -1,7 +1,8 @@
-"""The service's HTTP side: metrics and probes."""
+"""The service's HTTP side: metrics, probes and the dashboard."""
 
 import contextlib
 import re
+import socket
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -9,15 +10,28 @@ import uvicorn
 from prometheus_client import CollectorRegistry, disable_created_metrics
 from prometheus_client.exposition import choose_encoder
 from starlette.applications import Starlette
-from starlette.datastructures import Headers
+from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rollbook_service.access import Tokens, is_loopback
+from rollbook_service.dashboard import Dashboard
+from rollbook_service.sign_in import SignIn
 
 _OPEN_PATHS = ("/metrics", "/healthz", "/readyz")
+# The hash is that of no text: plotly adds an empty style sheet, and then its rules one by one.
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self' 'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='; "
+    "img-src 'self' data:; connect-src 'self'; form-action 'none'; base-uri 'none'; frame-ancestors 'none'"
+)
+_HEADERS = {
+    "content-security-policy": _POLICY,
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "no-referrer",
+    "x-content-type-options": "nosniff",
+}
 
 
 class HttpServer(uvicorn.Server):
@@ -29,7 +43,9 @@ class HttpServer(uvicorn.Server):
         on_loopback: bool,
         tls_cert: Path | None,
         tls_key: Path | None,
+        dashboard: Dashboard | None = None,
     ) -> None:
+        self._dashboard = dashboard
         disable_created_metrics()  # type: ignore[no-untyped-call]
 
         def metrics(request: Request) -> Response:
@@ -42,7 +58,8 @@ class HttpServer(uvicorn.Server):
         async def ready(_: Request) -> Response:
             return PlainTextResponse("ready\n") if is_ready() else PlainTextResponse("not ready\n", 503)
 
-        app = Starlette(routes=[Route("/metrics", metrics), Route("/healthz", alive), Route("/readyz", ready)])
+        probes = [Route("/metrics", metrics), Route("/healthz", alive), Route("/readyz", ready)]
+        app = Starlette(routes=[*probes, *(dashboard.routes() if dashboard else ())])
         super().__init__(
             uvicorn.Config(
                 _Guard(app, tokens, on_loopback),
@@ -53,6 +70,7 @@ class HttpServer(uvicorn.Server):
                 access_log=False,
                 lifespan="off",
                 log_level="warning",
+                timeout_graceful_shutdown=2,  # a browser that has stopped reading must not keep the server alive
             )
         )
 
@@ -60,6 +78,11 @@ class HttpServer(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         """Signals are the service's to handle: probes must keep answering while it drains."""
         yield
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if self._dashboard:
+            await self._dashboard.close()
+        await super().shutdown(sockets)
 
 
 class _Guard:
@@ -69,14 +92,31 @@ class _Guard:
         self._app = app
         self._tokens = tokens
         self._on_loopback = on_loopback
+        self._sign_in = SignIn(tokens)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers, answer = Headers(scope=scope), self._app
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        answer = await self._answer(Request(scope, receive))
+        await answer(scope, receive, send_with_headers)
+
+    async def _answer(self, request: Request) -> ASGIApp:
+        path, headers = request.scope["path"], request.headers
         host = re.sub(r":\d*$", "", headers.get("host", "localhost")).strip("[]")
         # A web page can point its own name at 127.0.0.1, and a browser would then let it read the answers.
         if self._on_loopback and not is_loopback(host):
-            answer = PlainTextResponse("this server listens on loopback; address it as localhost or 127.0.0.1\n", 403)
-        elif scope["path"] not in _OPEN_PATHS and (refusal := self._tokens.refusal(headers.get("authorization", ""))):
-            text = f"{refusal}; send the header Authorization: Bearer <token>\n"
-            answer = PlainTextResponse(text, 401, {"www-authenticate": "Bearer"})
-        await answer(scope, receive, send)
+            return PlainTextResponse("this server listens on loopback; address it as localhost or 127.0.0.1\n", 403)
+        if (request.method, path) == ("POST", "/"):
+            return await self._sign_in.submit(request)
+        refusal = self._tokens.refusal(headers.get("authorization", ""))
+        if path in _OPEN_PATHS or not refusal or self._sign_in.admits(request):
+            return self._app
+        if path == "/" and "text/html" in headers.get("accept", ""):
+            return self._sign_in.form()
+        text = f"{refusal}; send the header Authorization: Bearer <token>\n"
+        return PlainTextResponse(text, 401, {"www-authenticate": "Bearer"})

@@ -1,0 +1,73 @@
+"""A worker process: it answers one query at a time, until its input closes."""
+
+import contextlib
+import json
+import logging
+import os
+import pickle
+import sys
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from rollbook import Book
+from rollbook._errors import BadQuery, NotFound, RollbookError, RollbookWarning
+from rollbook._formats.strict_json import jsonable
+from rollbook_service.dashboard.queries import curves, episodes, qtables, replay, runs
+from rollbook_service.dashboard.queries.arguments import Arguments
+from rollbook_service.dashboard.workers import REPLY, REQUEST
+
+_QUERIES: dict[str, Callable[[Book, Arguments], Any]] = {
+    "runs": runs.listing,
+    "run": runs.details,
+    "metrics": curves.metrics,
+    "curve": curves.curve,
+    "episodes": episodes.extremes,
+    "episode": replay.outline,
+    "steps": replay.steps,
+    "qtables": qtables.versions,
+    "qtable": qtables.states,
+}
+
+
+def main() -> None:
+    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what a library prints must not land among the replies
+    with contextlib.suppress(BrokenPipeError), replies:
+        while header := requests.read(REQUEST.size):
+            open_book, query, body = pickle.loads(requests.read(*REQUEST.unpack(header)))
+            status, answer = _answer(pickle.loads(open_book), query, body)
+            reply = _encoded(answer)
+            replies.write(REPLY.pack(status, len(reply)) + reply)
+            replies.flush()
+
+
+def _answer(open_book: Callable[[], Book], query: str, body: bytes) -> tuple[int, dict[str, Any]]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", RollbookWarning)
+        try:
+            if query not in _QUERIES:
+                raise NotFound(f"there is no query {query!r}; reload the page")
+            result = _QUERIES[query](open_book(), Arguments.parse(body))
+        except NotFound as error:
+            return 404, {"error": str(error)}
+        except BadQuery as error:
+            return 400, {"error": str(error)}
+        except (RollbookError, OSError) as error:
+            return 500, {"error": str(error)}
+        except Exception as error:
+            logging.getLogger("rollbook").exception("the dashboard's query %r failed", query)
+            return 500, {"error": f"the query failed with {type(error).__name__}; the server's log has the cause"}
+    said = dict.fromkeys(str(warning.message).removeprefix("rollbook: ") for warning in caught)
+    return 200, {"result": result, "warnings": list(said)}
+
+
+def _encoded(answer: dict[str, Any]) -> bytes:
+    """Strict JSON, in which NaN and the infinities are their names."""
+    dumps = partial(json.dumps, allow_nan=False, separators=(",", ":"), default=jsonable)
+    try:
+        return dumps(answer).encode()
+    except ValueError:  # only then is it worth a visit to every number
+        return dumps(jsonable(answer)).encode()

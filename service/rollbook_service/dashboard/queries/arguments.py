@@ -1,0 +1,92 @@
+"""A query's arguments. They come from an address that anyone may have edited, so each is checked as it is taken."""
+
+import json
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from rollbook import Book, StoredRun
+from rollbook._errors import BadQuery, NotFound
+from rollbook._formats import limits
+from rollbook._formats.codec import is_unicode
+
+RunKey = tuple[str, str]  # a project and an id
+_FEW_RUNS = 8  # more are found sooner by listing all
+
+
+class Arguments:
+    def __init__(self, given: Any) -> None:
+        if not isinstance(given, dict):
+            raise BadQuery("a query's arguments must be a JSON object")
+        self._given = given
+
+    @classmethod
+    def parse(cls, body: bytes) -> "Arguments":
+        try:
+            given = json.loads(body)
+        except (ValueError, RecursionError):
+            given = None
+        return cls(given)
+
+    def has(self, name: str) -> bool:
+        return self._given.get(name) is not None
+
+    def text(self, name: str, default: str | None = None) -> str:
+        value = self._given[name] if self.has(name) else default
+        if not _is_text(value):
+            raise BadQuery(f"{name} must be text; check the address")
+        return str(value)
+
+    def name(self, name: str, default: str | None = None) -> str:
+        """Text as a phase, a metric or a config key may have it."""
+        if not 0 < len((value := self.text(name, default)).encode()) <= limits.NAME_BYTES:
+            raise BadQuery(f"{name} must have 1 to {limits.NAME_BYTES:,} bytes; check the address")
+        return value
+
+    def choice(self, name: str, choices: Collection[str], default: str | None = None) -> str:
+        if (value := self.text(name, default)) not in choices:
+            raise BadQuery(f"{name} must be one of {', '.join(choices)}; check the address")
+        return value
+
+    def whole(self, name: str, default: int | None = None, least: int = 0) -> int:
+        value = self._given[name] if self.has(name) else default
+        if type(value) is not int or not least <= value <= 2**62:
+            raise BadQuery(f"{name} must be a whole number from {least} up; check the address")
+        return value
+
+    def optional_whole(self, name: str) -> int | None:
+        return self.whole(name) if self.has(name) else None
+
+    def flag(self, name: str) -> bool:
+        return self._given.get(name) is True
+
+    def runs(self, book: Book) -> list[StoredRun]:
+        """Without those that have been deleted meanwhile."""
+        if not isinstance(keys := self._given.get("runs"), list):
+            raise BadQuery("runs must be a list")
+        return _find(book, list(dict.fromkeys(map(_run_key, keys))))
+
+    def run(self, book: Book) -> StoredRun:
+        key = _run_key(self._given.get("run"))
+        if not (found := _find(book, [key])):
+            raise NotFound(f"project {key[0]!r} has no run {key[1]!r}; it may have been deleted")
+        return found[0]
+
+
+def _find(book: Book, keys: Sequence[RunKey]) -> list[StoredRun]:
+    source, projects = book._source, {project for project, _ in keys}
+    if len(keys) <= _FEW_RUNS:
+        listed = [run for project, id in keys for run in source.runs(project, id)]
+    else:
+        listed = source.runs(projects.pop() if len(projects) == 1 else None, None)
+    by_key = {(run.project, run.id): run for run in listed}
+    return [StoredRun(source, by_key[key]) for key in keys if key in by_key]
+
+
+def _run_key(value: Any) -> RunKey:
+    if not (isinstance(value, list) and len(value) == 2 and all(_is_text(part) and part for part in value)):
+        raise BadQuery("a run is named by its project and its id; check the address")
+    return value[0], value[1]
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) and is_unicode(value)

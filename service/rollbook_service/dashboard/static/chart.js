@@ -1,0 +1,243 @@
+// One metric's card: its curves, its legend, and a cursor that a pointer or the keyboard moves.
+
+import * as address from "./address.js";
+import { Query } from "./api.js";
+import { h, render } from "./dom.js";
+import { clamp, count, nearest, number, plural } from "./format.js";
+import { MARGIN, axesOf, erase, loadPlotly, plot } from "./plot.js";
+import { theme } from "./theme.js";
+import { button, empty, failure, loading, placeholder } from "./widgets.js";
+
+const DRAG_PIXELS = 8;
+const MOST_READ_OUT = 8;
+const KEYS = "Left and right move along the curve, up and down choose a line, Enter lists the episodes there, plus and minus zoom.";
+
+export class Chart {
+  #lines = [];
+  #axes = null;
+  #cursor = null; // a line's place and a step
+  #drag = null; // two steps
+  #plotted = [];
+  #isInSight = false;
+  #script = { isLoaded: false, error: null };
+  #settings = null;
+
+  /** `onAnswer` is called when new curves have come. */
+  constructor(metric, title, signal, onAnswer) {
+    Object.assign(this, { metric, title });
+    this.query = new Query("curve", signal, onAnswer);
+    this.head = h("header");
+    this.canvas = h("div", { class: "plot", "aria-hidden": "true" });
+    this.overlay = h("div", { class: "overlay" });
+    this.message = h("div", { class: "message" });
+    this.legend = h("div", { class: "legend" });
+    this.area = h("div", { class: "area", tabindex: 0, role: "application", "aria-label": `${title}. ${KEYS}`, ...this.#handlers() }, this.overlay);
+    this.area.style.inset = `${MARGIN.t}px ${MARGIN.r}px ${MARGIN.b}px ${MARGIN.l}px`;
+    const frame = h("div", { class: "frame" }, this.canvas, this.area, this.message);
+    this.element = h("section", { class: "card chart", "data-metric": metric }, this.head, frame, this.legend);
+    // A run may log hundreds of names, so only the cards in sight are read.
+    const sight = new IntersectionObserver((entries) => this.#redraw((this.#isInSight = entries.at(-1).isIntersecting)), { rootMargin: "200px" });
+    const size = new ResizeObserver(() => this.#redraw());
+    sight.observe(this.element);
+    size.observe(frame);
+    signal.addEventListener("abort", () => {
+      this.#settings = null;
+      sight.disconnect();
+      size.disconnect();
+      erase(this.canvas);
+    });
+    loadPlotly().then(() => (this.#script.isLoaded = true), (error) => (this.#script.error = error)).then(() => this.#redraw());
+  }
+
+  /** `request`, `binsOf` and `version` make the query, and `styled` gives a line its `key`, `label`, `colour` and `dash`. */
+  draw(settings) {
+    this.#settings = settings;
+    this.#redraw();
+  }
+
+  get lines() {
+    return this.query.result?.lines.map(this.#settings.styled) ?? [];
+  }
+
+  #redraw() {
+    if (!this.#settings) return;
+    const { request, binsOf, version, styled, scale } = this.#settings;
+    if (this.#isInSight || address.param("metric") === this.metric) this.query.want({ ...request, metric: this.metric, bins: binsOf(this.metric) }, version);
+    const { result } = this.query;
+    const hidden = address.params("hide");
+    const isShown = (line) => !hidden.includes(line.key);
+    const all = this.lines;
+    this.#lines = all.filter(isShown);
+    const problem = this.#problem(all);
+    this.#axes = problem ? null : axesOf(this.#lines, [request.start, request.stop], scale);
+    this.element.classList.toggle("stale", this.query.isOutdated && !problem);
+    this.element.classList.toggle("blank", !!problem);
+    this.element.classList.toggle("large", address.params("large").includes(this.metric));
+    render(this.message, problem);
+    render(this.head, this.#heading(result, scale));
+    render(this.legend, all.map((line) => this.#legendItem(line, hidden)));
+    const inputs = [result, theme(), scale, String(hidden), String(this.#axes?.x), this.canvas.clientWidth, this.canvas.clientHeight];
+    if (!problem && this.#isInSight && inputs.some((input, at) => input !== this.#plotted[at])) {
+      this.#plotted = inputs;
+      plot(this.canvas, this.#lines, result.run_lines.map(styled).filter(isShown), this.#axes);
+    }
+    this.#drawOverlay();
+  }
+
+  #problem(all) {
+    if (this.#script.error) return failure(this.#script.error);
+    const waiting = placeholder(this.query, "the curve") ?? (this.#script.isLoaded ? null : loading("the curve"));
+    if (waiting || this.#lines.length) return waiting;
+    if (all.length) return empty("All lines are hidden", "Press one in the legend to show it.");
+    return empty("No values here", this.query.result.nonfinite ? "All of them are NaN or infinite." : "Try another phase, or a wider range of steps.");
+  }
+
+  #heading(result, scale) {
+    const large = address.params("large");
+    const isLarge = large.includes(this.metric);
+    const toggle = () => address.set({ large: isLarge ? large.filter((one) => one !== this.metric) : [...large, this.metric] });
+    return [
+      h("h3", { title: this.title }, this.title),
+      result?.nonfinite > 0 && h("span", { class: "badge lost", key: "nan" }, `${count(result.nonfinite)} NaN or ∞ left out`),
+      scale === "log" && this.#axes?.isLog === false && h("span", { class: "muted", key: "log" }, "linear: not all above 0"),
+      button(isLarge ? "Shrink" : "Enlarge", toggle, { class: "quiet", "aria-label": `${isLarge ? "Shrink" : "Enlarge"} ${this.title}` }),
+    ];
+  }
+
+  #legendItem(line, hidden) {
+    const isHidden = hidden.includes(line.key);
+    const toggle = () => address.set({ hide: isHidden ? hidden.filter((key) => key !== line.key) : [...hidden, line.key] });
+    const content = [swatch(line), h("span", { class: "label" }, line.label), h("b", {}, number(line.value.at(-1)))];
+    const title = `${line.label}: ${plural(line.runs.length, "run")}, and the latest value. Press to ${isHidden ? "show" : "hide"} it.`;
+    return button(content, toggle, { key: line.key, "aria-pressed": String(!isHidden), title });
+  }
+
+  #drawOverlay() {
+    if (!this.#axes) return render(this.overlay);
+    const percent = (part) => `${100 * clamp(part, 0, 1)}%`;
+    const span = (kind, steps) => {
+      const [from, to] = steps.map(this.#axes.across).toSorted((a, b) => a - b);
+      return to >= 0 && from <= 1 && h("div", { class: kind, key: kind, style: { left: percent(from), right: percent(1 - to) } });
+    };
+    const point = this.#point();
+    const left = point && percent(this.#axes.across(point.step));
+    render(
+      this.overlay,
+      this.#settings.selected && span("selected", this.#settings.selected),
+      this.#drag && span("brush", this.#drag),
+      point && [
+        h("div", { class: "rule", key: "rule", style: { left } }),
+        h("div", { class: "dot", key: "dot", style: { left, bottom: percent(this.#axes.up(point.line.value[point.at])), background: point.line.colour } }),
+        this.#readOut(point),
+      ],
+    );
+  }
+
+  #readOut({ line: chosen, at, step }) {
+    const after = chosen.after[at];
+    const others = this.#lines.filter((line) => line === chosen || line.after.includes(after));
+    const first = clamp(others.indexOf(chosen) - MOST_READ_OUT / 2, 0, Math.max(others.length - MOST_READ_OUT, 0));
+    const row = (line) => {
+      const own = line.after.indexOf(after);
+      const interval = line.low[own] != null && `${number(line.low[own], 3)} to ${number(line.high[own], 3)}, `;
+      const seeds = line.runs.length > 1 && [interval, `${line.n_runs[own]} of ${plural(line.runs.length, "run")}`];
+      const cells = [swatch(line), h("span", { class: "label" }, line.label), h("b", {}, number(line.value[own])), h("span", { class: "muted" }, seeds)];
+      return h("div", { class: line === chosen ? "row chosen" : "row" }, cells);
+    };
+    const side = this.area.getBoundingClientRect().bottom + 50 + 19 * Math.min(others.length, MOST_READ_OUT) > innerHeight ? "above" : "below";
+    const title = h("div", { class: "muted title" }, stepsText(after + 1, step));
+    return h("div", { class: `read-out ${side}`, key: "read-out", role: "status" }, title, others.slice(first, first + MOST_READ_OUT).map(row));
+  }
+
+  #point() {
+    if (!this.#cursor || !this.#axes) return null;
+    const line = this.#lines[Math.min(this.#cursor.place, this.#lines.length - 1)];
+    const at = nearest(line.step, this.#cursor.step);
+    return { line, at, step: line.step[at] };
+  }
+
+  #open() {
+    const point = this.#point();
+    if (!point) return;
+    const at = `${point.line.after[point.at] + 1}-${point.step}`;
+    address.set({ metric: this.metric, line: point.line.key, at, each: null }, { remember: true });
+  }
+
+  #handlers() {
+    const stepAt = (event) => {
+      const [box, [start, stop]] = [this.area.getBoundingClientRect(), this.#axes.x];
+      return start + clamp((event.clientX - box.left) / box.width, 0, 1) * (stop - start);
+    };
+    const aim = (event) => {
+      const [box, step] = [this.area.getBoundingClientRect(), stepAt(event)];
+      const distances = this.#lines.map((line) => {
+        const at = nearest(line.step, step);
+        const across = (this.#axes.across(line.step[at]) - this.#axes.across(step)) * box.width;
+        return Math.hypot(across, box.bottom - this.#axes.up(line.value[at]) * box.height - event.clientY);
+      });
+      this.#cursor = { place: nearest(distances, 0), step };
+    };
+    let pressed = null;
+    const leave = () => {
+      [pressed, this.#drag, this.#cursor] = [null, null, null];
+    };
+    const handlers = {
+      onpointerdown: (event) => {
+        if (event.button !== 0) return;
+        pressed = { x: event.clientX, step: stepAt(event) };
+        this.area.setPointerCapture(event.pointerId);
+      },
+      onpointermove: (event) => {
+        aim(event);
+        if (pressed && Math.abs(event.clientX - pressed.x) > DRAG_PIXELS) this.#drag = [pressed.step, stepAt(event)];
+      },
+      onpointerup: (event) => {
+        const [wasPressed, drag] = [pressed, this.#drag];
+        [pressed, this.#drag] = [null, null];
+        aim(event);
+        if (drag) zoom(Math.min(...drag), Math.max(...drag));
+        else if (wasPressed) this.#open();
+      },
+      onpointerleave: leave,
+      onpointercancel: leave,
+      onblur: () => (this.#cursor = null),
+      onfocus: () => (this.#cursor ??= { place: 0, step: this.#settings.selected?.[1] ?? this.#axes.x[1] }),
+      onkeydown: (event) => this.#onKey(event),
+    };
+    const drawing = (handler) => (event) => {
+      if (this.#axes) handler(event);
+      this.#drawOverlay();
+    };
+    return Object.fromEntries(Object.entries(handlers).map(([name, handler]) => [name, drawing(handler)]));
+  }
+
+  #onKey(event) {
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    this.#cursor ??= { place: 0, step: this.#axes.x[1] };
+    const { line, at, step } = this.#point();
+    const move = (points) => (this.#cursor.step = line.step[clamp(at + points, 0, line.step.length - 1)]);
+    const turn = (places) => (this.#cursor.place = (this.#cursor.place + places + this.#lines.length) % this.#lines.length);
+    const [stride, width] = [event.shiftKey ? 10 : 1, this.#axes.x[1] - this.#axes.x[0]];
+    const action = {
+      ArrowLeft: () => move(-stride),
+      ArrowRight: () => move(stride),
+      Home: () => move(-Infinity),
+      End: () => move(Infinity),
+      ArrowUp: () => turn(-1),
+      ArrowDown: () => turn(1),
+      "+": () => zoom(step - width / 8, step + width / 8),
+      "-": () => address.set({ from: null, to: null }, { remember: true }),
+      Enter: () => {
+        this.#open();
+        document.querySelector(".episodes")?.focus();
+      },
+    }[event.key];
+    if (!action) return;
+    event.preventDefault();
+    action();
+  }
+}
+
+const zoom = (from, to) => address.set({ from: Math.max(0, Math.floor(from)), to: Math.ceil(to) }, { remember: true });
+export const swatch = (line) => h("i", { class: `swatch ${line.dash}`, style: { "border-color": line.colour } });
+export const stepsText = (first, last) => (first === last ? `Step ${count(last)}` : `Steps ${count(first)} to ${count(last)}`);

@@ -1,0 +1,80 @@
+// One step of an episode: a card for each agent, and the messages.
+
+import { h } from "./dom.js";
+import { agentName, clamp, count, number } from "./format.js";
+import { empty, table } from "./widgets.js";
+
+const MOST_AGENTS = 12;
+const NEARBY = 9;
+
+export function stepCards(step, episode) {
+  const isChosen = (one) => one.agent === episode.agent;
+  const shown = step.agents.length > MOST_AGENTS ? step.agents.toSorted((a, b) => isChosen(b) - isChosen(a)).slice(0, MOST_AGENTS) : step.agents;
+  const hasSeveral = episode.agents.length > 1;
+  const card = (one) =>
+    h(
+      "section",
+      { class: `card padded agent${hasSeveral && isChosen(one) ? " chosen" : ""}`, key: one.agent },
+      h(
+        "header",
+        {},
+        h("h3", {}, hasSeveral ? agentName(one.agent) : step.isFinal ? "After the last step" : `Step ${count(step.t)}`),
+        step.stage != null && h("span", { class: "chip" }, `stage ${step.stage}`),
+        ["terminated", "truncated"].map((flag) => one[flag] && h("span", { class: "badge lost", key: flag }, flag)),
+      ),
+      part(step.isFinal ? "Final observation" : "Observation", one.obs, "obs"),
+      !step.isFinal && [
+        part("Action", one.action, "action"),
+        part("Reward", one.reward == null ? [] : [{ name: "", text: number(one.reward, 7) }], "reward"),
+        one.info.length > 0 && part("Info", one.info, "info"),
+      ],
+    );
+  const messageColumns = ["From", "To", "Payload"].map((heading, at) => [heading, (message) => message[at], at === 2 ? "code" : null]);
+  const rest = step.agents.length - shown.length;
+  return [
+    shown.length ? h("div", { class: "agents", key: "agents" }, shown.map(card)) : empty("No agent has a row at this step", step.stage != null && `Its stage is ${step.stage}. `, "Move the slider on."),
+    rest > 0 && h("p", { class: "muted" }, `${count(rest)} more agents have a row here. Choose one under Agent to see it.`),
+    step.messages.length > 0 && h("section", { class: "card padded messages", key: "messages" }, h("h3", {}, "Messages"), table(messageColumns, step.messages)),
+  ];
+}
+
+/** The chosen agent's steps around `t`, a line each. `stepAt` gives a step if it has come. */
+export function nearbySteps(t, episode, stepAt, onChoose) {
+  const first = clamp(t - (NEARBY - 1) / 2, 0, Math.max(episode.length - NEARBY, 0));
+  const rows = Array.from({ length: Math.min(NEARBY, episode.length) }, (_, offset) => first + offset).map((at) => ({
+    t: at,
+    ...stepAt(at)?.agents.find((one) => one.agent === episode.agent),
+  }));
+  const brief = (leaves) => leaves?.map(({ text, type, pictures }) => (pictures?.length ? type : text)).join(" ");
+  const columns = [
+    ["t", (row) => count(row.t), "figure t"],
+    ["Observation", (row) => brief(row.obs), "code"],
+    ["Action", (row) => brief(row.action), "code narrow"],
+    ["Reward", (row) => row.reward != null && number(row.reward), "figure narrow"],
+  ];
+  const properties = (row) => ({ "aria-current": row.t === t && "step", onclick: () => onChoose(row.t) });
+  return h("section", { class: "card nearby", key: "nearby", "aria-label": "Nearby steps" }, table(columns, rows, properties));
+}
+
+function part(title, leaves, kind) {
+  const hasPictures = leaves.some((one) => one.pictures?.length);
+  const content = leaves.length ? leaves.map(leaf) : h("span", { class: "muted" }, "–");
+  return h("div", { class: `part ${kind}${hasPictures ? " pictured" : ""}`, key: kind }, h("h4", {}, title), h("div", {}, content));
+}
+
+function leaf({ name, text, type, pictures }) {
+  const figure = ({ url, width, height, note }) =>
+    h(
+      "figure",
+      { class: Math.max(width, height) < 16 ? "board" : "frame-picture" },
+      h("img", { src: url, width, height, decoding: "sync", alt: `${name || "picture"}, ${type} ${note}`.trim() }),
+      note && h("figcaption", { class: "muted" }, note),
+    );
+  return h(
+    "div",
+    { class: "leaf", key: name },
+    name && h("span", { class: "muted" }, name),
+    pictures?.length > 0 && h("div", { class: pictures.length > 1 ? "pictures several" : "pictures", title: type }, pictures.map(figure)),
+    text && h("code", { title: type }, text),
+  );
+}

@@ -1,0 +1,86 @@
+"""How a browser presents the token: once, in a form, for a cookie that stands for it.
+
+The cookie is an expiry and its signature. It opens the HTTP routes only, holds on every server with the same token,
+and is void once the token changes.
+"""
+
+import base64
+import hashlib
+import hmac
+import time
+from collections.abc import Callable
+from urllib.parse import parse_qs
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from rollbook_service.access import Tokens
+from rollbook_service.bodies import read_body
+
+_LIFETIME_SECONDS = 7 * 24 * 3600
+_MOST_FORM_BYTES = 16_384
+_STYLE = """
+:root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
+body { display: grid; place-content: center; min-height: 90vh; background: light-dark(#f6f7f9, #101318) }
+form { display: grid; gap: 10px; width: min(340px, 86vw) }
+h1, p { margin: 0 }
+input, button { font: inherit; padding: 8px 10px; border: 1px solid #8888; border-radius: 6px }
+button { background: #2563eb; border-color: #2563eb; color: white; cursor: pointer }
+[role=alert] { color: light-dark(#b91c1c, #f87171) }
+"""
+_STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
+_POLICY = (
+    f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'"
+)
+# With no action the form keeps the address's fragment, so a link to a view survives signing in.
+_PAGE = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Sign in · Rollbook</title><link rel="icon" href="data:,"><style>{style}</style>
+<form method="post"><h1>Rollbook</h1>
+<p>This server wants its token: the one that trainers have as <code>ROLLBOOK_TOKEN</code>.</p>
+<label for="token">Token</label>
+<input id="token" name="token" type="password" autocomplete="current-password" required autofocus>
+{problem}<button>Sign in</button></form></html>
+"""
+
+
+class SignIn:
+    def __init__(self, tokens: Tokens, now: Callable[[], float] = time.time) -> None:
+        self._tokens = tokens
+        self._now = now
+        # A host's ports share their cookies, so servers with different tokens need different names.
+        self._cookie = f"rollbook-{tokens.signature('cookie name')[:8]}"
+
+    def admits(self, request: Request) -> bool:
+        expiry, _, signature = request.cookies.get(self._cookie, "").partition(".")
+        is_genuine = hmac.compare_digest(signature.encode(errors="replace"), self._signature(expiry).encode())
+        return is_genuine and int(expiry) > self._now()
+
+    def form(self, problem: str = "") -> Response:
+        page = _PAGE.format(style=_STYLE, problem=f'<p role="alert">{problem}</p>' if problem else "")
+        headers = {"www-authenticate": "Bearer", "content-security-policy": _POLICY, "cache-control": "no-store"}
+        return HTMLResponse(page, 401, headers)
+
+    async def submit(self, request: Request) -> Response:
+        try:
+            body = await read_body(request, _MOST_FORM_BYTES) or b""
+        except ClientDisconnect:
+            body = b""
+        token = parse_qs(body.decode(errors="replace")).get("token", [""])[0].strip()
+        if self._tokens.refusal(f"Bearer {token}"):
+            return self.form("That token is wrong. Ask whoever runs this server for it.")
+        expiry = str(int(self._now()) + _LIFETIME_SECONDS)
+        response = RedirectResponse("./", 303)
+        response.set_cookie(
+            self._cookie,
+            f"{expiry}.{self._signature(expiry)}",
+            max_age=_LIFETIME_SECONDS,
+            secure="https" in (request.url.scheme, request.headers.get("x-forwarded-proto")),
+            httponly=True,
+            samesite="lax",
+        )
+        return response
+
+    def _signature(self, expiry: str) -> str:
+        return self._tokens.signature(f"signed in until {expiry}")
