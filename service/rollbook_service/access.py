@@ -66,6 +66,16 @@ def tls_credentials(cert: Path | None, key: Path | None) -> grpc.ServerCredentia
     return grpc.ssl_server_credentials([(secret, chain)])
 
 
+def read_authorities(path: Path, flag: str) -> str:
+    """The certificates in a PEM file, to trust."""
+    text = _read_pem(path, flag, "CERTIFICATE").decode("ascii", "ignore")
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+    except ssl.SSLError:
+        raise RollbookError(f"{flag} {path} holds a damaged certificate; replace it") from None
+    return text
+
+
 def _read_pem(path: Path, flag: str, label: str) -> bytes:
     try:
         data = path.read_bytes()

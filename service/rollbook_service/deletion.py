@@ -27,8 +27,8 @@ class RunDeleted(Exception):
 
 def delete(store: Store, request: service_pb2.DeleteRequest) -> service_pb2.DeleteResponse:
     """After a crash or a failure, the same request finishes the work."""
-    if request.table and request.table not in DELETABLE:
-        raise BadQuery(f"{request.table!r} cannot be deleted by itself; choose from {', '.join(DELETABLE)}")
+    if request.table:
+        check_table(request.table)
     key = runs_pb2.Writer(project=request.run.project, run=request.run.id)
     # Before the records, which are written before any part: so no part here is of a writer that is not among them.
     files = store.run_files(key, TABLES)
@@ -52,6 +52,18 @@ def delete(store: Store, request: service_pb2.DeleteRequest) -> service_pb2.Dele
     return response
 
 
+def check_table(table: str) -> None:
+    if table not in DELETABLE:
+        raise BadQuery(f"{table!r} cannot be deleted by itself; choose from {', '.join(DELETABLE)}")
+
+
+def delete_table(store: Store, record: runs_pb2.WriterRecord, table: str, dry_run: bool) -> service_pb2.DeleteResponse:
+    """One writer's share of it."""
+    response = service_pb2.DeleteResponse()
+    _delete_tables(store, record, DELETABLE[table], response, dry_run)
+    return response
+
+
 def is_deleted(store: Store, writer: runs_pb2.Writer, *, wait: bool = True) -> bool:
     """`wait` is that of `Store.read_tombstone`."""
     tombstone = store.read_tombstone(writer, wait=wait)
@@ -63,7 +75,7 @@ def is_deleted(store: Store, writer: runs_pb2.Writer, *, wait: bool = True) -> b
 
 def remove_writer(store: Store, writer: runs_pb2.Writer) -> None:
     """Its record goes last, so that a run stays listed, and can be deleted again, while any of it is left."""
-    _remove(store, _parts(store, writer, TABLES))
+    _remove(store, [*_parts(store, writer, TABLES), *store.files.walk(store.owners_folder(writer))])
     _remove(store, [store.record_key(writer)])
 
 

@@ -21,6 +21,8 @@ from rollbook.v1 import runs_pb2
 from rollbook_service.deletion import RunDeleted, is_deleted, remove_writer
 from rollbook_service.journal import Journal
 from rollbook_service.observer import Observer
+from rollbook_service.replicas.membership import Membership
+from rollbook_service.replicas.ownership import UnknownWriter, take_over
 from rollbook_service.store_watch import StoreWatch
 
 _log = logging.getLogger("rollbook.service")
@@ -30,10 +32,6 @@ GUEST = "guest"  # and of any other that records there
 _MOST_RETRY_SECONDS = 10.0
 _RECOVER_AGAIN_SECONDS = 1.0
 _WELCOME_SECONDS = 2.0  # the longest that a writer's first answer waits for a bucket
-
-
-class UnknownWriter(Exception):
-    """A writer has had batches acknowledged, and not by this store."""
 
 
 @dataclass
@@ -58,9 +56,12 @@ class Journals:
         observer: Observer,
         monotonic: Callable[[], float] = time.monotonic,
         flush_guard: contextlib.AbstractContextManager[object] | None = None,
+        membership: Membership | None = None,
     ) -> None:
-        """`flush_guard` is held during each flush."""
+        """`flush_guard` is held during each flush. A replica passes its `membership`."""
         self.folder = folder
+        self.id = "" if membership is None else membership.journal
+        self._membership = membership
         self._store = store
         self._role = role
         self._flush_seconds = flush_seconds
@@ -68,7 +69,7 @@ class Journals:
         self._monotonic = monotonic
         self._changed = threading.Condition()
         self._held: dict[str, _Held] = {}
-        self._closing = False
+        self._draining = self._closing = False
         self._flush_guard = flush_guard or contextlib.nullcontext()
         self._recover_at: float | None = monotonic()
         self._unrecovered: set[Path] = set()  # whose failure has been logged
@@ -85,6 +86,18 @@ class Journals:
     def size_bytes(self) -> int:
         with self._changed:
             return sum(held.journal.size_bytes for held in self._held.values())
+
+    @property
+    def waiting_bytes(self) -> int:
+        """Of the journals that have a full segment, which waits for a worker or for the store."""
+        with self._changed:
+            return sum(held.journal.size_bytes for held in self._held.values() if held.journal.has_waiting)
+
+    @property
+    def is_at_rest(self) -> bool:
+        """After `close`: whether no thread can write to the store any more."""
+        with self._changed:
+            return not any(held.users or held.flushing for held in self._held.values())
 
     @property
     def outage(self) -> str | None:
@@ -120,6 +133,14 @@ class Journals:
         self.wake()
         return journal
 
+    def adopt(self, writer: runs_pb2.Writer) -> None:
+        """Make the writer's record this journal's, without a call from it."""
+        journal = self._open(writer)
+        try:
+            self._settle(journal, must_exist=False)
+        finally:
+            self.release(journal)
+
     def release(self, journal: Journal) -> None:
         with self._changed:
             self._held[journal.folder.name].users -= 1
@@ -150,6 +171,13 @@ class Journals:
                 continue  # its writer lives, or it is no journal
             except (OSError, RollbookError) as error:
                 self._cannot_recover(self.folder / name, error)
+
+    def drain(self, seconds: float) -> None:
+        """Before `close`, which tries each flush once: try them again and again, for at most so long."""
+        with self._changed:
+            self._draining = True
+            self._retry_now()
+            self._changed.wait_for(lambda: not self.size_bytes and self._recover_at is None, seconds)
 
     def close(self, timeout_seconds: float | None = None) -> bool:
         """Flush everything and let go. False if some of it stays in the journal, where the next start finds it."""
@@ -243,7 +271,7 @@ class Journals:
         with self._changed:
             if not journal.is_settled:
                 self._held[journal.folder.name].deferred = True
-                record = runs_pb2.WriterRecord(journal=str(self.folder))
+                record = runs_pb2.WriterRecord(journal=str(self.folder), owner=self.id)
                 record.MergeFrom(journal.record)
                 self._store.unwritten[self._store.record_key_of_log(journal.folder.name)] = record
 
@@ -262,7 +290,7 @@ class Journals:
         first = first_number(journal.folder)
         if stored is None and must_exist and not segments(journal.folder):
             raise UnknownWriter(writer.id)
-        if stored is not None and (first is None or first > stored.flushed + 1):
+        if stored is not None and not stored.owner and (first is None or first > stored.flushed + 1):
             other = self._store.journal_of(stored)
             if segments(other) and not other.samefile(journal.folder):
                 # Going on here would put those batches down as lost, and a later recovery would skip them.
@@ -271,10 +299,13 @@ class Journals:
                 )
         record = runs_pb2.WriterRecord()
         record.CopyFrom(stored or journal.record)
+        if record.owner != self.id:
+            take_over(self._store, record, self.id)
         record.journal = "" if self.folder == self._store.inner_journal else str(self.folder)
         record.due_at_micros = self._due_at(record, expects_more=not record.status.end)
         # In a folder, which may be full while the journal has room, a new `due_at_micros` is left to the workers.
-        if stored is None or record.journal != stored.journal or (self._store.files.is_remote and record != stored):
+        has_moved = stored is not None and (record.journal, record.owner) != (stored.journal, stored.owner)
+        if stored is None or has_moved or (self._store.files.is_remote and record != stored):
             self._store.write_record(record)
             if is_deleted(self._store, writer):  # asked again, since a deletion may have run meanwhile
                 remove_writer(self._store, writer)
@@ -324,7 +355,7 @@ class Journals:
         return held.journal.has_waiting or self._is_due(held.journal) or self._is_misleading(held)
 
     def _is_due(self, journal: Journal) -> bool:
-        return journal.is_due(0 if self._closing else self._flush_seconds)
+        return journal.is_due(0 if self._draining or self._closing else self._flush_seconds)
 
     def _flush(self, held: _Held) -> None:
         journal, began = held.journal, self._monotonic()
@@ -335,6 +366,8 @@ class Journals:
                 journal.roll()
             if (has_rows := journal.has_waiting) or self._is_misleading(held):
                 with self._flush_guard, self._watch.asking():
+                    if self._membership is not None:
+                        self._membership.confirm()
                     journal.flush(lambda staying: self._due_at(journal.record, self._expects_more(held, staying)))
         except Exception as error:  # whatever it is, the segment stays, and the other writers are served
             if not held.failures and self.outage is None:  # an outage is logged once, and not for each writer

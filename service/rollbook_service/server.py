@@ -5,6 +5,7 @@ import contextlib
 import resource
 import socket
 import threading
+import time
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -19,13 +20,17 @@ from prometheus_client import CollectorRegistry
 from rollbook._errors import RollbookError
 from rollbook._formats import limits
 from rollbook._formats.disk import Disk
+from rollbook._formats.store import Store
 from rollbook_service.access import Tokens, is_loopback, tls_credentials
 from rollbook_service.deletion import is_deleted
 from rollbook_service.journals import GUEST, SERVER, Journals
 from rollbook_service.local import DEFAULT_FLUSH_SECONDS
 from rollbook_service.monitoring import Monitor
 from rollbook_service.opening import open_store
-from rollbook_service.rpc import SERVICE_NAME, Methods, TokenCheck
+from rollbook_service.replicas import lifetime
+from rollbook_service.replicas.cluster import Cluster
+from rollbook_service.replicas.membership import Membership, refuse_if_replicas
+from rollbook_service.rpc import SERVICE_NAME, Gate, Methods
 from rollbook_service.web import HttpServer
 
 _GRPC_OPTIONS = [
@@ -51,6 +56,10 @@ class Settings:
     tls_cert: Path | None = None
     tls_key: Path | None = None
     no_auth: bool = False
+    advertise: str | None = None  # makes a server on a folder a replica; one on a bucket always is
+    peer_ca: Path | None = None
+    peer_name: str | None = None
+    drain_seconds: float = 0.0
     exclusive: bool = True  # false to share the journal's folder with a server that may already run there
     disk: Disk = field(default_factory=Disk)
 
@@ -61,7 +70,9 @@ class Server:
 
     url: str
     http_url: str
+    stop: asyncio.Event = field(default_factory=asyncio.Event)  # set if it cannot go on
     drained: bool = False  # after it has stopped: whether everything had become Parquet
+    problem: str | None = None  # then too: what someone has to see to
 
 
 @contextlib.asynccontextmanager
@@ -75,9 +86,17 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         raise RollbookError(f"anyone who reaches {settings.host} could read and write runs; pass --token, or --no-auth")
     tokens = Tokens(settings.token, settings.admin_token)
     tls = tls_credentials(settings.tls_cert, settings.tls_key)
+    peers = lifetime.peers_of(
+        settings.token or settings.admin_token, settings.tls_cert, settings.peer_ca, settings.peer_name
+    )
+    if settings.advertise is not None:
+        lifetime.advertised(settings.advertise, settings.host, Settings.port)
+        if isinstance(settings.store, Path) and settings.journal is None:
+            raise RollbookError("each replica needs a journal of its own, outside the store; pass --journal")
     _allow_many_files()
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
-    rpc = grpc.aio.server(options=_GRPC_OPTIONS, interceptors=[TokenCheck(tokens)])
+    gate = Gate(tokens)
+    rpc = grpc.aio.server(options=_GRPC_OPTIONS, interceptors=[gate])
     async with contextlib.AsyncExitStack() as stack:
         # gRPC would say only that it failed to bind, and after a page of its own logging.
         with _listen(settings.host, settings.port, "--port"):
@@ -92,30 +111,47 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         except RuntimeError:
             raise RollbookError(f"cannot listen on {target}; choose another --port") from None
         server = Server(f"grpc{secure}://{host}:{port}", f"http{secure}://{host}:{http_socket.getsockname()[1]}")
+        membership = await asyncio.to_thread(_join, settings, store, port)
         registry, ready = CollectorRegistry(), asyncio.Event()
         monitor = Monitor(registry, is_deleted=partial(is_deleted, store, wait=False))
         role = SERVER if settings.exclusive else GUEST
         journals = Journals(
-            store, store.journal, role=role, flush_seconds=settings.flush_seconds, workers=2, observer=monitor
+            store,
+            store.journal,
+            role=role,
+            flush_seconds=settings.flush_seconds,
+            workers=2,
+            observer=monitor,
+            membership=membership,
         )
+        gate.journal = journals.id
         monitor.watch_journal(store.journal, lambda: journals.size_bytes)
-        methods = Methods(journals, monitor, store)
+        monitor.watch_backlog(lambda: journals.waiting_bytes)
+        methods = Methods(journals, monitor, store, membership and Cluster(store, membership, peers, journals))
         checks = await _add_services(rpc, methods)
         http = HttpServer(
             registry, ready.is_set, tokens, is_loopback(settings.host), settings.tls_cert, settings.tls_key
         )
         http_task = asyncio.create_task(http.serve([http_socket]))
+        stopped, watcher = threading.Event(), None
         try:
             await rpc.start()
+            if membership is not None:
+                give_up = partial(asyncio.get_running_loop().call_soon_threadsafe, server.stop.set)
+                watcher = lifetime.watch(membership, stopped, give_up)
+                if tls and (settings.advertise or settings.peer_ca or settings.peer_name):
+                    await lifetime.check_tls(peers, membership, settings.host, port)
             ready.set()
             yield server
         finally:
             ready.clear()
+            stopped.set()
+            deadline = time.monotonic() + settings.drain_seconds
             await checks.enter_graceful_shutdown()
             # A Record call never ends by itself, and a writer resends whatever was not acknowledged.
             await rpc.stop(grace=0.2)
             await asyncio.to_thread(methods.close)
-            server.drained = await asyncio.to_thread(journals.close)
+            await asyncio.to_thread(_drain, server, journals, membership, watcher, deadline)
             http.should_exit = True
             await http_task
 
@@ -143,6 +179,31 @@ def serving_in_thread(settings: Settings) -> Iterator[Server]:
     finally:
         stop.set_result(None)
         thread.join()
+
+
+def _join(settings: Settings, store: Store, port: int) -> Membership | None:
+    """None for a server that is no replica."""
+    if not store.files.is_remote and settings.advertise is None:
+        refuse_if_replicas(store.journal)
+        return None
+    return Membership(store, lifetime.advertised(settings.advertise, settings.host, port))
+
+
+def _drain(
+    server: Server, journals: Journals, membership: Membership | None, watcher: threading.Thread | None, deadline: float
+) -> None:
+    if not (membership and membership.is_abandoned):
+        journals.drain(deadline - time.monotonic())
+    server.drained = journals.close()
+    if not server.drained:
+        server.problem = "some batches could not become Parquet; they are safe in the journal for the next start"
+    elif membership is not None:
+        if watcher is not None:
+            watcher.join()
+        if not lifetime.leave(membership, journals, deadline):
+            server.problem = "the journal could not be released, so its writers wait for it; start this server again"
+    if membership is not None and membership.is_abandoned:
+        server.problem = f"the journal {membership.journal} was abandoned; start the server again, to get a new one"
 
 
 async def _add_services(rpc: grpc.aio.Server, methods: Methods) -> health.aio.HealthServicer:

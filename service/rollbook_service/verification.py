@@ -110,7 +110,7 @@ def _check_writer(store: Store, unflushed: Unflushed, writer: StoredWriter, part
     yield from broken
     yield from losses
     if segments is None and record.due_at_micros:
-        yield "unreachable", _beyond_reach(record)
+        yield "unreachable", _beyond_reach(record, unflushed.whereabouts(record))
     for reason, count in sorted(writer.record.status.dropped.items()):
         yield "dropped", f"{reason}: {count:,}"
     if not broken:
@@ -120,11 +120,11 @@ def _check_writer(store: Store, unflushed: Unflushed, writer: StoredWriter, part
         yield from _check_qtables(FolderSource(store, unflushed=unflushed), writer)
 
 
-def _beyond_reach(record: runs_pb2.WriterRecord) -> str:
+def _beyond_reach(record: runs_pb2.WriterRecord, whereabouts: str) -> str:
     heard = utc(record.heard_at_micros).strftime("%Y-%m-%d %H:%M:%S UTC")
     return (
         f"the store has this writer up to batch {record.flushed} and step {record.status.clock:,}, of {heard}. "
-        f"Whatever came later is in the journal {record.journal}, which is out of reach; verify through its server"
+        f"Whatever came later is in {whereabouts}"
     )
 
 

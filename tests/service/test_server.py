@@ -198,6 +198,10 @@ def test_every_flag_has_its_variable(monkeypatch):
         "tls_cert": "cert.pem",
         "tls_key": "key.pem",
         "no_auth": "True",
+        "advertise": "this-one",
+        "peer_ca": "ca.pem",
+        "peer_name": "all",
+        "drain_seconds": "4.5",
     }
     for name, value in given.items():
         monkeypatch.setenv(f"ROLLBOOK_{name.upper()}", value)

@@ -141,17 +141,17 @@ def channel_to(url):
 class Call:
     """One `Record` call, a message at a time. Use it in a `with`."""
 
-    def __init__(self, url, who=None, metadata=()):
+    def __init__(self, url, who=None, metadata=(), **hello):
         self._channel, self._requests = channel_to(url), queue.Queue()
         record = self._channel.stream_stream(
             "/rollbook.v1.RollbookService/Record", None, service_pb2.RecordResponse.FromString
         )
         self._responses = record(iter(self._requests.get, None), metadata=metadata)
-        self._writer = who or writer()
+        self._hello = service_pb2.Hello(writer=who or writer(), **hello)
 
     def __enter__(self):
         try:
-            hello = service_pb2.RecordRequest(hello=service_pb2.Hello(writer=self._writer))
+            hello = service_pb2.RecordRequest(hello=self._hello)
             self.welcome = self.send_bytes(hello.SerializeToString()).welcome
         except grpc.RpcError:
             self.__exit__()

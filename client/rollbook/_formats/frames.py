@@ -98,6 +98,10 @@ class SegmentReader:
             return None
         return payload
 
+    def contents(self) -> bytes:
+        """All that the file held when it was opened."""
+        return self._read(0, self.size)
+
     def _read(self, offset: int, length: int) -> bytes:
         return os.pread(self._file.fileno(), min(length, self.size - offset), offset)
 

@@ -43,10 +43,13 @@ def add_loss(record: runs_pb2.WriterRecord, first: int, last: int, reason: str, 
 
 def _advance(record: runs_pb2.WriterRecord, frame: Frame, segment: SegmentReader) -> None:
     details = [str(damage) for damage in segment.damage if damage.offset < frame.offset]
+    reason = DAMAGED if details else MISSING
     while record.losses and record.losses[-1].first > record.flushed:
-        details.append(record.losses.pop().detail)
+        suspected = record.losses.pop()
+        details.append(suspected.detail)
+        reason = DAMAGED if suspected.reason == DAMAGED else reason
     if frame.number > record.flushed + 1:
         detail = "; ".join(details) or f"they were acknowledged, and {segment.path.parent} does not have them"
-        add_loss(record, record.flushed + 1, frame.number - 1, DAMAGED if details else MISSING, detail)
+        add_loss(record, record.flushed + 1, frame.number - 1, reason, detail)
     record.flushed = frame.number
     record.heard_at_micros = frame.time_micros

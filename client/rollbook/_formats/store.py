@@ -18,6 +18,7 @@ from rollbook._formats.limits import MIB
 from rollbook.v1 import runs_pb2
 
 FORMAT = 1
+JOURNAL_ID_NAME = "replica"  # a file in a replica's journal folder, which holds its id alone while it is in use
 _MARKER = "_format.json"
 _PARSED_BYTES = 4 * MIB
 _WORTH_KEEPING_BYTES = 4096
@@ -187,7 +188,16 @@ class Store:
 
     def sees_journal(self, record: runs_pb2.WriterRecord) -> bool:
         """False if the writer's journal is on a server's own disk, where only that server can look."""
-        return not record.journal or Path(record.journal).is_dir()
+        if not record.owner:
+            return not record.journal or Path(record.journal).is_dir()
+        try:  # replicas have the same path on different disks
+            return Path(record.journal, JOURNAL_ID_NAME).read_bytes().strip() == record.owner.encode()
+        except OSError:
+            return False
+
+    def owners_folder(self, writer: runs_pb2.Writer) -> str:
+        """Where replicas elect the writer's owners."""
+        return f"{path_name(writer.project)}/_owners/{path_name(writer.run)}/{writer.id}"
 
     def _tombstone_key(self, writer: runs_pb2.Writer) -> str:
         return f"{path_name(writer.project)}/_deleted/{path_name(writer.run)}.json"

@@ -6,13 +6,14 @@ from typing import Any
 import grpc
 import pyarrow as pa
 
-from rollbook._errors import BadQuery, RollbookError
+from rollbook._errors import BadQuery, RollbookError, warn
 from rollbook._formats.limits import MIB
 from rollbook._reading.source import Source
 from rollbook._transport.address import Address
 from rollbook._transport.channel import call_metadata, failure_of, open_channel
 from rollbook.v1 import runs_pb2, service_pb2, service_pb2_grpc
 
+WARNING = "rollbook-warning-bin"  # initial metadata: what the answer lacks
 _MESSAGE_BYTES = 2 * MIB
 
 
@@ -38,14 +39,18 @@ class RemoteSource:
         with open_channel(self._address) as channel:
             stub: Any = service_pb2_grpc.RollbookServiceStub(channel)  # type: ignore[no-untyped-call]
             try:
-                yield from getattr(stub, method)(request, metadata=call_metadata(self._address))
+                responses = getattr(stub, method)(request, metadata=call_metadata(self._address))
+                for name, value in responses.initial_metadata() or ():
+                    if name == WARNING:
+                        warn(value.decode(errors="replace"))
+                yield from responses
             except grpc.RpcError as error:
                 failure = failure_of(error, self._address)
                 if failure.code == grpc.StatusCode.INVALID_ARGUMENT:
                     raise BadQuery(str(failure)) from None
                 remedy = "; is `rollbook serve` running there?" if failure.code == grpc.StatusCode.UNAVAILABLE else ""
-                verb = "delete" if method == "Delete" else "read"
-                raise RollbookError(f"cannot {verb} from {self._address}: {failure}{remedy}") from None
+                verb = {"Delete": "delete from", "Abandon": "abandon through"}.get(method, "read from")
+                raise RollbookError(f"cannot {verb} {self._address}: {failure}{remedy}") from None
 
 
 def scan_responses(source: Source, request: service_pb2.ScanRequest) -> Iterator[service_pb2.ScanResponse]:

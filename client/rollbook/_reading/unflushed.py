@@ -25,6 +25,10 @@ class Unflushed:
                 readers.append(stack.enter_context(SegmentReader(path)))
         return readers
 
+    def whereabouts(self, record: runs_pb2.WriterRecord) -> str:
+        """Of a journal that is out of reach."""
+        return f"the journal {record.journal}, which is out of reach; verify through its server"
+
     def missed(self, record: runs_pb2.WriterRecord) -> None:
         """Tell the user that rows are being read without those of this writer's journal."""
         if record.due_at_micros:

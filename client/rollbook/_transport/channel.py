@@ -15,7 +15,7 @@ from rollbook._transport.address import Address
 from rollbook._transport.interface import CallFailed
 from rollbook.v1 import service_pb2
 
-_RECORD = "/rollbook.v1.RollbookService/Record"
+RECORD = "/rollbook.v1.RollbookService/Record"
 _first_user: int | None = None  # the id of the process that first opened a channel
 _KNOCK_SECONDS = 2.0
 _HUNG_UP = ("Socket closed", "Connection reset", "Broken pipe", "end of TCP stream")
@@ -33,7 +33,13 @@ _TLS_MISTAKES = {
 def open_channel(address: Address) -> grpc.Channel:
     global _first_user
     _first_user = _first_user or os.getpid()
-    options = [
+    if address.tls:
+        return grpc.secure_channel(address.target, channel_credentials(address), channel_options())
+    return grpc.insecure_channel(address.target, channel_options())
+
+
+def channel_options() -> list[tuple[str, Any]]:
+    return [
         ("grpc.max_send_message_length", limits.MESSAGE_BYTES),
         ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
         ("grpc.keepalive_time_ms", 30_000),
@@ -46,11 +52,12 @@ def open_channel(address: Address) -> grpc.Channel:
         ("grpc.use_local_subchannel_pool", 1),
         ("grpc.enable_retries", 0),  # the outbox resends; gRPC would only keep a second copy
     ]
-    if address.tls:
-        # gRPC would print a line for each failed handshake, every two seconds. `failure_of` says it better, and once.
-        os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-        return grpc.secure_channel(address.target, grpc.ssl_channel_credentials(_roots(address)), options)
-    return grpc.insecure_channel(address.target, options)
+
+
+def channel_credentials(address: Address) -> grpc.ChannelCredentials:
+    # gRPC would print a line for each failed handshake, every two seconds. `failure_of` says it better, and once.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    return grpc.ssl_channel_credentials(_roots(address))
 
 
 def _roots(address: Address) -> bytes | None:
@@ -112,7 +119,7 @@ class GrpcTransport:
         self._address = address
         self._metadata = call_metadata(address)
         self._channel = open_channel(address)
-        self._record: Any = self._channel.stream_stream(_RECORD, None, service_pb2.RecordResponse.FromString)
+        self._record: Any = self._channel.stream_stream(RECORD, None, service_pb2.RecordResponse.FromString)
 
     def record(self, requests: Iterator[bytes]) -> Iterator[service_pb2.RecordResponse]:
         # Not a generator itself: the call and its threads start now, since Python 3.12 starts none during exit.

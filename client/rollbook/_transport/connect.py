@@ -5,6 +5,7 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from rollbook._errors import RollbookError
+from rollbook._extras import NotInstalled, whole_needed
 from rollbook._transport import channel
 from rollbook._transport.address import Address
 from rollbook._transport.interface import Transport
@@ -34,7 +35,4 @@ def connect(address: Address) -> Transport:
 def _folder_transport() -> Any:
     for entry in entry_points(group="rollbook.transports", name="folder"):
         return entry.load()
-    raise RollbookError(
-        "recording to a folder needs the whole of Rollbook, and only its SDK is installed; "
-        "install it, or pass url='grpc://host:port' or mode='offline'"
-    )
+    raise NotInstalled(f"{whole_needed('recording to a folder')}, or pass url='grpc://host:port' or mode='offline'")

@@ -18,10 +18,12 @@ class AbandonRequest(_message.Message):
     def __init__(self, journal: _Optional[str] = ...) -> None: ...
 
 class AbandonResponse(_message.Message):
-    __slots__ = ["replica"]
+    __slots__ = ["replica", "writers"]
     REPLICA_FIELD_NUMBER: _ClassVar[int]
+    WRITERS_FIELD_NUMBER: _ClassVar[int]
     replica: _replicas_pb2.Replica
-    def __init__(self, replica: _Optional[_Union[_replicas_pb2.Replica, _Mapping]] = ...) -> None: ...
+    writers: int
+    def __init__(self, replica: _Optional[_Union[_replicas_pb2.Replica, _Mapping]] = ..., writers: _Optional[int] = ...) -> None: ...
 
 class Ack(_message.Message):
     __slots__ = ["number", "refusal"]
@@ -56,14 +58,16 @@ class Batch(_message.Message):
     def __init__(self, number: _Optional[int] = ..., status: _Optional[_Union[_runs_pb2.WriterStatus, _Mapping]] = ..., streams: _Optional[_Iterable[_Union[_steps_pb2.Stream, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[_steps_pb2.Steps, _Mapping]]] = ..., finals: _Optional[_Iterable[_Union[_steps_pb2.Finals, _Mapping]]] = ..., episodes: _Optional[_Iterable[_Union[_rollouts_pb2.Episodes, _Mapping]]] = ..., annotations: _Optional[_Iterable[_Union[_rollouts_pb2.Annotation, _Mapping]]] = ..., messages: _Optional[_Iterable[_Union[_steps_pb2.Messages, _Mapping]]] = ..., metrics: _Optional[_Iterable[_Union[_metrics_pb2.Metrics, _Mapping]]] = ..., qtable_chunks: _Optional[_Iterable[_Union[_qtables_pb2.QTableChunk, _Mapping]]] = ...) -> None: ...
 
 class DeleteRequest(_message.Message):
-    __slots__ = ["dry_run", "run", "table"]
+    __slots__ = ["dry_run", "run", "table", "writers"]
     DRY_RUN_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    WRITERS_FIELD_NUMBER: _ClassVar[int]
     dry_run: bool
     run: RunKey
     table: str
-    def __init__(self, run: _Optional[_Union[RunKey, _Mapping]] = ..., table: _Optional[str] = ..., dry_run: bool = ...) -> None: ...
+    writers: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, run: _Optional[_Union[RunKey, _Mapping]] = ..., table: _Optional[str] = ..., dry_run: bool = ..., writers: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class DeleteResponse(_message.Message):
     __slots__ = ["files", "size_bytes", "writers_skipped"]
@@ -140,14 +144,16 @@ class ReadJournalRequest(_message.Message):
     def __init__(self, runs: _Optional[_Iterable[_Union[RunKey, _Mapping]]] = ..., whole: bool = ..., tables: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ReadJournalResponse(_message.Message):
-    __slots__ = ["data", "folder", "segment"]
+    __slots__ = ["data", "folder", "segment", "unwritten"]
     DATA_FIELD_NUMBER: _ClassVar[int]
     FOLDER_FIELD_NUMBER: _ClassVar[int]
     SEGMENT_FIELD_NUMBER: _ClassVar[int]
+    UNWRITTEN_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     folder: str
     segment: str
-    def __init__(self, folder: _Optional[str] = ..., segment: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+    unwritten: _runs_pb2.WriterRecord
+    def __init__(self, folder: _Optional[str] = ..., segment: _Optional[str] = ..., data: _Optional[bytes] = ..., unwritten: _Optional[_Union[_runs_pb2.WriterRecord, _Mapping]] = ...) -> None: ...
 
 class RecordRequest(_message.Message):
     __slots__ = ["batch", "hello"]

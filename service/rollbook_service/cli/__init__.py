@@ -13,7 +13,7 @@ import click
 from rollbook import RollbookError, __version__
 from rollbook_service.cli.output import print_problem
 
-_COMMANDS = ("demo", "serve", "runs", "show", "sql", "plot", "export", "sync", "verify", "delete")
+_COMMANDS = ("demo", "serve", "runs", "show", "sql", "plot", "export", "sync", "verify", "delete", "replicas")
 
 
 class _Commands(click.Group):

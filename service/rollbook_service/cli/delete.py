@@ -1,20 +1,24 @@
 """`rollbook delete`."""
 
 import datetime
-import os
 import re
-import sys
-from dataclasses import replace
 from typing import Any
 
 import click
 
-from rollbook import RollbookError
-from rollbook._transport.address import Address, parse_address
+from rollbook._transport.address import Address
 from rollbook.v1 import service_pb2
 from rollbook_service import upkeep
 from rollbook_service.cli import output
-from rollbook_service.cli.options import address_of, json_option, open_book, project_option, url_option
+from rollbook_service.cli.options import (
+    address_of,
+    as_admin,
+    confirm,
+    json_option,
+    open_book,
+    project_option,
+    url_option,
+)
 from rollbook_service.cli.runs import overview
 from rollbook_service.deletion import DELETABLE
 
@@ -53,7 +57,7 @@ def command(
     """Delete runs, or one table of them, for good. A late sync does not bring a deleted run back."""
     if not names and older_than is None:
         raise click.UsageError("name the runs to delete, or pass --older-than")
-    address = _as_admin(address_of(url), admin_token)
+    address = as_admin(address_of(url), admin_token)
     book = open_book(url, project, address.token)
     runs = list(
         {(run.project, run.id): overview(run) for run in (map(book.run, names) if names else book.runs())}.values()
@@ -69,7 +73,7 @@ def command(
         _print(doomed)
     if doomed and not dry_run:
         if not yes:
-            _confirm(f"Delete {what} for good?")
+            confirm(f"Delete {what} for good?", "nothing was deleted")
         doomed = _delete(address, doomed, table, dry_run=False)
     if as_json:
         output.print_json({"dry_run": dry_run, "table": table, "runs": doomed + spared})
@@ -83,14 +87,6 @@ def command(
         output.print_problem(
             f"the {table} of {writers} stay, as they may be recording; try later, or through their server"
         )
-
-
-def _as_admin(address: Address, token: str | None) -> Address:
-    token = token or os.environ.get("ROLLBOOK_ADMIN_TOKEN")
-    try:
-        return replace(address, token=parse_address(str(address), token, buckets=True).token)
-    except ValueError as error:
-        raise RollbookError(str(error)) from None
 
 
 def _delete(address: Address, runs: list[dict[str, Any]], table: str | None, dry_run: bool) -> list[dict[str, Any]]:
@@ -114,9 +110,3 @@ def _print(runs: list[dict[str, Any]]) -> None:
             for run in runs
         ),
     )
-
-
-def _confirm(question: str) -> None:
-    click.echo(f"{question} [y/N] ", nl=False, err=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise RollbookError("nothing was deleted; answer y, or pass --yes")

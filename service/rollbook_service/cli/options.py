@@ -1,5 +1,9 @@
 """The options that several commands share, and the store that they name."""
 
+import os
+import sys
+from dataclasses import replace
+
 import click
 
 import rollbook
@@ -29,3 +33,17 @@ def open_book(url: str | None, project: str | None = None, token: str | None = N
         return rollbook.open(url, project=project, token=token)
     except ValueError as error:
         raise rollbook.RollbookError(str(error)) from None
+
+
+def as_admin(address: Address, token: str | None) -> Address:
+    token = token or os.environ.get("ROLLBOOK_ADMIN_TOKEN")
+    try:
+        return replace(address, token=parse_address(str(address), token, buckets=True).token)
+    except ValueError as error:
+        raise rollbook.RollbookError(str(error)) from None
+
+
+def confirm(question: str, otherwise: str) -> None:
+    click.echo(f"{question} [y/N] ", nl=False, err=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise rollbook.RollbookError(f"{otherwise}; answer y, or pass --yes")

@@ -49,6 +49,12 @@ def _seconds(context: click.Context, option: click.Parameter, seconds: float) ->
     return seconds
 
 
+def _drain_seconds(context: click.Context, option: click.Parameter, seconds: float) -> float:
+    if not 0 <= seconds <= 86_400:  # NaN too
+        raise click.BadParameter("it must be from 0 to 86400")
+    return seconds
+
+
 def _option(flag: str, **arguments: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
     variable = "ROLLBOOK_" + flag.removeprefix("--").replace("-", "_").upper()
     return click.option(flag, envvar=variable, show_envvar=True, show_default=True, **arguments)
@@ -79,6 +85,16 @@ def _option(flag: str, **arguments: Any) -> Callable[[Callable[..., None]], Call
 @_option("--tls-cert", type=_FILE, metavar="FILE", help="A PEM certificate chain: serve both ports over TLS.")
 @_option("--tls-key", type=_FILE, metavar="FILE", help="Its private key, as PEM with no password.")
 @_option("--no-auth", is_flag=True, help="Listen beyond loopback without a token.")
+@_option("--advertise", metavar="HOST[:PORT]", help="Where other replicas reach this one; by default where it listens.")
+@_option("--peer-ca", type=_FILE, metavar="FILE", help="The PEM authorities to trust in replicas, if not --tls-cert.")
+@_option("--peer-name", metavar="NAME", help="The name in replicas' certificates, if not the host that they advertise.")
+@_option(
+    "--drain-seconds",
+    type=float,
+    callback=_drain_seconds,
+    default=Settings.drain_seconds,
+    help="How long a drain keeps trying flushes that fail.",
+)
 def command(**options: Any) -> None:
     """Take runs over gRPC and write them to a store. SIGTERM or Ctrl-C drains it."""
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
@@ -91,6 +107,8 @@ async def _serve(settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with serving(settings) as server:
         print_line(f"Recording to {settings.store} at {server.url}, with metrics at {server.http_url}/metrics")
-        await stop.wait()
-    if not server.drained:
-        raise RollbookError("some batches could not become Parquet; they are safe in the journal for the next start")
+        await asyncio.wait(
+            [asyncio.create_task(event.wait()) for event in (stop, server.stop)], return_when=asyncio.FIRST_COMPLETED
+        )
+    if server.problem is not None:
+        raise RollbookError(server.problem)

@@ -1,0 +1,56 @@
+"""Passes a `Record` call on to the replica that owns its writer. It keeps nothing, so it can break at any moment."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator
+
+import grpc
+
+from rollbook._transport.channel import RECORD
+from rollbook.v1 import service_pb2
+from rollbook.v1.replicas_pb2 import Replica
+from rollbook_service.replicas.peers import Peers, Unreachable
+
+_WELCOME_SECONDS = 10.0
+
+
+async def forward(
+    peers: Peers, owner: Replica, hello: service_pb2.Hello, batches: AsyncIterator[bytes]
+) -> AsyncGenerator[service_pb2.RecordResponse, None]:
+    """The owner's responses. It takes nothing from `batches` before the first.
+
+    Raises:
+        Unreachable, CallFailed
+    """
+    addressed = service_pb2.Hello(writer=hello.writer, acknowledged=hello.acknowledged, journal=owner.journal)
+    async with peers.open(owner, grpc.aio) as channel:
+        record = channel.stream_stream(RECORD, None, service_pb2.RecordResponse.FromString)
+        call = record(metadata=peers.metadata(owner))
+
+        async def write(payload: bytes) -> None:
+            with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):  # reading says why the call ended
+                await call.write(payload)
+
+        async def greet() -> service_pb2.RecordResponse:
+            await write(service_pb2.RecordRequest(hello=addressed).SerializeToString())
+            return await call.read()  # type: ignore[no-any-return]
+
+        async def pass_on() -> None:
+            async for payload in batches:
+                await write(payload)
+            await call.done_writing()
+
+        passing = None
+        try:
+            response = await asyncio.wait_for(greet(), _WELCOME_SECONDS)
+            passing = asyncio.create_task(pass_on())
+            while response is not grpc.aio.EOF:
+                yield response
+                response = await call.read()
+        except asyncio.TimeoutError:
+            raise Unreachable(owner, f"no answer in {_WELCOME_SECONDS:.0f} s") from None
+        except grpc.RpcError as error:
+            raise peers.failure(owner, error) from None
+        finally:
+            if passing is not None:
+                passing.cancel()

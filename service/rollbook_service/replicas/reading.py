@@ -1,0 +1,182 @@
+"""Reads that include what the other replicas have not flushed: each read first copies that to its own disk."""
+
+import contextlib
+import copy
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pyarrow as pa
+
+from rollbook._errors import warn
+from rollbook._formats.batches import BATCH_FIELDS
+from rollbook._formats.frames import FrameKind, SegmentReader, framed
+from rollbook._formats.limits import MIB
+from rollbook._formats.log import segments
+from rollbook._formats.store import Store, log_name, path_name
+from rollbook._reading.book import Book
+from rollbook._reading.folder import FolderSource
+from rollbook._reading.unflushed import Unflushed
+from rollbook._transport.interface import CallFailed
+from rollbook.v1 import runs_pb2, service_pb2
+from rollbook.v1.replicas_pb2 import Replica
+from rollbook.v1.service_pb2 import ReadJournalRequest, ReadJournalResponse, RunKey
+from rollbook_service.replicas.membership import SCRATCH
+from rollbook_service.replicas.peers import Peers, Unreachable
+from rollbook_service.replicas.roster import Roster
+
+_MESSAGE_BYTES = 2 * MIB
+_CONSULTED = ("streams", "episodes", "annotations")  # a scan of any table may need these
+
+
+def journal_responses(store: Store, request: ReadJournalRequest) -> Iterator[ReadJournalResponse]:
+    """The answer to another replica."""
+    wanted = {tuple(path_name(name) for name in (run.project, run.id) if name) for run in request.runs}
+
+    def is_wanted(name: str) -> bool:
+        parts = tuple(name.split("."))
+        return len(parts) == 3 and not wanted.isdisjoint({(), parts[:1], parts[:2]})
+
+    for record in list(store.unwritten.values()):
+        if is_wanted(log_name(record.writer)):
+            yield ReadJournalResponse(unwritten=record)
+    for name in filter(is_wanted, os.listdir(store.journal)):
+        with contextlib.ExitStack() as stack:
+            for segment in _opened(store.journal / name, stack):
+                data = (None if request.whole else _abridged(segment, request.tables)) or segment.contents()
+                for start in range(0, len(data), _MESSAGE_BYTES):
+                    piece = data[start : start + _MESSAGE_BYTES]
+                    yield ReadJournalResponse(folder=name, segment=segment.path.name, data=piece)
+
+
+def _opened(folder: Path, stack: contextlib.ExitStack) -> list[SegmentReader]:
+    readers = []
+    for path in segments(folder) if folder.is_dir() else ():
+        with contextlib.suppress(FileNotFoundError):  # it has been flushed
+            readers.append(stack.enter_context(SegmentReader(path)))
+    return readers
+
+
+def _abridged(segment: SegmentReader, tables: Collection[str]) -> bytes | None:
+    """The segment with only those tables' rows. None if it is damaged, which its reader should see."""
+    frames = [frame for frame in segment.frames() if frame.kind != FrameKind.HELLO]
+    last = max((frame.offset for frame in frames if frame.kind == FrameKind.BATCH), default=0)
+    unwanted = [field for table, field in BATCH_FIELDS.items() if table not in tables]
+    kept = []
+    for frame in frames:
+        is_batch = frame.kind == FrameKind.BATCH
+        payload = b"" if is_batch and not tables and frame.offset != last else segment.payload(frame)
+        if payload is None:
+            return None
+        if is_batch and payload:
+            request = service_pb2.RecordRequest.FromString(payload)
+            for field in unwanted:
+                request.batch.ClearField(field)  # type: ignore[arg-type]
+            payload = request.SerializeToString()
+        kept.append(framed(FrameKind(frame.kind), frame.number, frame.time_micros, payload))
+    return None if segment.damage else b"".join(kept)
+
+
+class Gathered(Unflushed):
+    """This replica's journal, and copies of the others'.
+
+    The copies are made before any record is read. A flush lists its parts before it removes their segment, so
+    whatever a copy lacks is in the record, and the record says what to skip in a copy.
+    """
+
+    def __init__(self, store: Store, tell: Callable[[str], None]) -> None:
+        self.store = copy.copy(store)  # which also lists the writers whose records the others have yet to write
+        self.store.unwritten = dict(store.unwritten)
+        super().__init__(self.store)
+        self.absent: dict[str, str] = {}  # by journal, why it could not be copied
+        self._folders = [store.journal]
+        self._tell = tell
+        self._told: set[str] = set()
+
+    def fetch(self, replica: Replica, responses: Iterator[ReadJournalResponse], stack: contextlib.ExitStack) -> None:
+        """Copy what a replica sends. It is removed when `stack` closes."""
+        copied = None
+        try:
+            for response in responses:
+                if response.HasField("unwritten"):
+                    self.store.unwritten[self.store.record_key(response.unwritten.writer)] = response.unwritten
+                    continue
+                if copied is None:
+                    (self.store.journal / SCRATCH).mkdir(exist_ok=True)
+                    copied = Path(tempfile.mkdtemp(prefix=f"{replica.journal}-", dir=self.store.journal / SCRATCH))
+                    stack.callback(shutil.rmtree, copied, ignore_errors=True)
+                folder = copied / Path(response.folder).name
+                folder.mkdir(exist_ok=True)
+                with (folder / Path(response.segment).name).open("ab") as file:
+                    file.write(response.data)
+        except Unreachable as error:
+            self.absent[replica.journal] = str(error)
+        except (CallFailed, OSError) as error:  # a full disk too, since runs are found and deleted by reading
+            self.absent[replica.journal] = str(Unreachable(replica, error))
+        else:
+            self._folders += [copied] if copied else []
+
+    def open(self, record: runs_pb2.WriterRecord, stack: contextlib.ExitStack) -> list[SegmentReader] | None:
+        found = [segment for folder in self._folders for segment in _opened(folder / log_name(record.writer), stack)]
+        if record.owner in self.absent and not found and not record.status.end:
+            self.tell_of(record.owner)
+            return None
+        return found
+
+    def missed(self, record: runs_pb2.WriterRecord) -> None:
+        """`open` has told of it."""
+
+    def whereabouts(self, record: runs_pb2.WriterRecord) -> str:
+        return f"another replica's journal, and {self.absent[record.owner]}"
+
+    def tell_of(self, journal: str) -> None:
+        if journal not in self._told:
+            self._told.add(journal)
+            self._tell(f"{self.absent[journal]}, so the rows that it has not flushed are left out")
+
+
+class ReplicaSource:
+    """A `Source`. `tell` hears of each replica whose absence matters, before the first result."""
+
+    def __init__(
+        self, store: Store, roster: Roster, peers: Peers, journal: str, tell: Callable[[str], None] = warn
+    ) -> None:
+        self._store = store
+        self._roster = roster
+        self._peers = peers
+        self._journal = journal
+        self._tell = tell
+
+    def runs(self, project: str | None, run: str | None) -> list[runs_pb2.Run]:
+        with self.gathered([RunKey(project=project, id=run if project else None)]) as gathered:
+            found = FolderSource(gathered.store, unflushed=gathered).runs(project, run)
+            for journal in gathered.absent if run is None else ():  # it may have runs that nobody else knows of
+                gathered.tell_of(journal)
+            return found
+
+    def scan(self, request: service_pb2.ScanRequest) -> Iterator[pa.Table]:
+        with self.gathered(request.runs, [request.table, *_CONSULTED]) as gathered:
+            yield from FolderSource(gathered.store, unflushed=gathered).scan(request)
+
+    @contextlib.contextmanager
+    def gathered(self, runs: Sequence[RunKey], tables: Sequence[str] = (), whole: bool = False) -> Iterator[Gathered]:
+        request = ReadJournalRequest(runs=runs, tables=tables, whole=whole)
+        others = [replica for replica in self._roster.live() if replica.journal != self._journal]
+        gathered = Gathered(self._store, self._tell)
+        with contextlib.ExitStack() as stack:
+
+            def fetch(replica: Replica) -> None:
+                gathered.fetch(replica, self._peers.ask(self._roster, replica, "ReadJournal", request), stack)
+
+            with ThreadPoolExecutor(16, "rollbook-gather") as threads:
+                list(threads.map(fetch, others))
+            yield gathered
+
+
+def open_book(root: Path | str, folder: Path, peers: Peers, journal: str) -> Book:
+    """All projects as a replica sees them, for another process on its machine."""
+    store = Store(root, journal=folder)
+    return Book(ReplicaSource(store, Roster(store), peers, journal), store.url, None)
