@@ -73,6 +73,7 @@ class Journals:
         self._flush_guard = flush_guard or contextlib.nullcontext()
         self._recover_at: float | None = monotonic()
         self._unrecovered: set[Path] = set()  # whose failure has been logged
+        self._settlers: set[threading.Thread] = set()
         self._watch = StoreWatch(store, self._writers, self._retry_now)
         self._watch.start()
         # Daemon threads of our own: an executor takes no work once the interpreter exits, which is when runs finish.
@@ -181,12 +182,13 @@ class Journals:
 
     def close(self, timeout_seconds: float | None = None) -> bool:
         """Flush everything and let go. False if some of it stays in the journal, where the next start finds it."""
-        self._watch.stop()
+        self._watch.look_again()
         with self._changed:
             self._closing = True
             self._retry_now()
-        for worker in self._workers:
-            worker.join(timeout_seconds)
+        for thread in (*self._workers, *self._settlers.copy()):
+            thread.join(timeout_seconds)
+        self._watch.stop()
         with self._changed:
             return not any(held.journal.size_bytes for held in self._held.values())
 
@@ -258,9 +260,12 @@ class Journals:
                 settled.set_exception(error)
             finally:
                 self.release(journal)
+                self._settlers.discard(thread)
 
+        thread = threading.Thread(target=run, name="rollbook-settle", daemon=True)
         with self._changed:  # it is held meanwhile, or a late write could replace the record of its successor
-            threading.Thread(target=run, name="rollbook-settle", daemon=True).start()
+            thread.start()
+            self._settlers.add(thread)
             self._held[journal.folder.name].users += 1
         if not wait([settled], _WELCOME_SECONDS).done or isinstance(settled.exception(), StoreUnavailable):
             return False

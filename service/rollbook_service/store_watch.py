@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import threading
-import time
 from collections.abc import Callable, Iterator
 
 from rollbook._errors import RollbookError
@@ -27,17 +26,23 @@ class StoreWatch:
         self._store = store
         self._writers = writers
         self._on_return = on_return
-        self._stopped = False
+        self._thread = threading.Thread(target=self._watch, name="rollbook-watch", daemon=True)
+        self._stopped = threading.Event()
         self._woken = threading.Event()
 
     def start(self) -> None:
         if self._store.files.is_remote:
-            threading.Thread(target=self._watch, name="rollbook-watch", daemon=True).start()
+            self._thread.start()
 
     def stop(self) -> None:
-        """If there is an outage, look once more whether it is over."""
-        self._stopped = True
+        """It waits for a request that is under way, since pyarrow must not be in one when the interpreter ends."""
+        self._stopped.set()
         self._woken.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def look_again(self) -> None:
+        """If there is an outage, find out now whether it is over."""
         if self.outage is not None:
             self._look()
 
@@ -53,7 +58,7 @@ class StoreWatch:
             raise
 
     def _watch(self) -> None:
-        while not self._stopped:
+        while not self._stopped.is_set():
             if self._look():
                 # One at a time: there may be thousands, and the flushes come first. Those report what fails here.
                 for writer in {(writer.project, writer.run): writer for writer in self._writers()}.values():
@@ -61,7 +66,7 @@ class StoreWatch:
                         break
                     with contextlib.suppress(RollbookError), self.asking():
                         self._store.read_tombstone(writer)
-            time.sleep(_LOOK_AGAIN_SECONDS)
+            self._stopped.wait(_LOOK_AGAIN_SECONDS)
             self._woken.wait(0 if self.outage else _LOOK_SECONDS)
             self._woken.clear()
 

@@ -6,7 +6,7 @@ import inspect
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -16,10 +16,12 @@ import pyarrow.fs
 
 from rollbook._errors import RollbookError
 from rollbook._formats.files import StoreUnavailable
+from rollbook._formats.limits import MIB
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _AHEAD = 16  # requests at once; the AWS SDK keeps 25 connections
+_AT_ONCE_BYTES = 4 * MIB  # below the size at which any pyarrow begins to upload in pieces
 _CONNECT_SECONDS = 3.0
 _STALL_SECONDS = 5.0  # without a byte, and not for a whole request
 _CREDENTIALS = "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the profile or role, and what they may do"
@@ -27,13 +29,13 @@ _CREDENTIALS = "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the profil
 _REFUSALS = {
     r"curlCode: (60|77|83)\b": "set AWS_CA_BUNDLE to a PEM file with the certificate's issuer, and check the host name",
     r"wrong version number|HTTP request to an HTTPS|Scheme \S+ not supported": "check the scheme of AWS_ENDPOINT_URL",
-    r"NO_SUCH_BUCKET|NoSuchBucket": "create the bucket, or check its name",
+    r"NO_SUCH_BUCKET|NoSuchBucket|InvalidBucketName": "create the bucket, or check its name",
     r"PermanentRedirect|AuthorizationHeaderMalformed|HTTP status 301|region is": "set AWS_REGION to the bucket's",
     r"REQUEST_TIME_TOO_SKEWED": "set this machine's clock",
     r"ACCESS_DENIED|ACCESS_KEY|SIGNATURE|AUTHENTICATION|Token|HTTP status 40[13]": _CREDENTIALS,
     r"HTTP status 400": "check AWS_ENDPOINT_URL, AWS_REGION and the credentials",
 }
-_ARROW_PREAMBLE = re.compile(r"^.*?AWS Error ")
+_NOISE = re.compile(r"^.*?AWS Error |Unable to parse ExceptionName: | \(Request ID: \w+\)")
 
 
 class BucketFiles:
@@ -46,7 +48,8 @@ class BucketFiles:
         self._root = url.removeprefix("s3://")
         self._bucket = self._root.partition("/")[0]
         self._options = _options()
-        self._systems: dict[int, pa.fs.FileSystem] = {}  # by process: a fork must leave its parent's sockets alone
+        # By process, since a fork must leave its parent's sockets alone, and by `at_once`.
+        self._systems: dict[tuple[int, bool], pa.fs.FileSystem] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_systems": {}}
@@ -59,13 +62,9 @@ class BucketFiles:
             return self._system(), self._path(key)
 
     def check(self) -> None:
-        # A listing, since the answer to a HEAD has no room for a cause. Of a folder that is small or absent.
-        with self._asking("reach", ""):
-            try:
-                self._system().get_file_info(pa.fs.FileSelector(self._path("_format.json")))
-            except FileNotFoundError:
-                if self._system().get_file_info(self._bucket).type == pa.fs.FileType.NotFound:
-                    raise OSError(f"NO_SUCH_BUCKET: there is no bucket {self._bucket!r}") from None
+        # A listing, since the answer to a HEAD has no room for a cause. The folder is in no store.
+        with contextlib.suppress(FileNotFoundError), self._asking("reach", ""):
+            self._system().get_file_info(pa.fs.FileSelector(self._path("_check")))
 
     def read(self, key: str) -> bytes:
         with self.open(key) as file:
@@ -97,7 +96,9 @@ class BucketFiles:
             # One buffer that owns its bytes: an upload in the background would otherwise call back into Python.
             own = pa.allocate_buffer(len(data))
             memoryview(own).cast("B")[:] = memoryview(data).cast("B")
-            with self._system().open_output_stream(self._path(key), compression=None) as stream:
+            # Not a large file at once: if its upload in pieces cannot begin, pyarrow leaves an empty object.
+            system = self._system(at_once=own.size <= _AT_ONCE_BYTES)
+            with system.open_output_stream(self._path(key), compression=None) as stream:
                 stream.write(own)
 
     def rename(self, key: str, target: str) -> None:
@@ -115,6 +116,9 @@ class BucketFiles:
         """pyarrow leaves an empty object to mark the folder, and cannot remove it without all that has come since."""
 
     def map(self, work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+        if isinstance(items, Sized) and len(items) <= 1:
+            yield from map(work, items)
+            return
         ahead: deque[Future[_Result]] = deque()
         threads = ThreadPoolExecutor(_AHEAD, "rollbook-bucket")
         try:
@@ -135,16 +139,17 @@ class BucketFiles:
             selector = pa.fs.FileSelector(self._path(folder), allow_not_found=True, recursive=recursive)
             return list(self._system().get_file_info(selector))
 
-    def _system(self) -> pa.fs.FileSystem:
-        if (system := self._systems.get(os.getpid())) is None:
-            region = self._options["region"] or pa.fs.resolve_s3_region(self._bucket)
-            system = pa.fs.S3FileSystem(
-                **self._options | {"region": region},
+    def _system(self, at_once: bool = False) -> pa.fs.FileSystem:
+        """With `at_once` it writes a file in one request and not three, if this pyarrow can."""
+        if (system := self._systems.get((os.getpid(), at_once))) is None:
+            self._options["region"] = self._options["region"] or pa.fs.resolve_s3_region(self._bucket)
+            system = self._systems[os.getpid(), at_once] = pa.fs.S3FileSystem(
+                **self._options,
+                **{"allow_delayed_open": True} if at_once and _takes("allow_delayed_open") else {},
                 connect_timeout=_CONNECT_SECONDS,
                 request_timeout=_STALL_SECONDS,
                 retry_strategy=pa.fs.AwsStandardS3RetryStrategy(max_attempts=2),
             )
-            self._systems[os.getpid()] = system
         return system
 
     @contextlib.contextmanager
@@ -154,10 +159,10 @@ class BucketFiles:
         except FileNotFoundError:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.url(key)) from None
         except OSError as error:
-            cause = _ARROW_PREAMBLE.sub("", " ".join(str(error).split())).rstrip(".")
+            cause = _NOISE.sub("", " ".join(str(error).split())).rstrip(". ")
             remedy = next((text for pattern, text in _REFUSALS.items() if re.search(pattern, cause)), None)
             where = f" at {self._options['endpoint_override']}" if "endpoint_override" in self._options else ""
-            advice = remedy or "try again, or check AWS_ENDPOINT_URL and the network"
+            advice = remedy or "try again, or check AWS_ENDPOINT_URL, its scheme too, and the network"
             raise StoreUnavailable(f"cannot {verb} {self.url(key)}{where} ({cause}); {advice}", bool(remedy)) from None
 
 
@@ -176,8 +181,6 @@ def _options() -> dict[str, Any]:
         if not _takes("tls_ca_file_path"):
             raise RollbookError("this pyarrow ignores AWS_CA_BUNDLE; upgrade it, or set SSL_CERT_FILE instead")
         options["tls_ca_file_path"] = os.path.abspath(bundle)
-    if _takes("allow_delayed_open"):
-        options["allow_delayed_open"] = True  # a small file then costs one request, and not three
     return options
 
 
