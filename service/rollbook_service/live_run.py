@@ -26,8 +26,13 @@ class _Score:
         self.mean: float | None = None
         self.variance: float | None = None
 
-    def add(self, scores: Array) -> None:
-        scores = scores[np.isfinite(scores)]
+    def add(self, scores: Array, episodes: Array) -> None:
+        """Lives of one episode count once, by their mean: a team that shares a reward is one sample, not several."""
+        finite = np.isfinite(scores)
+        scores, episodes = scores[finite], episodes[finite]
+        if len(set(episodes.tolist())) < len(episodes):
+            _, group, lives = np.unique(episodes, return_inverse=True, return_counts=True)
+            scores = np.bincount(group, scores / lives[group])
         if (mean := smoothed(self.mean, scores)) is None:
             return
         shift = 0.0 if self.mean is None else self.mean - mean
@@ -127,7 +132,8 @@ class LiveRun:
             self._score = _Score(is_raw=True)
         column = raw if self._score.is_raw else rows.columns["total_reward"]
         completed = element_counts(outcome) != len("interrupted")  # the three outcomes differ in length
-        self._score.add(column.data[completed[column.rows]])
+        kept = completed[column.rows]
+        self._score.add(column.data[kept], rows.columns["episode"].data[column.rows][kept])
 
 
 def _has_nonfinite_total(rows: Rows) -> bool:

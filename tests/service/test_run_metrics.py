@@ -10,6 +10,7 @@ from rollbook._formats.batches import decode_batch
 from rollbook.v1 import service_pb2
 from rollbook_service.monitoring import Monitor
 from support import raw_client as raw
+from support.episode_rows import many_episodes
 
 
 class Watched:
@@ -105,6 +106,12 @@ def test_the_deviation_is_that_of_the_episodes_in_the_score_once_there_are_enoug
     variance = math.fsum(weight * (score - mean) ** 2 for weight, score in zip(weights, scores, strict=True))
     assert watched.value("score") == pytest.approx(mean, abs=1e-3)
     assert watched.value("score_stddev") == pytest.approx(math.sqrt(variance), rel=1e-4)
+
+
+def test_a_team_counts_as_one_episode_with_the_mean_of_its_agents(watched):
+    watched.send(episodes=[raw.episodes(0.0)])
+    watched.send(episodes=[many_episodes([10.0, 30.0, math.nan, 20.0], numbers=[1] * 4)])
+    assert watched.value("score") == pytest.approx(0.05 * 20)
 
 
 @pytest.mark.filterwarnings("error")
