@@ -4,3 +4,5 @@ description: The flight recorder for reinforcement learning
 type: application
 version: 0.1.0
 appVersion: "0.1.0"
+# For the disruption budget's unhealthyPodEvictionPolicy.
+kubeVersion: ">=1.27.0-0"

@@ -1,0 +1,53 @@
+{{/* What an upgrade must not change. The StatefulSet carries it, as written: Kubernetes would respell a size. */}}
+{{- define "rollbook.fixed" -}}
+{{- $volume := .Values.persistence -}}
+{{ dict "the store" (include "rollbook.store" .) "persistence.size" $volume.size "persistence.storageClass" $volume.storageClass | toJson }}
+{{- end }}
+
+{{/* Refuses, with the reason, what values.schema.json could only call invalid. */}}
+{{- define "rollbook.check" -}}
+{{- $name := include "rollbook.name" . -}}
+{{- $v := .Values -}}
+
+{{- if not $v.s3.bucket -}}
+  {{- if gt (int $v.replicas) 1 -}}
+    {{- fail "more than one replica needs S3: each would keep a store on its own volume, and show only some of the runs. Set s3.bucket, or replicas=1" -}}
+  {{- end -}}
+  {{- range $key, $value := $v.s3 -}}
+    {{- if $value }}{{ fail (printf "s3.%s is set and s3.bucket is not, so runs would go to the volume. Set both, or neither" $key) }}{{ end -}}
+  {{- end -}}
+{{- end -}}
+
+{{- range $path, $auth := dict "auth" $v.auth "auth.admin" $v.auth.admin -}}
+  {{- if and $auth.token $auth.existingSecret -}}
+    {{- fail (printf "%s.token and %s.existingSecret are both set. Keep one" $path $path) -}}
+  {{- end -}}
+{{- end -}}
+{{- $tokens := include "rollbook.tokens" . | fromYaml -}}
+{{- with $admin := $tokens.ROLLBOOK_ADMIN_TOKEN -}}
+  {{- $user := $tokens.ROLLBOOK_TOKEN -}}
+  {{- if or (and $user.given (eq $user.given $admin.given)) (and (eq $user.secret $admin.secret) (eq $user.key $admin.key)) -}}
+    {{- fail "auth and auth.admin name the same token, so every trainer could delete runs. Give auth.admin another" -}}
+  {{- end -}}
+{{- end -}}
+
+{{- if and (or $v.tls.caKey $v.tls.serverName) (not $v.tls.existingSecret) -}}
+  {{- fail "tls has settings but no certificate, so the service would speak plain text. Set tls.existingSecret" -}}
+{{- end -}}
+{{- if and $v.serviceAccount.existingName $v.serviceAccount.annotations -}}
+  {{- fail "serviceAccount.annotations cannot go on serviceAccount.existingName. Annotate that account yourself" -}}
+{{- end -}}
+{{- if and $v.ingress.grpc.host (eq $v.ingress.grpc.host $v.ingress.http.host) -}}
+  {{- fail "ingress.grpc.host and ingress.http.host are the same, and one host leads to one port. Give each its own" -}}
+{{- end -}}
+
+{{- $installed := lookup "apps/v1" "StatefulSet" .Release.Namespace $name -}}
+{{- $wanted := include "rollbook.fixed" . | fromJson -}}
+{{- range $what, $was := dig "metadata" "annotations" "rollbook/fixed" "{}" $installed | fromJson -}}
+  {{- if ne $was (get $wanted $what) -}}
+    {{- $why := ternary "the runs so far would not be in it" "Kubernetes cannot change a StatefulSet's volume claims" (eq $what "the store") -}}
+    {{- $how := printf "kubectl delete statefulset %s --namespace %s --cascade=orphan" $name $.Release.Namespace -}}
+    {{- fail (printf "%s would change from %q to %q, and %s. Pass the values of the install; or, if you mean it, see docs/operating.md and first run: %s" $what $was (get $wanted $what) $why $how) -}}
+  {{- end -}}
+{{- end -}}
+{{- end }}
