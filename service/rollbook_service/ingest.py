@@ -148,7 +148,8 @@ class RecordCall:
         except Malformed as error:
             journal.append(FrameKind.REFUSAL, str(error).encode(errors="replace"), ends=journal.ended)
             return "refused", str(error)
-        journal.append(FrameKind.BATCH, payload, ends=bool(request.batch.status.end))
+        unpacked_bytes = sum(part.nbytes for part in rows)
+        journal.append(FrameKind.BATCH, payload, ends=bool(request.batch.status.end), unpacked_bytes=unpacked_bytes)
         if is_wide:
             journal.roll()
         self._observer.stored(journal.record.writer, request.batch.status, rows)

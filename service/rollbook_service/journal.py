@@ -43,6 +43,7 @@ class Journal:
         self._inherited: list[Path] = []  # the segments that an earlier process left
         self._waiting: deque[tuple[Path, int]] = deque()  # finished segments, with their sizes
         self._segment_began = self._heard_at = monotonic()
+        self._unpacked_bytes = 0  # of the segment that is being written
 
     @property
     def is_open(self) -> bool:
@@ -102,8 +103,8 @@ class Journal:
                 self.ended |= bool(record.status.end)
                 self._note_stored()
 
-    def append(self, kind: FrameKind, payload: bytes, *, ends: bool = False) -> None:
-        """Make the next batch, or its refusal, durable.
+    def append(self, kind: FrameKind, payload: bytes, *, ends: bool = False, unpacked_bytes: int = 0) -> None:
+        """Make the next batch, or its refusal, durable. `unpacked_bytes` is what a flush will hold of it in memory.
 
         Raises:
             OSError: Nothing was written; the same batch may be tried again.
@@ -120,11 +121,12 @@ class Journal:
             raise
         self._heard_at = self._monotonic()
         if segment is None:
-            self._segment_began = self._heard_at
+            self._segment_began, self._unpacked_bytes = self._heard_at, 0
+        self._unpacked_bytes += max(log.segment_bytes - before, unpacked_bytes)
         self.last += 1
         self.size_bytes += log.segment_bytes - before
         self.ended = ends
-        if ends or log.segment_bytes >= SEGMENT_BYTES:
+        if ends or self._unpacked_bytes >= SEGMENT_BYTES:
             self.roll()
 
     def is_due(self, flush_seconds: float) -> bool:
