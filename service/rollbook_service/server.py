@@ -17,11 +17,13 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from prometheus_client import CollectorRegistry
 
+import rollbook
 from rollbook._errors import RollbookError
 from rollbook._formats import limits
 from rollbook._formats.disk import Disk
 from rollbook._formats.store import Store
 from rollbook_service.access import Tokens, is_loopback, tls_credentials
+from rollbook_service.dashboard import Dashboard
 from rollbook_service.deletion import is_deleted
 from rollbook_service.journals import GUEST, SERVER, Journals
 from rollbook_service.local import DEFAULT_FLUSH_SECONDS
@@ -30,6 +32,7 @@ from rollbook_service.opening import open_store
 from rollbook_service.replicas import lifetime
 from rollbook_service.replicas.cluster import Cluster
 from rollbook_service.replicas.membership import Membership, refuse_if_replicas
+from rollbook_service.replicas.reading import open_book
 from rollbook_service.rpc import SERVICE_NAME, Gate, Methods
 from rollbook_service.web import HttpServer
 
@@ -129,8 +132,12 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         monitor.watch_backlog(lambda: journals.waiting_bytes)
         methods = Methods(journals, monitor, store, membership and Cluster(store, membership, peers, journals))
         checks = await _add_services(rpc, methods)
+        root = store.url if store.files.is_remote else Path(store.url)
+        dashboard = Dashboard(
+            partial(open_book, root, store.journal, peers, journals.id) if membership else partial(rollbook.open, root)
+        )
         http = HttpServer(
-            registry, ready.is_set, tokens, is_loopback(settings.host), settings.tls_cert, settings.tls_key
+            registry, ready.is_set, tokens, is_loopback(settings.host), settings.tls_cert, settings.tls_key, dashboard
         )
         http_task = asyncio.create_task(http.serve([http_socket]))
         stopped, watcher = threading.Event(), None

@@ -79,10 +79,10 @@ def test_no_token_is_ever_written_or_shown(guarded, tmp_path, spool, capfd, capl
 
 def test_over_http_only_metrics_and_probes_are_open(guarded):
     assert [status_of(guarded, path) for path in ("/metrics", "/healthz", "/readyz")] == [200] * 3
-    for path in ("/", "/metrics/more"):
+    for path, admitted in (("/", 200), ("/metrics/more", 404)):
         assert status_of(guarded, path) == 401
         statuses = [status_of(guarded, path, Authorization=f"Bearer {token}") for token in (WRONG, "é", USER, ADMIN)]
-        assert statuses == [401, 401, 404, 404]
+        assert statuses == [401, 401, admitted, admitted]
 
 
 def test_on_loopback_a_foreign_host_header_is_refused(server):

@@ -72,7 +72,7 @@ def _option(flag: str, **arguments: Any) -> Callable[[Callable[..., None]], Call
 )
 @_option("--host", default=Settings.host, help="The address to listen on.")
 @_option("--port", type=_PORT, default=Settings.port, help="For gRPC; 0 takes a free one.")
-@_option("--http-port", type=_PORT, default=Settings.http_port, help="For /metrics, /healthz and /readyz.")
+@_option("--http-port", type=_PORT, default=Settings.http_port, help="For the dashboard, /metrics and the probes.")
 @_option(
     "--flush-seconds",
     type=float,
@@ -106,7 +106,10 @@ async def _serve(settings: Settings) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with serving(settings) as server:
-        print_line(f"Recording to {settings.store} at {server.url}, with metrics at {server.http_url}/metrics")
+        print_line(
+            f"Recording to {settings.store} at {server.url}, "
+            f"with metrics at {server.http_url}/metrics and the dashboard at {server.http_url}/"
+        )
         await asyncio.wait(
             [asyncio.create_task(event.wait()) for event in (stop, server.stop)], return_when=asyncio.FIRST_COMPLETED
         )
