@@ -19,6 +19,11 @@ from rollbook_service import cli
 HOSTILE = ["_$\\frac$ <b>&\x1b", "=1+1"]
 
 
+@pytest.fixture(autouse=True)
+def _matplotlib(require_module):
+    require_module("matplotlib")
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """Two groups with a seed that dies early, and in another project a game of two teams."""

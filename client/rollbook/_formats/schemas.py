@@ -1,6 +1,7 @@
 """The columns of each table. docs/tables.md says what they mean."""
 
 from collections.abc import Mapping
+from functools import cache
 
 import pyarrow as pa
 
@@ -108,8 +109,18 @@ TABLES = tuple(_COLUMNS)
 
 def table_schema(table: str, layouts: Mapping[str, Layout] | None = None) -> pa.Schema:
     """The schema of `table`, with `layouts` for the columns whose types follow what was recorded."""
+    return _schema(table, layouts) if layouts else _bare_schema(table)
+
+
+@cache
+def _bare_schema(table: str) -> pa.Schema:
+    """Every scan asks for it several times, and a curve scans each run."""
+    return _schema(table, {})
+
+
+def _schema(table: str, layouts: Mapping[str, Layout]) -> pa.Schema:
     columns = {"run": _TEXT, "writer": _TEXT} | _COLUMNS[table]
     return pa.schema(
-        value_field(name, (layouts or {}).get(name, NULL)) if name in VALUE_COLUMNS else pa.field(name, type)
+        value_field(name, layouts.get(name, NULL)) if name in VALUE_COLUMNS else pa.field(name, type)
         for name, type in columns.items()
     )

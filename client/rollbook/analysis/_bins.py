@@ -1,6 +1,6 @@
 """From each run's sums in the bins of the clock to a line over seeds."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from rollbook._formats.column import Array
 from rollbook.analysis._bootstrap import Bootstrap, Estimates
 from rollbook.analysis._groups import Label, grouped
+from rollbook.analysis._threads import for_each
 
 
 class Sums(NamedTuple):
@@ -31,14 +32,25 @@ class Band(NamedTuple):
 
 def bands(
     by_run: Sequence[Mapping[str | None, Sums]], labels: Sequence[Label], bootstrap: Bootstrap, best_so_far: bool
-) -> Iterator[Band]:
+) -> list[Band]:
     """A band for each group and team, in their order. Each run gives its mean in a bin. All sums have one length."""
+
+    def band(line: tuple[Label, str | None, list[int]]) -> Band:
+        _, team, places = line
+        means = np.column_stack([_means(by_run[place][team], best_so_far) for place in places])
+        bins = np.flatnonzero(~np.isnan(means).all(axis=1))
+        return Band(*line, bins, bootstrap.of_rows(means[bins]))
+
+    return [one for one in for_each(lines(by_run, labels), band) if len(one.bins)]
+
+
+def lines(
+    teams: Sequence[Collection[str | None]], labels: Sequence[Label]
+) -> Iterator[tuple[Label, str | None, list[int]]]:
+    """Each group and team in order, with the places of its runs, given each run's teams and label."""
     for group, members in grouped(labels).items():
-        for team in sorted({team for place in members for team in by_run[place]}, key=lambda team: team or ""):
-            places = [place for place in members if team in by_run[place]]
-            means = np.column_stack([_means(by_run[place][team], best_so_far) for place in places])
-            if len(bins := np.flatnonzero(~np.isnan(means).all(axis=1))):
-                yield Band(group, team, places, bins, bootstrap.of_rows(means[bins]))
+        for team in sorted({team for place in members for team in teams[place]}, key=lambda team: team or ""):
+            yield group, team, [place for place in members if team in teams[place]]
 
 
 def _means(sums: Sums, best_so_far: bool) -> Array:

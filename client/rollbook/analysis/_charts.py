@@ -19,9 +19,8 @@ from rollbook._recording.arguments import check_choice, check_count
 from rollbook.analysis._bins import Band, Sums, bands
 from rollbook.analysis._bootstrap import STATS, Bootstrap
 from rollbook.analysis._groups import Label, group_labels
-from rollbook.analysis._measures import Measure, Offer, for_each, offered, read, united
-
-__all__ = ["MOST_POINTS", "Chart", "Charts", "Line", "offered"]
+from rollbook.analysis._measures import Measure, Offer, offered, read, united
+from rollbook.analysis._threads import for_each
 
 MOST_POINTS = 2000
 _RESAMPLES = 1000
@@ -103,7 +102,7 @@ class Charts:
             question = (measure, bins, start, stop)
             return self._remembered(run, question, lambda: _sum(run, measure, bins, origin, start, stop), _size)
 
-        found = list(for_each(runs, summed))
+        found = for_each(runs, summed)
         shift, largest = max((one.shift for one in found), default=0), max((one.largest for one in found), default=0)
         by_run = [{t: _widened(sums, shift - one.shift, bins) for t, sums in one.by_team.items()} for one in found]
 
@@ -127,7 +126,7 @@ class Charts:
         def of(run: StoredRun) -> Offer:
             return self._remembered(run, "offer", lambda: offered(run), lambda offer: 100 * sum(map(len, offer)))
 
-        return united(list(for_each(runs, of)))
+        return united(for_each(runs, of))
 
     def _remembered(
         self, run: StoredRun, question: Hashable, answer: Callable[[], _Result], size: Callable[[_Result], int]

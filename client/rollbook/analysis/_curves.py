@@ -14,10 +14,11 @@ from rollbook._formats.column import Array
 from rollbook._reading.stored_run import StoredRun, listed
 from rollbook._recording.arguments import check_choice, check_count
 from rollbook.analysis._arguments import check_runs, check_share
-from rollbook.analysis._bins import Sums, bands
+from rollbook.analysis._bins import Sums, bands, lines
 from rollbook.analysis._bootstrap import STATS, Bootstrap, Estimates
 from rollbook.analysis._groups import Label, group_labels, grouped, label_type
-from rollbook.analysis._measures import Measure, Points, for_each, offered, read, united
+from rollbook.analysis._measures import Measure, Points, offered, read, united
+from rollbook.analysis._threads import for_each
 
 _Key = str | Sequence[str] | None
 _MOST_BINS = 1_000_000
@@ -59,7 +60,7 @@ def curves(
     if (bins := check_count(bins, "bins", least=1)) > _MOST_BINS:
         raise ValueError(f"bins must be at most {_MOST_BINS:,}, not {bins:,}")
     bootstrap, labels = _bootstrap(stat, ci, resamples, seed), group_labels(runs, by)
-    readings = list(for_each(runs, lambda run: read(run, measure)))
+    readings = for_each(runs, lambda run: read(run, measure))
     _report(runs, measure, [bool(one.by_team) for one in readings], [one.nonfinite for one in readings])
 
     largest = max((int(points.steps.max()) for one in readings for points in one.by_team.values()), default=0)
@@ -115,19 +116,17 @@ def compare(
         means = {team: _final_mean(points, share) for team, points in reading.by_team.items()}
         return {team: mean for team, mean in means.items() if math.isfinite(mean)}, reading.nonfinite
 
-    finals = list(for_each(runs, final))
+    finals = for_each(runs, final)
     _report(runs, measure, [bool(means) for means, _ in finals], [nonfinite for _, nonfinite in finals])
     strata = {label: number for number, label in enumerate(grouped(tasks))}
     shown = f"normalized {measure.label}" if normalize is not None else measure.label
     schema = _schema(measure, labels, pa.field("stat", pa.string()), by=by, ci=ci, metric=shown)
     parts, mixes = [], set()
-    for group, members in grouped(labels).items():
-        for team in sorted({team for place in members for team in finals[place][0]}, key=lambda team: team or ""):
-            places = [place for place in members if team in finals[place][0]]
-            values = np.array([(finals[place][0][team] - scales[place][0]) / scales[place][1] for place in places])
-            own = np.array([strata[tasks[place]] for place in places])
-            mixes.add(frozenset(own.tolist()))
-            parts += [_rows(schema, group, team, [one.stat], one.of_strata(values, own)) for one in bootstraps]
+    for group, team, places in lines([means for means, _ in finals], labels):
+        values = np.array([(finals[place][0][team] - scales[place][0]) / scales[place][1] for place in places])
+        own = np.array([strata[tasks[place]] for place in places])
+        mixes.add(frozenset(own.tolist()))
+        parts += [_rows(schema, group, team, [one.stat], one.of_strata(values, own)) for one in bootstraps]
     if len(mixes) > 1:
         warn("the groups were not all run on the same tasks, so their statistics are not comparable")
     return pa.Table.from_batches(parts, schema).combine_chunks()
@@ -170,9 +169,12 @@ def _report(runs: Sequence[StoredRun], measure: Measure, has_values: list[bool],
     if total := sum(nonfinite):
         names = listed([run.name for run, count in zip(runs, nonfinite, strict=True) if count])
         warn(f"NaN or infinite values of {measure.label!r} are left out: {total:,} in {names}")
+    if any(has_values) and not all(has_values):
+        names = listed([run.name for run, has in zip(runs, has_values, strict=True) if not has])
+        warn(f"these runs have no value of {measure.label!r}, and are left out: {names}")
     if total or any(has_values) or not runs:
         return
-    offer = united(list(for_each(runs, offered)))
+    offer = united(for_each(runs, offered))
     if measure.kind != "log" and offer.phases and measure.phase not in offer.phases:
         raise NotFound(f"no run has a completed episode in phase {measure.phase!r}; they have {listed(offer.phases)}")
     if measure.key not in {"log": offer.logged, "info": offer.infos}.get(measure.kind, [measure.key]):

@@ -1,10 +1,8 @@
 """What a curve can be drawn of, and one run's values of it along the clock."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,10 +15,8 @@ from rollbook._reading.stored_run import StoredRun
 from rollbook._recording.arguments import check_text
 from rollbook.analysis._teams import team_wins
 
-_Result = TypeVar("_Result")
 _COMPLETED = ["terminated", "truncated"]
 _OF_TEAMS = ("reward", "top_reward", "win_rate")
-_MOST_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -124,15 +120,6 @@ def offered(run: StoredRun) -> Offer:
 
 def united(offers: Sequence[Offer]) -> Offer:
     return Offer(*(sorted({name for offer in offers for name in offer[at]}) for at in range(len(Offer._fields))))
-
-
-def for_each(runs: Sequence[StoredRun], work: Callable[[StoredRun], _Result]) -> Iterator[_Result]:
-    """The results in order. Several runs are read at once, since decoding and waiting for a store free the GIL."""
-    pool = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1), "rollbook-curves")
-    try:
-        yield from pool.map(work, runs)
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _span(start: int | None, stop: int | None) -> dict[str, slice]:
