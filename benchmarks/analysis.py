@@ -3,34 +3,21 @@
 import json
 import subprocess
 import sys
+import time
 
 import numpy as np
-from harness import check_rows, result, scratch
+from harness import check_rows, peak_mib, result, scratch
 
 import rollbook
+from rollbook.analysis import lives, team_report
 
 LANES = 500
 TEAMS = {"red": ["r"], "blue": ["b"]}
 EPISODE_STEPS = 10
 CALLS = {
-    "lives": "int(numpy.sum(lives(run, category='tile', position='pos', value='value')['lifetime']))",
-    "team_report": "team_report(run, every=100)['episodes'][-1].as_py()",
+    "lives": lambda run: int(np.sum(lives(run, category="tile", position="pos", value="value")["lifetime"])),
+    "team_report": lambda run: team_report(run, every=100)["episodes"][-1].as_py(),
 }
-
-# On Linux `ru_maxrss` starts from the parent's peak, so the process's own comes from /proc.
-SCRIPT = """
-import json, pathlib, re, resource, sys, time, numpy, rollbook
-from rollbook.analysis import lives, team_report
-run, times = rollbook.open(sys.argv[1]).run(sys.argv[2]), []
-for _ in range(3):
-    began = time.process_time()
-    answer = {call}
-    times.append(time.process_time() - began)
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-if sys.platform == "linux":
-    peak = 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
-print(json.dumps([answer, min(times), peak / 2**20]))
-"""
 
 
 def record(store, steps):
@@ -53,8 +40,8 @@ def record(store, steps):
 
 
 def analyse(name, store, run_id, expected):
-    """The least CPU seconds of three calls, and the peak MiB, in a fresh process."""
-    command = [sys.executable, "-c", SCRIPT.format(call=CALLS[name]), str(store), run_id]
+    """The least CPU seconds of two calls, and the peak MiB, in a fresh process."""
+    command = [sys.executable, __file__, name, store, run_id]
     answer, seconds, peak = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     if answer != expected[name]:
         raise SystemExit(f"{name} counted {answer:,} where {expected[name]:,} were recorded")
@@ -62,17 +49,26 @@ def analyse(name, store, run_id, expected):
 
 
 def measure(quick):
-    steps, results = 200_000 if quick else 10_000_000, []
+    steps = 100_000 if quick else 10_000_000
     with scratch() as store:
         small, large = record(store, steps // 10), record(store, steps)
         for name in CALLS:
             (before, _), (after, peak) = analyse(name, store, *small), analyse(name, store, *large)
-            growth, times = (
+            yield result(
+                f"{name}, peak memory for {steps:,} steps", peak, "MiB", at_most=1024, note="the whole process"
+            )
+            growth, note = (
                 f"{name}, time for {steps:,} steps over {steps // 10:,}",
                 f"{after:.3g} s over {before:.3g} s",
             )
-            results += [
-                result(f"{name}, peak memory for {steps:,} steps", peak, "MiB", at_most=1024, note="the whole process"),
-                result(growth, after / before, "times", at_most=15, note=times),
-            ]
-    return results
+            yield result(growth, after / before, "times", at_most=15, note=note)
+
+
+if __name__ == "__main__":
+    name, store, run_id = sys.argv[1:]
+    run, times = rollbook.open(store).run(run_id), []
+    for _ in range(2):
+        began = time.process_time()
+        answer = CALLS[name](run)
+        times.append(time.process_time() - began)
+    print(json.dumps([answer, min(times), peak_mib()]))

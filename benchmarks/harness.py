@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import re
 import resource
 import statistics
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 PAIRS = 15
@@ -46,6 +48,12 @@ def alternate(first, second, quick):
         else:
             pairs.append((second(), first())[::-1])
     return pairs[1:]
+
+
+def at_once(function, *arguments):
+    """As `map`, on a thread for each core. For processes whose memory is wanted, and not their time."""
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        return list(threads.map(function, *arguments))
 
 
 def ratio(name, pairs, *, unit="times", note="", **target):

@@ -1,11 +1,10 @@
 """A trainer's memory stays level as an episode that never ends grows: the peaks of a long and a short process."""
 
-import resource
 import subprocess
 import sys
 
 import numpy as np
-from harness import check_rows, result, scratch, server
+from harness import at_once, check_rows, peak_mib, result, scratch, server
 
 import rollbook
 
@@ -42,35 +41,27 @@ def short_lives(run, lives):
     return lives * LIFETIME
 
 
-def peak_bytes():
-    try:  # on Linux, ru_maxrss starts from the parent's size
-        with open("/proc/self/status") as status:
-            return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM:"))
-    except FileNotFoundError:
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-
-
-def peak_mib(loop, size, url, store):
+def fresh_peak_mib(loop, size, url, store):
     """Of a fresh process that records `loop` through the server."""
     run_id = f"{loop.__name__}-{size}"
     command = [sys.executable, __file__, loop.__name__, str(size), url, run_id]
-    rows, peak = map(int, subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.split())
-    check_rows(store, run_id, rows)
-    return peak / 2**20
+    rows, peak = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.split()
+    check_rows(store, run_id, int(rows))
+    return float(peak)
 
 
-def measure(quick: bool) -> list[dict]:
-    results = []
+def measure(quick):
+    cases = (
+        (endless_episode, "steps of one episode", 1_000 if quick else 100_000),
+        (short_lives, "short lives in one episode", 200 if quick else 50_000),
+    )
+    jobs = [(loop, factor * size) for factor in (10, 1) for loop, _, size in cases]
     with scratch() as store, server(store) as serving:
-        for loop, what, size in (
-            (endless_episode, "steps of one episode", 1_000 if quick else 100_000),
-            (short_lives, "short lives in one episode", 200 if quick else 50_000),
-        ):
-            small, large = (peak_mib(loop, count, serving.url, store) for count in (size, 10 * size))
-            note = f"{large:.0f} MiB for {10 * size:,}, {small:.0f} MiB for {size:,}"
-            name = f"peak memory, ten times the {what}"
-            results.append(result(name, large / small, "times", at_most=LEVEL, note=note))
-    return results
+        peaks = dict(zip(jobs, at_once(lambda job: fresh_peak_mib(*job, serving.url, store), jobs), strict=True))
+    for loop, what, size in cases:
+        small, large = peaks[loop, size], peaks[loop, 10 * size]
+        note = f"{large:.0f} MiB for {10 * size:,}, {small:.0f} MiB for {size:,}"
+        yield result(f"peak memory, ten times the {what}", large / small, "times", at_most=LEVEL, note=note)
 
 
 if __name__ == "__main__":
@@ -78,4 +69,4 @@ if __name__ == "__main__":
     with rollbook.init("memory", id=run_id, url=url, strict=True) as run:
         rows = {"endless_episode": endless_episode, "short_lives": short_lives}[name](run, int(size))
         run.finish(timeout=None)
-    print(rows, peak_bytes())
+    print(rows, peak_mib())

@@ -1,5 +1,6 @@
 """What a minute without the server costs a trainer: its speed, and its memory above a bare loop's."""
 
+import contextlib
 import json
 import statistics
 import subprocess
@@ -58,30 +59,39 @@ class Trainer(subprocess.Popen):
 
     def train(self, seconds):
         print(seconds, file=self.stdin)
+        return self.report()
+
+    def report(self):
         return json.loads(self.stdout.readline())
 
 
-def outage(load, seconds):
-    """A trainer's reports with the server up, and then down, and that of a bare loop."""
-    with Trainer("", load) as trainer:
-        bare = trainer.train(1)
-    with scratch() as store:
+def outage(loads, seconds):
+    """Each load's reports: with the server up, then down, and of a bare loop. All loads share the one outage."""
+    bare = {}
+    for load in loads:
+        with Trainer("", load) as trainer:
+            bare[load] = trainer.train(min(seconds / 4, 1))
+    with scratch() as store, contextlib.ExitStack() as stack:
         with server(store) as first:
-            trainer = Trainer(first.url, load)
-            up = trainer.train(seconds / (2 if load == "cartpole" else 20))
+            trainers = {load: stack.enter_context(Trainer(first.url, load)) for load in loads}
+            up = {load: trainers[load].train(seconds * share) for load, share in loads.items()}
             first.kill()
-        with trainer:
-            down = trainer.train(seconds)
-            with server(store, "--port", first.url.rpartition(":")[2]):
+        for trainer in trainers.values():
+            print(seconds, file=trainer.stdin)
+        down = {load: trainer.report() for load, trainer in trainers.items()}
+        with server(store, "--port", first.url.rpartition(":")[2]):
+            for trainer in trainers.values():
                 trainer.communicate()
-        check_rows(store, load, down["steps"])
-    return up, down, bare
+        for load in loads:
+            check_rows(store, load, down[load]["steps"])
+    return {load: (up[load], down[load], bare[load]) for load in loads}
 
 
 def measure(quick):
     seconds = 2 if quick else 60
-    up, down, bare = outage("cartpole", seconds)
-    _, images, bare_images = outage("images", seconds)
+    # With each load, the share of that time for which it first trains alone, with the server up.
+    reports = outage({"cartpole": 1 / 4, "images": 1 / 20}, seconds)
+    (up, down, bare), (_, images, bare_images) = reports["cartpole"], reports["images"]
 
     def cost(report):
         return statistics.fmean(pair[0] for pair in report["times"]) / statistics.fmean(

@@ -22,8 +22,8 @@ def grid_table():
     return table
 
 
-def measure(quick: bool) -> list[dict]:
-    table = grid_table()
+def measure(quick):
+    table = dict(itertools.islice(grid_table().items(), 2_000 if quick else None))
     with scratch() as folder:
         store, pickled, ids = folder / "store", folder / "table.pickle", []
 
@@ -49,11 +49,6 @@ def measure(quick: bool) -> list[dict]:
         if list(load().items()) != list(table.items()):
             raise SystemExit("the Q-table did not come back as it was saved")
     return [
-        ratio(f"Q-table of {STATES:,} states: save over pickle", saves, at_most=5),
-        ratio(f"Q-table of {STATES:,} states: load over pickle", loads, at_most=5),
+        ratio(f"Q-table of {len(table):,} states: save over pickle", saves, at_most=5),
+        ratio(f"Q-table of {len(table):,} states: load over pickle", loads, at_most=5),
     ]
-
-
-if __name__ == "__main__":
-    for line in measure(quick=False):
-        print(line)

@@ -5,9 +5,10 @@ so that none inherits another's heap, and one that fails costs no other its resu
 """
 
 import argparse
+import contextlib
 import importlib
 import json
-import multiprocessing
+import multiprocessing.connection
 import os
 import platform
 import sys
@@ -30,6 +31,7 @@ BENCHMARKS = (
     "startup",
     "lookup",
     "writers",
+    "growth",
     "memory",
     "qtables",
     "tracer",
@@ -43,8 +45,9 @@ ROOT = Path(__file__).resolve().parents[1]
 def work(name, quick, pipe):
     """In the benchmark's own process: send each result as it comes, and then how it ended."""
     try:
-        for row in importlib.import_module(name).measure(quick):
-            pipe.send(row)
+        with tempfile.TemporaryDirectory() as os.environ["ROLLBOOK_SPOOL"]:
+            for row in importlib.import_module(name).measure(quick):
+                pipe.send(row)
         pipe.send(("done", ""))
     except Unavailable as error:
         pipe.send(("unavailable", str(error)))
@@ -59,24 +62,58 @@ def work(name, quick, pipe):
         pass
 
 
-def run(name, quick, on_result):
-    """Returns the benchmark's state, and the reason if that is not "done"."""
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe(duplex=False)
-    process = context.Process(target=work, args=(name, quick, theirs))
-    process.start()
-    theirs.close()
-    try:
-        while isinstance(message := ours.recv(), dict):
-            on_result(message)
-        return message
-    except EOFError:
-        process.join()
-        return "failed", f"its process ended with status {process.exitcode}"
-    except KeyboardInterrupt:
-        return "interrupted", "by Ctrl-C"
-    finally:
-        process.join()
+class Report:
+    """The results so far. Each change is printed and saved at once."""
+
+    def __init__(self, path, names, quick):
+        self.path, self.quick = path, quick
+        self.machine = (
+            f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}"
+        )
+        self.outcomes = {name: {"state": "unfinished", "reason": ""} for name in names}
+        self.results = []
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._save()
+
+    def add(self, name, row):
+        self.results.append({"benchmark": name} | row)
+        print(f"{name}: {row['name']}: {amount(row)}", row["note"] and f"({row['note']})", file=sys.stderr)
+        self._save()
+
+    def end(self, name, state, reason, seconds):
+        self.outcomes[name] = {"state": state, "reason": reason, "seconds": round(seconds, 1)}
+        print(f"{name}: {state} after {seconds:.0f} s{reason and ': '}{reason}", file=sys.stderr)
+        self._save()
+
+    def _save(self):
+        saved = {"machine": self.machine, "quick": self.quick, "benchmarks": self.outcomes, "results": self.results}
+        self.path.write_text(json.dumps(saved, indent=1) + "\n")
+
+
+def run(report):
+    """One benchmark at a time. A quick run times nothing, and so takes one for each core."""
+    context, waiting, running = multiprocessing.get_context("spawn"), list(report.outcomes), {}
+    while waiting or running:
+        while waiting and len(running) < ((os.cpu_count() or 1) if report.quick else 1):
+            name, (ours, theirs) = waiting.pop(0), context.Pipe(duplex=False)
+            print(f"{name}: measuring", file=sys.stderr)
+            process = context.Process(target=work, args=(name, report.quick, theirs))
+            process.start()
+            theirs.close()
+            running[ours] = name, process, time.monotonic()
+        for pipe in multiprocessing.connection.wait(running):
+            name, process, began = running[pipe]
+            try:
+                message = pipe.recv()
+            except EOFError:
+                message = None
+            if isinstance(message, dict):
+                report.add(name, message)
+            else:
+                process.join()
+                state, reason = message or ("failed", f"its process ended with status {process.exitcode}")
+                report.end(name, state, reason, time.monotonic() - began)
+                del running[pipe]
 
 
 def amount(row):
@@ -93,12 +130,12 @@ def verdict(target, quick, missed, style):
 
 def table(report):
     figures = (Column(name, no_wrap=True) for name in ("value", "must", "stretch"))
-    title = report["machine"] + ("; a quick run, whose figures mean nothing" if report["quick"] else "")
+    title = report.machine + ("; a quick run, whose figures mean nothing" if report.quick else "")
     rows = Table("measure", *figures, "note", title=Text(title), box=box.SIMPLE_HEAD)
-    for name, outcome in report["benchmarks"].items():
-        for row in (row for row in report["results"] if row["benchmark"] == name):
-            must = verdict(row["must"], report["quick"], "MISSED", "bold red")
-            stretch = verdict(row["stretch"], report["quick"], "not met", "yellow")
+    for name, outcome in report.outcomes.items():
+        for row in (row for row in report.results if row["benchmark"] == name):
+            must = verdict(row["must"], report.quick, "MISSED", "bold red")
+            stretch = verdict(row["stretch"], report.quick, "not met", "yellow")
             rows.add_row(Text(row["name"]), Text(amount(row)), must, stretch, Text(row["note"], "dim"))
         if outcome["state"] != "done":
             rows.add_row(name, Text(outcome["state"].upper(), "bold red"), "", "", Text(outcome["reason"]))
@@ -119,38 +156,19 @@ def main():
         parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join(BENCHMARKS)}")
 
     path = arguments.json or ROOT / "build" / "bench" / time.strftime("%Y-%m-%d-%H%M%S.json")
-    machine = f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}"
-    report = {"machine": machine, "quick": arguments.quick, "benchmarks": {}, "results": []}
-
-    def save():
-        path.write_text(json.dumps(report, indent=1) + "\n")
-
-    def add(row):
-        report["results"].append({"benchmark": name} | row)
-        print(f"  {row['name']}: {amount(row)}", f"({row['note']})" if row["note"] else "", file=sys.stderr)
-        save()
-
+    names = [name for name in arguments.names or BENCHMARKS if name not in arguments.skip]
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        save()
+        report = Report(path, names, arguments.quick)
     except OSError as error:
         parser.error(f"cannot write {path}: {error.strerror}; choose another --json")
     for name in [name for name in os.environ if name.startswith("ROLLBOOK_")]:
         del os.environ[name]
-    for name in dict.fromkeys(name for name in arguments.names or BENCHMARKS if name not in arguments.skip):
-        print(f"measuring {name}", file=sys.stderr)
-        began = time.monotonic()
-        with tempfile.TemporaryDirectory() as os.environ["ROLLBOOK_SPOOL"]:
-            state, reason = run(name, arguments.quick, add)
-        report["benchmarks"][name] = {"state": state, "reason": reason, "seconds": round(time.monotonic() - began, 1)}
-        print(f"  {state} after {time.monotonic() - began:.0f} s{reason and ': '}{reason}", file=sys.stderr)
-        save()
-        if state == "interrupted":
-            break
+    with contextlib.suppress(KeyboardInterrupt):  # what was measured until then is still shown
+        run(report)
 
     Console(width=None if sys.stdout.isatty() else 220).print(table(report))
     print(f"The results are in {path}")
-    sys.exit(any(outcome["state"] in ("failed", "interrupted") for outcome in report["benchmarks"].values()))
+    sys.exit(any(outcome["state"] in ("failed", "unfinished") for outcome in report.outcomes.values()))
 
 
 if __name__ == "__main__":

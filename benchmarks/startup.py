@@ -19,7 +19,7 @@ print(time.perf_counter() - began)
 def measure(quick):
     with scratch() as cache:
         # The warm-up compiles, as an installation does, even if this environment forbids it.
-        environment = os.environ | {"PYTHONPYCACHEPREFIX": str(cache), "PYTHONDONTWRITEBYTECODE": ""}
+        environment = os.environ | ({} if quick else {"PYTHONPYCACHEPREFIX": str(cache), "PYTHONDONTWRITEBYTECODE": ""})
 
         def last_import(*names):
             command = [sys.executable, "-c", SCRIPT, *names]

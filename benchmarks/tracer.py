@@ -4,10 +4,9 @@ import itertools
 import random
 import subprocess
 import sys
-from pathlib import Path
 
 import pyarrow.parquet as pq
-from harness import alternate, check_rows, ratio, result, scratch, seconds
+from harness import alternate, at_once, check_rows, peak_mib, ratio, result, scratch, seconds
 
 from rollbook.compat.marlax import Tracer
 
@@ -99,37 +98,29 @@ def checked_seconds(kind, frames, count, flush_every):
     return took
 
 
-def peak_mib(count, flush_every):
-    """Of a fresh process."""
+def fresh_peak_mib(count, flush_every):
     command = [sys.executable, __file__, str(count), str(flush_every)]
     return float(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout)
 
 
-def own_peak_mib():
-    status = Path("/proc/self/status")
-    if status.exists():  # Linux's ru_maxrss starts from the parent's
-        return int(status.read_text().split("VmHWM:")[1].split()[0]) / 2**10
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-
-
-def measure(quick: bool) -> list[dict]:
-    frames, count = sample_frames(), 20_000 if quick else 1_000_000
+def measure(quick):
+    frames, count = sample_frames(), 20_000 if quick else 3 * BASELINE_FLUSH_EVERY
     pairs = alternate(
         lambda: checked_seconds(Tracer, frames, count, BASELINE_FLUSH_EVERY),
         lambda: checked_seconds(RowLogger, frames, count, BASELINE_FLUSH_EVERY),
         quick,
     )
-    results = [ratio("tracer, time against dicts and pandas", pairs, at_most=1)]
+    yield ratio(f"tracer, time for {count:,} frames against dicts and pandas", pairs, at_most=1)
     few, many = (2_000, 20_000) if quick else (1_000_000, 10_000_000)
-    for flush_every in (10**9,) if quick else (1_000, 10**9):
-        low, high = peak_mib(few, flush_every), peak_mib(many, flush_every)
+    settings = (10**9,) if quick else (1_000, 10**9)
+    jobs = list(itertools.product((many, few), settings))
+    peaks = dict(zip(jobs, at_once(lambda job: fresh_peak_mib(*job), jobs), strict=True))
+    for flush_every in settings:
+        low, high = peaks[few, flush_every], peaks[many, flush_every]
         name = f"tracer, peak memory at {many:,} frames over {few:,}, flush_every={flush_every:,}"
-        results.append(result(name, high / low, "times", at_most=1.2, note=f"{high:.0f} MiB over {low:.0f} MiB"))
-    return results
+        yield result(name, high / low, "times", at_most=1.2, note=f"{high:.0f} MiB over {low:.0f} MiB")
 
 
 if __name__ == "__main__":
     checked_seconds(Tracer, sample_frames(), int(sys.argv[1]), int(sys.argv[2]))
-    print(own_peak_mib())
+    print(peak_mib())

@@ -68,8 +68,9 @@ def test_a_benchmark_that_fails_or_cannot_run_costs_no_results(tmp_path):
         "unavailable",
         "done",
     ]
-    assert [result["name"] for result in report["results"]] == [*(f"{name} began" for name in endings), "rate"]
-    assert [result["must"]["met"] for result in report["results"]] == [False] * 4 + [True]
-    assert report["results"][-1]["stretch"] == {"side": "at least", "bound": 0.8, "met": False}
+    results = {result["name"]: result for result in report["results"]}
+    met = {name: result["must"]["met"] for name, result in results.items()}
+    assert met == {f"{name} began": False for name in endings} | {"rate": True}
+    assert results["rate"]["stretch"] == {"side": "at least", "bound": 0.8, "met": False}
     for shown in ("3 steps [are] missing", "status 7", "a_library_that_is_missing is not installed", "writers began"):
         assert shown in done.stdout
