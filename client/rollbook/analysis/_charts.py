@@ -45,7 +45,7 @@ class Line:
     def plain(self) -> dict[str, list[Any]]:
         """Its arrays, for strict JSON."""
         arrays = {name: getattr(self, name) for name in ("after", "step", "value", "low", "high", "n_runs")}
-        return {name: np.where(array == array, array, None).tolist() for name, array in arrays.items()}
+        return {name: [None if x != x else x for x in array.tolist()] for name, array in arrays.items()}
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class Charts:
         def of(run: StoredRun) -> Offer:
             return self._remembered(run, "offer", lambda: offered(run), lambda offer: 100 * sum(map(len, offer)))
 
-        return united(for_each(runs, of))
+        return united(runs, of)
 
     def _remembered(
         self, run: StoredRun, question: Hashable, answer: Callable[[], _Result], size: Callable[[_Result], int]

@@ -17,7 +17,7 @@ from rollbook.analysis._arguments import check_runs, check_share
 from rollbook.analysis._bins import Sums, bands, lines
 from rollbook.analysis._bootstrap import STATS, Bootstrap, Estimates
 from rollbook.analysis._groups import Label, group_labels, grouped, label_type
-from rollbook.analysis._measures import Measure, Points, offered, read, united
+from rollbook.analysis._measures import Measure, Points, read, united
 from rollbook.analysis._threads import for_each
 
 _Key = str | Sequence[str] | None
@@ -174,7 +174,7 @@ def _report(runs: Sequence[StoredRun], measure: Measure, has_values: list[bool],
         warn(f"these runs have no value of {measure.label!r}, and are left out: {names}")
     if total or any(has_values) or not runs:
         return
-    offer = united(for_each(runs, offered))
+    offer = united(runs)
     if measure.kind != "log" and offer.phases and measure.phase not in offer.phases:
         raise NotFound(f"no run has a completed episode in phase {measure.phase!r}; they have {listed(offer.phases)}")
     if measure.key not in {"log": offer.logged, "info": offer.infos}.get(measure.kind, [measure.key]):

@@ -1,6 +1,6 @@
 """What a curve can be drawn of, and one run's values of it along the clock."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from rollbook._formats.column import Array
 from rollbook._reading.stored_run import StoredRun
 from rollbook._recording.arguments import check_text
 from rollbook.analysis._teams import team_wins
+from rollbook.analysis._threads import for_each
 
 _COMPLETED = ["terminated", "truncated"]
 _OF_TEAMS = ("reward", "top_reward", "win_rate")
@@ -118,7 +119,9 @@ def offered(run: StoredRun) -> Offer:
     return Offer(*(sorted(filter(None, names)) for names in found.values()))
 
 
-def united(offers: Sequence[Offer]) -> Offer:
+def united(runs: Sequence[StoredRun], offer_of: Callable[[StoredRun], Offer] = offered) -> Offer:
+    """What any of `runs` has curves of."""
+    offers = for_each(runs, offer_of)
     return Offer(*(sorted({name for offer in offers for name in offer[at]}) for at in range(len(Offer._fields))))
 
 
@@ -132,7 +135,7 @@ def _scan(run: StoredRun, table: str, columns: Sequence[str], **filters: Any) ->
 
 def _valued(run: StoredRun, measure: Measure, columns: Sequence[str], start: int | None, stop: int | None) -> pa.Table:
     kept, span = list(dict.fromkeys([*columns, "step"])), _span(start, stop)
-    filters = {"phase": measure.phase, "outcome": _COMPLETED, **span}
+    filters: dict[str, Any] = {"phase": measure.phase, "outcome": _COMPLETED, **span}
     if measure.kind == "info":
         # A batch at a time, since the sums of all keys together are far larger than those of one.
         reader = run.scan("episodes", columns=list(dict.fromkeys([*kept, "info_sums"])), **filters)

@@ -97,7 +97,7 @@ class Sheet:
         panel.xaxis.set_major_formatter(_Steps())
 
     def name(self, series: int, label: str) -> None:
-        look = self.look(series) | ({} if self._series > 1 else {"marker": ""})
+        look: dict[str, Any] = self.look(series) | ({} if self._series > 1 else {"marker": ""})
         if series < _MOST_IN_LEGEND:
             self._legend.append((Line2D([], [], markeredgewidth=0, **look), label))
         elif series == _MOST_IN_LEGEND:

@@ -129,12 +129,15 @@ def _table(kind: str, runs: list[StoredRun], given: dict[str, Any]) -> pa.Table:
         raise RollbookError(f"--kind {kind} draws one run; name one of {ids}{over_seeds}")
     if kind == "lives":
         return analysis.lives(runs[0], **given)
-    return analysis.team_report(runs[0], **{"every": given.get("every") or _window(runs[0], given)} | given)
+    phase = given.get("phase", "train")
+    return analysis.team_report(
+        runs[0], every=given["every"] if "every" in given else _window(runs[0], phase), phase=phase
+    )
 
 
-def _window(run: StoredRun, given: dict[str, Any]) -> int | None:
+def _window(run: StoredRun, phase: str) -> int | None:
     """Episodes in a window of a team report: a fiftieth of training, and elsewhere each test run whole."""
-    if given.get("phase", "train") != "train":
+    if phase != "train":
         return None
     episodes = run.scan("episodes", columns=["stream", "episode"], phase="train").read_all()
     return max(1, int(episodes.group_by(["stream", "episode"]).aggregate([]).num_rows) // 50)
