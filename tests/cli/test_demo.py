@@ -32,7 +32,9 @@ def test_the_demo_learns_and_what_it_suggests_runs(tmp_path, capsys):
     versions = duckdb.sql("select count(distinct version) from 'rollbook-data/taxi/qtables/*/*.parquet' group by run")
     assert versions.fetchall() == [(5,)] * 3
 
-    first, *others = done.stdout.partition("\nNext\n")[2].splitlines()
+    suggestions, _, dashboard = done.stdout.partition("\nNext\n")[2].partition("\n\n")
+    assert shlex.split(dashboard.splitlines()[-1])[1:] == ["serve", "--store", "rollbook-data"]
+    first, *others = suggestions.splitlines()
     pasted = subprocess.run(first, shell=True, capture_output=True, text=True, env=os.environ | theirs)
     assert "q-learning-seed2" in pasted.stdout
     assert others

@@ -43,6 +43,7 @@ def command(url: str) -> None:
     _print_ride(runs[0])
     is_default = url == DEFAULT_FOLDER and not os.environ.get("ROLLBOOK_URL")
     _suggest(runs[0], () if is_default else ("--url", url))
+    _suggest_dashboard(url or DEFAULT_FOLDER)
 
 
 @contextlib.contextmanager
@@ -103,3 +104,10 @@ def _suggest(run: rollbook.StoredRun, where: tuple[str, ...]) -> None:
         ("sql", _QUERY),
     ):
         output.print_line("  " + output.command_text(*arguments, *where))
+
+
+def _suggest_dashboard(folder: str) -> None:
+    output.print_line()
+    address = f"http://{Settings.host}:{Settings.http_port}/#/curves?project={_PROJECT}"
+    output.print_line(f"Open the dashboard on these runs, at {address}", bold=True)
+    output.print_line("  " + output.command_text("serve", "--store", folder))

@@ -111,6 +111,8 @@ class Workers:
             ) from None
         finally:
             self._free.put_nowait(worker)
+            if self._is_closed:  # its process may have been starting just then
+                await worker.close()
 
     async def close(self) -> None:
         """Queries under way end as `Unanswered`."""

@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 from rollbook import Book, StoredRun
 from rollbook._formats.arrow import flat, to_numpy
 from rollbook._formats.column import Array
-from rollbook.analysis._measures import for_each, valued_episodes
+from rollbook.analysis._measures import valued_episodes
+from rollbook.analysis._threads import for_each
 from rollbook_service.dashboard.queries.arguments import Arguments
 from rollbook_service.dashboard.queries.curves import span
 
@@ -31,7 +32,7 @@ def extremes(book: Book, arguments: Arguments) -> dict[str, Any]:
         owner = {"project": run.project, "run": run.id, "run_name": run.name}
         return rows.num_rows, replayable.num_rows, [owner | row for row in ends.to_pylist()]
 
-    found = list(for_each(arguments.runs(book), of_run))
+    found = for_each(arguments.runs(book), of_run)
     candidates = [row for _, _, rows in found for row in rows]
     best, worst = _ends(np.array([row["value"] for row in candidates], np.float64), each)
     return {

@@ -35,8 +35,11 @@ class _Version:
             return cls(rows, None)
         if not isinstance(policy, dict):
             return cls(rows, policy.ravel().astype(str))
-        widths = table.table.values()
-        return cls(rows, np.array([_action_text(*pair) for pair in zip(policy.values(), widths, strict=True)], object))
+        actions = list(policy.values())
+        if any(isinstance(action, tuple) for action in actions):
+            actions = list(map(_flat_action, actions, table.table.values()))
+        labels = {action: None if action is None else _label(codec.id_text(action)) for action in set(actions)}
+        return cls(rows, np.array([labels[action] for action in actions], object))
 
     def state(self, index: int) -> dict[str, Any]:
         row = self.rows.select(["actions", "values"]).slice(index, 1).to_pylist()[0]
@@ -52,7 +55,7 @@ def versions(book: Book, arguments: Arguments) -> dict[str, Any]:
     for table in run.qtables():
         saved = {"step": table.step, "saved_at": table.saved_at.timestamp()}
         agents.setdefault(codec.id_text(table.agent), []).append(saved)
-    return {"run_name": run.name, "running": run.state == "running", "agents": list(agents.items())}
+    return {"agents": list(agents.items())}
 
 
 def states(book: Book, arguments: Arguments) -> dict[str, Any]:
@@ -127,11 +130,10 @@ def _chosen(saved: list[QTable], version: int) -> QTable:
     return saved[version]
 
 
-def _action_text(action: Any, row: Any) -> str | None:
-    """As the action's column is headed. The values of a row with several axes are stored flat."""
-    if isinstance(row, np.ndarray) and isinstance(action, tuple):
-        action = int(np.ravel_multi_index(action, row.shape))
-    return None if action is None and not len(row) else _label(codec.id_text(action))
+def _flat_action(action: Any, row: Any) -> Any:
+    """The values of a row with several axes are stored flat, and the page heads them with their places."""
+    is_index = isinstance(row, np.ndarray) and isinstance(action, tuple)
+    return int(np.ravel_multi_index(action, row.shape)) if is_index else action
 
 
 def _label(id_text: str) -> str:

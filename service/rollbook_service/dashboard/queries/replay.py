@@ -57,9 +57,7 @@ def outline(book: Book, arguments: Arguments) -> dict[str, Any]:
     whole = episode.rollout(episodes=ended, annotations=episode.pieces("annotations"))
     notes = {"params": whole.params, "repeat": whole.repeat, "env_config": whole.env_config, "metrics": whole.metrics}
     streams = episode.run.scan("streams", columns=["name", "phase", "env_id"], stream=episode.stream).read_all()
-    result = {
-        "run_name": episode.run.name,
-        "running": episode.run.state == "running",
+    result: dict[str, Any] = {
         "stream": next(iter(streams.to_pylist()), {}),
         "seed": None if whole.seed is None else str(whole.seed),
         "annotations": as_texts({name: note for name, note in notes.items() if note is not None and _is_given(note)}),

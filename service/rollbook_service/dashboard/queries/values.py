@@ -64,7 +64,9 @@ def _leaf(value: Any) -> dict[str, Any]:
     return {"text": text, "type": f"{value.dtype} {list(value.shape)}", "pictures": drawn}
 
 
-def _array_text(array: Any) -> str:
+def _array_text(array: Any, between: str = ",\n ") -> str:
+    """Each entry of the first axis has a line, unless it is a lone number."""
     if array.ndim == 0:
         return str(array[()])
-    return "[" + (", ".join(map(str, array)) if array.ndim == 1 else ",\n ".join(map(_array_text, array))) + "]"
+    parts = map(str, array) if array.ndim == 1 else (_array_text(part, ", ") for part in array)
+    return "[" + (", " if array.ndim == 1 else between).join(parts) + "]"

@@ -2,7 +2,12 @@
 
 import { h, render } from "./dom.js";
 
+const RETRY_MILLISECONDS = 1500;
+const MOST_REST_MILLISECONDS = 30_000;
 const notices = new Map(); // by who said so, since only its next answer can take a notice back
+
+/** The question never got to a query, so it costs nothing to ask again. */
+class Unreachable extends Error {}
 
 export function notify(source, texts) {
   notices.set(source, texts);
@@ -19,8 +24,8 @@ export async function ask(query, values, signal) {
     answer = await response.json();
   } catch {
     signal?.throwIfAborted();
-    if (response?.status === 401) throw new Error("You are no longer signed in. Reload the page to sign in again.");
-    throw new Error("The server does not answer. Check that rollbook serve is still running");
+    if (response?.status === 401) throw new Unreachable("You are no longer signed in. Reload the page to sign in again.");
+    throw new Unreachable("The server does not answer. Check that rollbook serve is still running");
   }
   if (!response.ok) throw new Error(answer.error);
   return answer;
@@ -65,6 +70,7 @@ export class Query {
     this.#request = new AbortController();
     const signal = AbortSignal.any([this.signal, this.#request.signal]);
     const began = performance.now();
+    let rest = null;
     this.isLoading = true;
     try {
       const answer = await ask(this.query, this.#values, signal);
@@ -72,10 +78,11 @@ export class Query {
       notify(this, answer.warnings);
     } catch (error) {
       if (signal.aborted) return;
-      this.error = error;
+      if (error instanceof Unreachable) [this.#version, rest] = [undefined, RETRY_MILLISECONDS];
+      if (!(error instanceof Unreachable) || this.isOutdated) this.error = error;
     }
     this.isLoading = false;
-    this.#restUntil = performance.now() + Math.min(2 * (performance.now() - began), 30_000);
+    this.#restUntil = performance.now() + (rest ?? Math.min(2 * (performance.now() - began), MOST_REST_MILLISECONDS));
     this.onChange();
   }
 }

@@ -94,8 +94,8 @@ function sectionsOf({ phases, infos, logged, teams }) {
   const isTimer = (name) => /^time\/.*\/(mean|total)$/s.test(name);
   const wanted = (address.param("find") ?? "").toLowerCase();
   return [
-    ["Episodes", phases.length ? [["score", "Score"], ["length", "Length"]] : []],
     ["Teams", teams.length ? [["team:reward", "Reward"], ["team:top_reward", "Top reward"], ["team:win_rate", "Win rate"]] : []],
+    ["Episodes", phases.length ? [["score", "Score"], ["length", "Length"]] : []],
     ["Logged metrics", named("log", logged.filter((name) => !isTimer(name)))],
     ["Infos, summed over each episode", named("info", infos)],
     ["Timers, in seconds", named("log", logged.filter(isTimer))],

@@ -72,12 +72,15 @@ export function plot(element, lines, faint, axes) {
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     font: { family: "system-ui, sans-serif", size: 11, color: text },
-    xaxis: { ...axis, range: axes.x, exponentformat: "SI", nticks: Math.round(element.clientWidth / 70) },
-    yaxis: { ...axis, range: axes.y, type: axes.isLog ? "log" : "linear", exponentformat: "SI", nticks: 7 },
+    xaxis: { ...axis, range: axes.x, exponentformat: notation(axes.x), nticks: Math.round(element.clientWidth / 70) },
+    yaxis: { ...axis, range: axes.y, type: axes.isLog ? "log" : "linear", exponentformat: notation(axes.isLog ? axes.y.map((power) => 10 ** power) : axes.y), nticks: 7 },
   };
   const traces = [...lines.map(band), ...faint.map((line) => stroke(line, 1, 0.35)), ...lines.map((line) => stroke(line, 2, 1))];
   Plotly.react(element, traces, layout, { staticPlot: true });
 }
+
+/** Where the prefixes run out plotly would raise exponents with a style attribute, which the page's policy refuses. */
+const notation = (range) => (range.every((end) => end === 0 || Math.abs(Math.log10(Math.abs(end))) < 11) ? "SI" : "e");
 
 export function erase(element) {
   window.Plotly?.purge(element);

@@ -79,7 +79,9 @@ function list(runs, by) {
     h("tr", { key: keyText(run) }, h("td", { class: "pick" }, picker([run], `Select ${run.name}`)), columns.map(([, , cell, kind]) => h("td", { class: kind }, cell(run))));
   const body = (own) => {
     const [project, label] = [own[0].project, labelOf(own[0])];
-    const values = { project, run: own.map((run) => run.id), by: address.param("by") };
+    // A filter, where one will do, takes in the seeds that start later.
+    const isWholeGroup = by === "group" && label && !label.includes('"') && !address.param("q") && !address.param("state");
+    const values = { project, by: address.param("by"), ...(isWholeGroup ? { q: `group="${label}"` } : { run: own.map((run) => run.id) }) };
     const name = h("a", { href: address.link("curves", values) }, h("span", { class: label && "muted" }, project, label && " / "), label);
     const heading = h("th", { colspan: columns.length, scope: "rowgroup" }, name, h("span", { class: "muted tally" }, plural(own.length, "run")));
     const top = h("tr", { class: "group" }, h("td", { class: "pick" }, picker(own, `Select all of ${label ?? project}`)), heading);

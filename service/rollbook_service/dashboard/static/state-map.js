@@ -50,7 +50,7 @@ export class StateMap {
       context.fillRect(column * size, row * size, size - gap, size - gap);
       if (size < 56 || !map.greedy) return;
       Object.assign(context, { fillStyle: "#fff", strokeStyle: "#0009", lineWidth: 4, font: `${Math.min(size / 3, 36)}px system-ui`, textAlign: "center", textBaseline: "middle" });
-      for (const paint of ["strokeText", "fillText"]) context[paint](map.greedy[at] ?? "", (column + 0.5) * size, (row + 0.5) * size, size - 8);
+      for (const paint of ["strokeText", "fillText"]) context[paint](map.greedy[at]?.slice(0, 8) ?? "", (column + 0.5) * size, (row + 0.5) * size, size - 8);
     });
   }
 }

@@ -38,20 +38,21 @@ export function stepCards(step, episode) {
   ];
 }
 
-/** The chosen agent's steps around `t`, a line each. `stepAt` gives a step if it has come. */
+/** The steps around `t`, a line each: the chosen agent's, or another's between its turns. `stepAt` gives a step if it has come. */
 export function nearbySteps(t, episode, stepAt, onChoose) {
   const first = clamp(t - (NEARBY - 1) / 2, 0, Math.max(episode.length - NEARBY, 0));
-  const rows = Array.from({ length: Math.min(NEARBY, episode.length) }, (_, offset) => first + offset).map((at) => ({
-    t: at,
-    ...stepAt(at)?.agents.find((one) => one.agent === episode.agent),
-  }));
+  const rows = Array.from({ length: Math.min(NEARBY, episode.length) }, (_, offset) => first + offset).map((at) => {
+    const agents = stepAt(at)?.agents ?? [];
+    return { t: at, ...(agents.find((one) => one.agent === episode.agent) ?? agents[0]) };
+  });
   const brief = (leaves) => leaves?.map(({ text, type, pictures }) => (pictures?.length ? type : text)).join(" ");
   const columns = [
     ["t", (row) => count(row.t), "figure t"],
+    episode.agents.length > 1 && ["Agent", (row) => row.agent && agentName(row.agent), "narrow"],
     ["Observation", (row) => brief(row.obs), "code"],
     ["Action", (row) => brief(row.action), "code narrow"],
     ["Reward", (row) => row.reward != null && number(row.reward), "figure narrow"],
-  ];
+  ].filter(Boolean);
   const properties = (row) => ({ "aria-current": row.t === t && "step", onclick: () => onChoose(row.t) });
   return h("section", { class: "card nearby", key: "nearby", "aria-label": "Nearby steps" }, table(columns, rows, properties));
 }

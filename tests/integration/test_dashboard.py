@@ -1,0 +1,333 @@
+"""The dashboard in Chromium, used as a person would use it. Any console error, dialog or outside request fails."""
+
+import math
+import re
+
+import gymnasium
+import numpy as np
+import pytest
+
+import rollbook
+from rollbook_service.server import Settings, serving_in_thread
+from support import dashboard
+from support.counting import record_steps
+from support.dashboard import MARKUP
+
+pytestmark = pytest.mark.timeout(300)
+PATIENCE_MILLISECONDS = 90_000
+FRAME = np.random.default_rng(0).integers(256, size=(32, 48, 3), dtype=np.uint8)
+
+
+def record_cartpole(store):
+    """Each run's episodes, as lists of the observation acted on and the action."""
+    played = {}
+    for group, seed in [("left", 0), ("left", 1), ("left", 2), ("right", 0)]:
+        name, random = f"{group}-{seed}", np.random.default_rng(seed)
+        config = {"seed": seed, "bias": 0.4 if group == "left" else 0.6}
+        with rollbook.init("poles", id=name, group=group, config=config, url=store) as run:
+            env = run.wrap(gymnasium.make("CartPole-v1"))
+            for episode in range(30):
+                steps, (obs, _), done = [], env.reset(seed=100 * seed + episode), False
+                while not done:
+                    steps.append((obs, int(random.random() < config["bias"])))
+                    with run.timer("step"):
+                        obs, _, done, _, _ = env.step(steps[-1][1])
+                played.setdefault(name, []).append(steps)
+                run.log({"episode": episode})
+            run.save_qtable(np.array([[1.0, 0.0], [1.0, 2.0], [5.0, 5.0]]))
+            run.save_qtable(np.array([[1.0, 4.0], [1.5, 2.0], [5.0, 5.0]]))
+    return played
+
+
+def record_markup(store):
+    config = {MARKUP: MARKUP, "rate": math.nan}
+    with rollbook.init(MARKUP, id=MARKUP, name=MARKUP, group=MARKUP, config=config, url=store) as run:
+        recorder = run.agent_recorder(teams={MARKUP: [MARKUP], "other": ["camera"]})
+        for reward in (math.nan, math.inf, 1.0, 2.0):
+            recorder.reset({MARKUP: np.array([math.nan, 1.0]), "camera": FRAME})
+            recorder.step(
+                {MARKUP: MARKUP, "camera": 0},
+                {MARKUP: np.array([math.inf, 1.0]), "camera": FRAME},
+                {MARKUP: reward, "camera": 0.0},
+                {"__all__": True},
+                info={MARKUP: {MARKUP: 1.0, "text": MARKUP}},
+                stage=MARKUP,
+                messages=[(MARKUP, "camera", MARKUP)],
+            )
+            run.log({MARKUP: reward, "never": math.nan, "huge": 1e308, "tiny": 1e-30 * run.step})
+        run.save_qtable({MARKUP: {MARKUP: math.nan, "b": -math.inf}})
+        with pytest.warns(rollbook.RollbookWarning):
+            run.log({"text": "no number"})
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    store = tmp_path_factory.mktemp("store")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ROLLBOOK_SPOOL", str(tmp_path_factory.mktemp("spool")))
+        patch.delenv("ROLLBOOK_MODE", raising=False)
+        record_markup(store)
+        played = record_cartpole(store)
+    with serving_in_thread(Settings(store, port=0, http_port=0)) as server:
+        yield server.http_url, played
+
+
+@pytest.fixture(scope="module")
+def playwright_api(require_module):
+    return require_module("playwright.sync_api")
+
+
+@pytest.fixture(scope="module")
+def expect(playwright_api):
+    playwright_api.expect.set_options(timeout=PATIENCE_MILLISECONDS)
+    return playwright_api.expect
+
+
+@pytest.fixture(scope="module")
+def browser(playwright_api, require_program):
+    program = require_program("chromium")
+    with playwright_api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def problems():
+    """A test that expects some takes them out."""
+    found = []
+    yield found
+    assert found == []
+
+
+@pytest.fixture
+def page(browser, problems):
+    with browser.new_context(viewport={"width": 1400, "height": 1300}) as context:
+        page = context.new_page()
+        page.set_default_timeout(PATIENCE_MILLISECONDS)
+        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+        page.on("pageerror", lambda error: problems.append(error.stack))
+        page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+        page.on(
+            "request", lambda sent: sent.url.startswith(("http://127.0.0.1:", "data:")) or problems.append(sent.url)
+        )
+        yield page
+
+
+def forgive(problems, cause):
+    """The browser itself logs each request that fails."""
+    problems[:] = [text for text in problems if not re.match(f"Failed to load resource: .*({cause})", text)]
+
+
+def chart(page, title):
+    return page.locator(".chart").filter(has=page.get_by_role("heading", name=title, exact=True))
+
+
+def test_from_the_list_to_a_curve_to_an_episode_to_a_step(page, expect, recorded):
+    address, played = recorded
+    page.goto(address)
+    page.get_by_label("Filter").fill("bias<0.5 -seed=7")
+    expect(page.locator("td.name")).to_have_text(["left-2", "left-1", "left-0"])
+    page.get_by_role("link", name="Curves of 3 runs").click()
+    expect(page.locator(".chart h3")).to_have_text(["Score", "Length", "episode", "time/step/mean", "time/step/total"])
+    score = chart(page, "Score")
+    expect(score.locator(".js-fill")).to_have_count(1)
+    score.locator(".area").click()
+
+    first, last = map(int, re.findall(r"\d+", page.locator(".episodes h2").inner_text()))
+    ends = {name: np.cumsum(list(map(len, episodes))) for name, episodes in played.items() if "left" in name}
+    there = sorted(len(played[name][n]) for name in ends for n, end in enumerate(ends[name]) if first <= end <= last)
+    half = len(there) // 2
+    expect(page.locator(".best td.value")).to_have_text(list(map(str, there[half:][::-1])))
+    expect(page.locator(".worst td.value")).to_have_text(list(map(str, there[:half])))
+    point = page.url
+
+    number, name = page.locator(".best tbody tr").first.locator("td").all_inner_texts()[:2]
+    steps = played[name][int(number.removeprefix("#"))]
+    page.locator(".best a").first.click()
+    page.get_by_role("slider").fill("5")
+    expect(page.locator(".agent h3")).to_have_text("Step 5")
+    page.wait_for_url(re.compile("t=5"))
+    page.reload()
+    expect(page.locator(".part.action code")).to_have_text(str(steps[5][1]))
+    shown = page.locator(".part.obs code").inner_text().strip("[]").split(", ")
+    np.testing.assert_array_equal(np.array(shown, np.float32), steps[5][0])
+    page.get_by_label("Speed").select_option("60")
+    page.get_by_role("button", name="Play").click()
+    expect(page.locator("output")).to_have_text(f"end / {len(steps)}")
+    expect(page.get_by_role("button", name="Play")).to_be_visible()
+
+    page.go_back()
+    expect(page.locator(".best td.value").first).to_have_text(str(there[-1]))
+    assert page.url == point
+
+
+def test_the_keyboard_alone_gets_as_far(page, expect, recorded):
+    def tab_to(target):
+        expect(target).to_be_visible()
+        for _ in range(60):
+            page.keyboard.press("Tab")
+            if target.evaluate("element => element === document.activeElement"):
+                return
+        pytest.fail("Tab never gets there")
+
+    address, played = recorded
+    page.goto(address)
+    expect(page.get_by_label("Filter")).to_be_visible()
+    page.keyboard.type("/right")
+    expect(page.locator("td.name")).to_have_count(1)
+    tab_to(page.get_by_role("link", name="right-0", exact=True))
+    page.keyboard.press("Enter")
+    tab_to(chart(page, "Score").locator(".area"))
+    expect(chart(page, "Score").locator(".js-fill")).to_have_count(0)  # one seed has no band
+    page.keyboard.press("Home")
+    page.keyboard.press("Enter")
+    tab_to(page.locator(".episodes").get_by_role("link", name="#0"))
+    page.keyboard.press("Enter")
+    expect(page.locator(".agent h3")).to_have_text("Step 0")
+    page.keyboard.press("End")
+    page.keyboard.press("ArrowLeft")
+    expect(page.locator(".agent header")).to_have_text(f"Step {len(played['right-0'][0]) - 1}terminated")
+
+
+def test_dragging_zooms_in_on_finer_points_and_back_undoes_it(page, expect, recorded):
+    page.goto(f"{recorded[0]}/#/curves?project=poles&by=config:bias")
+    score = chart(page, "Score")
+    expect(score.locator(".legend .label")).to_have_text(["bias = 0.4", "bias = 0.6"])
+    area, plot = score.locator(".area"), score.locator(".plot")
+    area.drag_to(area, source_position={"x": 100, "y": 50}, target_position={"x": 200, "y": 50})
+    start, stop = (int(re.search(f"{name}=(\\d+)", page.url)[1]) for name in ("from", "to"))
+    page.wait_for_function(
+        "([plot, start, stop]) => plot.data.at(-1).x.every((step) => start <= step && step <= stop)",
+        arg=[plot.element_handle(), start, stop],
+    )
+    page.go_back()
+    page.wait_for_function("([plot, stop]) => plot.data.at(-1).x.at(-1) > stop", arg=[plot.element_handle(), stop])
+
+
+def test_a_q_tables_versions_policy_and_changes(page, expect, recorded):
+    page.goto(f"{recorded[0]}/#/curves?project=poles&run=left-0")
+    page.get_by_role("link", name="Q-tables").click()
+    expect(page.locator("td.policy")).to_have_text(["0 → 1", "1", "0"])
+    page.get_by_label("Show", exact=True).select_option("changed")
+    expect(page.locator(".q")).to_have_text(["1", "4+4", "1.5+0.5", "2"])
+    page.get_by_label("Version", exact=True).select_option("0")
+    expect(page.locator(".q")).to_have_text(["1", "0", "1", "2", "5", "5"])
+    page.locator("canvas").click(position={"x": 10, "y": 10})
+    expect(page.locator(".q")).to_have_text(["1", "0"])
+
+
+def test_markup_stays_text_and_what_is_not_finite_breaks_nothing(page, expect, recorded):
+    def assert_no_markup():
+        assert page.locator("img[src=x]").count() == 0
+
+    page.goto(recorded[0])
+    row = page.locator("tr").filter(has=page.locator("td.name", has_text=MARKUP))
+    expect(row.locator(".chip")).to_have_text([f"{MARKUP} {MARKUP}", "rate nan"])
+    assert_no_markup()
+    row.locator(".badge.lost").click()
+    expect(page.get_by_role("heading", name="What could not be recorded")).to_be_visible()
+    expect(page.locator("h1")).to_have_text(MARKUP)
+    page.get_by_role("link", name="Q-tables").click()
+    expect(page.locator(".q")).to_have_text(["NaN", "-∞"])
+    assert_no_markup()
+
+    page.locator(".tabs").get_by_role("link", name="Curves").click()
+    expect(chart(page, "Win rate").locator(".legend .label")).to_have_text([MARKUP, "other"])
+    for title in ("huge", "tiny"):
+        chart(page, title).scroll_into_view_if_needed()
+        expect(chart(page, title).locator(".point")).to_have_count(4)
+    expect(chart(page, "never")).to_contain_text("All of them are NaN or infinite")
+    expect(chart(page, "Score")).to_contain_text("2 NaN or ∞ left out")
+    chart(page, "Score").locator(".area").press("Home")
+    page.keyboard.press("Enter")
+    expect(page.locator(".worst td.value")).to_have_text(["NaN"])
+    assert_no_markup()
+    page.locator(".worst a").click()
+    expect(page.locator(".agent.chosen code")).to_have_text(["[nan, 1.0]", MARKUP, "NaN", "1.0", MARKUP])
+    expect(page.locator(".messages td")).to_have_text([MARKUP, "camera", MARKUP])
+    assert_no_markup()
+    pixels = page.locator(".agent img").evaluate(
+        """async (image) => {
+            await image.decode();
+            const canvas = new OffscreenCanvas(48, 32).getContext("2d");
+            canvas.drawImage(image, 0, 0);
+            return [...canvas.getImageData(0, 0, 48, 32).data];
+        }"""
+    )
+    np.testing.assert_array_equal(np.reshape(pixels, (32, 48, 4))[..., :3], FRAME)
+
+
+def test_light_and_dark_follow_the_system_until_one_is_chosen(page, recorded):
+    def is_dark():
+        return int(page.evaluate("getComputedStyle(document.body).backgroundColor")[4:].partition(",")[0]) < 128
+
+    page.goto(recorded[0])
+    page.get_by_role("button", name="Dark theme").wait_for()
+    assert not is_dark()
+    page.emulate_media(color_scheme="dark")
+    page.get_by_role("button", name="Light theme").wait_for()
+    assert is_dark()
+    page.get_by_role("button", name="Light theme").click()
+    page.reload()
+    page.get_by_role("button", name="Dark theme").wait_for()
+    assert not is_dark()
+
+
+def test_an_address_that_leads_nowhere_says_what_to_do(page, expect, recorded, problems):
+    page.goto(recorded[0])
+    for fragment, advice in [
+        ("nowhere", "Go to the list of runs"),
+        ("runs?q=nothing&sort=up&limit=-1", "Change the filter"),
+        ("run?run=deleted", "Choose one from the list"),
+        ("curves?project=poles&from=999999&points=x&stat=y&at=z", "a wider range of steps"),
+        ("episode?run=left-0&stream=none&episode=3", "has no episode 3"),
+    ]:
+        page.goto(f"{recorded[0]}/#/{fragment}")
+        expect(page.locator(".state").first).to_contain_text(advice)
+    forgive(problems, "404")
+
+
+def test_a_live_run_advances_and_warnings_come_and_go(page, expect, store, tmp_path, monkeypatch, problems):
+    note = tmp_path / "note"
+    dashboard.read_with(monkeypatch, dashboard.warning_reader, store, note)
+    with serving_in_thread(Settings(store, port=0, http_port=0)) as server:
+        page.goto(server.http_url)
+        expect(page.locator(".state")).to_contain_text("No runs yet")
+        with rollbook.init(name="live", url=server.url) as run:
+            recorder = run.recorder()
+            record_steps(recorder, 0, 100)
+            assert run.flush()
+            page.get_by_role("link", name="live", exact=True).click()
+            expect(page.locator(".run-header .badge")).to_have_text("running")
+            expect(chart(page, "Score").locator(".legend b")).to_have_text("100")
+            note.write_text("a replica cannot be reached")
+            record_steps(recorder, 0, 250)
+            run.log({"loss": 0.5})
+            assert run.flush()
+            expect(chart(page, "Score").locator(".legend b")).to_have_text("250")
+            expect(chart(page, "Score").locator(".point")).to_have_count(2)
+            expect(chart(page, "loss").locator(".legend b")).to_have_text("0.5")
+            expect(page.locator(".notice")).to_have_text("a replica cannot be reached")
+            note.unlink()
+        expect(page.locator(".run-header .badge")).to_have_text("finished")
+        expect(page.locator(".notice")).to_have_count(0)
+        assert problems == []
+    expect(page.locator(".notice")).to_contain_text("What you see may be out of date")
+    expect(chart(page, "Score").locator(".point")).to_have_count(2)
+    page.close()
+    forgive(problems, "ERR_CONNECTION|ERR_EMPTY|503")
+
+
+def test_a_link_survives_signing_in_and_the_token_is_in_no_address(page, expect, serve, problems):
+    server, asked = serve("--token", "sesame"), []
+    page.on("request", lambda sent: asked.append(sent.url))
+    rollbook.init("private", id="kept", url=server.url, token="sesame").finish()
+    page.goto(f"{server.http_url}/#/run?project=private&run=kept")
+    for token in ("wrong", "sesame"):
+        page.get_by_label("Token").fill(token)
+        page.get_by_role("button", name="Sign in").click()
+        if token == "wrong":
+            expect(page.get_by_role("alert")).to_contain_text("That token is wrong")
+    expect(page.locator("h1")).to_have_text("kept")
+    assert "sesame" not in "".join(asked) + page.content()
+    assert page.evaluate("document.cookie") == ""
+    forgive(problems, "401")
