@@ -2,23 +2,33 @@
 
 import contextlib
 import json
+import re
+import shutil
 import socket
 import subprocess
 import urllib.parse
+from functools import partial
 
 import gymnasium as gym
 import pyarrow.parquet as pq
+import pytest
 
 import rollbook
+from support import raw_client as raw
+from support.chart import CHART, ROOT
 from support.processes import eventually
 from support.raw_client import http_get
 
 
 @contextlib.contextmanager
 def scraping(program, http_url, folder):
-    """Yields a function that gives the values of a PromQL query, by their `table` label."""
-    job = {"job_name": "rollbook", "static_configs": [{"targets": [http_url.removeprefix("http://")]}]}
-    (folder / "prometheus.yml").write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
+    """Yields a function that gives the values of a PromQL query, by their `table` label.
+
+    The configuration is the Compose file's, but for the server's address and a faster pace.
+    """
+    config = (ROOT / "deploy" / "prometheus.yaml").read_text().replace("15s", "1s")
+    (folder / "prometheus.yml").write_text(config.replace("rollbook:7656", http_url.removeprefix("http://")))
+    shutil.copy(CHART / "files" / "alerts.yaml", folder)
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
 
@@ -63,3 +73,23 @@ def test_prometheus_counts_the_rows_that_are_stored(require_program, serve, stor
     assert "rollbook_run_score{" in exposed
     checked = subprocess.run([promtool, "check", "metrics"], input=exposed, capture_output=True, text=True)
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, "")
+
+
+def test_the_alerts_the_dashboard_and_the_docs_name_the_metrics_that_a_server_has(require_program, serve, tmp_path):
+    server = serve()
+    rules, dashboard = ((CHART / "files" / name).read_text() for name in ("alerts.yaml", "grafana-dashboard.json"))
+    with scraping(require_program("prometheus"), server.http_url, tmp_path) as query, raw.Call(server.url) as call:
+        call.send(steps=[raw.steps([float("nan")])], episodes=[raw.episodes()] * 60)
+        exposed = {key[0] for key in raw.scrape(server.http_url)}
+        assert set(re.findall(r"(?<!:)\b(?:rollbook|process)_\w+", rules + dashboard)) <= exposed
+        documented = re.findall(r"^\| `(rollbook_\w+)", (ROOT / "docs" / "monitoring.md").read_text(), re.MULTILINE)
+        families = {re.sub("_(bucket|count|sum)$", "", name) for name in exposed if name.startswith("rollbook_")}
+        assert set(documented) == families
+
+        eventually(lambda: query('ALERTS{alertname="RollbookRunNotFinite",alertstate="firing",run="r1"}'), 60)
+        eventually(lambda: query("run:rollbook_score:highest") == {None: pytest.approx(7)})
+        for panel in json.loads(dashboard)["panels"]:
+            for target in panel.get("targets", []):
+                expression = target["expr"].replace("$project", "raw").replace("$__rate_interval", "1m")
+                # No run has been silent for a minute, so that panel is asked without its threshold.
+                eventually(partial(query, expression.removesuffix(" > 60")))
