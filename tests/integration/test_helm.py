@@ -1,6 +1,7 @@
 """The chart, rendered by a real helm. test_kubernetes.py installs it."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 
 import rollbook._version
 from rollbook_service.cli import serve
-from support.chart import CHART, EVERY_OPTION, Objects, settings
+from support.chart import CHART, EVERY_OPTION, ROOT, Objects, settings
 from support.pods import environment
 
 
@@ -137,6 +138,26 @@ def test_numbers_in_a_values_file_keep_their_digits(render, tmp_path):
     (tmp_path / "values.yaml").write_text("{auth: {token: 123456789012}, image: {tag: 20260101}}")
     objects = render(file=tmp_path / "values.yaml")
     assert (server_token(objects), objects.container["image"]) == ("123456789012", "rollbook:20260101")
+
+
+def test_the_values_in_the_docs_render(render, tmp_path):
+    (block,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "operating.md").read_text(), re.DOTALL)
+    (tmp_path / "values.yaml").write_text(block)
+    assert render(file=tmp_path / "values.yaml").one("StatefulSet")["spec"]["replicas"] == 3
+
+
+def test_a_key_with_nothing_after_it_means_none(render, tmp_path):
+    (tmp_path / "values.yaml").write_text("""
+        podLabels:
+        podAnnotations:
+        resources:
+        tolerations:
+        ingress: {http: {host: lab.example, annotations: }}
+        monitoring: {prometheusRule: {enabled: true, labels: , without: }}
+    """)
+    objects = render(file=tmp_path / "values.yaml")
+    assert not objects.container["resources"]
+    assert len(objects.of("Ingress")) == len(objects.of("PrometheusRule")) == 1
 
 
 @pytest.mark.parametrize("key", ["auth.token", "auth.admin.token"])

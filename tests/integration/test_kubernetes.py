@@ -235,7 +235,7 @@ def test_three_replicas_on_s3_with_every_option_serve_one_store(
 def test_a_new_volume_size_is_refused_with_a_remedy_that_works(cluster):
     release = Release(cluster, "lab")
     before = release.deploy("install", "persistence.size=2048Mi")
-    release.deploy("upgrade", "persistence.size=2048Mi", "auth.admin.enabled=false")
+    release.deploy("upgrade", "persistence.size=2048Mi")  # which the server has respelled as 2Gi
     refused = release.helm("upgrade", "persistence.size=1Ti")
     assert refused.returncode != 0
     remedy = re.search(r"persistence.size would change.*first run: (kubectl .*)", refused.stderr)[1]
@@ -246,6 +246,14 @@ def test_a_new_volume_size_is_refused_with_a_remedy_that_works(cluster):
     (claim,) = after.one("StatefulSet")["spec"]["volumeClaimTemplates"]
     assert claim["spec"]["resources"]["requests"]["storage"] == "1Ti"
     assert environment(after)["ROLLBOOK_TOKEN"] == environment(before)["ROLLBOOK_TOKEN"]
+
+
+def test_a_generated_token_can_be_taken_over_and_is_not_deleted_on_the_way(cluster):
+    release = Release(cluster, "rollbook")
+    before = release.deploy("install")
+    refused = release.helm("upgrade", "auth.existingSecret=rollbook")
+    cluster.run(*re.search(r"would now delete.*first run: (kubectl .*)", refused.stderr)[1].split())
+    assert environment(release.deploy("upgrade", "auth.existingSecret=rollbook")) == environment(before)
 
 
 @pytest.mark.parametrize("name", ["r" * 53, "2026", "1.lab"], ids=["longest", "a number", "with a dot"])

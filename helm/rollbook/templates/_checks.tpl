@@ -22,6 +22,13 @@
   {{- if and $auth.token $auth.existingSecret -}}
     {{- fail (printf "%s.token and %s.existingSecret are both set. Keep one" $path $path) -}}
   {{- end -}}
+  {{- with $auth.existingSecret -}}
+    {{- $notes := lookup "v1" "Secret" $.Release.Namespace . | dig "metadata" "annotations" dict -}}
+    {{- $isKept := eq (get $notes "helm.sh/resource-policy") "keep" -}}
+    {{- if and (eq (get $notes "meta.helm.sh/release-name") $.Release.Name) (has . (list $name (print $name "-admin"))) (not $isKept) -}}
+      {{- fail (printf "%s.existingSecret names a Secret that the chart made, which Helm would now delete. To keep it, first run: kubectl annotate secret %s --namespace %s helm.sh/resource-policy=keep" $path . $.Release.Namespace) -}}
+    {{- end -}}
+  {{- end -}}
 {{- end -}}
 {{- $tokens := include "rollbook.tokens" . | fromYaml -}}
 {{- with $admin := $tokens.ROLLBOOK_ADMIN_TOKEN -}}

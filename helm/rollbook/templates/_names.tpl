@@ -42,7 +42,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 
 {{/* Takes a list of the root and the user's labels. The chart's own win, since selectors depend on them. */}}
 {{- define "rollbook.labelsWith" -}}
-{{ merge (include "rollbook.labels" (first .) | fromYaml) (last .) | toYaml }}
+{{ merge (include "rollbook.labels" (first .) | fromYaml) (last . | default dict) | toYaml }}
 {{- end }}
 
 {{/* A value that YAML may have taken for a number, which would print as 2.0260101e+07. */}}

@@ -15,7 +15,7 @@ metadata:
   labels:
     {{- include "rollbook.labels" $ | nindent 4 }}
   annotations:
-    {{- mergeOverwrite $annotations $route.annotations | toYaml | nindent 4 }}
+    {{- mergeOverwrite $annotations ($route.annotations | default dict) | toYaml | nindent 4 }}
 spec:
   {{- with $.Values.ingress.className }}
   ingressClassName: {{ quote . }}

@@ -1,11 +1,12 @@
 {{- $options := .Values.monitoring.prometheusRule }}
 {{- if $options.enabled }}
 {{- $groups := list }}
-{{- $unknown := $options.without }}
+{{- $unwanted := $options.without | default list }}
+{{- $unknown := $unwanted }}
 {{- range (include "rollbook.queriesIn" (list . "files/alerts.yaml") | fromYaml).groups }}
   {{- $kept := list }}
   {{- range .rules }}
-    {{- if not (has .alert $options.without) }}{{ $kept = append $kept . }}{{ end }}
+    {{- if not (has .alert $unwanted) }}{{ $kept = append $kept . }}{{ end }}
     {{- $unknown = without $unknown .alert }}
   {{- end }}
   {{- $groups = append $groups (set . "rules" $kept) }}

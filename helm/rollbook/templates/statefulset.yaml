@@ -28,7 +28,7 @@ spec:
         {{- include "rollbook.labelsWith" (list . .Values.podLabels) | nindent 8 }}
       annotations:
         {{- /* The server reads its tokens at start, so a new one must replace the pod. */}}
-        {{- merge (dict "checksum/tokens" (toJson $tokens | sha256sum)) .Values.podAnnotations | toYaml | nindent 8 }}
+        {{- merge (dict "checksum/tokens" (toJson $tokens | sha256sum)) (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       # A Service named rollbook would set ROLLBOOK_PORT=tcp://..., which the server reads as its --port.
       enableServiceLinks: false
