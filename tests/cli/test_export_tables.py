@@ -84,6 +84,18 @@ def test_the_best_tenth_is_one_command(store, export, where):
     assert [line["episode"] for line in lines("best")] == np.flatnonzero(rewards > 17).tolist()
 
 
+def test_a_condition_may_use_infos_and_other_tables(store, export):
+    with rollbook.init(name="a", url=store) as run:
+        for name in ("arena", "garden"):
+            recorder = run.recorder(name=name)
+            for info in ({}, {"collisions": 0}, {"collisions": 2}):
+                recorder.reset(name)
+                recorder.step(1, name, 1.0, True, info=info)
+    where = "info_sums['collisions'] > 0 and stream in (select stream from streams where name = 'arena')"
+    assert export("a", "--format", "parquet", "--out", "out", "--table", "finals", "--where", where)[0] == 0
+    assert pq.read_table("out", columns=["episode", "obs"]).to_pylist() == [{"episode": 2, "obs": "arena"}]
+
+
 def test_open_and_unsampled_episodes_are_counted_and_can_be_kept(store, export):
     with rollbook.init(name="live", url=store) as run:
         for sample in (0.0, 1.0):

@@ -62,7 +62,7 @@ def to_ray(
     require_extra("to_ray", "ray", "ray", "pandas", "fsspec")
     runs = _runs(book, run)
     request = scan_request([one._tables for one in runs], table, columns, filters, bool(superseded))
-    source, shares, unflushed = book._source, [], []
+    source, shares, unflushed = book._source, list[_Share](), list[pa.Table]()
     if isinstance(source, FolderSource):
         folder = None if source._store.files.is_remote else source._store.files.url("")
         with source.select(request) as (schema, selections):

@@ -1,6 +1,7 @@
 """Arrow tables as rows of plain values, and those as the cells of a CSV file."""
 
 import decimal
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from rollbook._formats.strict_json import jsonable
 from rollbook_service.cli.output import value_text
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_CONSTANTS = {None: "", False: "false", True: "true"}
 _ROWS_AT_ONCE = 4096
 _BYTES_AT_ONCE = 2**22
 
@@ -25,7 +27,11 @@ def plain_rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
 
 
 def csv_cell(value: Any) -> str:
-    text = value_text(value)
+    if type(value) is int or (type(value) is float and math.isfinite(value)):
+        return repr(value)  # as JSON has it, in a tenth of the time
+    if value is None or type(value) is bool:
+        return _CONSTANTS[value]
+    text = value if type(value) is str else value_text(value)
     if isinstance(value, (str, bytes)) and text.lstrip(" ").startswith(_FORMULA_STARTS):
         return "'" + text  # or a spreadsheet would evaluate it
     return text
@@ -38,7 +44,8 @@ def _values(field: pa.Field, column: pa.Array) -> list[Any]:
         values = column.to_pylist()
     except (OverflowError, ValueError) as error:  # such as a date beyond the year 9999
         raise RollbookError(f"cannot print the column {field.name!r} ({error}); cast it to text in the query") from None
-    return [_shaped(value, column.type) for value in values]
+    is_plain = pa.types.is_primitive(field.type) or pa.types.is_string(field.type)
+    return values if is_plain else [_shaped(value, field.type) for value in values]
 
 
 def _shaped(value: Any, type: pa.DataType) -> Any:

@@ -89,7 +89,8 @@ class _Declared:
             if self._of(life) != self.spaces:
                 raise mismatch(f"{self._first} was declared with one", f"{life} with another")
             self._checked.add(owner)
-            self.env_ids |= {self._streams.get(owner[0], {}).get("env_id")} - {None}
+            if env_id := self._streams.get(owner[0], {}).get("env_id"):
+                self.env_ids.add(env_id)
 
     def _of(self, life: Trajectory) -> list[Printed]:
         stream, agent = self._streams.get(life.rollout.stream, {}), codec.id_value(life.agent)

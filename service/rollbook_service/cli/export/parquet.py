@@ -27,7 +27,7 @@ def plan(job: Job) -> Plan:
 def write_parquet(path: Path, pieces: Iterator[pa.Table]) -> int:
     """Write one or more pieces of one schema, gathering small ones into row groups. Returns the number of rows."""
     group = [next(pieces)]
-    size, count = group[0].nbytes, group[0].num_rows
+    size, count = group[0].nbytes, len(group[0])
     with (
         pa.OSFile(bytes(path), "w") as file,
         pq.ParquetWriter(file, group[0].schema, compression="zstd", write_page_checksum=True) as writer,
@@ -37,6 +37,6 @@ def write_parquet(path: Path, pieces: Iterator[pa.Table]) -> int:
                 writer.write_table(pa.concat_tables(group))
                 group, size = [], 0
             group.append(piece)
-            size, count = size + piece.nbytes, count + piece.num_rows
+            size, count = size + piece.nbytes, count + len(piece)
         writer.write_table(pa.concat_tables(group))
     return count

@@ -60,10 +60,11 @@ def _transitions(life: Trajectory) -> pa.Table:
 
 
 def _column(arrays: Any, life: Trajectory) -> pa.Array:
-    if isinstance(arrays, (dict, tuple)) and arrays:
-        named = {codec.id_text(key): part for key, part in arrays.items()} if isinstance(arrays, dict) else None
-        parts = sorted(named.items()) if named else [(str(index), part) for index, part in enumerate(arrays)]
-        return pa.StructArray.from_arrays([_column(part, life) for _, part in parts], [name for name, _ in parts])
+    if isinstance(arrays, tuple):  # RLlib flattens a dict in the order of its keys
+        arrays = {str(index).zfill(len(str(len(arrays) - 1))): part for index, part in enumerate(arrays)}
+    if isinstance(arrays, dict) and arrays:
+        parts = dict(sorted((codec.id_text(key), _column(part, life)) for key, part in arrays.items()))
+        return pa.StructArray.from_arrays(list(parts.values()), list(parts))
     # Text least of all: RLlib takes it for a compressed pickle, and loads it.
     if not isinstance(arrays, np.ndarray) or arrays.dtype == object or not arrays.size:
         raise RollbookError(f"RLlib takes numbers and arrays of one shape, and {life} has other values; try parquet")
