@@ -14,6 +14,8 @@ from rollbook._formats.store import Store, folder_of
 from rollbook._formats.times import now_micros
 from rollbook._reading.filters import Condition, check_columns, matching, to_condition, with_tested
 from rollbook._reading.overlay import Overlay, resumers
+from rollbook._reading.parts import PartFiles
+from rollbook._reading.read_ahead import ReadAhead
 from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.unify import OWNER_COLUMNS, common_layout, conform, recorded_layout
 from rollbook._reading.writers import StoredWriter, Unit, summarise
@@ -52,6 +54,7 @@ class _WriterScan:
     conditions: Sequence[Condition]
     hidden_beyond: int | None
     logged_again: Collection[str] = ()
+    files: PartFiles | None = None
     _kept: list[Selection] | None = None
 
     def selections(self) -> Iterator[Selection]:
@@ -69,7 +72,7 @@ class _WriterScan:
         own = [_with_stream_names(test, writer) if test.column == "stream" else test for test in self.conditions]
         columns = [*self.columns, *(test.column for test in own)]
         overlay = Overlay(writer, self.table, self.hidden_beyond, columns, own, self.logged_again)
-        return [Selection(unit, overlay, own) for unit in writer.units(self.table)]
+        return [Selection(unit, overlay, own) for unit in writer.units(self.table, self.files)]
 
 
 class FolderSource:
@@ -100,6 +103,7 @@ class FolderSource:
         conditions = [to_condition(request.table, message) for message in request.filters]
         with contextlib.ExitStack() as stack:
             scans, spare_files = [], _MOST_OPEN_FILES
+            files = stack.enter_context(contextlib.closing(ReadAhead(self._store, request.table, conditions)))
             for records in self._store.files.map(lambda run: list(self._records(run.project, run.id)), request.runs):
                 found = self._writers(records, stack, spare_files)
                 writers = [writer for writer, _ in found]
@@ -115,6 +119,8 @@ class FolderSource:
                     if request.table == "metrics" and beyond is not None:
                         inits = {init for init, step in later.items() if step == beyond}
                         scan.logged_again = self._logged_at(beyond, inits, found)
+                    scan.files = files
+                    files.expect(writer.record)
                     scans.append(scan)
 
             def selections() -> Generator[Selection, None, None]:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.parquet as pq
 
 from rollbook._errors import RollbookError
 from rollbook._formats.arrow import to_numpy
-from rollbook._formats.files import Files, StoreUnavailable
+from rollbook._formats.files import StoreUnavailable
 from rollbook._formats.store import folder_of
 from rollbook._reading.filters import Condition, matching, with_tested
 from rollbook.v1 import runs_pb2
@@ -18,8 +19,26 @@ from rollbook.v1 import runs_pb2
 _LABELS = ("run", "writer", "stream", "phase", "agent")
 
 
+class PartFiles(Protocol):
+    """As much of `Files` as reading a part takes."""
+
+    is_remote: bool
+
+    def url(self, key: str) -> str: ...
+
+    def open(self, key: str) -> contextlib.AbstractContextManager[pa.NativeFile]: ...
+
+
+def may_match(part: runs_pb2.Part, conditions: Sequence[Condition]) -> bool:
+    """As far as its writer's record tells."""
+    by_episode = (test for test in conditions if test.column == "episode")
+    return not part.HasField("min_episode") or all(
+        test.meets(part.min_episode, part.max_episode) for test in by_episode
+    )
+
+
 @contextlib.contextmanager
-def _opened(files: Files, key: str, part: runs_pb2.Part, encoded: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
+def _opened(files: PartFiles, key: str, part: runs_pb2.Part, encoded: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
     """Text columns among `encoded` are read as dictionaries."""
     path = files.url(key)
     try:
@@ -43,7 +62,7 @@ def _opened(files: Files, key: str, part: runs_pb2.Part, encoded: Sequence[str] 
         raise RollbookError(f"{path} is damaged ({cause}); restore it from a copy") from None
 
 
-def part_schema(files: Files, key: str, part: runs_pb2.Part, by_folder: dict[str, pa.Schema]) -> pa.Schema:
+def part_schema(files: PartFiles, key: str, part: runs_pb2.Part, by_folder: dict[str, pa.Schema]) -> pa.Schema:
     if (folder := folder_of(key)) not in by_folder:
         with _opened(files, key, part) as file:
             by_folder[folder] = file.schema_arrow
@@ -51,12 +70,12 @@ def part_schema(files: Files, key: str, part: runs_pb2.Part, by_folder: dict[str
 
 
 def read_part(
-    files: Files, key: str, part: runs_pb2.Part, columns: Sequence[str], conditions: Sequence[Condition]
+    files: PartFiles, key: str, part: runs_pb2.Part, columns: Sequence[str], conditions: Sequence[Condition]
 ) -> Iterator[pa.Table]:
     """Those columns, of the rows that pass the conditions."""
-    by_episode = [test for test in conditions if test.column == "episode"]
-    if part.HasField("min_episode") and not all(test.meets(part.min_episode, part.max_episode) for test in by_episode):
+    if not may_match(part, conditions):
         return
+    by_episode = any(test.column == "episode" for test in conditions)
     encoded = [test.column for test in conditions if test.column not in columns]
     encoded += [name for name in _LABELS if by_episode and name in columns]
     with _opened(files, key, part, encoded) as file:

@@ -15,7 +15,7 @@ from rollbook._formats.store import Store
 from rollbook._formats.tables import Piece, pieces
 from rollbook._formats.times import SILENCE_SECONDS
 from rollbook._reading.filters import Condition, matching, with_tested
-from rollbook._reading.parts import part_schema, read_part
+from rollbook._reading.parts import PartFiles, part_schema, read_part
 from rollbook._reading.unflushed import Unflushed
 from rollbook.v1 import runs_pb2
 
@@ -59,11 +59,11 @@ class StoredWriter:
     def size_bytes(self) -> int:
         return sum(part.size_bytes for part in self.record.parts) + sum(segment.size for segment in self._segments)
 
-    def units(self, table: str) -> Iterator[Unit]:
+    def units(self, table: str, files: PartFiles | None = None) -> Iterator[Unit]:
         schemas: dict[str, pa.Schema] = {}
         for part in self._flushed.parts:
             if part.table == table:
-                place = self._store.files, self._store.part_key(self._flushed.writer, part), part
+                place = files or self._store.files, self._store.part_key(self._flushed.writer, part), part
                 yield Unit(partial(part_schema, *place, schemas), partial(read_part, *place), part)
         record = self._copy()
         for segment in self._segments:
