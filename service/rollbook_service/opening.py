@@ -1,7 +1,6 @@
 """Makes a store and a journal folder ready for a server, or says why they are not."""
 
 import contextlib
-import logging
 from pathlib import Path
 
 from rollbook._errors import RollbookError
@@ -10,8 +9,6 @@ from rollbook._formats.files import StoreUnavailable
 from rollbook._formats.locks import FileLock, Locked
 from rollbook._formats.store import Store
 from rollbook_service.journals import SERVER
-
-_log = logging.getLogger("rollbook.service")
 
 _NOTE = "store"  # in a journal folder: the URL of the bucket that it last wrote to
 
@@ -56,7 +53,6 @@ def _pair(store: Store) -> None:
     except StoreUnavailable as error:
         if error.is_refusal or known != store.url:
             raise
-        _log.warning("starting although the store does not answer, as this journal has written to it before")
     if known != store.url:
         try:
             store.disk.put(note, f"{store.url}\n".encode())

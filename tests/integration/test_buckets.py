@@ -6,6 +6,7 @@ import pickle
 import shutil
 import subprocess
 import threading
+import time
 
 import grpc
 import numpy as np
@@ -105,13 +106,14 @@ def test_an_outage_costs_old_new_and_returning_writers_no_acknowledgement(minio,
     assert old.flush()
     with raw.Call(server.url) as call:
         call.send(metrics=[raw.metrics(1.0)])
+    handshake = {"journal": call.welcome.journal, "acknowledged": 1}
     minio.stop()
     new = rollbook.init("p", id="new", url=server.url)
     record_steps(new.recorder(), 0, 7)
     record_steps(recorder, 5, 10)
     assert old.flush()
     assert new.flush()
-    with raw.Call(server.url) as call, concurrent.futures.ThreadPoolExecutor() as threads:
+    with raw.Call(server.url, **handshake) as call, concurrent.futures.ThreadPoolExecutor() as threads:
         assert call.next == 2
         assert call.send(metrics=[raw.metrics(2.0)]) == ""
         finished = threads.submit(call.finish)
@@ -137,7 +139,7 @@ def test_a_bucket_that_hangs_holds_up_no_writer_and_no_probe(proxy, server, stor
         proxy.before = lambda request: not released.wait()
         try:
             assert early.send(metrics=[raw.metrics(1.0)]) == ""
-            with raw.Call(server.url, raw.writer(run="r2")) as late:
+            with raw.Call(server.url, raw.writer(run="r2"), first_contact=True) as late:
                 assert late.send(metrics=[raw.metrics(2.0)]) == ""
                 assert raw.scrape(server.http_url)["rollbook_batches_total", "stored"] == 2
                 raw.http_get(f"{server.http_url}/readyz")
@@ -151,7 +153,7 @@ def test_a_bucket_that_hangs_holds_up_no_writer_and_no_probe(proxy, server, stor
 
 def test_a_writer_whose_record_cannot_be_written_yet_is_readable_through_its_server(proxy, server):
     proxy.before = lambda request: request.startswith("PUT")
-    with raw.Call(server.url) as call:
+    with raw.Call(server.url, first_contact=True) as call:
         call.send(metrics=[raw.metrics(1.0)])
         assert logged(server.url, "r1") == [1]
         proxy.before = lambda request: False
@@ -159,22 +161,24 @@ def test_a_writer_whose_record_cannot_be_written_yet_is_readable_through_its_ser
 
 
 def test_a_server_restarts_in_an_outage_and_stores_resent_batches_once(proxy, store, tmp_path, command):
-    settings = Settings(store, tmp_path / "journal", port=0, http_port=0)
-    with serving_in_thread(settings) as server, raw.Call(server.url) as call:
-        for value in (1.0, 2.0):
-            call.send(metrics=[raw.metrics(value)])
-    assert server.drained
-    proxy.before = lambda request: True
-    with serving_in_thread(settings) as server, raw.Call(server.url) as call:
-        assert call.next == 1  # neither the writer nor the journal remembers more
-        for value in (1.0, 2.0, 3.0):
-            assert call.send(metrics=[raw.metrics(value)]) == ""
+    settings = Settings(store, tmp_path / "journal", port=0, http_port=0, flush_seconds=0.1)
+    with serving_in_thread(settings) as server:
+        with raw.Call(server.url) as call:
+            for value in (1.0, 2.0):
+                call.send(metrics=[raw.metrics(value)])
+        journal = call.welcome.journal
+        eventually(lambda: not list(settings.journal.glob("raw.*")))
+        proxy.before = lambda request: True
+        with raw.Call(server.url, journal=journal) as call:
+            assert call.next == 1  # neither the writer nor the journal remembers more
+            for value in (1.0, 2.0, 3.0):
+                assert call.send(metrics=[raw.metrics(value)]) == ""
     assert not server.drained
     status, _, err = command(
         "serve", "--store", store + "2", "--journal", settings.journal, "--port", 0, "--http-port", 0
     )
     assert (status, f"holds batches for {store};" in err) == (1, True)
-    with serving_in_thread(settings) as server, raw.Call(server.url) as call:
+    with serving_in_thread(settings) as server, raw.Call(server.url, journal=journal) as call:
         assert call.next == 4
         proxy.before = lambda request: False
         call.finish()
@@ -215,6 +219,14 @@ def test_reading_one_run_asks_for_nothing_of_the_others(proxy, server, store):
     assert {request.split()[0] for request in proxy.requests} == {"GET", "HEAD"}
 
 
+def test_a_query_over_many_runs_fetches_their_parts_together(proxy, server, store):
+    for count, id in enumerate("abc", 1):
+        record(server.url, id, count)
+    together = threading.Barrier(3, timeout=30)
+    proxy.before = lambda request: request.startswith("GET") and "/episodes/" in request and together.wait() < 0
+    assert rollbook.open(store).sql("select length from episodes order by run")["length"].to_pylist() == [1, 2, 3]
+
+
 def test_a_record_that_grows_between_two_requests_is_not_taken_for_damaged(minio, proxy, server, store):
     record(server.url, "a")
     (path,), files = objects(minio, f"{store}/p/_writers"), minio.filesystem()
@@ -248,6 +260,19 @@ def test_a_reader_without_the_journal_says_what_it_lacks(proxy, store, tmp_path,
     shutil.rmtree(journal)
     assert logged(store, "r1") == [1]
     assert command("verify", "--url", store)[0] == 0
+
+
+def test_a_writer_is_running_until_its_next_flush_is_overdue(minio, store, command):
+    files, now = minio.filesystem(), time.time()
+    for run, due_in in {"due": 300, "overdue": -100, "drained": None}.items():
+        stored = {"writer": {"id": "w", "project": "p", "run": run}, "journal": "/nowhere"}
+        stored |= {"heard_at_micros": int((now - 600) * 1e6), "due_at_micros": due_in and int((now + due_in) * 1e6)}
+        with files.open_output_stream(f"{store[5:]}/p/_writers/{run}/w.json") as stream:
+            stream.write(json.dumps(stored).encode())
+    states = {run.id: run.state for run in rollbook.open(store).runs()}
+    assert states == {"due": "running", "overdue": "lost", "drained": "lost"}
+    assert command("delete", "--older-than", "5m", "--url", store, "--yes")[0] == 0
+    assert [run.id for run in rollbook.open(store).runs()] == ["due"]
 
 
 def test_verify_names_damaged_objects_and_does_not_take_an_outage_for_damage(minio, proxy, server, store, command):

@@ -64,7 +64,8 @@ def command(
     )
     if older_than is not None:
         now = datetime.datetime.now(datetime.timezone.utc)
-        runs = [run for run in runs if now - run["heard_at"] > older_than]
+        # A bucket hears of a live run only at its flushes.
+        runs = [run for run in runs if now - run["heard_at"] > older_than and run["state"] != "running"]
     found = _delete(address, runs, table, dry_run=True)
     doomed = [run for run in found if not table or run["files"]]
     spared = [run for run in found if table and not run["files"] and run["skipped"]]
