@@ -1,7 +1,6 @@
 """The options that `wrap` and every recorder share."""
 
 import contextlib
-import difflib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -76,6 +75,8 @@ def check_options(given: Mapping[str, Any], lanes: int = 1) -> Options:
     known = list(RecordOptions.__annotations__)
     for option in given:
         if option not in known:
+            import difflib  # only for a mistake, and so not with `import rollbook`
+
             near = difflib.get_close_matches(option, known, n=1)
             remedy = f"did you mean {near[0]!r}?" if near else f"the options are {', '.join(known)}"
             raise TypeError(f"there is no option {option!r}; {remedy}")

@@ -1,7 +1,6 @@
 """Chooses the transport for an address."""
 
 from functools import cache
-from importlib.metadata import entry_points
 from typing import Any
 
 from rollbook._errors import RollbookError
@@ -33,6 +32,8 @@ def connect(address: Address) -> Transport:
 
 @cache
 def _folder_transport() -> Any:
+    from importlib.metadata import entry_points  # slow to import, and only a folder needs it
+
     for entry in entry_points(group="rollbook.transports", name="folder"):
         return entry.load()
     raise NotInstalled(f"{whole_needed('recording to a folder')}, or pass url='grpc://host:port' or mode='offline'")
