@@ -98,11 +98,13 @@ def scratch():
 
 @contextlib.contextmanager
 def server(store, *arguments):
-    """`rollbook serve` as a process on free loopback ports. It has a `url`."""
+    """`rollbook serve` as a process on free loopback ports. It has a `url` and an `http_url`."""
     command = [sys.executable, "-m", "rollbook_service", "serve", "--store", store, "--port", 0, "--http-port", 0]
     with subprocess.Popen(list(map(str, [*command, *arguments])), stdout=subprocess.PIPE, text=True) as process:
         try:
-            process.url = re.search(r"grpc://\S+:\d+", process.stdout.readline())[0]
+            if not (found := re.search(r"(grpc://\S+:\d+).*?(http://\S+:\d+)", process.stdout.readline())):
+                raise SystemExit("the server did not start")
+            process.url, process.http_url = found.groups()
             yield process
         finally:
             process.terminate()

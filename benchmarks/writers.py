@@ -75,17 +75,25 @@ async def write(target, name, batches, connected, start):
     return delays
 
 
-async def crowd(target, plans):
-    """All connect at once. When all are welcome they begin, spread over a second, and they all end together."""
+async def crowd(remote, plans, seconds):
+    """All connect at once. When all are welcome they begin, spread over a second, and they all end together.
+
+    Returns the delays of each, and the server's CPU seconds at the start, after `seconds`, and at the end.
+    """
+    target, cpu = remote.url.removeprefix("grpc://"), []
     connected, starts = ([asyncio.Future() for _ in plans] for _ in range(2))
 
-    async def begin():
+    async def conduct():
         await asyncio.gather(*connected)
+        cpu.append(cpu_seconds(remote.pid))
         for number, start in enumerate(starts):
             start.set_result(time.monotonic() + number / len(starts))
+        await asyncio.sleep(seconds)
+        cpu.append(cpu_seconds(remote.pid))
 
     writers = (write(target, *plan, *signals) for plan, *signals in zip(plans.items(), connected, starts, strict=True))
-    return (await asyncio.gather(begin(), *writers))[1:]
+    _, *delays = await asyncio.gather(conduct(), *writers)
+    return delays, [*cpu, cpu_seconds(remote.pid)]
 
 
 def cpu_seconds(pid):
@@ -94,22 +102,28 @@ def cpu_seconds(pid):
 
 
 def load(writers, seconds, light, heavy):
-    plans = {f"w{number}": light for number in range(writers)} | {
-        f"h{number}": heavy for number in range(HEAVY_WRITERS)
-    }
+    plans = {f"w{number}": light for number in range(writers)}
+    plans |= {f"h{number}": heavy for number in range(HEAVY_WRITERS)}
     with scratch() as store, server(store) as remote:
-        idle, cpu, began = peak_mib(remote.pid), cpu_seconds(remote.pid), time.monotonic()
-        delays = asyncio.run(crowd(remote.url.removeprefix("grpc://"), plans))
-        peak, cpu, taken = peak_mib(remote.pid), cpu_seconds(remote.pid) - cpu, time.monotonic() - began
+        idle, began = peak_mib(remote.pid), time.monotonic()
+        delays, cpu = asyncio.run(crowd(remote, plans, seconds))
+        peak, taken = peak_mib(remote.pid), time.monotonic() - began
         for name, batches in plans.items():
             check_rows(store, name, seconds * (BATCH_STEPS if batches is light else HEAVY_BATCH_STEPS))
-    name, batches = f"{writers:,} writers, a batch a second each", sum(map(len, delays))
+
+    name = f"{writers:,} writers, a batch a second each"
     note = f"{idle:.0f} MiB when idle; all {writers * seconds * BATCH_STEPS:,} steps were Parquet after {taken:.0f} s"
     bound = {"at_most": 512} if writers <= 500 else {"stretch": 512}
     yield result(f"{name}: the server's peak", peak, "MiB", note=note, **bound)
-    yield result(f"{name}: the server's CPU for a batch", 1e3 * cpu / batches, "ms", note="with its share of the flush")
-    # The last two come at the end of a run, while the server flushes every writer at once.
-    median, slow = np.percentile([own[:seconds] for own in delays], [50, 99])
+
+    delays = np.array([own[:seconds] for own in delays])  # the rest end a run, while every writer is being flushed
+    due = np.arange(seconds) + np.arange(len(plans))[:, None] / len(plans)
+    answered = max(1, np.count_nonzero(due + delays <= seconds))
+    note = (
+        f"{answered / seconds:,.0f} batches a second; {1e3 * (cpu[2] - cpu[0]) / delays.size:.1f} ms with the flushes"
+    )
+    yield result(f"{name}: the server's CPU for a batch", 1e3 * (cpu[1] - cpu[0]) / answered, "ms", note=note)
+    median, slow = np.percentile(delays, [50, 99])
     yield result(f"{name}: wait for an acknowledgement", 1e3 * median, "ms", note=f"99th percentile {duration(slow)}")
 
 

@@ -131,7 +131,7 @@ class Journals:
         except BaseException:
             self.release(journal)
             raise
-        self.wake()
+        self._wake_for(journal)
         return journal
 
     def adopt(self, writer: runs_pb2.Writer) -> None:
@@ -145,13 +145,19 @@ class Journals:
     def release(self, journal: Journal) -> None:
         with self._changed:
             self._held[journal.folder.name].users -= 1
+            self._wake_for(journal)
             self._let_go(self._held[journal.folder.name])
-            self._changed.notify_all()
 
     def wake(self) -> None:
         """Say that a segment waits."""
         with self._changed:
             self._changed.notify_all()
+
+    def _wake_for(self, journal: Journal) -> None:
+        """Only if it has work for the workers, who look at every journal each time. Writers come by the hundred."""
+        with self._changed:
+            if self._wants_flush(self._held[journal.folder.name]):
+                self._changed.notify_all()
 
     def recover(self, *, other_hosts: bool = False) -> None:
         """Take up every journal whose process is gone. The workers then flush it."""

@@ -85,7 +85,8 @@ class Methods:
         call = RecordCall(self._journals, self._observer, self._cluster and self._cluster.other_owner)
         answer: Future[service_pb2.RecordResponse] | None = None
         try:
-            async for payload in requests:
+            # Not `async for`: the iterator would keep each writer's last batch in memory until its next has come.
+            while (payload := await context.read()) is not grpc.aio.EOF:
                 while True:
                     threads = self._ingest_threads if call.is_open else self._opening_threads
                     answer = threads.submit(call.answer, payload)
@@ -99,6 +100,7 @@ class Methods:
                             async for response in responses:
                                 yield response
                         return
+                del payload
                 yield response
                 if (stored := call.awaited_flush()) is not None:
                     await asyncio.wrap_future(stored)

@@ -43,6 +43,11 @@ _GRPC_OPTIONS = [
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
     ("grpc.keepalive_time_ms", 60_000),
+    # Left to itself, gRPC reads some 4 MiB ahead for each writer, and so a backlog would move from their spools into
+    # this process. The batch that is being read is never held back by this.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 64 * 1024),
+    ("grpc.http2.max_frame_size", limits.MIB),
 ]
 
 

@@ -12,6 +12,7 @@ import click
 from rollbook import RollbookError
 from rollbook._transport.address import DEFAULT_FOLDER, bucket_url
 from rollbook_service.cli.output import print_line
+from rollbook_service.heap import share_one_heap
 from rollbook_service.server import Settings, serving
 
 _PORT = click.IntRange(0, 65535)
@@ -98,6 +99,7 @@ def _option(flag: str, **arguments: Any) -> Callable[[Callable[..., None]], Call
 def command(**options: Any) -> None:
     """Take runs over gRPC and write them to a store. SIGTERM or Ctrl-C drains it."""
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    share_one_heap()
     asyncio.run(_serve(Settings(**options)))
 
 
