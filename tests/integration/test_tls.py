@@ -133,3 +133,22 @@ def test_a_bad_authority_file_is_named_before_any_call(pem, monkeypatch, capsys,
         rollbook.init(url="grpcs://127.0.0.1:1", mode="offline")
     assert cli.run(["sync", "--url", "grpcs://127.0.0.1:1"]) == 1
     assert cause in capsys.readouterr().err
+
+
+def test_replicas_call_each_other_over_tls(serve, pem, store, tmp_path, monkeypatch):
+    monkeypatch.setenv("ROLLBOOK_TOKEN", "sesame")
+    monkeypatch.setenv("ROLLBOOK_CA_CERT", str(pem / "ca.crt"))
+    shared = ("--tls-cert", pem / "server.crt", "--tls-key", pem / "server.key", "--advertise", "localhost")
+    refused = rollbook_command("serve", "--port", 0, "--http-port", 0, "--journal", "j", *shared)
+    assert refused.returncode == 1
+    assert "as localhost: its certificate is for another name; check --peer-ca and --peer-name" in refused.stderr
+
+    a = serve(*shared, "--journal", tmp_path / "a", "--peer-name", "127.0.0.1", "--peer-ca", pem / "ca.crt")
+    b = serve(*shared, "--journal", tmp_path / "b", "--peer-name", "127.0.0.1")
+    with rollbook.init(id="a", mode="offline") as run:
+        for step, (sender, reader) in enumerate([(a, b), (b, a)]):
+            run.log({"x": 0}, step=step)
+            assert run.flush()
+            assert cli.run(["sync", "--url", sender.url]) == 0
+            assert rollbook.open(reader.url).run("a").metrics().num_rows == step + 1
+    assert not list(tmp_path.glob("b/*/*.seg"))
