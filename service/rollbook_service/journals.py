@@ -95,12 +95,6 @@ class Journals:
             return sum(held.journal.size_bytes for held in self._held.values() if held.journal.has_waiting)
 
     @property
-    def is_at_rest(self) -> bool:
-        """After `close`: whether no thread can write to the store any more."""
-        with self._changed:
-            return not any(held.users or held.flushing for held in self._held.values())
-
-    @property
     def outage(self) -> str | None:
         """Why the store's bucket does not answer, while that is so."""
         return self._watch.outage
@@ -261,7 +255,8 @@ class Journals:
 
         def run() -> None:
             try:
-                settled.set_result(settle())
+                settle()
+                settled.set_result(None)
             except Exception as error:
                 settled.set_exception(error)
             finally:
@@ -382,7 +377,7 @@ class Journals:
                     journal.flush(lambda staying: self._due_at(journal.record, self._expects_more(held, staying)))
         except Exception as error:  # whatever it is, the segment stays, and the other writers are served
             if not held.failures and self.outage is None:  # an outage is logged once, and not for each writer
-                trace = not isinstance(error, OSError)
+                trace = not isinstance(error, OSError | RollbookError)
                 _log.error("cannot flush %s, which stays and is tried again: %s", journal.folder, error, exc_info=trace)
             held.failures += 1
             held.retry_at = self._monotonic() + min(0.25 * 2 ** min(held.failures, 10), _MOST_RETRY_SECONDS)

@@ -14,7 +14,7 @@ from rollbook._formats.store import Store
 from rollbook._reading.folder import FolderSource
 from rollbook._reading.remote import WARNING, scan_responses
 from rollbook._reading.source import Source
-from rollbook._transport.interface import CallFailed
+from rollbook._transport.interface import OWNER_AWAY, CallFailed
 from rollbook.v1 import service_pb2
 from rollbook_service import deletion, verification
 from rollbook_service.access import Tokens
@@ -82,7 +82,7 @@ class Methods:
     async def _record(
         self, requests: AsyncIterator[bytes], context: _Context
     ) -> AsyncIterator[service_pb2.RecordResponse]:
-        call = RecordCall(self._journals, self._observer, self._cluster and self._cluster.other_owner)
+        call = RecordCall(self._journals, self._observer, self._cluster.other_owner if self._cluster else None)
         answer: Future[service_pb2.RecordResponse] | None = None
         try:
             # Not `async for`: the iterator would keep each writer's last batch in memory until its next has come.
@@ -125,7 +125,7 @@ class Methods:
             has_changed = self._cluster.has_changed
             if not welcomed and await asyncio.wrap_future(self._opening_threads.submit(has_changed, owner)):
                 raise _OwnerChanged from None
-            raise CallFailed(grpc.StatusCode.UNAVAILABLE, f"this writer has to wait, because {error}") from None
+            raise CallFailed(grpc.StatusCode.UNAVAILABLE, f"{OWNER_AWAY}, because {error}") from None
 
     async def _list_runs(
         self, request: service_pb2.ListRunsRequest, context: _Context

@@ -135,7 +135,8 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         gate.journal = journals.id
         monitor.watch_journal(store.journal, lambda: journals.size_bytes)
         monitor.watch_backlog(lambda: journals.waiting_bytes)
-        methods = Methods(journals, monitor, store, membership and Cluster(store, membership, peers, journals))
+        cluster = Cluster(store, membership, peers, settings.admin_token, journals) if membership else None
+        methods = Methods(journals, monitor, store, cluster)
         checks = await _add_services(rpc, methods)
         root = store.url if store.files.is_remote else Path(store.url)
         dashboard = Dashboard(
@@ -212,7 +213,7 @@ def _drain(
     elif membership is not None:
         if watcher is not None:
             watcher.join()
-        if not lifetime.leave(membership, journals, deadline):
+        if not lifetime.leave(membership, deadline):
             server.problem = "the journal could not be released, so its writers wait for it; start this server again"
     if membership is not None and membership.is_abandoned:
         server.problem = f"the journal {membership.journal} was abandoned; start the server again, to get a new one"

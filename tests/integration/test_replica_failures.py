@@ -1,5 +1,6 @@
 """Replicas as real processes, which are killed, frozen, drained and lost."""
 
+import contextlib
 import json
 import shutil
 import signal
@@ -100,12 +101,12 @@ def test_no_row_is_lost_or_doubled_behind_a_proxy(minio, start, require_program,
         with warnings.catch_warnings(record=True) as told:
             warnings.simplefilter("always")
             read = rollbook.open(proxy.url).sql(
-                "select run, count(*) as rows, count(distinct action) as kinds, max(action) as last from steps group by run"
+                "select run, count(*) as rows, count(distinct action) as n, max(action) as top from steps group by 1"
             )
         assert not [warning for warning in told if "left out" in str(warning.message)]
         assert read.num_rows == WRITERS
         for row in read.to_pylist():
-            assert row["rows"] == row["kinds"] == row["last"] + 1 >= counts[row["run"]]
+            assert row["rows"] == row["n"] == row["top"] + 1 >= counts[row["run"]]
 
         for trainer in trainers:
             trainer.stopped.set()
@@ -164,7 +165,8 @@ def test_a_lost_volume_is_reported_and_then_abandoned(start, store, tmp_path, mo
     for replica in (a, b):
         with pytest.raises(grpc.RpcError, match=f"has to wait.*{journal}"):
             raw.Call(replica.url, returning, journal=journal, acknowledged=5).__enter__()
-    found = problems(b.url, capsys)
+    with pytest.warns(rollbook.RollbookWarning, match="cannot be reached"):
+        found = problems(b.url, capsys)
     assert [(run, kind) for run, kind, _ in found] == [(run, "unreachable") for run in (None, "dead", "returning")]
     assert f"rollbook replicas --abandon {journal}" in found[0][2]
     assert "up to batch 2 and step 2" in found[2][2]
@@ -187,6 +189,31 @@ def test_a_lost_volume_is_reported_and_then_abandoned(start, store, tmp_path, mo
     assert cli.run(["sync", str(tmp_path / f"mislaid/abandoned-{journal}"), "--recover", "--url", b.url]) == 0
     assert (logged(b.url, "dead"), logged(b.url, "returning")) == ([1, 2], [1, 2, 6])
     assert [run for run, _, _ in problems(b.url, capsys)] == ["returning"]
+
+
+def test_a_replica_that_starts_during_an_outage_still_forwards(minio, start, tmp_path):
+    flags = ("--store", minio.bucket())
+    a, b = start("a", *flags), start("b", *flags)
+    with raw.Call(a.url, first_contact=True) as call:
+        log(call, 1)
+    journal = call.welcome.journal
+    eventually((tmp_path / "b/peers").exists)
+    minio.stop()
+    b.kill()
+    b = start("b", *flags)
+    with (
+        raw.Call(b.url, journal=journal, acknowledged=1) as call,
+        raw.Call(a.url, raw.writer("w2"), first_contact=True) as new,
+    ):
+        log(call, 2)
+        log(new, 1)
+        minio.start()
+        assert eventually(lambda: answer(b.url)) == [1, 1, 2]
+
+
+def answer(url):
+    with contextlib.suppress(rollbook.RollbookError):  # the bucket may take a moment more
+        return logged(url, "r1")
 
 
 def test_a_frozen_replica_holds_up_no_read_and_stops_once_it_was_abandoned(start, store, monkeypatch):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+import warnings
 
 import grpc
 import pyarrow.parquet as pq
@@ -12,6 +13,7 @@ import rollbook
 from rollbook_service import cli
 from rollbook_service.server import Settings, serving_in_thread
 from support import raw_client as raw
+from support.minio import free_port
 from support.processes import eventually
 
 
@@ -21,9 +23,9 @@ class Replicas:
 
     def start(self, name, **settings):
         stack = contextlib.ExitStack()
-        settings = {"advertise": "127.0.0.1", "admin_token": "admin"} | settings
+        settings = {"port": 0, "advertise": "127.0.0.1", "admin_token": "admin"} | settings
         server = stack.enter_context(
-            serving_in_thread(Settings(self._store, self._folder / name, port=0, http_port=0, **settings))
+            serving_in_thread(Settings(self._store, self._folder / name, http_port=0, **settings))
         )
         self._running[name] = stack
         return server.url
@@ -140,6 +142,23 @@ def test_a_live_spool_may_be_synced_through_any_replica(replicas, store):
     assert in_parquet(store) == [0, 1, 2]
 
 
+def test_a_writer_whose_spool_was_forwarded_before_its_first_contact_joins_that_owner(replicas, store, spool):
+    b, port = replicas.start("b"), free_port()
+    run = rollbook.init(id="r1", url=f"127.0.0.1:{port}")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*takes no batches")
+        run.log({"x": 0}, step=1)
+        (segment,) = eventually(lambda: list(spool.glob("*/*.seg")))
+        segment.with_name("lock").write_text("spool another-host")
+        eventually(lambda: cli.run(["sync", "--url", b]) or replicas.holders())
+        replicas.start("a", port=port)
+        run.log({"x": 0}, step=2)
+        assert run.flush()
+    assert replicas.holders() == ["b"]
+    assert run.finish()
+    assert in_parquet(store) == [1, 2]
+
+
 def test_a_writer_of_another_store_is_refused(replicas):
     with pytest.raises(grpc.RpcError, match="went to another store"):
         raw.Call(replicas.start("a"), acknowledged=3, journal="0123456789abcdef").__enter__()
@@ -147,10 +166,12 @@ def test_a_writer_of_another_store_is_refused(replicas):
 
 def test_deleting_through_one_replica_reaches_the_writers_of_another(replicas, store, monkeypatch, capsys):
     monkeypatch.setenv("ROLLBOOK_ADMIN_TOKEN", "admin")
-    a, b = replicas.start("a", flush_seconds=0.1), replicas.start("b")
-    with raw.Call(a, raw.writer("silent")) as call:
+    monkeypatch.setenv("ROLLBOOK_TOKEN", "user")
+    a, b = replicas.start("a", flush_seconds=0.1, token="user"), replicas.start("b", token="user")
+    user = [("authorization", "Bearer user")]
+    with raw.Call(a, raw.writer("silent"), user) as call:
         log(call, 1)
-    with raw.Call(a, raw.writer("live")) as call:
+    with raw.Call(a, raw.writer("live"), user) as call:
         log(call, 1, 2)
         eventually(lambda: in_parquet(store) == [1, 1, 2])
         eventually(lambda: cli.run(["delete", "r1", "--table", "metrics", "-y", "--url", b]) or logged(b) == [1, 2])

@@ -15,6 +15,7 @@ _LASTING = (
     grpc.StatusCode.NOT_FOUND,
     grpc.StatusCode.UNIMPLEMENTED,
 )
+OWNER_AWAY = "this writer has to wait"  # begins a replica's answer when the one that owns the writer gives none
 
 
 class CallFailed(Exception):
@@ -32,6 +33,11 @@ class CallFailed(Exception):
     @property
     def run_was_deleted(self) -> bool:
         return self.code == grpc.StatusCode.NOT_FOUND
+
+    @property
+    def waits_for_owner(self) -> bool:
+        """Whether the service answers, and may take other writers."""
+        return str(self).startswith(OWNER_AWAY)
 
     @property
     def is_busy(self) -> bool:

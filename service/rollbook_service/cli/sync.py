@@ -117,7 +117,7 @@ class _Sweeper:
                 if failure.is_busy:
                     yield _skipped(folder, "another process is storing it; if that was killed, pass --recover")
                     continue
-                if not failure.lasts:
+                if not (failure.lasts or failure.waits_for_owner):
                     self._unreachable[address] = failure
                 cause = f"{address} did not take {folder.name}: {failure}"
                 yield _Outcome(str(folder), "failed", f"{cause}; it stays in the spool, so sync again or pass --url")

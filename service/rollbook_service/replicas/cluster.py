@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import grpc
 
@@ -21,9 +22,12 @@ from rollbook_service.replicas.roster import describe, is_live
 
 
 class Cluster:
-    def __init__(self, store: Store, membership: Membership, peers: Peers, journals: Journals) -> None:
+    def __init__(
+        self, store: Store, membership: Membership, peers: Peers, admin_token: str | None, journals: Journals
+    ) -> None:
         self.journal = membership.journal
         self.peers = peers
+        self._as_admin = replace(peers, token=admin_token)
         self._store = store
         self._roster = membership.roster
         self._journals = journals
@@ -70,7 +74,7 @@ class Cluster:
             # Only so that they refuse its writers at once. Each looks for a tombstone at every flush in any case.
             for replica in () if request.dry_run else self._others():
                 with contextlib.suppress(Unreachable, CallFailed):
-                    list(self.peers.call(replica, "Delete", request))
+                    list(self._as_admin.call(replica, "Delete", request))
 
     def replicas(self) -> Iterator[service_pb2.ListReplicasResponse]:
         for listed in self._roster.live():
@@ -124,7 +128,7 @@ class Cluster:
             share.writers.extend(writers)
             responses = []
             with contextlib.suppress(Unreachable, CallFailed):
-                responses = [] if passed_on else list(self.peers.call(owner, "Delete", share))
+                responses = [] if passed_on else list(self._as_admin.call(owner, "Delete", share))
             yield from responses or [service_pb2.DeleteResponse(writers_skipped=len(writers))]
 
     def _current_owner(self, record: runs_pb2.WriterRecord) -> Replica:

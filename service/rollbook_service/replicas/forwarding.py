@@ -24,6 +24,12 @@ async def forward(
     """
     addressed = service_pb2.Hello(writer=hello.writer, acknowledged=hello.acknowledged, journal=owner.journal)
     async with peers.open(owner, grpc.aio) as channel:
+        try:
+            # If a server refuses a call while it is being written to, gRPC loses the reason.
+            async for _ in peers.knock(channel, owner):
+                pass
+        except grpc.RpcError as error:
+            raise peers.failure(owner, error) from None
         record = channel.stream_stream(RECORD, None, service_pb2.RecordResponse.FromString)
         call = record(metadata=peers.metadata(owner))
 
@@ -38,7 +44,8 @@ async def forward(
         async def pass_on() -> None:
             async for payload in batches:
                 await write(payload)
-            await call.done_writing()
+            with contextlib.suppress(grpc.RpcError):
+                await call.done_writing()
 
         passing = None
         try:

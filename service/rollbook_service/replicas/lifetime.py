@@ -15,7 +15,6 @@ from rollbook._errors import RollbookError
 from rollbook._transport.address import parse_address
 from rollbook.v1.replicas_pb2 import Replica
 from rollbook_service.access import read_authorities
-from rollbook_service.journals import Journals
 from rollbook_service.replicas.membership import Membership
 from rollbook_service.replicas.peers import Peers, Unreachable
 
@@ -73,10 +72,8 @@ def watch(membership: Membership, stopped: threading.Event, on_abandoned: Callab
     return thread
 
 
-def leave(membership: Membership, journals: Journals, deadline: float) -> bool:
-    """Release the journal, once `journals` is closed. It tries again until `deadline`, on the monotonic clock."""
-    while not journals.is_at_rest:  # a request to the bucket is still under way, and has a timeout of its own
-        time.sleep(_AGAIN_SECONDS)
+def leave(membership: Membership, deadline: float) -> bool:
+    """Release the journal, once nothing can write. It tries again until `deadline`, on the monotonic clock."""
     while True:
         try:
             return membership.release()

@@ -9,12 +9,13 @@ from rollbook._errors import RollbookError
 from rollbook._formats.files import StoreUnavailable
 from rollbook._formats.log import segments
 from rollbook._formats.store import JOURNAL_ID_NAME, Store
-from rollbook.v1.replicas_pb2 import JOURNAL_STATE_RELEASED
+from rollbook.v1.replicas_pb2 import JOURNAL_STATE_LIVE, JOURNAL_STATE_RELEASED, Replica
 from rollbook_service.replicas.roster import JOURNAL_ID, Roster, is_live
 
 _log = logging.getLogger("rollbook.service")
 
 SCRATCH = "reads"  # a folder in the journal's, for copies of other replicas' segments
+_OTHERS_NAME = "peers"  # a file there: where the others were, to forward to them after a start during an outage
 _JOINING = "joining"  # after the id in its file: the store may not know it yet
 _RELEASED = "released"  # or: it takes no more batches
 
@@ -34,12 +35,13 @@ class Membership:
         Raises:
             RollbookError, OSError: The server must not start.
         """
-        self.roster = Roster(store)
         self.address = address
         self.is_abandoned = False
         self._store = store
         self._file = store.journal / JOURNAL_ID_NAME
         self._is_entered = False
+        self._others = self._read_others()
+        self.roster = Roster(store, self._others)
         shutil.rmtree(store.journal / SCRATCH, ignore_errors=True)
         self.journal, state = self._read()
         if state == _RELEASED:
@@ -61,9 +63,15 @@ class Membership:
 
     def refresh(self) -> None:
         """Learn of other replicas, and whether this one was given up."""
-        if self.journal not in (replica.journal for replica in self.roster.live()) or not self._is_entered:
+        live = self.roster.live()
+        others = [replica for replica in live if replica.journal != self.journal]
+        if len(others) == len(live) or not self._is_entered:
             self.confirm()
             self._enter()
+        if others != self._others:
+            lines = "".join(f"{replica.journal} {replica.address}\n" for replica in others)
+            self._store.disk.put(self._store.journal / _OTHERS_NAME, lines.encode())
+            self._others = others
 
     def confirm(self) -> None:
         """Raises `RollbookError` if this journal must write no more to the store."""
@@ -89,6 +97,14 @@ class Membership:
         if not JOURNAL_ID.fullmatch(journal):
             raise RollbookError(f"{self._file} is damaged; write the journal's id in it, from `rollbook replicas`")
         return journal, state
+
+    def _read_others(self) -> list[Replica]:
+        try:
+            text = (self._store.journal / _OTHERS_NAME).read_text(errors="replace")
+        except FileNotFoundError:
+            return []
+        lines = (line.partition(" ") for line in text.splitlines())
+        return [Replica(journal=journal, address=address, state=JOURNAL_STATE_LIVE) for journal, _, address in lines]
 
     def _note(self, state: str) -> None:
         self._store.disk.put(self._file, f"{self.journal} {state}".strip().encode())

@@ -16,6 +16,12 @@ from rollbook_service.replicas.roster import Roster, describe, is_live
 MEANT_FOR = "rollbook-journal"  # the metadata that names the journal which a call must reach
 _ANSWER_SECONDS = 3.0
 _CALL_SECONDS = 600.0
+_NO_ANSWER = (
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+    grpc.StatusCode.CANCELLED,
+    grpc.StatusCode.INTERNAL,
+)
 
 
 class Unreachable(Exception):
@@ -42,6 +48,12 @@ class Peers:
     def metadata(self, replica: Replica) -> tuple[tuple[str, str], ...]:
         return (*call_metadata(Address(token=self.token)), (MEANT_FOR, replica.journal))
 
+    def knock(self, channel: Any, replica: Replica) -> Any:
+        """A call with no responses that fails soon, where a frozen server would hold a real one for long."""
+        stub: Any = service_pb2_grpc.RollbookServiceStub(channel)  # type: ignore[no-untyped-call]
+        request = service_pb2.ReadJournalRequest()
+        return stub.ReadJournal(request, metadata=self.metadata(replica), timeout=_ANSWER_SECONDS)
+
     def failure(self, replica: Replica, error: Any) -> CallFailed | Unreachable:
         """What a `grpc.RpcError` means: the peer's own answer, or that there was none."""
         failure = failure_of(error)
@@ -49,7 +61,7 @@ class Peers:
             return Unreachable(replica, "it refuses this replica's token; give all replicas the same tokens", True)
         if error.code() == grpc.StatusCode.UNAVAILABLE and failure.lasts:
             return Unreachable(replica, f"{str(failure).partition(';')[0]}; check --peer-ca and --peer-name", True)
-        if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED):
+        if error.code() in _NO_ANSWER:
             return Unreachable(replica, failure)
         return failure
 
@@ -61,12 +73,10 @@ class Peers:
         """
         with self.open(replica) as channel:
             stub: Any = service_pb2_grpc.RollbookServiceStub(channel)  # type: ignore[no-untyped-call]
-            metadata = self.metadata(replica)
             try:
-                # A frozen server must not hold the caller for as long as a large answer may take.
-                list(stub.ReadJournal(service_pb2.ReadJournalRequest(), metadata=metadata, timeout=_ANSWER_SECONDS))
+                list(self.knock(channel, replica))
                 if method is not None:
-                    yield from getattr(stub, method)(request, metadata=metadata, timeout=_CALL_SECONDS)
+                    yield from getattr(stub, method)(request, metadata=self.metadata(replica), timeout=_CALL_SECONDS)
             except grpc.RpcError as error:
                 raise self.failure(replica, error) from None
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 import os
 import shutil
 import tempfile
@@ -34,11 +35,11 @@ _CONSULTED = ("streams", "episodes", "annotations")  # a scan of any table may n
 
 def journal_responses(store: Store, request: ReadJournalRequest) -> Iterator[ReadJournalResponse]:
     """The answer to another replica."""
-    wanted = {tuple(path_name(name) for name in (run.project, run.id) if name) for run in request.runs}
+    wanted = {tuple(name and path_name(name) for name in (run.project, run.id)) for run in request.runs}
 
     def is_wanted(name: str) -> bool:
-        parts = tuple(name.split("."))
-        return len(parts) == 3 and not wanted.isdisjoint({(), parts[:1], parts[:2]})
+        parts = name.split(".")
+        return len(parts) == 3 and not wanted.isdisjoint(itertools.product((parts[0], ""), (parts[1], "")))
 
     for record in list(store.unwritten.values()):
         if is_wanted(log_name(record.writer)):
@@ -74,7 +75,7 @@ def _abridged(segment: SegmentReader, tables: Collection[str]) -> bytes | None:
         if is_batch and payload:
             request = service_pb2.RecordRequest.FromString(payload)
             for field in unwanted:
-                request.batch.ClearField(field)  # type: ignore[arg-type]
+                request.batch.ClearField(field)
             payload = request.SerializeToString()
         kept.append(framed(FrameKind(frame.kind), frame.number, frame.time_micros, payload))
     return None if segment.damage else b"".join(kept)
@@ -151,7 +152,7 @@ class ReplicaSource:
         self._tell = tell
 
     def runs(self, project: str | None, run: str | None) -> list[runs_pb2.Run]:
-        with self.gathered([RunKey(project=project, id=run if project else None)]) as gathered:
+        with self.gathered([RunKey(project=project, id=run)]) as gathered:
             found = FolderSource(gathered.store, unflushed=gathered).runs(project, run)
             for journal in gathered.absent if run is None else ():  # it may have runs that nobody else knows of
                 gathered.tell_of(journal)

@@ -1,6 +1,7 @@
 """The store's list of replicas' journals. An id is live, then released or abandoned, and never live again."""
 
 import re
+from collections.abc import Iterable
 
 from rollbook._formats.store import Store
 from rollbook._formats.times import now_micros
@@ -21,9 +22,9 @@ def describe(replica: Replica) -> str:
 class Roster:
     """It remembers what it has read, so that writers can be forwarded while a bucket is away."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, remembered: Iterable[Replica] = ()) -> None:
         self._store = store
-        self._seen: dict[str, Replica] = {}
+        self._seen = {replica.journal: replica for replica in remembered}
 
     def seen(self, journal: str) -> Replica | None:
         """As it was last read, if ever."""
