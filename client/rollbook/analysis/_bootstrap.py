@@ -14,7 +14,9 @@ import numpy as np
 from rollbook._formats.column import Array
 
 STATS = ("iqm", "mean", "median")
-_CELLS = 1 << 20  # of any one temporary array
+_CELLS = 1 << 20  # of the draws that are made at once
+_CACHED_CELLS = 1 << 17  # of the statistics that are ranked at once
+_SMALL_PRODUCT = 1 << 18  # multiplications; for more, OpenBLAS wakes threads that cost more than they save
 
 
 class Estimates(NamedTuple):
@@ -57,14 +59,15 @@ class Bootstrap:
         scaled = ordered * scale
         found[0] = scaled[:, cut : count - cut].sum(axis=1) / kept
         if count > len(strata):
-            weights = np.concatenate(list(self._middles(strata, count, cut))).T
-            ends = np.array([1 - self.ci, 1 + self.ci]) / 2 * (self.resamples - 1)
-            below, above = np.floor(ends).astype(int), np.ceil(ends).astype(int)
-            for start in range(0, len(ordered), step := max(1, _CELLS // self.resamples)):
-                sums = scaled[start : start + step] @ weights
-                sums.sort(axis=1)  # faster than np.quantile's partition
-                bounds = sums[:, below] + (sums[:, above] - sums[:, below]) * (ends - below)
-                found[1:, start : start + step] = bounds.T / kept
+            weights = np.concatenate(list(self._middles(strata, count, cut))).T.copy()
+            step, few = max(1, _CACHED_CELLS // self.resamples), max(1, _SMALL_PRODUCT // weights.size)
+            for start in range(0, len(ordered), step):
+                rows = scaled[start : start + step]
+                sums = np.empty((len(rows), self.resamples))
+                for at in range(0, len(rows), few):
+                    np.matmul(rows[at : at + few], weights, out=sums[at : at + few])
+                for bound, share in ((1, (1 - self.ci) / 2), (2, (1 + self.ci) / 2)):
+                    found[bound, start : start + step] = _quantile(sums, share) / kept
         # Rounding must not take a mean outside its values: seeds that agree give exactly their value.
         within: Array = np.clip(found, scaled[:, 0], scaled[:, -1]) / scale
         return within
@@ -79,3 +82,12 @@ class Bootstrap:
             draws.sort(axis=1)
             cells = draws[:, cut : count - cut] + np.arange(size)[:, None] * count
             yield np.bincount(cells.ravel(), minlength=size * count).reshape(size, count).astype(float)
+
+
+def _quantile(rows: Array, share: float) -> Array:
+    """`np.quantile` of each row, which it reorders. NumPy partitions at one place several times faster than at two."""
+    place = share * (rows.shape[1] - 1)
+    below = min(int(place), rows.shape[1] - 2)
+    rows.partition(below, axis=1)
+    between: Array = rows[:, below] + (rows[:, below + 1 :].min(axis=1) - rows[:, below]) * (place - below)
+    return between

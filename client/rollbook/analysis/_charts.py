@@ -45,7 +45,7 @@ class Line:
     def plain(self) -> dict[str, list[Any]]:
         """Its arrays, for strict JSON."""
         arrays = {name: getattr(self, name) for name in ("after", "step", "value", "low", "high", "n_runs")}
-        return {name: [None if x != x else x for x in array.tolist()] for name, array in arrays.items()}
+        return {name: np.ma.masked_invalid(array).tolist() for name, array in arrays.items()}
 
 
 @dataclass(frozen=True)
