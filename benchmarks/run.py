@@ -36,6 +36,7 @@ BENCHMARKS = (
     "qtables",
     "tracer",
     "analysis",
+    "curves",
     "outage",
     "chaos",
 )

@@ -1,5 +1,6 @@
 """Statistics over the seeds of a sweep agree with plain loops, and their intervals with SciPy's."""
 
+import itertools
 import math
 import statistics
 from collections import defaultdict
@@ -12,6 +13,7 @@ import pytest
 import rollbook
 from rollbook.analysis import compare, curves
 from rollbook.analysis._charts import Charts
+from rollbook_service.server import Settings, serving_in_thread
 from support.scores import columns, play
 
 STATS = {
@@ -204,3 +206,16 @@ def test_a_charts_points_are_the_statistic_over_the_steps_that_they_cover(sweep,
 def test_a_mistake_names_its_remedy(sweep, function, arguments, message):
     with pytest.raises((TypeError, ValueError, rollbook.RollbookError), match=message):
         function(**{"runs": sweep[0][:1]} | arguments)
+
+
+def test_a_bucket_gives_the_curves_that_a_folder_does(minio, tmp_path):
+    bucket = f"{minio.bucket()}/rl"
+    with serving_in_thread(Settings(bucket, tmp_path / "journal", port=0, http_port=0)) as server:
+        for url, seed in itertools.product((server.url, tmp_path / "store"), range(4)):
+            with rollbook.init(url=url, group="g") as run:
+                recorder = run.recorder()
+                for length in range(1, 6):
+                    play(recorder, length, seed * length)
+    in_bucket, in_folder = (curves(rollbook.open(url).runs(), bins=3) for url in (bucket, tmp_path / "store"))
+    assert in_bucket == in_folder
+    assert in_bucket["value"].to_pylist() == [2.25, 5.25, 7.5]
