@@ -21,9 +21,9 @@ from rollbook.v1 import runs_pb2, service_pb2
 
 LANES = 8
 BATCH_STEPS = 1_000
-# Two more writers send batches of about 1 MiB, so that the peak includes the flush of two full segments.
+# Two more writers send batches of over 1.5 MiB, so that the peak includes the flush of two full segments.
 HEAVY_WRITERS = 2
-HEAVY_BATCH_STEPS = 32_000
+HEAVY_BATCH_STEPS = 48_000
 EPISODE_STEPS = 200
 
 
@@ -130,7 +130,7 @@ def load(writers, seconds, light, heavy):
 def measure(quick):
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (4096 if most == resource.RLIM_INFINITY else min(most, 4096), most))
-    seconds = 1 if quick else 20
+    seconds = 1 if quick else 12
     light, heavy = (recorded_batches(seconds, steps) for steps in (BATCH_STEPS, HEAVY_BATCH_STEPS))
     for writers in (20,) if quick else (500, 1_000):
         yield from load(writers, seconds, light, heavy)

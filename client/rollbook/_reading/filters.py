@@ -41,6 +41,9 @@ class Condition:
 
     def _passes(self, values: Any) -> Any:
         if self.any_of is not None:
+            is_one_number = len(self.any_of) == 1 and pa.types.is_integer(values.type)
+            if is_one_number and not (values.null_count or self.any_of.null_count):
+                return pc.equal(values, self.any_of[0])  # which spares each row a hash
             return pc.is_in(values, self.any_of)
         mask = pc.is_valid(values)
         for bound, compare in ((self.start, pc.greater_equal), (self.stop, pc.less)):
