@@ -28,6 +28,7 @@ class Rule:
     least: int | None = None
     most: int | None = None
     ids: bool = False
+    is_obs: bool = False
 
 
 def _scalar(dtype: str) -> Layout:
@@ -43,6 +44,7 @@ _FLAG = Rule(_scalar("bool"))
 _ID = Rule(TEXT, ids=True)
 _ID_OR_NULL = Rule(TEXT, nullable=True, ids=True)
 _VALUE = Rule(None, nullable=True)
+_OBS = Rule(None, nullable=True, is_obs=True)
 _INFO = Rule(Layout(Kind.INFO), nullable=True)
 _JSON_OR_NULL = Rule(CODED, nullable=True)
 
@@ -65,12 +67,12 @@ RULES: dict[str, dict[str, Rule]] = {
         "terminated": _FLAG,
         "truncated": _FLAG,
         "stage": _ID_OR_NULL,
-        "obs": _VALUE,
+        "obs": _OBS,
         "action": _VALUE,
         "reward": _or_null("float64"),
         "info": _INFO,
     },
-    "finals": {"episode": _COUNT, "agent": _ID, "life": _SMALL_COUNT, "obs": _VALUE},
+    "finals": {"episode": _COUNT, "agent": _ID, "life": _SMALL_COUNT, "obs": _OBS},
     "episodes": {
         "episode": _COUNT,
         "lane": _SMALL_COUNT,
@@ -135,6 +137,9 @@ def decode_batch(batch: service_pb2.Batch, tables: Collection[str] = tuple(RULES
     Raises:
         Malformed: An invariant does not hold.
     """
+    unpacked = sum(wire.unpacked_bytes(message.obs) for table in (batch.steps, batch.finals) for message in table)
+    if unpacked > limits.UNPACKED_BYTES:
+        raise Malformed(f"its changed observations stand for {unpacked:,} bytes; the limit is 128 MiB")
     for table in tables:
         for number, message in enumerate(getattr(batch, BATCH_FIELDS[table])):
             where = f"{BATCH_FIELDS[table]}[{number}]"
@@ -185,7 +190,7 @@ def _column(message: Any, rule: Rule, size: int, where: str) -> Column:
     # Records take no bytes for a row, so they cannot vouch for `size`, and decoding them may cost memory for each.
     if rule.layout is not None and rule.layout.kind not in RECORDS and message.fields:
         raise Malformed(f"{where} must be {rule.layout.label}, which has no fields")
-    column = wire.decode(message, size, where)
+    column = wire.decode(message, size, where, is_obs=rule.is_obs)
     count = column.count
     if count < size and not rule.nullable:
         raise Malformed(f"{where} must have a value in every row")

@@ -16,6 +16,7 @@ from rollbook._formats.layout import CODED, NULL, NUMERIC, RECORDS, TEXT, Kind, 
 Array: TypeAlias = NDArray[Any]
 
 _NOTHING = np.empty(0, np.int64)
+_LARGE_BYTES = 256
 _EXACT_IN_FLOAT = 2**53
 _FEW = 64  # numbers, which Python compares sooner than NumPy can begin to
 _DTYPE_NAMES = {np.dtype(code): np.dtype(code).name for code in "?bhilqBHILQefd"}  # `dtype.name` is slow
@@ -73,17 +74,22 @@ class Column:
         present = rows if self.present is None else rows[self.present]
         return Column(self.layout, size, present, self.data, self.offsets, self.fields)
 
-    def take(self, rows: Array) -> Column:
-        """The given rows, in that order and with the same layout. -1 gives a null."""
+    def take(self, rows: Array, *, share: bool = False) -> Column:
+        """The given rows, in that order and with the same layout. -1 gives a null.
+
+        With `share`, large values that lie in a row are not copied, so the result may keep all of this column alive.
+        """
         slots = self._slots(rows)
         present = None
         if len(slots) and slots.min() < 0:
             present = np.flatnonzero(slots >= 0)
             slots = slots[present]
         if self.layout.kind in RECORDS:
-            fields = tuple(field.take(slots) for field in self.fields)
+            fields = tuple(field.take(slots, share=share) for field in self.fields)
             return Column(self.layout, len(rows), present, _NOTHING, None, fields)
         if self.offsets is None:
+            if share and len(slots) and self.data.nbytes >= _LARGE_BYTES * self.count and (np.diff(slots) == 1).all():
+                return Column(self.layout, len(rows), present, self.data[slots[0] : slots[-1] + 1])
             return Column(self.layout, len(rows), present, self.data.take(slots, axis=0))
         starts = self.offsets[slots]
         lengths = self.offsets[slots + 1] - starts

@@ -58,9 +58,9 @@ def merge(pieces: Sequence[Placed], size: int, how: Join) -> Variants:
     return [combine(layout, members, size) for layout, members in homes.items() if members]
 
 
-def take(variants: Variants, rows: Array) -> Variants:
+def take(variants: Variants, rows: Array, *, share: bool = False) -> Variants:
     """`Column.take` of each, without those that none of `rows` has."""
-    taken = (variant.take(rows).trimmed() for variant in variants)
+    taken = (variant.take(rows, share=share).trimmed() for variant in variants)
     return [variant for variant in taken if variant.count]
 
 

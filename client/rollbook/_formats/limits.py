@@ -3,6 +3,7 @@
 MIB = 1 << 20
 
 MESSAGE_BYTES = 64 * MIB
+UNPACKED_BYTES = 128 * MIB  # of the images in one batch that travel as their changes
 QTABLE_BYTES = 2048 * MIB
 CONFIG_BYTES = MIB
 NAME_BYTES = 1000

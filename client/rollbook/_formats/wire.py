@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rollbook._formats import codec, limits
+from rollbook._formats import changes, codec, limits
 from rollbook._formats.column import Array, Column, bounds, is_wide, nulls, ragged, records
 from rollbook._formats.layout import NUMERIC, RECORDS, STRINGS, Kind, Layout
 from rollbook._formats.plain import NUMBER_DTYPES
@@ -25,8 +25,8 @@ class Malformed(ValueError):
     """A message breaks an invariant of the protos. The text names the field."""
 
 
-def encode(column: Column, message: columns_pb2.Column) -> None:
-    """Write `column` into the empty `message`."""
+def encode(column: Column, message: columns_pb2.Column, *, is_obs: bool = False) -> None:
+    """Write `column` into the empty `message`. Observations travel as their changes where that pays."""
     if not column.count:
         return
     layout = column.layout
@@ -36,10 +36,13 @@ def encode(column: Column, message: columns_pb2.Column) -> None:
     if layout.kind in RECORDS:
         message.type_name = layout.type_name
         for key, field in column.items():
-            encode(field, message.fields.add(key=key))
+            encode(field, message.fields.add(key=key), is_obs=is_obs)
         return
     message.dtype = layout.dtype
     message.shape.extend(layout.shape)
+    if is_obs and column.offsets is None and (packed := changes.pack(column.data)):
+        message.changed, message.data = packed
+        return
     # A bool array that is a view of other bytes may hold more than 0 and 1.
     message.data = (column.data.view(np.uint8) != 0 if layout.dtype == "bool" else column.data).tobytes()
     if column.offsets is not None:
@@ -50,13 +53,20 @@ def lengths_bytes(column: Column) -> bytes:
     return b"" if column.offsets is None else np.diff(column.offsets).astype("<u4").tobytes()
 
 
-def decode(message: columns_pb2.Column, size: int, where: str) -> Column:
-    """The column of `size` rows in `message`. The caller vouches for `size`; memory follows the message's length.
+def unpacked_bytes(message: columns_pb2.Column) -> int:
+    """The bytes that the changes in `message`, and in the columns within it, stand for."""
+    return len(message.changed) * 8 * changes.WORD_BYTES + sum(map(unpacked_bytes, message.fields))
+
+
+def decode(message: columns_pb2.Column, size: int, where: str, *, is_obs: bool = False) -> Column:
+    """The column of `size` rows in `message`. Memory follows the message's length.
+
+    The caller vouches for `size` and, if it `is_obs`, for its `unpacked_bytes`.
 
     Raises:
         Malformed: Naming `where`.
     """
-    column = _decode(message, size, where, 0)
+    column = _decode(message, size, where, 0, is_obs)
     nodes = column.layout.nodes
     if nodes > limits.NESTED_COLUMNS:
         raise Malformed(f"{where} holds {nodes:,} columns; the limit is {limits.NESTED_COLUMNS:,}")
@@ -88,9 +98,11 @@ def check_empty_values(shape: Sequence[int], count: int, where: str) -> None:
         raise Malformed(f"{where} has a shape of {lists * count:,} empty lists; the limit is {_MOST_EMPTY_LISTS:,}")
 
 
-def _decode(message: columns_pb2.Column, size: int, where: str, depth: int) -> Column:
+def _decode(message: columns_pb2.Column, size: int, where: str, depth: int, is_obs: bool) -> Column:
     if (kind := _KINDS.get(message.kind)) is None:
         raise Malformed(f"{where} has the unknown kind {message.kind}")
+    if message.changed and not (is_obs and kind in NUMERIC and message.dtype != "bool" and -1 not in message.shape):
+        raise Malformed(f"{where}.changed is only for observations that are numbers of a fixed shape")
     if kind is Kind.NULL:
         if message.data or message.fields:
             raise Malformed(f"{where} has values but no kind")
@@ -102,7 +114,7 @@ def _decode(message: columns_pb2.Column, size: int, where: str, depth: int) -> C
     elif kind in STRINGS:
         packed = _strings(message, kind, count, where)
     else:
-        packed = _records(message, kind, count, where, depth)
+        packed = _records(message, kind, count, where, depth, is_obs)
     return packed.spread(present, size)
 
 
@@ -131,14 +143,22 @@ def _numeric(message: columns_pb2.Column, kind: Kind, count: int, where: str) ->
         check_empty_values(shape, int((lengths == 0).sum()), where)
         column = ragged(np.frombuffer(data, dtype), lengths, shape, kind)
     else:
-        _expect(len(data), count * elements * dtype.itemsize, where, "data")
+        whole = _unpacked(changed, data, count, elements * dtype.itemsize, where) if (changed := message.changed) else data
+        _expect(len(whole), count * elements * dtype.itemsize, where, "data")
         if not data:
             check_empty_values(shape, count, where)
-        values = np.ndarray((count, *shape), dtype, data)
+        values = np.ndarray((count, *shape), dtype, whole)
         column = Column(replace(layout, wide=True) if is_wide(values) else layout, count, None, values)
     if name == "bool" and data.translate(None, b"\0\1"):
         raise Malformed(f"{where} has a bool that is neither 0 nor 1")
     return column
+
+
+def _unpacked(changed: bytes, data: bytes, count: int, row_bytes: int, where: str) -> Array:
+    try:
+        return changes.unpack(changed, data, count, row_bytes)
+    except ValueError as error:
+        raise Malformed(f"{where}.changed {error}") from None
 
 
 @lru_cache(maxsize=1024)  # a small batch costs little but this, for each of its 40 columns
@@ -166,7 +186,7 @@ def _strings(message: columns_pb2.Column, kind: Kind, count: int, where: str) ->
     return Column(_STRING_LAYOUTS[kind], count, None, data, offsets)
 
 
-def _records(message: columns_pb2.Column, kind: Kind, count: int, where: str, depth: int) -> Column:
+def _records(message: columns_pb2.Column, kind: Kind, count: int, where: str, depth: int, is_obs: bool) -> Column:
     if depth >= limits.NESTING:
         raise Malformed(f"{where.partition('[')[0]} passes the limit of {limits.NESTING} levels of nesting")
     if len(message.fields) > limits.NESTED_COLUMNS:
@@ -176,7 +196,7 @@ def _records(message: columns_pb2.Column, kind: Kind, count: int, where: str, de
     by_key: dict[str, list[Column]] = {}
     for field in message.fields:
         check_id(field.key, f"a key of {where}")
-        column = _decode(field, count, f"{where}[{field.key!r}]", depth + 1)
+        column = _decode(field, count, f"{where}[{field.key!r}]", depth + 1, is_obs)
         items.append((field.key, column))
         by_key.setdefault(field.key, []).append(column)
     for key, siblings in by_key.items():

@@ -246,7 +246,7 @@ class LaneTrack:
             span_life=spans,
             span_t=np.tile(pieces.t, agents)[spans],
             span_rows=rows[spans],
-            obs=take(obs, acted_on),
+            obs=take(obs, acted_on, share=True),
             action=action,
             reward=only(take(steps[items.REWARD], own), len(own)),
             terminated=terminated,

@@ -69,7 +69,7 @@ def table_parcels(
         request = service_pb2.RecordRequest()
         message = getattr(request.batch, table).add(rows=size, **header)
         for name, column in columns.items():
-            wire.encode(column, getattr(message, name))
+            wire.encode(column, getattr(message, name), is_obs=name == "obs")
         if spans is not None:
             spans.encode(message.spans)
         parcel = request.SerializeToString()
@@ -77,8 +77,8 @@ def table_parcels(
             yield parcel
             return
     if size > 1:
-        for rows in np.array_split(np.arange(size), min(size, -(-total // BATCH_BYTES))):
-            part = {name: column.take(rows).trimmed() for name, column in columns.items()}
+        for rows in np.array_split(np.arange(size), min(size, -(-total // (_PARCEL_BYTES * 3 // 4)))):
+            part = {name: column.take(rows, share=True).trimmed() for name, column in columns.items()}
             yield from table_parcels(table, header, part, problems, spans and spans.take(rows))
     else:
         name = max(sizes, key=sizes.__getitem__)

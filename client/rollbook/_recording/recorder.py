@@ -16,7 +16,6 @@ from rollbook._recording.batched import Each, Masked
 from rollbook._recording.infos import RESULT_KEYS
 from rollbook._recording.ledger import Ledger
 from rollbook._recording.options import EnvFacts, Options
-from rollbook._recording.parcels import BATCH_BYTES
 from rollbook._recording.problems import Complaints
 from rollbook._recording.session import Session
 from rollbook._recording.stream import Stream, Track
@@ -26,8 +25,10 @@ from rollbook.v1 import rollouts_pb2, steps_pb2
 
 _Self = TypeVar("_Self", bound="BaseRecorder")
 
+import os; BATCH_BYTES=int(float(os.environ.get("SEAL",3))*2**20)
 _MOST_ROOM = 2000  # calls between two looks at the backlog
 _LOOK_SECONDS = 0.02  # and about the most time between two
+_LARGE_CALL_BYTES = 16_384
 _ENTRY_BYTES = 300  # what an entry of a dict or a list takes as Python objects, on the tape and while it is translated
 _BACKLOG_BYTES = 32 * limits.MIB  # beyond this the loop waits for the sealing thread, never for the network
 
@@ -190,7 +191,7 @@ class BaseRecorder:
         room = max(1, min(BATCH_BYTES // call_bytes, by_time, _MOST_ROOM)) if call_bytes else 1
         self._hand_over(room * call_bytes, held_bytes)
         if elapsed >= _LOOK_SECONDS / 4:
-            writer.give_way(min(elapsed, _LOOK_SECONDS))
+            writer.give_way(min(elapsed, _LOOK_SECONDS), to_copies=call_bytes >= _LARGE_CALL_BYTES)
         self._granted = stream.room = 1 if finished and self._session.problems.strict else room
         self._looked_at = time.monotonic()
         return stream

@@ -38,6 +38,8 @@ SealHook = Callable[["Writer", bool], list[Any]]
 _SEAL_SECONDS = 0.85
 _SPILL_SECONDS = 0.7
 _TICK_SECONDS = 0.25
+_NAP_SECONDS = 0.00005
+_DRAGGING_SECONDS = 0.1
 SPOOLING_SECONDS = 10.0  # what a process that is told to stop allows for writing its spool
 _METRIC_WIDTH = 4
 _METRICS_A_BATCH = 20_000
@@ -162,17 +164,19 @@ class Writer:
                 self.submit(lambda: None)
         return results[0] if results else None
 
-    def give_way(self, most_seconds: float) -> None:
+    def give_way(self, most_seconds: float, *, to_copies: bool = False) -> None:
         """On a training thread: let Rollbook's threads have the GIL, for longer if a batch is being sealed.
 
         A loop that drops the GIL only for instants, as NumPy does, never has to hand it over, and would starve them.
         Each such drop also costs the loop a wake-up while one of them waits, so waiting here is the cheaper way.
+        Not so `to_copies`, when sealing is mostly large copies, which need no GIL: it is waited for only if it drags.
         """
         if self._threaded:
-            deadline = time.monotonic() + most_seconds
-            time.sleep(0.00005)
-            while self._gathering and time.monotonic() < deadline:
-                time.sleep(0.001)
+            began = time.monotonic()
+            time.sleep(_NAP_SECONDS)
+            if not to_copies or began - self._sealed_at > _DRAGGING_SECONDS:
+                while self._gathering and time.monotonic() - began < most_seconds:
+                    time.sleep(_NAP_SECONDS)
 
     def drain(self, stream: Stream) -> None:
         """On the sealing thread: account for what is on a stream's tape."""

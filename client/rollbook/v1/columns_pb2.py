@@ -13,15 +13,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rollbook/v1/columns.proto\x12\x0brollbook.v1\"\xbc\x01\n\x06\x43olumn\x12\x1f\n\x04kind\x18\x01 \x01(\x0e\x32\x11.rollbook.v1.Kind\x12\x0f\n\x07present\x18\x02 \x01(\x0c\x12\r\n\x05\x64type\x18\x03 \x01(\t\x12\r\n\x05shape\x18\x04 \x03(\x03\x12\x0c\n\x04\x64\x61ta\x18\x05 \x01(\x0c\x12\x0f\n\x07lengths\x18\x06 \x01(\x0c\x12#\n\x06\x66ields\x18\x07 \x03(\x0b\x32\x13.rollbook.v1.Column\x12\x0b\n\x03key\x18\x08 \x01(\t\x12\x11\n\ttype_name\x18\t \x01(\t*\x98\x01\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0e\n\nKIND_ARRAY\x10\x01\x12\r\n\tKIND_LIST\x10\x02\x12\r\n\tKIND_TEXT\x10\x03\x12\x0e\n\nKIND_BYTES\x10\x04\x12\x0e\n\nKIND_CODED\x10\x05\x12\r\n\tKIND_DICT\x10\x06\x12\x0e\n\nKIND_TUPLE\x10\x07\x12\r\n\tKIND_INFO\x10\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rollbook/v1/columns.proto\x12\x0brollbook.v1\"\xcd\x01\n\x06\x43olumn\x12\x1f\n\x04kind\x18\x01 \x01(\x0e\x32\x11.rollbook.v1.Kind\x12\x0f\n\x07present\x18\x02 \x01(\x0c\x12\r\n\x05\x64type\x18\x03 \x01(\t\x12\r\n\x05shape\x18\x04 \x03(\x03\x12\x0c\n\x04\x64\x61ta\x18\x05 \x01(\x0c\x12\x0f\n\x07lengths\x18\x06 \x01(\x0c\x12#\n\x06\x66ields\x18\x07 \x03(\x0b\x32\x13.rollbook.v1.Column\x12\x0b\n\x03key\x18\x08 \x01(\t\x12\x11\n\ttype_name\x18\t \x01(\t\x12\x0f\n\x07\x63hanged\x18\n \x01(\x0c*\x98\x01\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0e\n\nKIND_ARRAY\x10\x01\x12\r\n\tKIND_LIST\x10\x02\x12\r\n\tKIND_TEXT\x10\x03\x12\x0e\n\nKIND_BYTES\x10\x04\x12\x0e\n\nKIND_CODED\x10\x05\x12\r\n\tKIND_DICT\x10\x06\x12\x0e\n\nKIND_TUPLE\x10\x07\x12\r\n\tKIND_INFO\x10\x08\x62\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rollbook.v1.columns_pb2', globals())
 if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
-  _KIND._serialized_start=234
-  _KIND._serialized_end=386
+  _KIND._serialized_start=251
+  _KIND._serialized_end=403
   _COLUMN._serialized_start=43
-  _COLUMN._serialized_end=231
+  _COLUMN._serialized_end=248
 # @@protoc_insertion_point(module_scope)

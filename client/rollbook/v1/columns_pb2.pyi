@@ -16,7 +16,8 @@ KIND_TUPLE: Kind
 KIND_UNSPECIFIED: Kind
 
 class Column(_message.Message):
-    __slots__ = ["data", "dtype", "fields", "key", "kind", "lengths", "present", "shape", "type_name"]
+    __slots__ = ["changed", "data", "dtype", "fields", "key", "kind", "lengths", "present", "shape", "type_name"]
+    CHANGED_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     FIELDS_FIELD_NUMBER: _ClassVar[int]
@@ -26,6 +27,7 @@ class Column(_message.Message):
     PRESENT_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     TYPE_NAME_FIELD_NUMBER: _ClassVar[int]
+    changed: bytes
     data: bytes
     dtype: str
     fields: _containers.RepeatedCompositeFieldContainer[Column]
@@ -35,7 +37,7 @@ class Column(_message.Message):
     present: bytes
     shape: _containers.RepeatedScalarFieldContainer[int]
     type_name: str
-    def __init__(self, kind: _Optional[_Union[Kind, str]] = ..., present: _Optional[bytes] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., lengths: _Optional[bytes] = ..., fields: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., key: _Optional[str] = ..., type_name: _Optional[str] = ...) -> None: ...
+    def __init__(self, kind: _Optional[_Union[Kind, str]] = ..., present: _Optional[bytes] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., lengths: _Optional[bytes] = ..., fields: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., key: _Optional[str] = ..., type_name: _Optional[str] = ..., changed: _Optional[bytes] = ...) -> None: ...
 
 class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []
