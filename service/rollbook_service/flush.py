@@ -3,6 +3,8 @@
 import hashlib
 import logging
 import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,14 +16,29 @@ from rollbook._formats.replay import replay
 from rollbook._formats.schemas import VALUE_COLUMNS
 from rollbook._formats.store import Store, path_name
 from rollbook._formats.tables import pieces
-from rollbook.v1 import runs_pb2
+from rollbook.v1 import runs_pb2, service_pb2
 from rollbook_service.parquet import encode
 
 _log = logging.getLogger("rollbook.service")
 
 
+@dataclass
+class Encoded:
+    """The parts that some batches make. A part's `path` is only its folder, so far."""
+
+    numbers: list[int]
+    parts: list[tuple[runs_pb2.Part, memoryview]]
+
+
+def encode_segment(writer: runs_pb2.Writer, path: Path) -> Encoded:
+    """The part of a flush that takes time, which may be done ahead of it. It changes nothing."""
+    with SegmentReader(path) as segment:
+        batches = list(replay(segment, runs_pb2.WriterRecord()))
+    return Encoded([batch.number for batch in batches], list(_parts(writer, batches)))
+
+
 def flush_segment(
-    store: Store, record: runs_pb2.WriterRecord, path: Path, due_at_micros: int = 0
+    store: Store, record: runs_pb2.WriterRecord, path: Path, due_at_micros: int = 0, ahead: Encoded | None = None
 ) -> runs_pb2.WriterRecord:
     """Write the segment's parts, then the record that lists them, then remove the segment. Returns that record.
 
@@ -31,18 +48,12 @@ def flush_segment(
     updated.CopyFrom(record)
     updated.due_at_micros = due_at_micros
     with SegmentReader(path) as segment:
-        for piece in pieces(record.writer, replay(segment, updated)):
-            data, rows = encode(piece)
-            name = f"{record.writer.id}-{record.flushed + 1:08}-{updated.flushed:08}.parquet"
-            part = updated.parts.add(
-                table=piece.table,
-                path="/".join((piece.table, path_name(record.writer.run), *_schema_folder(piece.schema), name)),
-                rows=rows,
-                size_bytes=len(data),
-                crc32=zlib.crc32(data),
-                **episode_range(pa.BufferReader(data)),
-            )
-            store.files.put(store.part_key(record.writer, part), data)
+        batches = list(replay(segment, updated))
+    numbers = [batch.number for batch in batches]
+    for part, data in ahead.parts if ahead and ahead.numbers == numbers else _parts(record.writer, batches):
+        part.path += f"/{record.writer.id}-{record.flushed + 1:08}-{updated.flushed:08}.parquet"
+        store.files.put(store.part_key(record.writer, part), data)
+        updated.parts.append(part)
     if updated != record:
         store.write_record(updated)
     if segment.torn_at is not None:
@@ -54,6 +65,15 @@ def flush_segment(
     else:
         store.disk.remove(path)
     return updated
+
+
+def _parts(writer: runs_pb2.Writer, batches: list[service_pb2.Batch]) -> Iterator[tuple[runs_pb2.Part, memoryview]]:
+    for piece in pieces(writer, batches):
+        data, rows = encode(piece)
+        folder = "/".join((piece.table, path_name(writer.run), *_schema_folder(piece.schema)))
+        part = runs_pb2.Part(table=piece.table, path=folder, rows=rows, size_bytes=len(data), crc32=zlib.crc32(data))
+        part.MergeFrom(runs_pb2.Part(**episode_range(pa.BufferReader(data))))
+        yield part, data
 
 
 def _schema_folder(schema: pa.Schema) -> list[str]:

@@ -16,6 +16,7 @@ from rollbook.v1 import runs_pb2
 from rollbook_service.deletion import is_deleted, remove_writer
 from rollbook_service.flush import flush_segment
 from rollbook_service.info_keys import InfoKeys
+from rollbook_service.lookahead import Lookahead
 
 
 class Journal:
@@ -37,6 +38,7 @@ class Journal:
         self.stored: Future[None] = Future()  # done once the writer has ended and nothing waits
         self.stored.set_running_or_notify_cancel()  # so that no waiter can cancel it for the others
         self._store = store
+        self._lookahead = Lookahead()
         self._monotonic = monotonic
         self._storing = threading.Lock()  # held to write the record
         self._log: Log | None = None
@@ -52,6 +54,12 @@ class Journal:
     @property
     def has_waiting(self) -> bool:
         return bool(self._waiting)
+
+    @property
+    def is_encoding_oldest(self) -> bool:
+        """Whether a flush would repeat what a task of `encode_ahead` is doing."""
+        encoding = self._lookahead.encoding
+        return bool(encoding) and any(path in encoding for path, _ in list(self._waiting)[:1])
 
     @property
     def is_deleted(self) -> bool:
@@ -140,13 +148,17 @@ class Journal:
                 self._waiting.append((self._log.segment, self._log.segment_bytes))
                 self._log.roll()
 
+    def encode_ahead(self) -> Callable[[], None] | None:
+        """A task that may run beside a flush, and shortens a later one."""
+        return self._lookahead.task(self.record.writer, (path for path, _ in list(self._waiting)))
+
     def flush(self, due_at: Callable[[int], int]) -> None:
         """Flush the oldest segment that waits, or else only bring the record's `due_at_micros` up to date.
 
         `due_at` gives that for the bytes that stay in the journal.
         """
         path, size = self._waiting[0] if self._waiting else (None, 0)
-        updated = runs_pb2.WriterRecord()
+        ahead, updated = path and self._lookahead.take(path), runs_pb2.WriterRecord()
         updated.CopyFrom(self.record)
         updated.due_at_micros = due_at(self.size_bytes - size)
         with self._storing:
@@ -156,7 +168,7 @@ class Journal:
                 self._store.write_record(updated)
                 self.record = updated
             else:
-                self.record = flush_segment(self._store, self.record, path, updated.due_at_micros)
+                self.record = flush_segment(self._store, self.record, path, updated.due_at_micros, ahead)
             # Asked again, since a flush that ran beside the deletion has brought files back.
             if is_deleted(self._store, updated.writer):
                 remove_writer(self._store, updated.writer)

@@ -347,7 +347,11 @@ class Journals:
                         held.flushing = True
                         return partial(self._flush, held)
                     self._let_go(held)
-                if self._closing and not any(held.flushing for held in self._held.values()):
+                busy = [held for held in self._held.values() if held.flushing or held.journal.is_encoding_oldest]
+                for held in busy:
+                    if not held.failures and (task := held.journal.encode_ahead()):
+                        return task
+                if self._closing and not busy:
                     for held in self._held.values():
                         held.journal.close()
                     return None
@@ -355,6 +359,8 @@ class Journals:
 
     def _wants_flush(self, held: _Held) -> bool:
         if held.flushing or (held.failures and (self._closing or self._monotonic() < held.retry_at)):
+            return False
+        if held.journal.is_encoding_oldest:  # the worker that does it looks again when it is done
             return False
         if not held.journal.is_settled:
             return held.deferred and bool(held.users or held.journal.size_bytes)

@@ -20,7 +20,11 @@ def pack(rows: Array) -> tuple[bytes, bytes] | None:
     changed = words[1:] != words[:-1]
     if np.count_nonzero(changed) > changed.size // 4:
         return None
-    return np.packbits(changed, bitorder="little").tobytes(), words[0].tobytes() + words[1:][changed].tobytes()
+    return bits(changed), words[0].tobytes() + words[1:][changed].tobytes()
+
+
+def bits(changed: Array) -> bytes:
+    return np.packbits(changed, bitorder="little").tobytes()
 
 
 def unpack(changed: bytes, data: bytes, count: int, row_bytes: int) -> Array:
@@ -34,8 +38,8 @@ def unpack(changed: bytes, data: bytes, count: int, row_bytes: int) -> Array:
         raise ValueError(f"needs values of at least {LEAST_ROW_BYTES:,} bytes, and a multiple of {WORD_BYTES}")
     if len(changed) != (wanted := ((count - 1) * width + 7) // 8):
         raise ValueError(f"has the wrong length: {len(changed):,} bytes where its rows need {max(wanted, 0):,}")
-    bits = np.unpackbits(np.frombuffer(changed, np.uint8), count=(count - 1) * width, bitorder="little")
-    places = np.flatnonzero(bits.view(bool))
+    flags = np.unpackbits(np.frombuffer(changed, np.uint8), count=(count - 1) * width, bitorder="little")
+    places = np.flatnonzero(flags.view(bool))
     if len(data) != (wanted := (width + len(places)) * WORD_BYTES):
         raise ValueError(f"needs {wanted:,} bytes of data, and has {len(data):,}")
     given, words = np.frombuffer(data, np.uint64), np.empty((count, width), np.uint64)

@@ -146,7 +146,9 @@ def _steps(members: Sequence[Rows], layouts: Mapping[str, Layout], schema: pa.Sc
     t_less_source = spans["t"].data - bounds(counts)[:-1]
     for part in _slices(len(source), columns):
         span, rows = span_of_row[part], source[part]
-        arrays = {name: to_arrow(column.take(rows, share=True), schema.field(name).type) for name, column in columns.items()}
+        arrays = {
+            name: to_arrow(column.take(rows, share=True), schema.field(name).type) for name, column in columns.items()
+        }
         arrays |= {name: flat(spans[name].data[span]) for name in ("episode", "lane", "life")}
         arrays |= {name: _take_label(label, span) for name, label in labels.items()}
         yield arrays | {"t": flat(t_less_source[span] + rows)}

@@ -11,6 +11,7 @@ import numpy as np
 
 from rollbook._formats import changes, codec, limits
 from rollbook._formats.column import Array, Column, bounds, is_wide, nulls, ragged, records
+from rollbook._formats.film import Film
 from rollbook._formats.layout import NUMERIC, RECORDS, STRINGS, Kind, Layout
 from rollbook._formats.plain import NUMBER_DTYPES
 from rollbook.v1 import columns_pb2
@@ -40,13 +41,17 @@ def encode(column: Column, message: columns_pb2.Column, *, is_obs: bool = False)
         return
     message.dtype = layout.dtype
     message.shape.extend(layout.shape)
-    if is_obs and column.offsets is None and (packed := changes.pack(column.data)):
+    if is_obs and column.offsets is None and (packed := _packed(column.data)):
         message.changed, message.data = packed
         return
     # A bool array that is a view of other bytes may hold more than 0 and 1.
     message.data = (column.data.view(np.uint8) != 0 if layout.dtype == "bool" else column.data).tobytes()
     if column.offsets is not None:
         message.lengths = lengths_bytes(column)
+
+
+def _packed(data: Array | Film) -> tuple[bytes, bytes] | None:
+    return data.packed() if isinstance(data, Film) else changes.pack(data)
 
 
 def lengths_bytes(column: Column) -> bytes:
@@ -143,7 +148,9 @@ def _numeric(message: columns_pb2.Column, kind: Kind, count: int, where: str) ->
         check_empty_values(shape, int((lengths == 0).sum()), where)
         column = ragged(np.frombuffer(data, dtype), lengths, shape, kind)
     else:
-        whole = _unpacked(changed, data, count, elements * dtype.itemsize, where) if (changed := message.changed) else data
+        whole = (
+            _unpacked(changed, data, count, elements * dtype.itemsize, where) if (changed := message.changed) else data
+        )
         _expect(len(whole), count * elements * dtype.itemsize, where, "data")
         if not data:
             check_empty_values(shape, count, where)

@@ -9,6 +9,7 @@ import numpy as np
 
 from rollbook._errors import RollbookError
 from rollbook._formats import codec, limits
+from rollbook._formats.film import Frame
 from rollbook._formats.plain import IMMUTABLE, plain
 from rollbook._recording import tape
 from rollbook._recording.arguments import as_number, as_step
@@ -25,7 +26,7 @@ from rollbook.v1 import rollouts_pb2, steps_pb2
 
 _Self = TypeVar("_Self", bound="BaseRecorder")
 
-import os; BATCH_BYTES=int(float(os.environ.get("SEAL",3))*2**20)
+_SEAL_BYTES = 3 * limits.MIB  # as recorded. Less would cost more for each step; more would not fit the cache
 _MOST_ROOM = 2000  # calls between two looks at the backlog
 _LOOK_SECONDS = 0.02  # and about the most time between two
 _LARGE_CALL_BYTES = 16_384
@@ -188,7 +189,9 @@ class BaseRecorder:
         call_bytes, held_bytes = self._call_bytes
         elapsed = time.monotonic() - self._looked_at
         by_time = int(self._granted * _LOOK_SECONDS / max(elapsed, 1e-6))
-        room = max(1, min(BATCH_BYTES // call_bytes, by_time, _MOST_ROOM)) if call_bytes else 1
+        room = max(1, min(_SEAL_BYTES // 8 // call_bytes, by_time, _MOST_ROOM)) if call_bytes else 1
+        if call_bytes:
+            stream.stretch_calls = _SEAL_BYTES * 9 // 8 // call_bytes + 1
         self._hand_over(room * call_bytes, held_bytes)
         if elapsed >= _LOOK_SECONDS / 4:
             writer.give_way(min(elapsed, _LOOK_SECONDS), to_copies=call_bytes >= _LARGE_CALL_BYTES)
@@ -206,7 +209,7 @@ class BaseRecorder:
         writer, stream = self._writer, self._stream
         if len(stream.tape) // tape.WIDTH * held_bytes + len(stream.pad) >= _BACKLOG_BYTES:
             writer.call(writer.seal)
-        elif self._unsealed_bytes >= BATCH_BYTES:
+        elif self._unsealed_bytes >= _SEAL_BYTES:
             self._unsealed_bytes = 0
             writer.submit(writer.seal)
         self._unsealed_bytes += more_bytes
@@ -324,7 +327,7 @@ def _brief(text: str | None) -> str | None:
 
 def _size(value: Any, entry: int) -> int:
     """About how many bytes a value on the tape will take in a batch, and `entry` more for each entry in it."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, (np.ndarray, Frame)):
         return int(value.nbytes)
     if isinstance(value, (str, bytes)):
         return len(value)

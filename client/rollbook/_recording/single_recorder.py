@@ -60,7 +60,7 @@ class Recorder(BaseRecorder):
             action = self._copy(action, self._of_action)
         packing = self._packing
         if type(obs) is ndarray and obs.dtype is packing.dtype and obs.shape == packing.shape:
-            obs = obs.tobytes()
+            obs = packing.pack(obs)
         elif not self._keeps_obs:
             obs = None
         elif type(obs) is not int:
@@ -80,6 +80,10 @@ class Recorder(BaseRecorder):
         """For a call of the env's `step` that only reset it. It is no transition, but the loop counts it."""
         self._clock.value += self._tick
         self.reset(obs, info)
+
+    def _join(self, session: Session) -> None:
+        super()._join(session)
+        self._packing = self._packing.apart()  # a copy of a recorder may step on another thread
 
     def _make_room(self) -> Stream:
         stream = super()._make_room()

@@ -1,6 +1,7 @@
 """One stream: the tape that a recorder fills, and the track that the sealing thread empties it into."""
 
 import os
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -25,6 +26,7 @@ class Stream:
         self.pad = bytearray()
         self.shortcut: pad.Shortcut | None = None  # set while compiled code may write to the pad
         self.room = 0  # the calls that the recorder may add before it asks for more
+        self.stretch_calls = sys.maxsize // WIDTH  # about how many calls make a batch
         self.retired = False  # nothing reads the tape any more, so the recorder needs a new stream
         self.track = track
         self.feed: Callable[[Stream], None] | None = None  # puts on the tape what its recorder holds in another form
@@ -48,18 +50,22 @@ class Stream:
         if self.feed is not None:
             self.feed(self)
         padded, tape = pad.take(self.pad, self.tape)
-        calls, starts = len(tape) // WIDTH, range(len(tape) - WIDTH, -1, -WIDTH)
+        starts, padded_calls = range(len(tape) - WIDTH, -1, -WIDTH), 0
         latest: float = next((tape[at + TIME] for at in starts if not isinstance(tape[at + EVENT], Close)), 0.0)
         if padded and self.shortcut:
             rows = pad.rows_of(padded, self.shortcut)
-            calls, latest = calls + len(rows), max(latest, float(rows["time"][-1]))
+            padded_calls, latest = len(rows) - 1, max(latest, float(rows["time"][-1]))
             tape[:0] = event_record(Padded(rows), 0, 0)
         if closing is not None:
             tape += event_record(Close(), *closing)
         try:
-            if tape:
-                self.track.translate(tape)
+            # A backlog goes in stretches, which fit the processor's cache and let the first batch leave early.
+            stretch = len(tape) if padded else self.stretch_calls * WIDTH
+            while tape:
+                self.track.translate(tape[:stretch])
+                del tape[:stretch]
         except Exception as error:  # whatever it is, the other streams and the training loop go on
+            calls = len(tape) // WIDTH + padded_calls
             message = f"{calls:,} calls could not be recorded ({error!r}); please report this"
             self._problems.lose("steps (internal error)", message, calls)
         return latest

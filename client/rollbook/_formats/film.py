@@ -1,0 +1,143 @@
+"""One env's images, kept as their changes from the moment they are recorded, so that no frame is copied whole.
+
+A `Film` stands in for the array of a column on its way to the wire. It does what that way needs without developing
+its frames, and for anything else it turns into the array.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from rollbook._formats import changes
+from rollbook._formats.column import Array
+
+_LEAST_BYTES = 16_384  # a smaller image is quicker to copy
+_LONGEST_CHAIN = 128  # of frames that each need the one before
+
+
+@dataclass(slots=True)
+class Frame:
+    """The words of one image: all of them, or those at `places`, where it differs from the frame `before`."""
+
+    words: Array
+    nbytes: int  # about its weight in a batch: never under an eighth of the image, which the server has to unpack
+    before: Frame | None = None
+    places: Array | None = None
+
+    def developed(self) -> Array:
+        chain = [self]
+        while (before := chain[-1].before) is not None:
+            chain.append(before)
+        words = chain.pop().words.copy()
+        for frame in reversed(chain):
+            words[frame.places] = frame.words
+        return words
+
+
+class Camera:
+    """Makes frames of arrays that all have one dtype and shape. Use it from one thread."""
+
+    def __init__(self) -> None:
+        self._latest: Frame | None = None
+        self._shown = np.empty(0, np.uint64)  # the latest frame, developed
+        self._chain = 0
+
+    @staticmethod
+    def suits(image: Array) -> bool:
+        is_plain = image.dtype.isnative and image.dtype != bool and (image.itemsize < 8 or image.dtype.kind == "f")
+        return is_plain and image.nbytes >= _LEAST_BYTES and not image.nbytes % changes.WORD_BYTES
+
+    def shoot(self, image: Array) -> Frame:
+        words = image.ravel().view(np.uint64)
+        before, self._latest = self._latest, None  # so that an interrupt below costs no more than a whole frame
+        if before is not None and self._chain < _LONGEST_CHAIN:
+            (places,) = (words != self._shown).nonzero()
+            if len(places) <= len(words) // 8:
+                self._shown[places] = new = words[places]
+                self._chain += 1
+                self._latest = Frame(new, max(2 * new.nbytes, words.nbytes // 8), before, places)
+                return self._latest
+        self._shown, self._chain = words.copy(), 0
+        self._latest = Frame(words.copy(), words.nbytes)
+        return self._latest
+
+
+class Film:
+    def __init__(self, frames: list[Frame], dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
+        self._frames = frames
+        self.dtype = dtype
+        self.shape = (len(frames), *shape)
+        self.size = math.prod(self.shape)
+        self.nbytes = sum(frame.nbytes for frame in frames)
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def __getitem__(self, rows: Any) -> Any:
+        return self._of(self._frames[rows]) if isinstance(rows, slice) else self.__array__()[rows]
+
+    def take(self, rows: Array, axis: int) -> Any:
+        if axis:
+            return self.__array__().take(rows, axis)
+        return self._of([self._frames[row] for row in rows.tolist()])
+
+    def packed(self) -> tuple[bytes, bytes] | None:
+        """As `changes.pack`."""
+        frames = self._frames
+        if len(frames) < 2 or 4 * sum(frame.before is None for frame in frames[1:]) > len(frames):
+            return None
+        words = [frames[0].developed()]
+        changed = np.zeros((len(frames) - 1, len(words[0])), bool)
+        for row, (before, frame) in zip(changed, pairwise(frames), strict=True):
+            if frame.before is before:
+                row[frame.places] = True
+                words.append(frame.words)
+            else:
+                whole = frame.developed()
+                words.append(whole[np.not_equal(whole, before.developed(), out=row)])
+        return changes.bits(changed), b"".join(words)  # type: ignore[arg-type]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        images = np.empty(self.shape, self.dtype)
+        for number, (image, frame) in enumerate(zip(images, self._frames, strict=True)):
+            words = image.reshape(-1).view(np.uint64)
+            if number and frame.before is self._frames[number - 1]:
+                image[...] = images[number - 1]
+                words[frame.places] = frame.words
+            else:
+                words[...] = frame.developed()
+        return images if dtype is None else images.astype(dtype, copy=False)
+
+    def __array_function__(self, function: Callable[..., Any], _: Any, given: Sequence[Any], named: Any) -> Any:
+        if function is np.concatenate and len(given) == 1 and "axis" not in named:
+            parts, form = [part for part in given[0] if len(part)], (self.dtype, self.shape[1:])
+            alike = all((part.dtype, part.shape[1:]) == form for part in parts)
+            if alike and named.get("dtype", self.dtype) == self.dtype:
+                return self._of([frame for part in parts for frame in _frames_of(part)])
+        return function(*_developed(given), **named)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.__array__(), name)
+
+    def _of(self, frames: list[Frame]) -> Film:
+        return Film(frames, self.dtype, self.shape[1:])
+
+
+def _frames_of(images: Film | Array) -> list[Frame]:
+    if isinstance(images, Film):
+        return images._frames
+    return [Frame(image.ravel().view(np.uint64), image.nbytes) for image in images]
+
+
+def _developed(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_developed, value))
+    return value.__array__() if type(value) is Film else value

@@ -1,0 +1,78 @@
+"""Usual calls may take the compiled way, and all others take the tape. Mixed in any order, each is stored as given."""
+
+import random
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import rollbook
+from support.exactness import assert_same
+from support.taps import stored
+
+UNUSUAL = {
+    "action": [None, True, 2**64, -(2**63) - 1, 0.5, np.int32(3), "left"],
+    "obs": [None, 4, np.ones(3), np.ones(4, np.float32), np.arange(6, dtype=np.float32)[::2]],
+    "reward": [None, 2, np.float32(0.25)],
+    "info": [{"cost": 1.5}],
+}
+
+
+@pytest.mark.parametrize("share", [0, 0.03, 0.5])
+def test_usual_and_unusual_calls_are_stored_in_their_order(store, share):
+    rng, episodes = random.Random(1), []
+
+    def some(name, usual):
+        return rng.choice(UNUSUAL[name]) if rng.random() < share else usual
+
+    def some_obs():
+        return some("obs", np.array([rng.random(), np.nan, -0.0], np.float32))
+
+    with rollbook.init(url=store, strict=True) as run:
+        recorder = run.recorder()
+        for number in range(30):
+            obs, seed, rows = some_obs(), number if rng.random() < share else None, []
+            recorder.reset(obs, seed=seed)
+            for left in reversed(range(rng.randint(1, 12))):
+                if rng.random() < 0.3:
+                    recorder.annotate(metrics={f"left {left}": number})
+                    rows.append({f"left {left}": number})
+                action = some("action", rng.choice([-1, 2**63 - 1, -(2**63), np.int64(5)]))
+                reward = some("reward", rng.choice([-1.0, np.float64(0.1)]))
+                rows.append((obs, action, reward, info := some("info", {})))
+                ends = [not left and number % 2 == 0, np.bool_(not left and number % 2)]
+                recorder.step(action, obs := some_obs(), reward, *ends, info)
+                if rng.random() < 0.02:
+                    recorder.summary()
+            episodes.append((seed, rows, run.step))
+    run = stored(store)
+    assert run.episodes()["outcome"].to_pylist() == ["terminated", "truncated"] * 15
+    assert run.episodes()["step"].to_pylist() == [clock for *_, clock in episodes]
+    for rollout, (seed, rows, _) in zip(run.rollouts(), episodes, strict=True):
+        obs, actions, rewards, infos = zip(*(row for row in rows if isinstance(row, tuple)), strict=True)
+        assert rollout.seed == seed
+        assert (rollout.metrics or {}) == {key: row[key] for row in rows if isinstance(row, dict) for key in row}
+        assert_same([rollout.values("obs"), rollout.values("action")], [list(obs), list(actions)])
+        assert rollout.values("reward") == list(rewards)
+        assert [info or {} for info in rollout.values("info")] == list(infos)
+
+
+def test_calls_keep_their_order_while_another_thread_flushes(store):
+    interval, over = sys.getswitchinterval(), threading.Event()
+    sys.setswitchinterval(1e-5)
+    try:
+        with rollbook.init(url=store, strict=True) as run:
+            flusher = threading.Thread(target=lambda: [run.flush() for _ in iter(over.is_set, True)])
+            flusher.start()
+            recorder = run.recorder()
+            recorder.reset(np.array([0]))
+            for t in range(20_000):
+                recorder.step(t, np.array([t + 1]), 1.0, False, False, {"t": t} if t % 3 == 0 else {})
+            over.set()
+            flusher.join()
+    finally:
+        over.set()
+        sys.setswitchinterval(interval)
+    steps = stored(store).steps()
+    assert steps["action"].to_pylist() == [obs for (obs,) in steps["obs"].to_pylist()] == list(range(20_000))
