@@ -25,9 +25,10 @@ _AT_ONCE_BYTES = 4 * MIB  # below the size at which any pyarrow begins to upload
 _CONNECT_SECONDS = 3.0
 _STALL_SECONDS = 5.0  # without a byte, and not for a whole request
 _CREDENTIALS = "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the profile or role, and what they may do"
+_TRUST = "check the host name, and name its issuer's PEM file in AWS_CA_BUNDLE (with an old pyarrow, SSL_CERT_FILE)"
 # pyarrow gives every failure as the same OSError, so only its text tells a wrong setting from an outage.
 _REFUSALS = {
-    r"curlCode: (60|77|83)\b": "set AWS_CA_BUNDLE to a PEM file with the certificate's issuer, and check the host name",
+    r"curlCode: (60|77|83)\b": _TRUST,
     r"wrong version number|HTTP request to an HTTPS|Scheme \S+ not supported": "check the scheme of AWS_ENDPOINT_URL",
     r"NO_SUCH_BUCKET|NoSuchBucket|InvalidBucketName": "create the bucket, or check its name",
     r"PermanentRedirect|AuthorizationHeaderMalformed|HTTP status 301|region is": "set AWS_REGION to the bucket's",
@@ -175,11 +176,9 @@ def _options() -> dict[str, Any]:
         parts = urlsplit(endpoint)
         options |= {"scheme": parts.scheme, "endpoint_override": parts.netloc}
         options["region"] = options["region"] or "us-east-1"
-    if bundle := _variable("AWS_CA_BUNDLE"):
+    if _takes("tls_ca_file_path") and (bundle := _variable("AWS_CA_BUNDLE")):
         if not os.path.isfile(bundle):
             raise RollbookError(f"AWS_CA_BUNDLE is {bundle}, which is no file; name a PEM file of certificates")
-        if not _takes("tls_ca_file_path"):
-            raise RollbookError("this pyarrow ignores AWS_CA_BUNDLE; upgrade it, or set SSL_CERT_FILE instead")
         options["tls_ca_file_path"] = os.path.abspath(bundle)
     return options
 
