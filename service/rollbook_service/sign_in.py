@@ -39,7 +39,7 @@ _PAGE = """<!doctype html>
 <title>Sign in · Rollbook</title><link rel="icon" href="data:,"><style>{style}</style>
 <form method="post"><h1>Rollbook</h1>
 <p>This server wants its token: the one that trainers have as <code>ROLLBOOK_TOKEN</code>.</p>
-<label for="token">Token</label>
+<input name="username" value="rollbook" autocomplete="username" hidden><label for="token">Token</label>
 <input id="token" name="token" type="password" autocomplete="current-password" required autofocus>
 {problem}<button>Sign in</button></form></html>
 """

@@ -43,7 +43,7 @@ class HttpServer(uvicorn.Server):
         on_loopback: bool,
         tls_cert: Path | None,
         tls_key: Path | None,
-        dashboard: Dashboard | None = None,
+        dashboard: Dashboard,
     ) -> None:
         self._dashboard = dashboard
         disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -59,7 +59,7 @@ class HttpServer(uvicorn.Server):
             return PlainTextResponse("ready\n") if is_ready() else PlainTextResponse("not ready\n", 503)
 
         probes = [Route("/metrics", metrics), Route("/healthz", alive), Route("/readyz", ready)]
-        app = Starlette(routes=[*probes, *(dashboard.routes() if dashboard else ())])
+        app = Starlette(routes=[*probes, *dashboard.routes()])
         super().__init__(
             uvicorn.Config(
                 _Guard(app, tokens, on_loopback),
@@ -80,8 +80,7 @@ class HttpServer(uvicorn.Server):
         yield
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        if self._dashboard:
-            await self._dashboard.close()
+        await self._dashboard.close()
         await super().shutdown(sockets)
 
 

@@ -132,7 +132,7 @@ def test_from_the_list_to_a_curve_to_an_episode_to_a_step(page, expect, recorded
     expect(score.locator(".js-fill")).to_have_count(1)
     score.locator(".area").click()
 
-    first, last = map(int, re.findall(r"\d+", page.locator(".episodes h2").inner_text()))
+    first, last = map(int, re.findall(r"\d+", page.locator(".episodes h2").inner_text().replace(",", "")))
     ends = {name: np.cumsum(list(map(len, episodes))) for name, episodes in played.items() if "left" in name}
     there = sorted(len(played[name][n]) for name in ends for n, end in enumerate(ends[name]) if first <= end <= last)
     half = len(there) // 2
@@ -186,6 +186,17 @@ def test_the_keyboard_alone_gets_as_far(page, expect, recorded):
     page.keyboard.press("End")
     page.keyboard.press("ArrowLeft")
     expect(page.locator(".agent header")).to_have_text(f"Step {len(played['right-0'][0]) - 1}terminated")
+
+    # Leaving wins over a step whose address is not yet written, as happens during play.
+    page.evaluate(
+        """() => {
+            document.querySelector("[aria-label='Previous step']").click();
+            location.hash = "#/runs";
+            document.body.click();
+        }"""
+    )
+    expect(page.get_by_label("Filter")).to_be_visible()
+    assert page.url.endswith("#/runs")
 
 
 def test_dragging_zooms_in_on_finer_points_and_back_undoes_it(page, expect, recorded):

@@ -33,6 +33,8 @@ def record_seeds(store):
             for episode in range(EPISODES):
                 recorder.reset(0)
                 recorder.step(0, 0, score(seed, episode), True, info={"coins": episode})
+                run.log({"rare": 1.0}, step=1000 * episode + 200 * seed + 1)
+                run.log({"died": 1.0} if seed == 0 or episode < 10 else {}, step=1000 * episode)
             recorder.reset(0)
             recorder.step(0, 0, 1e6, False)  # interrupted
 
@@ -114,6 +116,15 @@ def test_a_curve_is_the_statistic_of_the_seeds_means(ask, stat, oracle):
         means = [statistics.mean(score(seed, n) for n in range(max(after, 0), step)) for seed in SEEDS]
         assert line["value"][at] == pytest.approx(oracle(means))
         assert min(means) <= line["low"][at] < line["high"][at] <= max(means)
+
+
+def test_bins_widen_until_seeds_meet_in_them_but_not_for_seeds_that_died(ask):
+    def seeds_at_each_point(metric, fit):
+        return ask("curve", runs=ALL_SEEDS, metric=metric, bins=256, fit=fit)["lines"][0]["n_runs"]
+
+    assert max(seeds_at_each_point("log:rare", fit=False)) <= 2
+    assert statistics.median(seeds_at_each_point("log:rare", fit=True)) == 4
+    assert seeds_at_each_point("log:died", fit=True) == [4] * 10 + [1] * 30
 
 
 def test_runs_are_grouped_as_asked_and_one_seed_has_no_interval(ask):

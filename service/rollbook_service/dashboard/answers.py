@@ -11,6 +11,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import pyarrow as pa
+
 from rollbook import Book
 from rollbook._errors import BadQuery, NotFound, RollbookError, RollbookWarning
 from rollbook._formats.strict_json import jsonable
@@ -41,6 +43,7 @@ def main() -> None:
             reply = _encoded(answer)
             replies.write(REPLY.pack(status, len(reply)) + reply)
             replies.flush()
+            pa.default_memory_pool().release_unused()
 
 
 def _answer(open_book: Callable[[], Book], query: str, body: bytes) -> tuple[int, dict[str, Any]]:

@@ -1,13 +1,19 @@
 """What runs have curves of, and the curves."""
 
+import math
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from rollbook import Book
 from rollbook._errors import BadQuery
 from rollbook.analysis._bootstrap import STATS
-from rollbook.analysis._charts import Charts, Line
+from rollbook.analysis._charts import Chart, Charts, Line
 from rollbook_service.dashboard.queries.arguments import Arguments
 
+_FEWEST_BINS = 16
+_ENOUGH_ATTENDANCE = 0.85
 _CHARTS = Charts()  # it remembers the runs that have ended for as long as this worker lives
 
 
@@ -16,21 +22,26 @@ def metrics(book: Book, arguments: Arguments) -> dict[str, list[str]]:
 
 
 def curve(book: Book, arguments: Arguments) -> dict[str, Any]:
+    """With `fit`, it takes fewer bins where most would hold only some of the seeds, as happens with rare values."""
     start, stop = span(arguments)
-    chart = _CHARTS.chart(
+    chart_of = partial(
+        _CHARTS.chart,
         arguments.runs(book),
         arguments.name("metric"),
         phase=arguments.name("phase", "train"),
         by=arguments.name("by", "group"),
-        bins=arguments.whole("bins", 128, least=1),
         start=start,
         stop=stop,
         stat=arguments.choice("stat", STATS, "iqm"),
-        each_run=arguments.flag("each_run"),
     )
+    bins, fit, each_run = arguments.whole("bins", 128, least=1), arguments.flag("fit"), arguments.flag("each_run")
+    chart = chart_of(bins=bins, each_run=each_run or fit)
+    while fit and bins > _FEWEST_BINS and (share := _attendance(chart)) < _ENOUGH_ATTENDANCE:
+        bins = max(bins >> math.ceil(-math.log2(share)), _FEWEST_BINS)
+        chart = chart_of(bins=bins, each_run=True)
     return {
         "lines": list(map(_line, chart.lines)),
-        "run_lines": list(map(_line, chart.run_lines)),
+        "run_lines": list(map(_line, chart.run_lines)) if each_run else [],
         "width": chart.width,
         "nonfinite": chart.nonfinite,
     }
@@ -42,6 +53,17 @@ def span(arguments: Arguments) -> tuple[int, int | None]:
     if stop is not None and stop < start:
         raise BadQuery("the range of steps ends before it starts; check the address")
     return start, stop
+
+
+def _attendance(chart: Chart) -> float:
+    """Over all points, the share of the runs that have a value there, of those whose values go that far."""
+    ends = {(own.team, own.runs[0].project, own.runs[0].id): own.after[-1] for own in chart.run_lines}
+    present = expected = 0
+    for line in chart.lines:
+        last = np.sort([ends.get((line.team, run.project, run.id), -np.inf) for run in line.runs])
+        present += int(line.n_runs.sum())
+        expected += int((len(last) - np.searchsorted(last, line.after)).sum())
+    return present / expected if expected else 1.0
 
 
 def _line(line: Line) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A run's Q-tables: their versions, and one version's states beside another's."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollbook import Book, QTable
-from rollbook._errors import NotFound, RollbookError
+from rollbook._errors import BadQuery, NotFound, RollbookError
 from rollbook._formats import codec
 from rollbook._formats.arrow import to_numpy
 from rollbook._formats.column import Array
@@ -17,36 +18,95 @@ from rollbook_service.dashboard.queries.arguments import Arguments
 _PAGE_STATES = 50
 _MOST_ACTIONS = 64  # that a row shows
 _MOST_MAPPED = 10_000  # states
-_SHOWS = ("all", "changed", "policy")
+_MOST_STATES = 1_000_000  # comparing two such versions takes most of a gigabyte of the server's memory
 _ORDERS = ("state", "value", "change")
 
 
 @dataclass
 class _Version:
     rows: pa.Table
-    greedy: Array | None  # each state's best action, as text; None if there are no actions to choose from
+    greedy: pa.Array | None  # each state's best action, as text; None if there are no actions to choose from
 
     @classmethod
     def read(cls, table: QTable) -> "_Version":
-        rows = table.to_arrow()
+        rows = table.to_arrow().select(["state", "actions", "values"])
         try:
             policy = table.policy()
         except RollbookError:
             return cls(rows, None)
         if not isinstance(policy, dict):
-            return cls(rows, policy.ravel().astype(str))
+            return cls(rows, pa.array(policy.ravel()).cast(pa.string()))
         actions = list(policy.values())
         if any(isinstance(action, tuple) for action in actions):
             actions = list(map(_flat_action, actions, table.table.values()))
         labels = {action: None if action is None else _label(codec.id_text(action)) for action in set(actions)}
-        return cls(rows, np.array([labels[action] for action in actions], object))
+        return cls(rows, pa.array([labels[action] for action in actions], pa.string()))
 
     def state(self, index: int) -> dict[str, Any]:
-        row = self.rows.select(["actions", "values"]).slice(index, 1).to_pylist()[0]
+        row = self.rows.slice(index, 1).to_pylist()[0]
         values = row["values"][:_MOST_ACTIONS]
         actions = [_label(name) for name in row["actions"] or map(str, range(len(values)))]
-        greedy = None if self.greedy is None else self.greedy[index]
+        greedy = None if self.greedy is None else self.greedy[index].as_py()
         return {"values": list(zip(actions, values, strict=False)), "greedy": greedy, "width": len(row["values"])}
+
+
+class _Comparison:
+    """A version beside another, or beside none. States that only the other has come after its own.
+
+    Attributes:
+        names, value: Each state's JSON, and its best value.
+        change, turned: Its largest change, or -1 if it has none; and whether its greedy action is another.
+        before: Its place in the other version, or -1.
+    """
+
+    def __init__(self, table: QTable, other: QTable | None) -> None:
+        differences = None if other is None else table.diff(other)  # first, since it takes the most memory
+        self.new, self.old = _Version.read(table), None if other is None else _Version.read(other)
+        self.names, self.size = self.new.rows["state"].combine_chunks(), self.new.rows.num_rows
+        former = self.names[:0] if self.old is None else self.old.rows["state"].combine_chunks()
+        self.before = np.arange(self.size)
+        if not former.equals(self.names):
+            self.names = pa.concat_arrays([self.names, former.filter(pc.invert(pc.is_in(former, self.names)))])
+            self.before = _places(self.names, former)
+        total = len(self.names)
+        self.value = np.append(_best_values(self.new.rows["values"]), np.full(total - self.size, np.nan))
+        self.change = np.full(total, -1.0) if differences is None else _changes(differences, self.names)
+        self.turned = np.zeros(total, bool)
+        if self.old is not None and self.new.greedy is not None and self.old.greedy is not None:
+            both = np.flatnonzero(self.before[: self.size] >= 0)
+            differs = pc.not_equal(self.new.greedy.take(both), self.old.greedy.take(self.before[both]))
+            self.turned[both] = to_numpy(differs.fill_null(False))
+
+    def row(self, index: int) -> dict[str, Any]:
+        return {
+            "state": self.names[index].as_py(),
+            "after": self.new.state(index) if index < self.size else None,
+            "before": self.old.state(self.before[index]) if self.old and self.before[index] >= 0 else None,
+        }
+
+    def overview(self) -> dict[str, Any]:
+        mapped, greedy = slice(0, min(self.size, _MOST_MAPPED)), self.new.greedy
+        values = to_numpy(pc.list_flatten(self.new.rows["values"]))
+        finite = values[np.isfinite(values)]
+        return {
+            "states": self.size,
+            "range": [finite.min(), finite.max()] if len(finite) else [0, 0],
+            "not_finite": len(values) - len(finite),
+            "changed": int((self.change >= 0).sum()),
+            "turned": int(self.turned.sum()),
+            "has_policy": greedy is not None,
+            "map": {
+                "state": self.names[mapped].to_pylist(),
+                "value": self.value[mapped],
+                "greedy": None if greedy is None else greedy[mapped].to_pylist(),
+                "change": self.change[mapped],
+                "turned": self.turned[mapped],
+            },
+        }
+
+
+# The latest one, since turning a page or typing a state asks for it again. A stored version never changes.
+_kept: dict[Hashable, _Comparison] = {}
 
 
 def versions(book: Book, arguments: Arguments) -> dict[str, Any]:
@@ -59,74 +119,44 @@ def versions(book: Book, arguments: Arguments) -> dict[str, Any]:
 
 
 def states(book: Book, arguments: Arguments) -> dict[str, Any]:
-    """A page of the states of `version`, a map of them all, and what has changed since the version `against`.
-
-    States that only `against` has come after the others.
-    """
+    """A page of the states of `version`, a map of them all, and what has changed since the version `against`."""
     agent = arguments.text("agent")
     saved = [table for table in arguments.run(book).qtables() if codec.id_text(table.agent) == agent]
     table = _chosen(saved, arguments.whole("version"))
     other = _chosen(saved, arguments.whole("against")) if arguments.has("against") else None
-    new, old = _Version.read(table), None if other is None else _Version.read(other)
-    names, size = new.rows["state"].combine_chunks(), new.rows.num_rows
-    if old is not None:
-        former = old.rows["state"].combine_chunks()
-        names = pa.concat_arrays([names, former.filter(pc.invert(pc.is_in(former, names)))])
-    value = np.append(_best_values(new.rows["values"]), np.full(len(names) - size, np.nan))
-    change, turned, before = np.full(len(names), -1.0), np.zeros(len(names), bool), np.full(len(names), -1)
-    if old is not None and other is not None:
-        before = _places(names, former)
-        change = _changes(table.diff(other), names)
-        if new.greedy is not None and old.greedy is not None:
-            both = np.flatnonzero(before[:size] >= 0)
-            turned[both] = new.greedy[both] != old.greedy[before[both]]
+    key = tuple(None if one is None else tuple(one._key.values()) for one in (table, other))
+    if key not in _kept:
+        _kept.clear()
+        _kept[key] = _Comparison(table, other)
+    compared = _kept[key]
+    listed = _listed(compared, arguments)
+    offset = min(arguments.whole("offset", 0), max(len(listed) - 1, 0)) // _PAGE_STATES * _PAGE_STATES
+    page = list(map(compared.row, listed[offset : offset + _PAGE_STATES].tolist()))
+    return compared.overview() | {"matches": len(listed), "offset": offset, "page_size": _PAGE_STATES, "page": page}
 
-    kept = {"all": np.ones(len(names), bool), "changed": change >= 0, "policy": turned}[
-        arguments.choice("show", _SHOWS, "all")
-    ]
+
+def _listed(compared: _Comparison, arguments: Arguments) -> Array:
+    """The places of the states that `show` and `find` leave, in `order`."""
+    shows = {"all": np.ones(len(compared.names), bool), "changed": compared.change >= 0, "policy": compared.turned}
+    kept = shows[arguments.choice("show", shows, "all")]
     if wanted := arguments.text("find", "").replace(" ", ""):
-        plain = pc.replace_substring(names, " ", "")
+        plain = pc.replace_substring(compared.names, " ", "")
         exact = to_numpy(pc.equal(plain, wanted))
         kept = kept & (exact if exact.any() else to_numpy(pc.match_substring(plain, wanted)))
-    chosen = np.flatnonzero(kept)
-    if (order := arguments.choice("order", _ORDERS, "state")) != "state":
-        chosen = chosen[np.argsort(-(value if order == "value" else change)[chosen], kind="stable")]
-    offset = min(arguments.whole("offset", 0), max(len(chosen) - 1, 0)) // _PAGE_STATES * _PAGE_STATES
-    page = [
-        {
-            "state": names[index].as_py(),
-            "after": new.state(index) if index < size else None,
-            "before": old.state(before[index]) if old is not None and before[index] >= 0 else None,
-        }
-        for index in chosen[offset : offset + _PAGE_STATES].tolist()
-    ]
-    mapped = slice(0, min(size, _MOST_MAPPED))
-    flat = to_numpy(pc.list_flatten(new.rows["values"]))
-    finite = flat[np.isfinite(flat)]
-    return {
-        "states": size,
-        "range": [finite.min(), finite.max()] if len(finite) else [0, 0],
-        "not_finite": len(flat) - len(finite),
-        "changed": int((change >= 0).sum()),
-        "turned": int(turned.sum()),
-        "has_policy": new.greedy is not None,
-        "matches": len(chosen),
-        "offset": offset,
-        "page_size": _PAGE_STATES,
-        "page": page,
-        "map": {
-            "state": names[mapped].to_pylist(),
-            "value": value[mapped],
-            "greedy": None if new.greedy is None else new.greedy[mapped],
-            "change": change[mapped],
-            "turned": turned[mapped],
-        },
-    }
+    places, order = np.flatnonzero(kept), arguments.choice("order", _ORDERS, "state")
+    if order == "state":
+        return places
+    return places[np.argsort(-(compared.value if order == "value" else compared.change)[places], kind="stable")]
 
 
 def _chosen(saved: list[QTable], version: int) -> QTable:
     if version >= len(saved):
         raise NotFound(f"that agent has no Q-table version {version}; choose another")
+    if (size := saved[version]._states) > _MOST_STATES:
+        raise BadQuery(
+            f"version {version} has {size:,} states, and the dashboard shows at most {_MOST_STATES:,}; "
+            "read it in Python with run.qtable()"
+        )
     return saved[version]
 
 
@@ -158,6 +188,7 @@ def _changes(differences: pa.Table, names: pa.Array) -> Array:
     before, after = (to_numpy(differences[side].fill_null(np.nan)) for side in ("before", "after"))
     with np.errstate(all="ignore"):
         sizes = np.abs(after - before)
-    largest = np.full(len(names), -1.0)
-    np.maximum.at(largest, _places(differences["state"], names), np.where(np.isnan(sizes), np.inf, sizes))
-    return largest
+    changed = differences["state"].combine_chunks().dictionary_encode()
+    largest = np.full(len(changed.dictionary) + 1, -1.0)  # the last is for the states that are not among them
+    np.maximum.at(largest, to_numpy(changed.indices), np.where(np.isnan(sizes), np.inf, sizes))
+    return largest[_places(names, changed.dictionary)]

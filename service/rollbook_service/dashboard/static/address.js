@@ -3,6 +3,7 @@
 const WRITE_MILLISECONDS = 350; // browsers refuse a page that rewrites its address much more often
 
 let current = read();
+let written = location.hash;
 let listener = () => {};
 let pending = null;
 
@@ -24,7 +25,9 @@ function write() {
   if (pending === null) return;
   clearTimeout(pending);
   pending = null;
+  if (location.hash !== written) return; // the user has gone elsewhere, and the event that says so is on its way
   history.replaceState(null, "", here());
+  written = location.hash;
 }
 
 export const view = () => current.view;
@@ -47,8 +50,10 @@ export const here = (changes = {}) => link(current.view, changes, current.params
 export function set(changes, { remember = false } = {}) {
   if (remember) write();
   current.params = changed(current.params, changes);
-  if (remember) history.pushState(null, "", here());
-  else pending ??= setTimeout(write, WRITE_MILLISECONDS);
+  if (remember) {
+    history.pushState(null, "", here());
+    written = location.hash;
+  } else pending ??= setTimeout(write, WRITE_MILLISECONDS);
   listener();
 }
 
@@ -58,7 +63,7 @@ export function follow(onChange) {
   addEventListener("hashchange", () => {
     clearTimeout(pending);
     pending = null;
-    current = read();
+    [current, written] = [read(), location.hash];
     listener();
   });
   listener();

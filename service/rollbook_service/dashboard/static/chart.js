@@ -3,7 +3,7 @@
 import * as address from "./address.js";
 import { Query } from "./api.js";
 import { h, render } from "./dom.js";
-import { clamp, count, nearest, number, plural } from "./format.js";
+import { clamp, count, naturally, nearest, number, plural } from "./format.js";
 import { MARGIN, axesOf, erase, loadPlotly, plot } from "./plot.js";
 import { theme } from "./theme.js";
 import { button, empty, failure, loading, placeholder } from "./widgets.js";
@@ -56,7 +56,7 @@ export class Chart {
   }
 
   get lines() {
-    return this.query.result?.lines.map(this.#settings.styled) ?? [];
+    return this.query.result?.lines.map(this.#settings.styled).sort((a, b) => naturally(a.key, b.key)) ?? [];
   }
 
   #redraw() {
@@ -136,6 +136,7 @@ export class Chart {
   #readOut({ line: chosen, at, step }) {
     const after = chosen.after[at];
     const others = this.#lines.filter((line) => line === chosen || line.after.includes(after));
+    others.sort((a, b) => b.value[b.after.indexOf(after)] - a.value[a.after.indexOf(after)]);
     const first = clamp(others.indexOf(chosen) - MOST_READ_OUT / 2, 0, Math.max(others.length - MOST_READ_OUT, 0));
     const row = (line) => {
       const own = line.after.indexOf(after);

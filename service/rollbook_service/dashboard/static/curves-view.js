@@ -8,7 +8,7 @@ import { episodeList } from "./episode-list.js";
 import { filterControls, noMatch, noRuns } from "./filters.js";
 import { clamp, count, naturally, plural } from "./format.js";
 import { filtered, groupLabel, groupings, keyOf, keyText, store, versionOf } from "./runs.js";
-import { seriesColour } from "./theme.js";
+import { COLOURS, seriesColour } from "./theme.js";
 import { button, checkbox, empty, menu, placeholder, runHeader, search } from "./widgets.js";
 
 const STATS = [["iqm", "IQM"], ["mean", "mean"], ["median", "median"]];
@@ -40,6 +40,7 @@ export function curvesView(root, signal) {
       phase: address.param("phase") ?? phases[0] ?? "train",
       by: chosen("by", groupings(runs)),
       stat: chosen("stat", STATS),
+      fit: !chosen("points", DETAILS),
       start: address.wholeParam("from"),
       stop: address.wholeParam("to"),
       each_run: !!address.param("seeds") && runs.length > 1,
@@ -90,7 +91,7 @@ class Cards {
 
 /** Each section's title, and its metrics as [metric, title]. */
 function sectionsOf({ phases, infos, logged, teams }) {
-  const named = (kind, names) => names.map((name) => [`${kind}:${name}`, name]);
+  const named = (kind, names) => names.toSorted(naturally).map((name) => [`${kind}:${name}`, name]);
   const isTimer = (name) => /^time\/.*\/(mean|total)$/s.test(name);
   const wanted = (address.param("find") ?? "").toLowerCase();
   return [
@@ -127,7 +128,7 @@ function styler(runs, by, teams) {
       key: isOfTeam ? `${group} / ${line.team}` : group,
       label: isOfTeam ? (isAlone ? line.team : `${label} / ${line.team}`) : label,
       colour: seriesColour(isOfTeam && isAlone ? team : place),
-      dash: DASHES[isOfTeam && !isAlone ? team % DASHES.length : 0],
+      dash: DASHES[(isOfTeam && !isAlone ? team : Math.floor(place / COLOURS)) % DASHES.length],
     };
   };
 }

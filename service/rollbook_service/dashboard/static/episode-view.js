@@ -19,7 +19,7 @@ export function episodeView(root, signal) {
   const outline = new Query("episode", signal, draw);
   const pages = new Pages(subject, signal, draw);
   const traces = new Traces(side, (t) => go(t));
-  let [playing, lastShown] = [null, null];
+  let [playing, lastShown, version] = [null, null, null];
 
   // The slider has one more stop than there are steps, for the observations that followed the last.
   const lastStop = () => outline.result.length - (outline.result.finals.length ? 0 : 1);
@@ -57,7 +57,8 @@ export function episodeView(root, signal) {
   function draw() {
     const run = addressedRun();
     const hasEnded = outline.result?.agents.every((agent) => outline.result.lives.some((life) => life.agent === agent));
-    outline.want({ ...subject, agent: address.param("agent") }, hasEnded ? "ended" : versionOf([run]));
+    if (!hasEnded) version = versionOf([run]);
+    outline.want({ ...subject, agent: address.param("agent") }, version);
     const waiting = placeholder(outline, "the episode");
     const episode = waiting ? null : outline.result;
     const unkept = episode && !episode.length && empty("Its steps were not kept", "They were not sampled, or were dropped or deleted. Go back, and tick “Only those that can be replayed”.");
@@ -153,7 +154,7 @@ function heading(episodeNumber, episode) {
     "div",
     { class: "card padded episode-heading", key: "heading" },
     h("div", {}, h("h2", {}, `Episode ${episodeNumber ?? ""}`), h("nav", { "aria-label": "Episodes of this stream" }, neighbour("Previous", episodeNumber - 1), neighbour("Next", episodeNumber + 1))),
-    agents.length > 1 && menu("Agent", "agent", agents, { value: episode.agent }),
+    agents.length > 1 && menu("Agent", "agent", agents),
     pairs && facts(pairs),
   );
 }

@@ -35,7 +35,7 @@ export function axesOf(lines, [start, stop], scale) {
   const [low, high] = extent(shown.map(placed));
   const room = (high - low) * 0.06 || Math.abs(high) * 0.1 || 1;
   const last = extent(lines.map((line) => line.step.at(-1)))[1];
-  const x = [start ?? 0, Math.max(stop ?? last * 1.01, (start ?? 0) + 1)];
+  const x = [start ?? 0, Math.max(stop ?? last * 1.02, (start ?? 0) + 1)];
   const y = [low - room, high + room];
   return { x, y, isLog, across: (step) => share(step, x), up: (value) => share(placed(value), y) };
 }
@@ -49,6 +49,8 @@ export function plot(element, lines, faint, axes) {
     mode: line.step.length <= FEW_POINTS ? "lines+markers" : "lines",
     line: { color: line.colour, width, dash: line.dash },
     marker: { size: 2.5 * width },
+    // A band needs two points.
+    ...(line.step.length === 1 && line.low[0] != null && { error_y: { array: [line.high[0] - line.value[0]], arrayminus: [line.value[0] - line.low[0]] } }),
     opacity,
   });
   const band = (line) => {

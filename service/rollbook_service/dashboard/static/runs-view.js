@@ -22,7 +22,7 @@ export function runsView(root) {
     const picked = runs.filter((run) => address.params("run").includes(run.id));
     const target = picked.length ? picked : runs.filter((run) => run.project === runs[0].project);
     const values = { ...choice(), run: picked.map((run) => run.id), project: soleProject(target) };
-    const label = picked.length ? `Curves of ${count(picked.length)} selected` : `Curves of ${plural(target.length, "run")}`;
+    const subject = target.length === runs.length ? plural(runs.length, "run") : picked.length ? `${count(picked.length)} selected` : values.project;
     render(
       root,
       h("h1", { class: "unseen" }, "Runs"),
@@ -32,7 +32,7 @@ export function runsView(root) {
           { class: "controls", key: "controls" },
           filterControls({ allProjects: true }),
           menu("Group by", "by", options),
-          runs.length > 0 && h("a", { class: "primary", href: address.link("curves", values) }, label),
+          runs.length > 0 && h("a", { class: "primary", href: address.link("curves", values) }, h("span", { class: "label" }, `Curves of ${subject}`)),
         ),
       runs.length ? list(runs, by) : store.runs.length ? noMatch() : noRuns(),
     );

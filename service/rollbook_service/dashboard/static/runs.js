@@ -30,7 +30,7 @@ export async function watch(onChange) {
       store.error = error;
       notify(store, store.runs ? [`${sentence(error.message)} What you see may be out of date.`] : []);
     }
-    setTimeout(onChange);
+    queueMicrotask(onChange); // apart from this loop, which a fault in a view must not end
     const rest = Math.min(Math.max(POLL_MILLISECONDS, 3 * (performance.now() - began)), 15_000);
     await new Promise((wake) => setTimeout(wake, rest));
     if (document.hidden) await new Promise((wake) => document.addEventListener("visibilitychange", wake, { once: true }));

@@ -8,8 +8,9 @@ const CHART = { light: { text: "#5b6472", grid: "#e8ebef" }, dark: { text: "#9aa
 const STORED = "rollbook-theme";
 const system = matchMedia("(prefers-color-scheme: dark)");
 
+export const COLOURS = SERIES.light.length;
 export const theme = () => document.documentElement.dataset.theme;
-export const seriesColour = (index) => SERIES[theme()][index % SERIES.light.length];
+export const seriesColour = (index) => SERIES[theme()][index % COLOURS];
 export const chartColours = () => CHART[theme()];
 
 export function setUpTheme(button, onChange) {
