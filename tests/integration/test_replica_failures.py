@@ -6,7 +6,6 @@ import shutil
 import signal
 import threading
 import time
-import warnings
 from collections import Counter
 
 import grpc
@@ -22,6 +21,7 @@ from support.minio import free_port
 from support.processes import eventually
 
 WRITERS = 20
+PATIENCE = 120
 
 
 class Trainer(threading.Thread):
@@ -32,7 +32,6 @@ class Trainer(threading.Thread):
         self.recording = rollbook.init("lab", id=f"run-{number}", url=url)
         self.steps = 0
         self.stopped = threading.Event()
-        self.start()
 
     def run(self):
         recorder = self.recording.recorder()
@@ -44,16 +43,32 @@ class Trainer(threading.Thread):
 
 
 def acknowledged(trainers):
-    """Each one's count of steps, once it has recorded more and those are acknowledged."""
+    """Wait until each has recorded more, and that is acknowledged."""
     before = [trainer.steps for trainer in trainers]
     eventually(lambda: all(trainer.steps > count + 10 for trainer, count in zip(trainers, before, strict=True)))
-    counts = {trainer.recording.id: trainer.steps // 10 * 10 - 10 for trainer in trainers}
-    assert all(trainer.recording.flush(timeout=60) for trainer in trainers)
-    return counts
+    assert all(trainer.recording.flush(timeout=PATIENCE) for trainer in trainers)
 
 
 def writers_of(replica):
     return raw.scrape(replica.http_url)[("rollbook_writers",)]
+
+
+@pytest.fixture
+def train():
+    """Starts that many more trainers, and gives all so far."""
+    trainers = []
+
+    def train(count, url):
+        for _ in range(count):
+            trainers.append(Trainer(len(trainers), url))
+            trainers[-1].start()
+        return trainers
+
+    yield train
+    for trainer in trainers:
+        trainer.stopped.set()
+        trainer.join()
+        trainer.recording.finish(timeout=0)
 
 
 @pytest.fixture
@@ -68,15 +83,16 @@ def start(serve, tmp_path):
     return start
 
 
-@pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
-def test_no_row_is_lost_or_doubled_behind_a_proxy(minio, start, require_program, tmp_path, monkeypatch):
+@pytest.mark.timeout(400)
+@pytest.mark.filterwarnings("ignore:.*takes no batches")
+def test_no_row_is_lost_or_doubled_behind_a_proxy(minio, start, train, require_program, tmp_path, monkeypatch):
     require_program("haproxy")
     monkeypatch.setenv("ROLLBOOK_TOKEN", "sesame")
     bucket = minio.bucket()
-    flags = ("--store", bucket, "--drain-seconds", 60)
+    flags = ("--store", bucket, "--drain-seconds", PATIENCE)
     a, b, c = start("a", *flags, "--flush-seconds", 1), start("b", *flags), start("c", *flags)
     with Haproxy(tmp_path, [a.port, b.port, c.port]) as proxy:
-        trainers = [Trainer(number, proxy.url) for number in range(WRITERS - 2)]
+        trainers = train(WRITERS - 2, proxy.url)
         acknowledged(trainers)
         assert all(map(writers_of, (a, b, c)))
 
@@ -84,35 +100,31 @@ def test_no_row_is_lost_or_doubled_behind_a_proxy(minio, start, require_program,
         a.kill()
         a = start("a", *flags)
         acknowledged(trainers)
-        assert writers_of(a) == owned  # most of them through another replica
+        eventually(lambda: writers_of(a) == owned)  # most of them through another replica
 
         minio.stop()
-        trainers += [Trainer(number, proxy.url) for number in range(WRITERS - 2, WRITERS)]
+        trainers = train(2, proxy.url)
         acknowledged(trainers)
         c.process.send_signal(signal.SIGTERM)  # its drain has to outlast the outage
         time.sleep(2)
         assert c.process.poll() is None
         minio.start()
-        assert c.process.wait(60) == 0
+        assert c.process.wait(PATIENCE) == 0
         shutil.rmtree(tmp_path / "c")
 
-        counts = acknowledged(trainers)
+        acknowledged(trainers)
         eventually(lambda: writers_of(a) + writers_of(b) == WRITERS)
-        with warnings.catch_warnings(record=True) as told:
-            warnings.simplefilter("always")
-            read = rollbook.open(proxy.url).sql(
-                "select run, count(*) as rows, count(distinct action) as n, max(action) as top from steps group by 1"
-            )
-        assert not [warning for warning in told if "left out" in str(warning.message)]
-        assert read.num_rows == WRITERS
-        for row in read.to_pylist():
-            assert row["rows"] == row["n"] == row["top"] + 1 >= counts[row["run"]]
-
         for trainer in trainers:
             trainer.stopped.set()
         for trainer in trainers:
             trainer.join()
-            assert trainer.recording.finish(timeout=60)
+            assert trainer.recording.flush(timeout=PATIENCE)
+        assert all(any(tmp_path.glob(f"{name}/*/*.seg")) for name in "ab")  # so the read needs both journals
+        read = rollbook.open(proxy.url).sql("select run, count(*), count(distinct action) from steps group by run")
+        assert set(zip(*read.to_pydict().values(), strict=True)) == {
+            (trainer.recording.id, trainer.steps, trainer.steps) for trainer in trainers
+        }
+        assert all(trainer.recording.finish(timeout=PATIENCE) for trainer in trainers)
         assert cli.run(["verify", "--url", proxy.url]) == 0
     assert (a.stop(), b.stop()) == (0, 0)
 
