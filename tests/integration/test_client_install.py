@@ -139,6 +139,11 @@ def test_all_else_says_what_to_install(newest, code):
     assert not os.path.exists("rollbook-data")
 
 
+def test_it_has_the_compiled_capture_where_there_is_a_compiler(newest, require_program):
+    require_program("gcc")
+    run(newest.python, "-c", "import rollbook._recording._pad")
+
+
 def test_the_command_says_what_to_install(newest):
     done = run(newest.command, "sync", check=False)
     assert done.returncode == 1 and REMEDY in done.stderr and len(done.stderr.splitlines()) == 1

@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 import tempfile
 from types import SimpleNamespace
 
@@ -31,9 +32,10 @@ ONE_ACTOR = {"concurrency": 1, "num_cpus": 0}
 
 
 @pytest.fixture(scope="module")
-def ray(require_module):
+def ray(require_module, require_program):
     """Ray, connected to two nodes of one CPU each."""
-    if {name for name, link in require_module("psutil").net_if_stats().items() if link.isup} != {"lo"}:
+    links = subprocess.check_output([require_program("ip"), "-brief", "link", "show", "up"], text=True)
+    if re.findall(r"^\S+", links, re.MULTILINE) != ["lo"]:
         reason = "Ray needs a network of its own: unshare --net sh -c 'ip link set lo up && make integration'"
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
     # Not pytest's folder, which is too deep for the name of a socket.
