@@ -237,7 +237,9 @@ class Journals:
             with self._watch.asking():
                 record = self._store.read_record(self._store.record_key_of_log(name))
             if record is None:  # it died before its first batch
-                Log(self.folder / name, self._role, self._store.disk).close()
+                with self._changed:  # or its writer, calling again just now, would find it locked
+                    if name not in self._held:
+                        Log(self.folder / name, self._role, self._store.disk).close()
                 return
             writer = record.writer
         journal = self._open(writer)
