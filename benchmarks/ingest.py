@@ -41,4 +41,6 @@ def measure(quick):
             return taken
 
         pairs = alternate(lambda: seconds(pyarrow_alone), recorded, quick)
-    return [ratio(f"{LANES:,} lanes through gRPC to Parquet, share of pyarrow's rate", pairs, at_least=0.2)]
+    return [
+        ratio(f"{LANES:,} lanes through gRPC to Parquet, share of pyarrow's rate", pairs, at_least=0.4, stretch=0.8)
+    ]

@@ -102,13 +102,15 @@ def measure(quick):
     share = 100 if quick else 1
     with scratch() as store, server(store) as remote:
         through_grpc = (remote.url, store, quick)
-        single, step_bytes = compare("CartPole, gRPC", cartpole(100_000 // share), *through_grpc, at_most=1.3)
-        local, _ = compare("CartPole, in-process", cartpole(100_000 // share), store, store, quick)
-        frames, frame_bytes = compare("Atari Pong, gRPC", atari(5_000 // share), *through_grpc, at_most=1.2)
-        agents, _ = compare("MPE simple_spread, gRPC", simple_spread(5_000 // share), *through_grpc, at_most=1.15)
-        lanes, _ = compare("16 lanes of CartPole, gRPC", sixteen_lanes(10_000 // share), *through_grpc, at_most=1.15)
-    return [
-        *(single, local, frames, agents, lanes),
-        result("CartPole, a step on disk, all tables", step_bytes, "bytes", at_most=18),
-        result("Atari Pong, a frame on disk, all tables", frame_bytes, "bytes", at_most=2000),
-    ]
+        single, size = compare("CartPole, gRPC", cartpole(100_000 // share), *through_grpc, at_most=1.3, stretch=1.1)
+        yield single
+        yield result("CartPole, a step on disk, all tables", size, "bytes", at_most=18, stretch=15)
+        yield compare("CartPole, in-process", cartpole(100_000 // share), store, store, quick)[0]
+        frames, size = compare("Atari Pong, gRPC", atari(8_000 // share), *through_grpc, at_most=1.2, stretch=1.05)
+        yield frames
+        yield result("Atari Pong, a frame on disk, all tables", size, "bytes", at_most=2000)
+        for name, loop in (
+            ("MPE simple_spread, gRPC", simple_spread(5_000 // share)),
+            ("16 lanes of CartPole, gRPC", sixteen_lanes(12_000 // share)),
+        ):
+            yield compare(name, loop, *through_grpc, at_most=1.15, stretch=1.05)[0]

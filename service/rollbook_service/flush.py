@@ -72,7 +72,8 @@ def _parts(writer: runs_pb2.Writer, batches: list[service_pb2.Batch]) -> Iterato
         data, rows = encode(piece)
         folder = "/".join((piece.table, path_name(writer.run), *_schema_folder(piece.schema)))
         part = runs_pb2.Part(table=piece.table, path=folder, rows=rows, size_bytes=len(data), crc32=zlib.crc32(data))
-        part.MergeFrom(runs_pb2.Part(**episode_range(pa.BufferReader(data))))
+        for name, episode in episode_range(pa.BufferReader(data)).items():
+            setattr(part, name, episode)
         yield part, data
 
 

@@ -158,7 +158,8 @@ class Journal:
         `due_at` gives that for the bytes that stay in the journal.
         """
         path, size = self._waiting[0] if self._waiting else (None, 0)
-        ahead, updated = path and self._lookahead.take(path), runs_pb2.WriterRecord()
+        ahead = None if path is None else self._lookahead.take(path)
+        updated = runs_pb2.WriterRecord()
         updated.CopyFrom(self.record)
         updated.due_at_micros = due_at(self.size_bytes - size)
         with self._storing:

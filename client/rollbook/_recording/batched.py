@@ -6,6 +6,7 @@ A *batched* value has a row for each lane and agent. It is None; an array whose 
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -167,11 +168,10 @@ def each_row(batched: Any, rows: int, info: bool = False) -> list[Any]:
 
 def stacked(batches: Sequence[Any], rows: int, info: bool = False) -> Variants:
     """As `columns_of`, for batched values of `rows` rows each."""
-    kinds: list[Hashable] = list(map(type, batches))
-    if kinds.count(np.ndarray) == len(kinds):
-        labels = list(map(_form, batches))
-    else:
-        labels = kinds if kinds.count(type(None)) == len(kinds) else [_label(batch, info) for batch in batches]
+    kinds = set(map(type, batches))
+    if kinds == {type(None)}:
+        return []
+    labels: list[Hashable] = list(map(_form if kinds == {np.ndarray} else partial(_label, info=info), batches))
     return by_group(batches, labels, lambda _, group: _stacked_alike(group, rows, info), info, rows)
 
 

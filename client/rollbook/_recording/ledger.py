@@ -224,9 +224,9 @@ class Ledger:
         }
         if resets:
             having = np.flatnonzero(np.isin(ended, list(resets)))
-            seeds, reset_infos = ([resets[life][item] for life in ended[having].tolist()] for item in (0, 1))
-            columns["seed"] = column_of(seeds, "uint64").spread(having, len(ended))
-            kept_infos = coded(list(map(self._info_keys.kept_of_reset, reset_infos)))
+            found = [resets[life] for life in ended[having].tolist()]
+            columns["seed"] = column_of([seed for seed, _ in found], "uint64").spread(having, len(ended))
+            kept_infos = coded([self._info_keys.kept_of_reset(info) for _, info in found])
             columns["reset_info"] = kept_infos.spread(having, len(ended))
         self._send("episodes", columns)
 
