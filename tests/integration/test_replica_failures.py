@@ -6,6 +6,7 @@ import shutil
 import signal
 import threading
 import time
+import urllib.request
 from collections import Counter
 
 import grpc
@@ -226,6 +227,16 @@ def test_a_replica_that_starts_during_an_outage_still_forwards(minio, start, tmp
 def answer(url):
     with contextlib.suppress(rollbook.RollbookError):  # the bucket may take a moment more
         return logged(url, "r1")
+
+
+def test_the_dashboard_lists_what_only_another_replica_holds(start, tmp_path):
+    a, b = start("a"), start("b")
+    with raw.Call(a.url, first_contact=True) as call:
+        assert not call.send(raw.whole_batch())
+        request = urllib.request.Request(f"{b.http_url}/api/runs", b"{}", {"content-type": "application/json"})
+        (run,) = json.loads(raw.http_get(request))["result"]["runs"]
+        (segment,) = tmp_path.glob("a/*/*.seg")
+        assert (run["id"], run["steps"], run["size_bytes"]) == ("r1", 3, segment.stat().st_size)
 
 
 def test_a_frozen_replica_holds_up_no_read_and_stops_once_it_was_abandoned(start, store, monkeypatch):

@@ -60,6 +60,7 @@ class SegmentReader:
         self.path = path
         self._file: BinaryIO = path.open("rb")
         self.size = os.fstat(self._file.fileno()).st_size
+        self.original_size = self.size  # more, if this is an abridged copy
         self.damage: list[Damage] = []
         self.torn_at: int | None = None  # where a last frame begins that was never written to its end
 

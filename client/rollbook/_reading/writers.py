@@ -57,7 +57,9 @@ class StoredWriter:
 
     @property
     def size_bytes(self) -> int:
-        return sum(part.size_bytes for part in self.record.parts) + sum(segment.size for segment in self._segments)
+        return sum(part.size_bytes for part in self.record.parts) + sum(
+            segment.original_size for segment in self._segments
+        )
 
     def units(self, table: str, files: PartFiles | None = None) -> Iterator[Unit]:
         schemas: dict[str, pa.Schema] = {}

@@ -144,16 +144,18 @@ class ReadJournalRequest(_message.Message):
     def __init__(self, runs: _Optional[_Iterable[_Union[RunKey, _Mapping]]] = ..., whole: bool = ..., tables: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ReadJournalResponse(_message.Message):
-    __slots__ = ["data", "folder", "segment", "unwritten"]
+    __slots__ = ["data", "folder", "segment", "size_bytes", "unwritten"]
     DATA_FIELD_NUMBER: _ClassVar[int]
     FOLDER_FIELD_NUMBER: _ClassVar[int]
     SEGMENT_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     UNWRITTEN_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     folder: str
     segment: str
+    size_bytes: int
     unwritten: _runs_pb2.WriterRecord
-    def __init__(self, folder: _Optional[str] = ..., segment: _Optional[str] = ..., data: _Optional[bytes] = ..., unwritten: _Optional[_Union[_runs_pb2.WriterRecord, _Mapping]] = ...) -> None: ...
+    def __init__(self, folder: _Optional[str] = ..., segment: _Optional[str] = ..., data: _Optional[bytes] = ..., unwritten: _Optional[_Union[_runs_pb2.WriterRecord, _Mapping]] = ..., size_bytes: _Optional[int] = ...) -> None: ...
 
 class RecordRequest(_message.Message):
     __slots__ = ["batch", "hello"]

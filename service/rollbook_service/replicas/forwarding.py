@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Any
 
 import grpc
 
@@ -37,9 +38,9 @@ async def forward(
             with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):  # reading says why the call ended
                 await call.write(payload)
 
-        async def greet() -> service_pb2.RecordResponse:
+        async def greet() -> Any:
             await write(service_pb2.RecordRequest(hello=addressed).SerializeToString())
-            return await call.read()  # type: ignore[no-any-return]
+            return await call.read()
 
         async def pass_on() -> None:
             async for payload in batches:

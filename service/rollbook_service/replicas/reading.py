@@ -50,7 +50,9 @@ def journal_responses(store: Store, request: ReadJournalRequest) -> Iterator[Rea
                 data = (None if request.whole else _abridged(segment, request.tables)) or segment.contents()
                 for start in range(0, len(data), _MESSAGE_BYTES):
                     piece = data[start : start + _MESSAGE_BYTES]
-                    yield ReadJournalResponse(folder=name, segment=segment.path.name, data=piece)
+                    yield ReadJournalResponse(
+                        folder=name, segment=segment.path.name, data=piece, size_bytes=segment.size
+                    )
 
 
 def _opened(folder: Path, stack: contextlib.ExitStack) -> list[SegmentReader]:
@@ -94,6 +96,7 @@ class Gathered(Unflushed):
         super().__init__(self.store)
         self.absent: dict[str, str] = {}  # by journal, why it could not be copied
         self._folders = [store.journal]
+        self._sizes: dict[Path, int] = {}  # of the segments that were copied
         self._tell = tell
         self._told: set[str] = set()
 
@@ -111,8 +114,9 @@ class Gathered(Unflushed):
                     stack.callback(shutil.rmtree, copied, ignore_errors=True)
                 folder = copied / Path(response.folder).name
                 folder.mkdir(exist_ok=True)
-                with (folder / Path(response.segment).name).open("ab") as file:
+                with (path := folder / Path(response.segment).name).open("ab") as file:
                     file.write(response.data)
+                self._sizes[path] = response.size_bytes
         except Unreachable as error:
             self.absent[replica.journal] = str(error)
         except (CallFailed, OSError) as error:  # a full disk too, since runs are found and deleted by reading
@@ -122,6 +126,8 @@ class Gathered(Unflushed):
 
     def open(self, record: runs_pb2.WriterRecord, stack: contextlib.ExitStack) -> list[SegmentReader] | None:
         found = [segment for folder in self._folders for segment in _opened(folder / log_name(record.writer), stack)]
+        for segment in found:
+            segment.original_size = self._sizes.get(segment.path, segment.size)
         if record.owner in self.absent and not found and not record.status.end:
             self.tell_of(record.owner)
             return None
