@@ -92,11 +92,11 @@ class Report:
 
 
 def run(report):
-    """One benchmark at a time. A quick run times nothing, and so takes one for each core."""
+    """One benchmark at a time. A quick run times nothing, so it takes one for each core, from the slow end."""
     context, waiting, running = multiprocessing.get_context("spawn"), list(report.outcomes), {}
     while waiting or running:
         while waiting and len(running) < ((os.cpu_count() or 1) if report.quick else 1):
-            name, (ours, theirs) = waiting.pop(0), context.Pipe(duplex=False)
+            name, (ours, theirs) = waiting.pop(-1 if report.quick else 0), context.Pipe(duplex=False)
             print(f"{name}: measuring", file=sys.stderr)
             process = context.Process(target=work, args=(name, report.quick, theirs))
             process.start()
