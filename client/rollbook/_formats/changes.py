@@ -3,6 +3,8 @@
 A general compressor would cost the trainer as much as an emulator's step. This costs one comparison of each frame.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
 from rollbook._formats.column import Array
@@ -27,11 +29,11 @@ def bits(changed: Array) -> bytes:
     return np.packbits(changed, bitorder="little").tobytes()
 
 
-def unpack(changed: bytes, data: bytes, count: int, row_bytes: int) -> Array:
-    """The bytes of all `count` rows.
+def unpack(changed: bytes, data: bytes, count: int, row_bytes: int) -> tuple[Array, list[tuple[Array, Array]]]:
+    """The words of the first of `count` rows and, for each later one, the places that change and their words.
 
     Raises:
-        ValueError: The arguments do not fit each other. No more than 64 times their size has been allocated.
+        ValueError: The arguments do not fit each other.
     """
     width = row_bytes // WORD_BYTES
     if row_bytes < LEAST_ROW_BYTES or row_bytes % WORD_BYTES:
@@ -42,11 +44,6 @@ def unpack(changed: bytes, data: bytes, count: int, row_bytes: int) -> Array:
     places = np.flatnonzero(flags.view(bool))
     if len(data) != (wanted := (width + len(places)) * WORD_BYTES):
         raise ValueError(f"needs {wanted:,} bytes of data, and has {len(data):,}")
-    given, words = np.frombuffer(data, np.uint64), np.empty((count, width), np.uint64)
-    words[0], new = given[:width], given[width:]
-    edges, columns = np.searchsorted(places, np.arange(count) * width).tolist(), places % width
-    for row in range(1, count):
-        own = slice(edges[row - 1], edges[row])
-        words[row] = words[row - 1]
-        words[row, columns[own]] = new[own]
-    return words.view(np.uint8).ravel()
+    given = np.frombuffer(data, np.uint64)
+    edges, columns, new = np.searchsorted(places, np.arange(count) * width).tolist(), places % width, given[width:]
+    return given[:width], [(columns[start:stop], new[start:stop]) for start, stop in pairwise(edges)]

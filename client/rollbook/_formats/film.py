@@ -1,7 +1,7 @@
-"""One env's images, kept as their changes from the moment they are recorded, so that no frame is copied whole.
+"""Images kept as their changes from the recorder's call until they become Arrow, so that each is made whole only once.
 
-A `Film` stands in for the array of a column on its way to the wire. It does what that way needs without developing
-its frames, and for anything else it turns into the array.
+A `Film` stands in for the array of a column. It can be cut and joined without developing its frames, and for anything
+else it turns into the array.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ class Frame:
     """The words of one image: all of them, or those at `places`, where it differs from the frame `before`."""
 
     words: Array
-    nbytes: int  # about its weight in a batch: never under an eighth of the image, which the server has to unpack
+    nbytes: int  # its weight. From a camera, that is in a batch, but at least an eighth of what the server unpacks
     before: Frame | None = None
     places: Array | None = None
 
@@ -75,6 +75,16 @@ class Film:
         self.shape = (len(frames), *shape)
         self.size = math.prod(self.shape)
         self.nbytes = sum(frame.nbytes for frame in frames)
+
+    @staticmethod
+    def unpacked(changed: bytes, data: bytes, count: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Film:
+        """Raises `ValueError` as `changes.unpack` does."""
+        first, later = changes.unpack(changed, data, count, math.prod(shape) * dtype.itemsize)
+        frames = [Frame(first, first.nbytes)]
+        for places, words in later:
+            frame = Frame(words, first.nbytes, frames[-1], places)
+            frames.append(frame if len(frames) % _LONGEST_CHAIN else Frame(frame.developed(), first.nbytes))
+        return Film(frames, dtype, shape)
 
     def __len__(self) -> int:
         return len(self._frames)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import takewhile
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -148,22 +148,24 @@ def _numeric(message: columns_pb2.Column, kind: Kind, count: int, where: str) ->
         check_empty_values(shape, int((lengths == 0).sum()), where)
         column = ragged(np.frombuffer(data, dtype), lengths, shape, kind)
     else:
-        whole = (
-            _unpacked(changed, data, count, elements * dtype.itemsize, where) if (changed := message.changed) else data
-        )
-        _expect(len(whole), count * elements * dtype.itemsize, where, "data")
-        if not data:
-            check_empty_values(shape, count, where)
-        values = np.ndarray((count, *shape), dtype, whole)
+        if changed := message.changed:
+            values = _unpacked(changed, data, count, dtype, shape, where)
+        else:
+            _expect(len(data), count * elements * dtype.itemsize, where, "data")
+            if not data:
+                check_empty_values(shape, count, where)
+            values = np.ndarray((count, *shape), dtype, data)
         column = Column(replace(layout, wide=True) if is_wide(values) else layout, count, None, values)
     if name == "bool" and data.translate(None, b"\0\1"):
         raise Malformed(f"{where} has a bool that is neither 0 nor 1")
     return column
 
 
-def _unpacked(changed: bytes, data: bytes, count: int, row_bytes: int, where: str) -> Array:
+def _unpacked(
+    changed: bytes, data: bytes, count: int, dtype: np.dtype[Any], shape: tuple[int, ...], where: str
+) -> Array:
     try:
-        return changes.unpack(changed, data, count, row_bytes)
+        return cast(Array, Film.unpacked(changed, data, count, dtype, shape))
     except ValueError as error:
         raise Malformed(f"{where}.changed {error}") from None
 

@@ -164,10 +164,11 @@ class LaneTrack:
         flagged = np.zeros(kinds.shape, bool)
         flagged[0] = self._done
         flagged[stepped] = ends.all(axis=1).reshape(-1, self._setup.lanes)
-        lane, event = np.nonzero(kinds.T)
+        lanes = self._setup.lanes
+        lane, event = np.repeat(np.arange(lanes), stretch.size), np.tile(np.arange(stretch.size), lanes)
         kind, done = kinds.T.ravel(), flagged.T.ravel()
-        if len(lane) < kinds.size:
-            kind, done = kind[kind != _ABSENT], done[kind != _ABSENT]
+        if not (takes_part := kind != _ABSENT).all():
+            lane, event, kind, done = (column[takes_part] for column in (lane, event, kind, done))
         if self._setup.autoreset == "next_step":
             after_done = _shifted(done) & (kind == _STEP) & (event > 0)
             if (after_done & done).any():  # flags on a reset step mean nothing, so in a row of them each second counts
@@ -212,9 +213,9 @@ class LaneTrack:
         lanes, agents, count = self._setup.lanes, self._agents, len(pieces.first)
         step_number = np.cumsum(stretch.is_step) - 1  # of each event, among the steps
         at = ranges(pieces.first + ~pieces.fresh, pieces.rows)
-        lane = events.lane[at]
-        own = self._by_agent(step_number[events.event[at]] * lanes + lane)
-        acted_on = self._by_agent(self._obs_events(events, at - 1, events.event[at] - 1) * lanes + lane)
+        lane, event = events.lane[at], events.event[at]
+        own = self._by_agent(step_number[event] * lanes + lane)
+        acted_on = self._by_agent(self._obs_events(events, at - 1, event - 1) * lanes + lane)
         steps = {item: stretch.values(item) for item in (items.ACTION, items.REWARD, items.INFO)}
         action = take(steps[items.ACTION], own)
         terminated, truncated = (flag.ravel()[own] for flag in flags)
@@ -261,11 +262,14 @@ class LaneTrack:
 
     def _obs_events(self, events: _Events, at: Array, latest: Array | int) -> Array:
         """The event whose observation a lane holds after `at`, where `latest` is the last event since then."""
-        held: Array = np.maximum(events.event[at], events.observed[latest])
-        if self._setup.autoreset != "same_step":
-            return held
-        # A lane that pauses between episodes is given its first observation while it is not active.
-        return np.where(events.done[at], np.maximum(held, events.stepped[latest]), held)
+        held: Array = events.event[at]
+        if events.observed[-1]:
+            np.maximum(held, events.observed[latest], out=held)
+        if self._setup.autoreset == "same_step":
+            # A lane that pauses between episodes is given its first observation while it is not active.
+            ended = np.flatnonzero(events.done[at])
+            held[ended] = np.maximum(held[ended], events.stepped[np.broadcast_to(latest, held.shape)[ended]])
+        return held
 
     def _start_times(self, stretch: Stretch, before: Array, events: _Events, pieces: _Pieces) -> Array:
         times = np.where(before > 0, stretch.numbers(items.TIME, before), self._time[pieces.lane])
