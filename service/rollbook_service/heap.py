@@ -4,14 +4,16 @@ import ctypes
 import os
 import platform
 
-_M_ARENA_MAX = -8  # of glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # of glibc's malloc.h
 
 
 def share_one_heap() -> None:
     """Have all threads allocate from one heap, unless MALLOC_ARENA_MAX says otherwise. Call it before they start.
 
     glibc gives threads heaps of their own, and each keeps what the largest batch that passed through it took. The
-    server's threads take turns at the GIL anyway, so they gain nothing by that.
+    server's threads take turns at the GIL anyway, so they gain nothing by that. That heap also keeps up to 64 MiB
+    that is free: memory that is new from the kernel costs more to touch than a flush takes to fill it.
     """
     if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+        for setting in ((_M_ARENA_MAX, 1), (_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 64 << 20)):
+            ctypes.CDLL(None).mallopt(*setting)

@@ -1,10 +1,12 @@
 """Usual calls may take the compiled way, and all others take the tape. Mixed in any order, each is stored as given."""
 
+import pickle
 import random
 import sys
 import threading
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import rollbook
@@ -76,3 +78,49 @@ def test_calls_keep_their_order_while_another_thread_flushes(store):
         sys.setswitchinterval(interval)
     steps = stored(store).steps()
     assert steps["action"].to_pylist() == [obs for (obs,) in steps["obs"].to_pylist()] == list(range(20_000))
+
+
+@pytest.mark.parametrize("agents", [None, ["a", "b"]])
+@pytest.mark.parametrize("autoreset", ["same_step", "next_step"])
+def test_a_vector_recorders_arrays_are_stored_as_lists_of_them_are(store, agents, autoreset):
+    """Rewards in a list always take the tape."""
+    leading = (3,) if agents is None else (3, 2)
+
+    def record(given):
+        rng = np.random.default_rng(0)
+
+        def some_step():
+            ends = np.broadcast_to(rng.random(3) < 0.2, leading[::-1]).T
+            return rng.integers(9, size=leading), rng.random((*leading, 2), np.float32), ends
+
+        with rollbook.init(url=store, strict=True) as run:
+            recorder = run.vector_recorder(3, agents=agents, autoreset=autoreset)
+            recorder.reset(some_step()[1])
+            for t in range(200):
+                action, obs, ends = some_step()
+                rare = rng.choice(12)
+                more = {0: {"info": {"cost": np.ones(3)}}, 1: {"final_obs": -obs}, 2: {"active": rng.random(3) < 0.5}}
+                reward, flags = given(rng.random(leading, np.float32)), np.ascontiguousarray(ends)
+                recorder.step(
+                    action, obs.astype(float) if rare == 3 else obs, reward, flags, flags & False, **more.get(rare, {})
+                )
+                if rare == 4:
+                    recorder.annotate(repeat=t, lane=1)
+                elif rare == 5:
+                    recorder.reset(obs, mask=rng.random(3) < 0.5)
+                elif t % 90 == 50:
+                    block = np.ones((32, *leading, 2), np.float32)
+                    recorder.extend(block, np.zeros((32, *leading), int), block[..., 0], False, last_obs=obs)
+            twin_run, twin = pickle.loads(pickle.dumps((run, recorder)))
+            twin.step(action, obs, reward, True)
+            assert twin_run.finish()
+        columns, found = ("obs", "action", "reward", "terminated", "info"), rollbook.open(store).run(run.id)
+        rollouts = [
+            (rollout.repeat, [rollout.values(name, agent) for name in columns for agent in rollout.agents])
+            for rollout in found.rollouts()
+        ]
+        parts = (pq.read_table(part, columns=["episode", "obs"]) for part in store.glob(f"*/finals/{run.id}/*/*"))
+        finals = sorted(repr(row) for part in parts for row in part.to_pylist())
+        return rollouts, finals, found.episodes(columns=["lane", "length", "outcome", "step"]).to_pylist()
+
+    assert_same(record(lambda reward: reward), record(lambda reward: reward.tolist()))

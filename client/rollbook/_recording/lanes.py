@@ -99,26 +99,32 @@ class LaneTrack:
         return bool((self._completed >= self._quotas).all())
 
     def translate(self, tape: list[Any]) -> None:
+        rows = None
         if isinstance(padded := tape[items.EVENT], Padded):
-            self._translate_with_pad(tape[WIDTH:], padded.rows)
-            return
+            rows, tape = padded.rows, tape[WIDTH:]
         marks, start = tape[items.EVENT :: WIDTH], 0
-        blocks = [at * WIDTH for at in compress(range(len(marks)), marks) if isinstance(marks[at], Steps)]
-        for stop in [*blocks, len(tape)]:
-            if stop > start:
-                calls, annotations = _without_annotations(tape[start:stop] if blocks else tape)
-                self._translate(Calls(calls, self._width, self._setup.packing), annotations)
-            if stop < len(tape):
-                self._translate(Extension(tape[stop : stop + WIDTH], self._width), [])
-            start = stop + WIDTH
+        blocks = [at for at in compress(range(len(marks)), marks) if isinstance(marks[at], Steps)]
+        for stop in [*blocks, len(marks)]:
+            own = None if rows is None else rows[slice(*np.searchsorted(rows["calls_before"], [start, stop + 1]))]
+            self._translate_calls(tape[start * WIDTH : stop * WIDTH] if blocks else tape, own, start)
+            if stop < len(marks):
+                self._translate(Extension(tape[stop * WIDTH : (stop + 1) * WIDTH], self._width), [])
+            start = stop + 1
 
-    def _translate_with_pad(self, tape: list[Any], rows: Array) -> None:
+    def _translate_calls(self, tape: list[Any], rows: Array | None, first: int) -> None:
+        """Single calls, the `first` of which had that number on the tape, and the pad's `rows` among them."""
         calls, annotations = _without_annotations(tape)
-        places, before = [event + number for number, (event, _) in enumerate(annotations)], rows["calls_before"]
-        rows_before = np.searchsorted(before, places, "right").tolist()
-        annotations = [(event + count, mark) for (event, mark), count in zip(annotations, rows_before, strict=True)]
-        stretch = Interleaved(Calls(calls, 1, self._setup.packing), rows, before - np.searchsorted(places, before))
-        self._translate(stretch, annotations)
+        stretch = Calls(calls, self._width, self._setup.packing)
+        if rows is not None and len(rows):
+            before = rows["calls_before"].astype(np.int64) - first
+            places = [event + number for number, (event, _) in enumerate(annotations)]
+            counts = np.searchsorted(before, places, "right").tolist()
+            annotations = [(event + count, mark) for (event, mark), count in zip(annotations, counts, strict=True)]
+            self._translate(
+                Interleaved(stretch, rows, before - np.searchsorted(places, before), self._width), annotations
+            )
+        elif tape:
+            self._translate(stretch, annotations)
 
     def _translate(self, stretch: Stretch, annotations: list[tuple[int, Annotate]]) -> None:
         flags = [stretch.flags(item).reshape(-1, self._agents) for item in (items.TERMINATED, items.TRUNCATED)]

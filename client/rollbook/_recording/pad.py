@@ -1,11 +1,11 @@
-"""The compiled way for a single recorder's usual calls: as rows of bytes on a pad, beside the tape.
+"""The compiled way for a recorder's usual calls: as rows of bytes on a pad, beside the tape.
 
-A usual step has a whole number for its action, a small array like the earlier ones, a float, two bools and no info;
-a usual reset has that array alone. `took_step(recorder, *arguments)` and `took_reset(recorder, obs, info)` either do
-what the recorder's method would and return true, or do nothing and return false. Each row says how many calls were on
-the tape before it, which gives the order of all calls.
+A usual call has no info, and small arrays like the earlier ones. In a single recorder, a step also has a whole number
+for its action, a float and two bools; in a vector recorder, all five are arrays. The `took_` functions take the
+recorder and its method's arguments. They either do what the method would and return true, or do nothing and return
+false. Each row says how many calls were on the tape before it, which gives the order of all calls.
 
-Both are None if `_pad.c` was not built, or if ROLLBOOK_PURE_PYTHON is set. Every call then goes on the tape.
+They are None if `_pad.c` was not built, or if ROLLBOOK_PURE_PYTHON is set. Every call then goes on the tape.
 """
 
 import contextlib
@@ -14,19 +14,18 @@ import importlib
 import math
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from rollbook._formats.column import Array
-from rollbook._recording.packing import Packing
-from rollbook._recording.tape import BARE_RESET, event_record
 
-_HEAD = [
-    *[("action", "i8"), ("clock", "i8"), ("reward", "f8"), ("time", "f8"), ("calls_before", "u4")],
-    *[("is_step", "?"), ("terminated", "?"), ("truncated", "?"), ("unused", "?")],
-]
-_MOST_OBS_BYTES = 2048  # a larger one costs more to copy than the tape does
+Form: TypeAlias = "tuple[np.dtype[Any], tuple[int, ...]]"  # a dtype and a shape
+
+FIELDS = ("action", "reward", "terminated", "truncated", "obs")
+_HEAD = [("clock", "i8"), ("time", "f8"), ("calls_before", "u4"), ("is_step", "?"), ("unused", "V3")]
+_SCALARS = tuple((np.dtype(code), ()) for code in ("i8", "f8", "?", "?"))
+_MOST_ARRAY_BYTES = 8192  # in a call. More cost more to copy than the tape does
 
 _compiled: Any = None
 if not os.environ.get("ROLLBOOK_PURE_PYTHON"):
@@ -35,6 +34,7 @@ if not os.environ.get("ROLLBOOK_PURE_PYTHON"):
 
 took_step: Callable[..., bool] | None = _compiled and _compiled.took_step
 took_reset: Callable[..., bool] | None = _compiled and _compiled.took_reset
+took_vector_step: Callable[..., bool] | None = _compiled and _compiled.took_vector_step
 
 
 class Shortcut(NamedTuple):
@@ -44,16 +44,16 @@ class Shortcut(NamedTuple):
     latest: bytearray  # a copy of the latest row, which stands as the recorder's `_last`
     tape: list[Any]
     clock: object
-    ticks: bool
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
+    ticks: int  # for a step
+    arrays: tuple[Form, ...]  # of the observation alone, or of all `FIELDS`
 
 
-def shortcut(pad: bytearray, tape: list[Any], clock: object, ticks: bool, packing: Packing) -> Shortcut | None:
-    dtype, shape = packing.dtype, packing.shape
-    if not _compiled or dtype is None or not 0 < dtype.itemsize * math.prod(shape) <= _MOST_OBS_BYTES:
+def shortcut(pad: bytearray, tape: list[Any], clock: object, ticks: int, arrays: tuple[Form, ...]) -> Shortcut | None:
+    """None if calls with such arrays are for the tape."""
+    sizes = [dtype.itemsize * math.prod(shape) for dtype, shape in arrays]
+    if not _compiled or not min(sizes, default=0) or sum(sizes) > _MOST_ARRAY_BYTES:
         return None
-    return Shortcut(pad, bytearray(_row_type(dtype, shape).itemsize), tape, clock, ticks, dtype, shape)
+    return Shortcut(pad, bytearray(_row_type(arrays).itemsize), tape, clock, ticks, arrays)
 
 
 def take(pad: bytearray, tape: list[Any]) -> tuple[bytes, list[Any]]:
@@ -66,20 +66,11 @@ def take(pad: bytearray, tape: list[Any]) -> tuple[bytes, list[Any]]:
     return b"", calls
 
 
-def rows_of(padded: bytes, like: Packing | Shortcut) -> Array:
-    return np.frombuffer(padded, _row_type(like.dtype, like.shape))
-
-
-def as_call(row_bytes: bytearray, packing: Packing) -> tuple[Any, ...]:
-    """One row as it would be on the tape."""
-    row = rows_of(bytes(row_bytes), packing)
-    action, clock, reward, time, _, is_step, terminated, truncated, *_ = row[0].item()
-    obs = row["obs"].tobytes()
-    if is_step:
-        return (None, action, obs, reward, terminated, truncated, None, clock, time)
-    return event_record(BARE_RESET, clock, time, obs)
+def rows_of(padded: bytes, arrays: tuple[Form, ...]) -> Array:
+    return np.frombuffer(padded, _row_type(arrays))
 
 
 @functools.lru_cache(64)
-def _row_type(dtype: np.dtype[Any], shape: tuple[int, ...]) -> np.dtype[Any]:
-    return np.dtype([*_HEAD, ("obs", dtype, shape)])
+def _row_type(arrays: tuple[Form, ...]) -> np.dtype[Any]:
+    forms = (*_SCALARS, *arrays)[-len(FIELDS) :]
+    return np.dtype([*_HEAD, *((name, *form) for name, form in zip(FIELDS, forms, strict=True))])

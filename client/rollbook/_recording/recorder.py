@@ -9,9 +9,10 @@ import numpy as np
 
 from rollbook._errors import RollbookError
 from rollbook._formats import codec, limits
+from rollbook._formats.column import Array
 from rollbook._formats.film import Frame
 from rollbook._formats.plain import IMMUTABLE, plain
-from rollbook._recording import tape
+from rollbook._recording import pad, tape
 from rollbook._recording.arguments import as_number, as_step
 from rollbook._recording.batched import Each, Masked
 from rollbook._recording.infos import RESULT_KEYS
@@ -119,7 +120,17 @@ class BaseRecorder:
     def _track(self, ledger: Ledger) -> Track:
         raise NotImplementedError
 
+    def _usual_arrays(self) -> "tuple[pad.Form, ...]":
+        """Those of the calls that may go on the pad, or none. Once there are some, they never change."""
+        return ()
+
+    def _as_call(self, row: Array) -> tuple[Any, ...]:
+        """One row of the pad as it would be on the tape."""
+        raise NotImplementedError
+
     def _last_call(self) -> tuple[Any, ...] | None:
+        if isinstance(self._last, bytearray):
+            return self._as_call(pad.rows_of(bytes(self._last), self._usual_arrays()))
         last: tuple[Any, ...] | None = self._last
         return last
 
@@ -196,6 +207,9 @@ class BaseRecorder:
         if elapsed >= _LOOK_SECONDS / 4:
             writer.give_way(min(elapsed, _LOOK_SECONDS), to_copies=call_bytes >= _LARGE_CALL_BYTES)
         self._granted = stream.room = 1 if finished and self._session.problems.strict else room
+        if stream.shortcut is None and self._options.quotas is None:  # `done` has to hear of each end
+            ticks = self._tick * self._lanes
+            stream.shortcut = pad.shortcut(stream.pad, stream.tape, self._clock, ticks, self._usual_arrays())
         self._looked_at = time.monotonic()
         return stream
 

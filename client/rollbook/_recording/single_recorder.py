@@ -5,17 +5,16 @@ from typing import Any
 
 from numpy import ndarray
 
+from rollbook._formats.column import Array
 from rollbook._formats.plain import IMMUTABLE
-from rollbook._recording import pad
 from rollbook._recording.lanes import LaneSetup, LaneTrack
 from rollbook._recording.ledger import Ledger
 from rollbook._recording.options import EnvFacts, Options
 from rollbook._recording.packing import Packing
-from rollbook._recording.pad import took_reset, took_step
+from rollbook._recording.pad import Form, took_reset, took_step
 from rollbook._recording.recorder import BaseRecorder
 from rollbook._recording.session import Session
-from rollbook._recording.stream import Stream
-from rollbook._recording.tape import BARE_RESET, Reset
+from rollbook._recording.tape import BARE_RESET, Reset, event_record
 
 LONE_AGENT = "agent"
 
@@ -85,14 +84,14 @@ class Recorder(BaseRecorder):
         super()._join(session)
         self._packing = self._packing.apart()  # a copy of a recorder may step on another thread
 
-    def _make_room(self) -> Stream:
-        stream = super()._make_room()
-        if self._options.quotas is None:  # `done` has to hear of each end
-            stream.shortcut = pad.shortcut(stream.pad, stream.tape, self._clock, bool(self._tick), self._packing)
-        return stream
+    def _usual_arrays(self) -> tuple[Form, ...]:
+        return () if self._packing.dtype is None else ((self._packing.dtype, self._packing.shape),)
 
-    def _last_call(self) -> tuple[Any, ...] | None:
-        return pad.as_call(self._last, self._packing) if isinstance(self._last, bytearray) else super()._last_call()
+    def _as_call(self, row: Array) -> tuple[Any, ...]:
+        clock, at, _, is_step, _, action, reward, terminated, truncated, _ = row.item()
+        if is_step:
+            return (None, action, row["obs"].tobytes(), reward, terminated, truncated, None, clock, at)
+        return event_record(BARE_RESET, clock, at, row["obs"].tobytes())
 
     def _track(self, ledger: Ledger) -> LaneTrack:
         teams = self._options.teams

@@ -53,7 +53,7 @@ class Stream:
         starts, padded_calls = range(len(tape) - WIDTH, -1, -WIDTH), 0
         latest: float = next((tape[at + TIME] for at in starts if not isinstance(tape[at + EVENT], Close)), 0.0)
         if padded and self.shortcut:
-            rows = pad.rows_of(padded, self.shortcut)
+            rows = pad.rows_of(padded, self.shortcut.arrays)
             padded_calls, latest = len(rows) - 1, max(latest, float(rows["time"][-1]))
             tape[:0] = event_record(Padded(rows), 0, 0)
         if closing is not None:

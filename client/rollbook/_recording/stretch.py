@@ -110,23 +110,25 @@ class Calls:
 
 
 class Interleaved:
-    def __init__(self, calls: Calls, rows: Array, calls_before: Array) -> None:
-        """A single recorder's `calls`, and among them the `rows` of its pad."""
+    def __init__(self, calls: Calls, rows: Array, calls_before: Array, width: int) -> None:
+        """The `calls` of the tape, and among them the `rows` of the pad."""
         self.size = calls.size + len(rows)
         self._calls = calls
         self._rows = rows
+        self._width = width
+        self._leading = rows["reward"].ndim  # the axes that run over steps, lanes and agents
         row_events = np.arange(1, len(rows) + 1) + calls_before
         self._is_row = np.zeros(self.size, bool)
         self._is_row[row_events] = True
         self._rows_so_far = np.cumsum(self._is_row)
         self.is_step = _woven(self._is_row, rows["is_step"], calls.is_step)
-        self._step_is_row = self._is_row[self.is_step]
+        self._step_is_row = np.repeat(self._is_row[self.is_step], width)
         call_events = np.flatnonzero(~self._is_row).tolist()
         self.marks = dict.fromkeys(row_events[~rows["is_step"]].tolist(), BARE_RESET)
         self.marks |= {call_events[event]: mark for event, mark in calls.marks.items()}
 
     def obs(self) -> Variants:
-        return _merged(self._is_row[1:], np.ascontiguousarray(self._rows["obs"]), self._calls.obs())
+        return _merged(np.repeat(self._is_row[1:], self._width), self._flat(self._rows["obs"]), self._calls.obs())
 
     def values(self, item: int) -> Variants:
         if item == items.INFO:
@@ -135,7 +137,7 @@ class Interleaved:
         return _merged(self._step_is_row, self._of_steps(item), self._calls.values(item))
 
     def flags(self, item: int) -> Array:
-        return _woven(self._step_is_row, self._of_steps(item), self._calls.flags(item))
+        return _woven(self._step_is_row, self._of_steps(item), self._calls.flags(item).ravel())
 
     def numbers(self, item: int, events: Array) -> Array:
         is_row, rows_so_far = self._is_row[events], self._rows_so_far[events]
@@ -149,11 +151,17 @@ class Interleaved:
         return None if self._is_row[event] else self._calls.infos(event - int(self._rows_so_far[event]), rows)
 
     def final_obs(self, rows: Array) -> Variants:
-        return []
+        events, cells = np.divmod(rows, self._width)
+        in_calls = np.where(self._is_row[events], 0, events - self._rows_so_far[events])  # event 0 has none
+        return self._calls.final_obs(in_calls * self._width + cells)
 
     def _of_steps(self, item: int) -> Array:
-        values: Array = self._rows[_FIELDS[item]][self._rows["is_step"]]
-        return values
+        values = self._flat(self._rows[_FIELDS[item]][self._rows["is_step"]])
+        return values.astype(np.float64, copy=False) if item == items.REWARD else values
+
+    def _flat(self, values: Array) -> Array:
+        """With a row for each lane and agent."""
+        return np.ascontiguousarray(values).reshape(-1, *values.shape[self._leading :])
 
 
 class Extension:

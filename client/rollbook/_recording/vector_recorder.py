@@ -9,6 +9,7 @@ import numpy as np
 
 from rollbook._formats import codec
 from rollbook._formats.column import Array
+from rollbook._formats.infer import fits_an_array
 from rollbook._formats.plain import as_array
 from rollbook._recording import buffers
 from rollbook._recording.arguments import check_choice, check_flag, check_text
@@ -17,6 +18,7 @@ from rollbook._recording.infos import MONITOR_KEY
 from rollbook._recording.lanes import AUTORESETS, LaneSetup, LaneTrack
 from rollbook._recording.ledger import Ledger
 from rollbook._recording.options import EnvFacts, Options
+from rollbook._recording.pad import FIELDS, Form, took_vector_step
 from rollbook._recording.problems import Complaints
 from rollbook._recording.recorder import BaseRecorder
 from rollbook._recording.session import Session
@@ -67,7 +69,8 @@ class VectorRecorder(BaseRecorder):
         # The shape of flags and rewards that need only be copied, and the flags of a step that was given none.
         self._usual_shape = None if team_rewards else self._shape.leading
         self._no_flags = np.zeros((lanes, len(ids)), bool)
-        self._usual_forms: set[tuple[np.dtype[Any], tuple[int, ...]]] = set()  # of arrays that are batched as they are
+        self._pad_arrays: tuple[Form, ...] = ()
+        self._usual_forms: set[Form] = set()  # of arrays that are batched as they are
         super().__init__(session, options, facts)
         if self._info_keys is not None:
             self._info_keys |= {_FINAL_INFO_KEY, *(_FINAL_OBS_KEYS if options.obs else ())}
@@ -115,6 +118,11 @@ class VectorRecorder(BaseRecorder):
             final_obs: With `autoreset="same_step"`, the last observations of the lanes that end. Without it, or
                 its like in `info`, they are null.
         """
+        is_whole = active is None and final_obs is None
+        if took_vector_step and is_whole and took_vector_step(self, action, obs, reward, terminated, truncated, info):
+            return
+        if is_whole and not self._pad_arrays:
+            self._learn_arrays(action, reward, terminated, truncated, obs)
         stream = self._stream if self._stream.room > 0 else self._make_room()
         stream.room -= 1
         terminated, truncated = self._flags(terminated, "terminated"), self._flags(truncated, "truncated")
@@ -222,7 +230,27 @@ class VectorRecorder(BaseRecorder):
         self._annotate(lanes, params, repeat, env_config, metrics, win, team_ranking, ended)
 
     def _track(self, ledger: Ledger) -> LaneTrack:
-        return LaneTrack(self._setup, ledger, self._session.problems, self._last)
+        return LaneTrack(self._setup, ledger, self._session.problems, self._last_call())
+
+    def _usual_arrays(self) -> tuple[Form, ...]:
+        return self._pad_arrays
+
+    def _learn_arrays(self, *given: Any) -> None:
+        """Take a step's `FIELDS` as the usual ones, if they are arrays that need only be copied."""
+        if not self._keeps_obs or self._usual_shape is None or set(map(type, given)) != {np.ndarray}:
+            return
+        (_, reward, *flags, _), leading = given, self._usual_shape
+        if reward.dtype in _FLOATS and all(flag.dtype == _BOOL for flag in flags):
+            is_batched = all(array.shape[: len(leading)] == leading for array in given)
+            has_one_each = all(array.shape == leading for array in (reward, *flags))
+            if is_batched and has_one_each and all(fits_an_array(array.dtype, array.shape) for array in given):
+                self._pad_arrays = tuple((array.dtype, array.shape) for array in given)
+
+    def _as_call(self, row: Array) -> tuple[Any, ...]:
+        action, reward, terminated, truncated, obs = (row[name][0].copy() for name in FIELDS)
+        flags = (flag.reshape(self._no_flags.shape) for flag in (terminated, truncated))
+        values = (self._shape.values(action), self._shape.values(obs), reward.ravel().astype(np.float64), *flags)
+        return (None, *values, None, row["clock"].item(), row["time"].item())
 
     def _as_columns(
         self, length: int, obs: Any, action: Any, reward: Any, terminated: Any, truncated: Any, final: Any, info: Any

@@ -64,7 +64,9 @@ class Writer:
         """Raises `RollbookError` if the store is a folder that cannot be written."""
         self.id = id
         self.finished = False
-        self._gathering = False
+        self._gathering = (
+            threading.Lock()
+        )  # held while it lasts. Each has its own, which no waiter can spoil for the next
         self.delivery: Delivery | None = None
         self._clock = clock
         self._problems = problems
@@ -172,11 +174,10 @@ class Writer:
         Not so `to_copies`, when sealing is mostly large copies, which need no GIL: it is waited for only if it drags.
         """
         if self._threaded:
-            began = time.monotonic()
             time.sleep(_NAP_SECONDS)
-            if not to_copies or began - self._sealed_at > _DRAGGING_SECONDS:
-                while self._gathering and time.monotonic() - began < most_seconds:
-                    time.sleep(_NAP_SECONDS)
+            gathering, drags = self._gathering, time.monotonic() - self._sealed_at > _DRAGGING_SECONDS
+            if (drags or not to_copies) and gathering.acquire(timeout=most_seconds):
+                gathering.release()
 
     def drain(self, stream: Stream) -> None:
         """On the sealing thread: account for what is on a stream's tape."""
@@ -184,11 +185,9 @@ class Writer:
 
     def seal(self) -> bool:
         """On the sealing thread: make batches of all that has been recorded."""
-        self._gathering = True
-        try:
+        with (gathering := threading.Lock()):
+            self._gathering = gathering
             self._gather(closing=False)
-        finally:
-            self._gathering = False
         if self.delivery is not None and self._deadline is None:
             self.delivery.seal()
             self.delivery.spill(_SPILL_SECONDS)
