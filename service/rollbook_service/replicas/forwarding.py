@@ -48,7 +48,7 @@ async def forward(
             with contextlib.suppress(grpc.RpcError):
                 await call.done_writing()
 
-        passing = None
+        passing: asyncio.Task[None] | None = None
         try:
             response = await asyncio.wait_for(greet(), _WELCOME_SECONDS)
             passing = asyncio.create_task(pass_on())
