@@ -66,3 +66,27 @@ def test_all_who_finish_have_the_same_candidate(count):
         assert {voter.result for voter in voters} <= {late.result, None}, seed
         winners.add(late.result)
     assert winners >= set("abc"[:count])
+
+
+def test_a_listing_that_shows_a_later_bid_without_the_lead_elects_nobody_else():
+    class ShowsOnlyTheFirst:
+        def __init__(self):
+            self._draws = iter([0])
+
+        def random(self):
+            return next(self._draws, 1)
+
+    def finish(voter):
+        while not voter.result:
+            voter.advance()
+        return voter.result
+
+    shared = set()
+    rival, winner, onlooker = (Voter(candidate, shared, ShowsOnlyTheFirst()) for candidate in "abc")
+    for voter, steps in ((rival, 2), (winner, 3), (onlooker, 3)):  # an empty listing; a bid; halfway through a listing
+        for _ in range(steps):
+            voter.advance()
+    assert finish(winner) == "b"
+    rival.advance()
+    assert sorted(shared) == ["0.bid.a", "0.bid.b", "0.lead.b"]
+    assert (finish(onlooker), finish(rival)) == ("b", "b")

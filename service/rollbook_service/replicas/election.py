@@ -26,8 +26,10 @@ def elect(files: Files, folder: str, candidate: str) -> str:
         if _values(names, number, _BID) == {value}:
             names = write(number, _LEAD)
             if _values(names, number, _BID) == {value}:
-                return value  # any other bid comes after the lead, so its bidder will see the lead and take it up
+                return value  # any other bid comes after the lead, so whoever sees it will find the lead too
         else:
+            # Listed anew: a listing that ran beside both writes may show the later bid without the earlier lead.
+            names = files.names(folder)
             value = min(_values(names, number, _LEAD) or _values(names, number, _BID))
         number += 1
 
