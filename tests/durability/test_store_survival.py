@@ -6,6 +6,7 @@ import threading
 import pytest
 
 import rollbook
+from rollbook_service import cli
 from rollbook_service.server import Settings, serving_in_thread
 from support.counting import globbed, read, record_steps
 from support.disks import FillingDisk, files_of
@@ -114,6 +115,18 @@ def test_copying_one_store_into_another_merges_them(tmp_path):
     book = rollbook.open(tmp_path / "b")
     assert {run.id for run in book.runs()} == {"a", "b", "shared"}
     assert read(book.run("shared")) == globbed(tmp_path / "b") == list(range(10))
+
+
+def test_a_folder_that_cannot_be_read_does_not_pass_for_empty(store):
+    rollbook.init("p", id="r", url=str(store)).finish()
+    (store / "lost+found").symlink_to("lost+found")  # a loop, since permissions do not stop root
+    assert [run.id for run in rollbook.open(str(store)).runs()] == ["r"]
+    assert cli.run(["verify", "--url", str(store)]) == 0
+    shutil.rmtree(store / "p/_writers")
+    (store / "p/_writers").symlink_to("_writers")
+    with pytest.raises(OSError, match="p/_writers"):
+        rollbook.open(str(store)).runs()
+    assert cli.run(["verify", "--url", str(store)]) == 1
 
 
 def test_a_store_of_a_newer_format_is_refused_and_left_alone(store):

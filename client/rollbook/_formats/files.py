@@ -105,8 +105,12 @@ class FolderFiles:
             return []
 
     def walk(self, folder: str) -> dict[str, int]:
+        def unless_gone(error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError | NotADirectoryError):
+                raise error  # or a folder that cannot be read would pass for an empty one
+
         sizes = {}
-        for parent, _, names in os.walk(self.url(folder)):  # it does not fail if a folder vanishes meanwhile
+        for parent, _, names in os.walk(self.url(folder), onerror=unless_gone):
             for path in (os.path.join(parent, name) for name in names):
                 with contextlib.suppress(FileNotFoundError):
                     sizes[path.removeprefix(self._prefix)] = os.stat(path).st_size

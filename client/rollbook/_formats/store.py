@@ -95,7 +95,10 @@ class Store:
 
     def projects(self, project: str | None) -> list[str]:
         """The folder of that project, or those of all."""
-        return [name for name in self.files.names("") if name[0] != "_"] if project is None else [path_name(project)]
+        if project is not None:
+            return [path_name(project)]
+        # The root of a volume has a lost+found, which only root may read.
+        return [name for name in self.files.names("") if name[0] != "_" and name != "lost+found"]
 
     def part_key(self, writer: runs_pb2.Writer, part: runs_pb2.Part) -> str:
         return f"{path_name(writer.project)}/{part.path}"
