@@ -50,9 +50,13 @@ class Monitor(Observer, Collector):
             "rollbook_flush_seconds", "Time to turn a segment into Parquet.", buckets=_FLUSH_BUCKETS, registry=registry
         )
         self._failures = Counter("rollbook_flush_failures", "Flushes that failed and are retried.", registry=registry)
+        self._unforwarded = Counter(
+            "rollbook_forward_failures", "Calls whose owner did not answer.", ["journal"], registry=registry
+        )
         self._writers = Gauge("rollbook_writers", "Writers that are connected.", registry=registry)
         for result in ("stored", "duplicate", "refused", "failed"):
             self._batches.labels(result)
+        self._unforwarded.labels("")  # so that a healthy server shows 0, and not no data
         ProcessCollector(registry=registry)
         registry.register(self)
 
@@ -99,6 +103,9 @@ class Monitor(Observer, Collector):
     def answered(self, result: str, seconds: float) -> None:
         self._batches.labels(result).inc()
         self._ack.observe(seconds)
+
+    def forward_failed(self, journal: str) -> None:
+        self._unforwarded.labels(journal).inc()
 
     def flushed(self, seconds: float) -> None:
         self._flush.observe(seconds)

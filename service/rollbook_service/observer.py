@@ -21,6 +21,9 @@ class Observer:
     def answered(self, result: str, seconds: float) -> None:
         """A batch was `stored`, a `duplicate`, `refused`, or `failed` to reach the disk."""
 
+    def forward_failed(self, journal: str) -> None:
+        """A writer was sent away, because the replica with its journal does not answer."""
+
     def flushed(self, seconds: float) -> None:
         """A segment has become Parquet."""
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -26,6 +27,8 @@ from rollbook_service.replicas.forwarding import forward
 from rollbook_service.replicas.peers import MEANT_FOR, Unreachable
 from rollbook_service.replicas.reading import journal_responses
 
+_log = logging.getLogger("rollbook.service")
+
 SERVICE_NAME = service_pb2.DESCRIPTOR.services_by_name["RollbookService"].full_name
 _MOST_WARNINGS = 8  # gRPC allows 8 KiB of metadata
 _Item = TypeVar("_Item")
@@ -39,6 +42,7 @@ class Methods:
         self._observer = observer
         self._store = store
         self._cluster = cluster
+        self._awaited: set[str] = set()  # the journals that did not answer when last called, which has been logged
         # Threads mostly wait for a sync here. Reads have their own, so that they can never take those of ingest.
         self._ingest_threads = ThreadPoolExecutor(32, "rollbook-ingest")
         self._opening_threads = ThreadPoolExecutor(64, "rollbook-open")  # these may wait for a bucket
@@ -120,11 +124,16 @@ class Methods:
             async with contextlib.aclosing(forward(self._cluster.peers, owner, elsewhere.hello, batches)) as responses:
                 async for response in responses:
                     welcomed = True
+                    self._awaited.discard(owner.journal)
                     yield response
         except Unreachable as error:
             has_changed = self._cluster.has_changed
             if not welcomed and await asyncio.wrap_future(self._opening_threads.submit(has_changed, owner)):
                 raise _OwnerChanged from None
+            self._observer.forward_failed(owner.journal)
+            if owner.journal not in self._awaited:
+                self._awaited.add(owner.journal)
+                _log.warning("%s, so its writers wait", error)
             raise CallFailed(grpc.StatusCode.UNAVAILABLE, f"{OWNER_AWAY}, because {error}") from None
 
     async def _list_runs(

@@ -151,6 +151,10 @@ def batches(result, values):
     return {f'rollbook_batches_total{{job="rollbook",instance="0",result="{result}"}}': values}
 
 
+def unforwarded(journal, instance, values):
+    return {f'rollbook_forward_failures_total{{job="rollbook",instance="{instance}",journal="{journal}"}}': values}
+
+
 def disk(free):
     return of_a_replica(disk_free_bytes=free, disk_size_bytes="1000x100")
 
@@ -189,6 +193,16 @@ STORIES = {
     "a replica is down": ({UP: "1x9 0x19 1x70"}, {"Down": (14, 15, 30)}),
     "a replica restarts": ({UP: "1x9 0x2 1x87"}, {}),
     "no replica is left": ({UP: "1x9 stale _x19 1x70"}, {"Down": (14, 15, 31)}),
+    "a replica left without draining": (
+        unforwarded("a", 0, "_x9 0+60x30 1800x60") | unforwarded("a", 1, "_x9 0+60x30 1800x60"),
+        {"WritersWaiting": (19, 22, 43)},
+    ),
+    "replicas drain one after another": (
+        unforwarded("a", 0, "0+60x5 300x95")
+        | unforwarded("b", 0, "_x5 0+60x5 300x90")
+        | unforwarded("c", 0, "_x10 0+60x5 300x85"),
+        {},
+    ),
     "flushes fail": (of_a_replica(flush_failures_total="0x9 0+6x30 180x60"), {"FlushesFailing": (20, 22, 46)}),
     "one flush fails": (of_a_replica(flush_failures_total="0x9 1x90"), {}),
     "flushes fall behind": (

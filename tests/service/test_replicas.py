@@ -20,6 +20,7 @@ from support.processes import eventually
 class Replicas:
     def __init__(self, store, folder):
         self._store, self._folder, self._running = store, folder, {}
+        self.http_urls = {}
 
     def start(self, name, **settings):
         stack = contextlib.ExitStack()
@@ -27,7 +28,7 @@ class Replicas:
         server = stack.enter_context(
             serving_in_thread(Settings(self._store, self._folder / name, http_port=0, **settings))
         )
-        self._running[name] = stack
+        self._running[name], self.http_urls[name] = stack, server.http_url
         return server.url
 
     def drain(self, *names):
@@ -184,16 +185,19 @@ def test_deleting_through_one_replica_reaches_the_writers_of_another(replicas, s
     assert [path.name for path in store.glob("raw/**/*") if path.is_file()] == ["r1.json"]  # the tombstone
 
 
-def test_a_replica_with_another_token_counts_as_out_of_reach(replicas, monkeypatch):
+def test_a_replica_with_another_token_counts_as_out_of_reach(replicas, monkeypatch, caplog):
     a, b = replicas.start("a", token="old"), replicas.start("b", token="new")
     with raw.Call(a, metadata=[("authorization", "Bearer old")]) as call:
         log(call, 1)
         monkeypatch.setenv("ROLLBOOK_TOKEN", "new")
         with pytest.warns(rollbook.RollbookWarning, match="give all replicas the same tokens.*left out"):
             assert logged(b) == []
-        with pytest.raises(grpc.RpcError) as refused:
-            raw.Call(b, metadata=[("authorization", "Bearer new")], journal=call.welcome.journal).__enter__()
-        assert refused.value.code() == grpc.StatusCode.UNAVAILABLE  # the writer's own token is good
+        for _ in range(2):
+            with pytest.raises(grpc.RpcError) as refused:
+                raw.Call(b, metadata=[("authorization", "Bearer new")], journal=call.welcome.journal).__enter__()
+            assert refused.value.code() == grpc.StatusCode.UNAVAILABLE  # the writer's own token is good
+    assert raw.scrape(replicas.http_urls["b"])["rollbook_forward_failures_total", call.welcome.journal] == 2
+    assert caplog.text.count("give all replicas the same tokens), so its writers wait") == 1
 
 
 def test_a_volume_restored_from_before_its_release_stores_nothing_again(replicas, store, tmp_path):

@@ -116,6 +116,17 @@ groups:
           summary: Rollbook {{ or $labels.instance $labels.job }} does not answer
           description: Its trainers are spooling, and their runs raise no alerts. See its log.
 
+      # A replica that was scaled away before it had drained is no target any more, so only the others can tell.
+      - alert: RollbookWritersWaiting
+        expr: sum by (namespace, job, journal) (increase(rollbook_forward_failures_total{job='rollbook'}[2m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Writers wait for the Rollbook replica with the journal {{ $labels.journal }}
+          description: >-
+            The other replicas cannot reach it, so its trainers are spooling. rollbook replicas gives its address and the
+            cause. Start it again on its volume, or abandon the journal if that is lost for good.
+
       - alert: RollbookFlushesFailing
         expr: increase(rollbook_flush_failures_total{job='rollbook'}[5m]) > 0
         for: 10m
