@@ -84,6 +84,32 @@ def test_the_best_tenth_is_one_command(store, export, where):
     assert [line["episode"] for line in lines("best")] == np.flatnonzero(rewards > 17).tolist()
 
 
+def test_an_interrupted_episode_takes_no_place_in_the_best_tenth(store, export):
+    record(store, "a", [-5.0, math.nan, -2.0, -3.0])
+    where = "ntile(10) over (order by nullif(total_reward, 'NaN'::double) desc) = 1"
+    _, printed = export("a", "--format", "jsonl", "--out", "best", "--where", where)
+    assert [line["episode"] for line in lines("best")] == [2] and "1 interrupted" in printed
+    export("a", "--format", "jsonl", "--out", "any", "--where", where, "--keep-incomplete")
+    assert [line["episode"] for line in lines("any")] == [4]
+
+
+def test_rllib_gets_the_widest_dtype_and_tensors_that_arrow_can_read(store, export):
+    flags = np.array([True, False])
+    for name, action in (("narrow", np.float32(0.5)), ("wide", 0.1), ("whole", 1)):
+        with rollbook.init(name=name, url=store) as run:
+            recorder = run.recorder()
+            for terminated in (True, False):
+                recorder.reset(flags)
+                recorder.step(action, flags, 1.0, terminated)
+    _, printed = export("narrow", "wide", "--format", "rllib", "--out", "out")
+    assert "Exported 2 episodes" in printed and "Left out 2 incomplete episodes" in printed
+    rows = pq.read_table("out")
+    assert rows["actions"].to_pylist() == [0.5, 0.1]
+    assert rows["obs"].combine_chunks().to_numpy_ndarray().tolist() == [[1, 0], [1, 0]]
+    status, printed = export("wide", "whole", "--format", "rllib", "--out", "mixed")
+    assert status == 1 and "float64" in printed and "int64" in printed and not os.path.exists("mixed")
+
+
 def test_a_condition_may_use_infos_and_other_tables(store, export):
     with rollbook.init(name="a", url=store) as run:
         for name in ("arena", "garden"):

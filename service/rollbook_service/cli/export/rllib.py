@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,25 +21,57 @@ def plan(job: Job) -> Plan:
     path = job.out / "transitions.parquet"
 
     def write(advance: Advance) -> str:
-        count = 0
+        dtypes, count = _Dtypes(), 0
 
         def pieces() -> Iterator[pa.Table]:
             nonlocal count
-            first: tuple[str, pa.Schema] | None = None
             for life in trajectories(job.selection, advance):
-                rows = _transitions(life)
-                first = first or (str(life), rows.schema)
-                for name in ("obs", "actions"):
-                    if (own := rows[name].type) != (wanted := first[1].field(name).type):
-                        raise mismatch(f"{first[0]} has {name} of {wanted}", f"{life} of {own}")
-                yield rows
+                yield _transitions(dtypes.conformed(life))
                 count += 1
 
         with drafts([path]) as (draft,):
-            write_parquet(draft, pieces())
-        return job.selection.counted(count)
+            while True:
+                try:
+                    write_parquet(draft, pieces())
+                    return job.selection.counted(count)
+                except _Widened:
+                    count = 0
+                    job.selection.left_out.clear()
 
     return Plan([path], write)
+
+
+class _Widened(Exception):
+    """A file has one schema, so what is written of it must be written again."""
+
+
+class _Dtypes:
+    """The widest so far. They drift in one run, as when float32 actions at random give way to a policy's float64."""
+
+    def __init__(self) -> None:
+        self._first = ""
+        self._dtypes: Any = None
+
+    def conformed(self, life: Trajectory) -> Trajectory:
+        """Raises `_Widened` if it needs wider ones, and `RollbookError` if none would be exact."""
+
+        def wider(known: np.dtype[Any], own: np.dtype[Any]) -> np.dtype[Any]:
+            both = np.promote_types(known, own)
+            if len({dtype.kind.replace("u", "i") for dtype in (known, own, both)}) > 1:
+                raise mismatch(f"{self._first} has values of {known}", f"{life} has them of {own}")
+            return both
+
+        arrays = life.observations, life.actions
+        own = mapped(lambda array: array.dtype, arrays)
+        if self._dtypes is None:
+            self._first, self._dtypes = str(life), own
+        if own == self._dtypes:
+            return life
+        before, self._dtypes = self._dtypes, mapped(wider, self._dtypes, own)
+        if self._dtypes != before:
+            raise _Widened
+        observations, actions = mapped(lambda array, dtype: array.astype(dtype, copy=False), arrays, self._dtypes)
+        return replace(life, observations=observations, actions=actions)
 
 
 def _transitions(life: Trajectory) -> pa.Table:
@@ -68,8 +101,9 @@ def _column(arrays: Any, life: Trajectory) -> pa.Array:
     # Text least of all: RLlib takes it for a compressed pickle, and loads it.
     if not isinstance(arrays, np.ndarray) or arrays.dtype == object or not arrays.size:
         raise RollbookError(f"RLlib takes numbers and arrays of one shape, and {life} has other values; try parquet")
-    values = flat(np.ascontiguousarray(arrays).ravel())
     if arrays.ndim == 1:
-        return values
+        return flat(np.ascontiguousarray(arrays))
+    # Arrow packs flags into bits, and so cannot read a tensor of them.
+    values = flat(np.ascontiguousarray(arrays, np.uint8 if arrays.dtype == bool else None).ravel())
     storage = pa.FixedSizeListArray.from_arrays(values, math.prod(arrays.shape[1:]))
     return pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(values.type, arrays.shape[1:]), storage)

@@ -134,13 +134,22 @@ class Selection:
         return lives.filter(flat(_Index(episodes.filter(chosen)).holds(lives, _EPISODE)) if whole else chosen)
 
     def _ended(self, need_steps: bool) -> pa.Table:
+        lives = self._judged(need_steps, "true")
+        is_interrupted = pc.equal(lives["flaw"], _FLAWS.index("interrupted"))
+        if self._where is None or self.keep_incomplete or not pc.any(is_interrupted).as_py():
+            return lives
+        # Where every step costs, those cut short have the best rewards, and would take the places in a best tenth.
+        return pa.concat_tables([self._judged(need_steps, "outcome != 'interrupted'"), lives.filter(is_interrupted)])
+
+    def _judged(self, need_steps: bool, among: str) -> pa.Table:
+        """The rows of `episodes` that pass `among`, which are all that a window of `--where` sees."""
         # The condition is a column, where unlike in a WHERE clause it may use a window.
         query = f"""
             select run, stream, episode, agent, life, length,
                 if(outcome = 'interrupted', 2, if({need_steps} and not has_steps, 1, 0))::tinyint as flaw,
                 ({self._where or "true"}
                 ) as chosen
-            from episodes"""
+            from episodes where {among}"""
         try:
             lives = run_query(self._source, None, query, False)
         except BadQuery as error:
