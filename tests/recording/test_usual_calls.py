@@ -1,5 +1,6 @@
 """Usual calls may take the compiled way, and all others take the tape. Mixed in any order, each is stored as given."""
 
+import copy
 import pickle
 import random
 import sys
@@ -58,6 +59,19 @@ def test_usual_and_unusual_calls_are_stored_in_their_order(store, share):
         assert_same([rollout.values("obs"), rollout.values("action")], [list(obs), list(actions)])
         assert rollout.values("reward") == list(rewards)
         assert [info or {} for info in rollout.values("info")] == list(infos)
+
+
+def test_a_copy_goes_on_from_where_it_was_made(store):
+    with rollbook.init(url=store, strict=True) as run:
+        recorder = run.recorder()
+        recorder.reset(np.array([0]))
+        for t in range(1, 20):
+            recorder.step(0, np.array([t]), 1.0, False)
+            if t == 10:
+                twin = copy.copy(recorder)
+        twin.step(0, np.array([-1]), 1.0, True)
+    found = sorted(rollout.arrays()["obs"].ravel().tolist() for rollout in stored(store).rollouts())
+    assert found == [list(range(19)), [10]]
 
 
 def test_calls_keep_their_order_while_another_thread_flushes(store):

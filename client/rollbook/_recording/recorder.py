@@ -105,6 +105,7 @@ class BaseRecorder:
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name not in ("_stream", "_writer", "_tally")}
+        state["_last"] = self._last_call()  # the pad's latest row changes in place, so a copy cannot share it
         return {name: value for name, value in state.items() if not isinstance(value, Complaints)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
