@@ -9,6 +9,7 @@
 
 #define TAPE_WIDTH 9
 #define MOST_ARRAYS 5
+#define MOST_ARRAY_BYTES 8192 /* `_MOST_ARRAY_BYTES` in pad.py */
 
 /* The start of every row: `_HEAD` in pad.py. */
 typedef struct {
@@ -72,8 +73,9 @@ static char *copy_array(PyObject *array, PyObject *form, char *at, const char *e
     return at;
 }
 
-static int fill(char *row, Py_ssize_t row_bytes, const Head *head, const Call *call, PyObject *forms) {
-    char *at = (char *)memcpy(row, head, sizeof(Head)) + sizeof(Head);
+/* All of a row but its head. */
+static int fill(char *row, Py_ssize_t row_bytes, const Call *call, PyObject *forms) {
+    char *at = row + sizeof(Head);
     if (call->scalars) at = (char *)memcpy(at, call->scalars, sizeof(Scalars)) + sizeof(Scalars);
     for (int index = 0; at && index < call->count; index++)
         at = copy_array(call->arrays[index], PyTuple_GET_ITEM(forms, index), at, row + row_bytes);
@@ -81,23 +83,26 @@ static int fill(char *row, Py_ssize_t row_bytes, const Head *head, const Call *c
 }
 
 static int append(PyObject *recorder, PyObject *stream, PyObject **shortcut, const Call *call) {
-    Py_ssize_t size = PyByteArray_GET_SIZE(shortcut[PAD]), row_bytes = PyByteArray_GET_SIZE(shortcut[LATEST]);
+    /* The row is made apart from the pad. An array that NumPy refuses makes an exception, which can start the
+     * collector, whose finalisers may let the sealing thread take the pad. */
+    char row[sizeof(Head) + sizeof(Scalars) + MOST_ARRAY_BYTES];
+    Py_ssize_t row_bytes = PyByteArray_GET_SIZE(shortcut[LATEST]);
+    if (row_bytes > (Py_ssize_t)sizeof(row) || PyTuple_GET_SIZE(shortcut[ARRAYS]) != call->count) return 0;
+    if (!fill(row, row_bytes, call, shortcut[ARRAYS])) return 0;
+
     Head head = {.calls_before = (uint32_t)(PyList_GET_SIZE(shortcut[TAPE]) / TAPE_WIDTH), .is_step = call->is_step};
     int64_t room, ticks = call->is_step ? PyLong_AsLongLong(shortcut[TICKS]) : 0;
-    if (PyTuple_GET_SIZE(shortcut[ARRAYS]) != call->count || !read_number(stream, the_room, &room) || room <= 0) return 0;
+    if (!read_number(stream, the_room, &room) || room <= 0) return 0;
     if (!read_number(shortcut[CLOCK], the_value, &head.clock) || head.clock > INT64_MAX - ticks) return 0;
     head.clock += ticks;
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     head.time = (double)(now.tv_sec * 1000000000LL + now.tv_nsec) / 1e9;
+    memcpy(row, &head, sizeof(Head));
 
+    Py_ssize_t size = PyByteArray_GET_SIZE(shortcut[PAD]);
     if (PyByteArray_Resize(shortcut[PAD], size + row_bytes) < 0) return 0;
-    char *row = PyByteArray_AS_STRING(shortcut[PAD]) + size;
-    if (!fill(row, row_bytes, &head, call, shortcut[ARRAYS])) {
-        PyErr_Clear();
-        PyByteArray_Resize(shortcut[PAD], size);
-        return 0;
-    }
+    memcpy(PyByteArray_AS_STRING(shortcut[PAD]) + size, row, row_bytes);
     memcpy(PyByteArray_AS_STRING(shortcut[LATEST]), row, row_bytes);
     /* These fail only for want of memory. The row is written, so the call must count as taken all the same. */
     (void)(write_number(shortcut[CLOCK], the_value, head.clock) && write_number(stream, the_room, room - 1) &&
