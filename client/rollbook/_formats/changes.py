@@ -41,9 +41,9 @@ def unpack(changed: bytes, data: bytes, count: int, row_bytes: int) -> tuple[Arr
     if len(changed) != (wanted := ((count - 1) * width + 7) // 8):
         raise ValueError(f"has the wrong length: {len(changed):,} bytes where its rows need {max(wanted, 0):,}")
     flags = np.unpackbits(np.frombuffer(changed, np.uint8), count=(count - 1) * width, bitorder="little")
-    places = np.flatnonzero(flags.view(bool))
-    if len(data) != (wanted := (width + len(places)) * WORD_BYTES):
+    if len(data) != (wanted := (width + int(np.count_nonzero(flags))) * WORD_BYTES):
         raise ValueError(f"needs {wanted:,} bytes of data, and has {len(data):,}")
+    places = np.flatnonzero(flags.view(bool))  # only now: it takes 64 times the room of `changed`
     given = np.frombuffer(data, np.uint64)
     edges, columns, new = np.searchsorted(places, np.arange(count) * width).tolist(), places % width, given[width:]
     return given[:width], [(columns[start:stop], new[start:stop]) for start, stop in pairwise(edges)]

@@ -64,7 +64,7 @@ class Camera:
                 self._latest = Frame(new, max(2 * new.nbytes, words.nbytes // 8), before, places)
                 return self._latest
         self._shown, self._chain = words.copy(), 0
-        self._latest = Frame(words.copy(), words.nbytes)
+        self._latest = Frame(self._shown.copy(), words.nbytes)
         return self._latest
 
 
