@@ -134,6 +134,11 @@ def test_runs_are_grouped_as_asked_and_one_seed_has_no_interval(ask):
     assert (alone["step"], alone["value"], alone["low"], alone["n_runs"]) == ([39, 40], [38, 39], [None] * 2, [1, 1])
 
 
+def test_runs_of_two_projects_are_never_seeds_of_one_line(ask):
+    lines = ask("curve", runs=[*ALL_SEEDS, TALK_RUN], metric="length", by="user")["lines"]
+    assert [line["runs"] for line in lines] == [[TALK_RUN], ALL_SEEDS]
+
+
 def test_what_is_not_finite_is_counted_beside_a_curve_and_is_the_worst_episode(ask):
     curve = ask("curve", runs=[FRAMES_RUN], metric="score")
     assert ([line["value"] for line in curve["lines"]], curve["nonfinite"]) == ([[5.0]], 1)

@@ -24,12 +24,14 @@ def metrics(book: Book, arguments: Arguments) -> dict[str, list[str]]:
 def curve(book: Book, arguments: Arguments) -> dict[str, Any]:
     """With `fit`, it takes fewer bins where most would hold only some of the seeds, as happens with rare values."""
     start, stop = span(arguments)
+    runs, by = arguments.runs(book), arguments.name("by", "group")
     chart_of = partial(
         _CHARTS.chart,
-        arguments.runs(book),
+        runs,
         arguments.name("metric"),
         phase=arguments.name("phase", "train"),
-        by=arguments.name("by", "group"),
+        # Runs of different projects are not seeds of one experiment, whatever their groups are called.
+        by=["project", by] if len({run.project for run in runs}) > 1 else by,
         start=start,
         stop=stop,
         stat=arguments.choice("stat", STATS, "iqm"),

@@ -26,7 +26,7 @@ export function curvesView(root, signal) {
   const drawEpisodes = episodeList(side, signal);
 
   function draw() {
-    // Runs of different projects are not seeds of one experiment, whatever their groups are called.
+    // Several projects share a chart only if their runs were ticked.
     if (store.runs.length && !address.param("project") && !address.param("run")) {
       return address.set({ project: (filtered().at(-1) ?? store.runs.at(-1)).project });
     }
@@ -114,12 +114,14 @@ function binning(runs) {
 
 /** Gives a line the same label and colour in every chart. */
 function styler(runs, by, teams) {
-  const groupOf = (run) => (by === "run" ? `${run.name} ${run.id}` : groupLabel(run, by));
+  const namesProject = by !== "project" && runs.some((run) => run.project !== runs[0].project);
+  const labelOf = (run, by) => (namesProject ? `${run.project} / ` : "") + groupLabel(run, by);
+  const groupOf = (run) => labelOf(run, by) + (by === "run" ? ` ${run.id}` : "");
   const groups = [...new Set(runs.map(groupOf))].sort(naturally);
   const byKey = new Map(runs.map((run) => [keyText(run), run]));
   return (line) => {
     const own = line.runs.map((key) => byKey.get(JSON.stringify(key))).filter(Boolean);
-    const [group, label] = own.length ? [groupOf(own[0]), groupLabel(own[0], runs.length === 1 ? "run" : by)] : ["", "…"];
+    const [group, label] = own.length ? [groupOf(own[0]), labelOf(own[0], runs.length === 1 ? "run" : by)] : ["", "…"];
     const [place, team] = [Math.max(groups.indexOf(group), 0), Math.max(teams.indexOf(line.team), 0)];
     const isOfTeam = line.team !== null;
     const isAlone = groups.length === 1;
