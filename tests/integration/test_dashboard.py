@@ -297,9 +297,10 @@ def test_an_address_that_leads_nowhere_says_what_to_do(page, expect, recorded, p
     forgive(problems, "404")
 
 
-def test_a_live_run_advances_and_warnings_come_and_go(page, expect, store, tmp_path, monkeypatch, problems):
+def test_a_live_run_advances_and_troubles_come_and_go(page, expect, store, tmp_path, monkeypatch, problems):
     note = tmp_path / "note"
     dashboard.read_with(monkeypatch, dashboard.warning_reader, store, note)
+    page.add_init_script("{ const later = setTimeout; setTimeout = (call, wait) => later(call, Math.min(wait, 200)); }")
     with serving_in_thread(Settings(store, port=0, http_port=0)) as server:
         page.goto(server.http_url)
         expect(page.locator(".state")).to_contain_text("No runs yet")
@@ -322,10 +323,17 @@ def test_a_live_run_advances_and_warnings_come_and_go(page, expect, store, tmp_p
         expect(page.locator(".run-header .badge")).to_have_text("finished")
         expect(page.locator(".notice")).to_have_count(0)
         assert problems == []
+
+        note.mkdir()  # reading it fails, as a bucket that is away would
+        page.get_by_label("Detail").select_option("512")
+        expect(chart(page, "Score").get_by_role("button", name="Try again")).to_be_visible()
+        expect(page.locator(".notice")).to_contain_text("Is a directory")
+        note.rmdir()
+        expect(page.locator(".state.failed, .notice, .chart.stale")).to_have_count(0)
     expect(page.locator(".notice")).to_contain_text("What you see may be out of date")
     expect(chart(page, "Score").locator(".point")).to_have_count(2)
     page.close()
-    forgive(problems, "ERR_CONNECTION|ERR_EMPTY|503")
+    forgive(problems, "ERR_CONNECTION|ERR_EMPTY|500|503")
 
 
 def test_a_link_survives_signing_in_and_the_token_is_in_no_address(page, expect, serve, problems):

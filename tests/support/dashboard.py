@@ -1,5 +1,6 @@
 """Asks a dashboard over plain HTTP, and readers that misbehave, for its workers to be given."""
 
+import contextlib
 import http.client
 import json
 import os
@@ -46,8 +47,8 @@ def read_with(monkeypatch, reader, *arguments):
 
 
 def warning_reader(store, note):
-    """Warns of what the file `note` says, for as long as it exists."""
-    if note.exists():
+    """Warns of what the file `note` says, for as long as it exists. It fails while `note` is a folder."""
+    with contextlib.suppress(FileNotFoundError):
         warnings.warn(f"rollbook: {note.read_text()}", rollbook.RollbookWarning, stacklevel=1)
     return rollbook.open(store)
 

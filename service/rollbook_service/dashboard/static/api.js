@@ -5,6 +5,12 @@ import { h, render } from "./dom.js";
 const RETRY_MILLISECONDS = 1500;
 const MOST_REST_MILLISECONDS = 30_000;
 const notices = new Map(); // by who said so, since only its next answer can take a notice back
+let era = 0;
+
+/** Makes every query ask again, since its error or its warnings may be past. */
+export function outdateAll() {
+  era += 1;
+}
 
 /** The question never got to a query, so it costs nothing to ask again. */
 class Unreachable extends Error {}
@@ -39,6 +45,7 @@ export class Query {
   isOutdated = false; // whether `result` answers other values than the latest
   #values = null;
   #version = null;
+  #era = era;
   #asked = null;
   #request = null;
   #restUntil = 0;
@@ -53,7 +60,8 @@ export class Query {
   want(values, version = null) {
     const text = JSON.stringify(values);
     const isNew = text !== this.#asked;
-    if (!isNew && (version === this.#version || this.isLoading || performance.now() < this.#restUntil)) return;
+    const isCurrent = version === this.#version && era === this.#era;
+    if (!isNew && (isCurrent || this.isLoading || performance.now() < this.#restUntil)) return;
     [this.#values, this.#asked, this.#version] = [values, text, version];
     if (isNew) [this.error, this.isOutdated] = [null, true];
     this.#load();
@@ -71,7 +79,7 @@ export class Query {
     const signal = AbortSignal.any([this.signal, this.#request.signal]);
     const began = performance.now();
     let rest = null;
-    this.isLoading = true;
+    [this.isLoading, this.#era] = [true, era];
     try {
       const answer = await ask(this.query, this.#values, signal);
       [this.result, this.error, this.isOutdated] = [answer.result, null, false];

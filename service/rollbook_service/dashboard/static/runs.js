@@ -1,7 +1,7 @@
 // The runs of the store, kept fresh, and how the address filters and groups them.
 
 import * as address from "./address.js";
-import { ask, notify } from "./api.js";
+import { ask, notify, outdateAll } from "./api.js";
 import { naturally } from "./format.js";
 import { sentence } from "./widgets.js";
 
@@ -18,12 +18,15 @@ export const keyText = (run) => JSON.stringify(keyOf(run));
 export const versionOf = (runs) => runs.map((run) => `${run.state} ${run.heard_at} ${run.size_bytes}`).join();
 
 export async function watch(onChange) {
+  let warned = [];
   for (;;) {
     const began = performance.now();
     try {
       const { result, warnings } = await ask("runs", {});
       const before = new Map(store.runs?.map((run) => [keyText(run), run]));
       const runs = result.runs.map((run) => withRate({ ...run, config: new Map(run.config) }, before.get(keyText(run))));
+      if (store.error || warned.length > warnings.length) outdateAll();
+      warned = warnings;
       Object.assign(store, { runs, now: result.now, error: null });
       notify(store, warnings);
     } catch (error) {
