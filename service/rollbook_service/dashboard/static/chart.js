@@ -10,6 +10,7 @@ import { button, empty, failure, loading, placeholder } from "./widgets.js";
 
 const DRAG_PIXELS = 8;
 const MOST_READ_OUT = 8;
+const WIN_RATE = "team:win_rate";
 const KEYS = "Left and right move along the curve, up and down choose a line, Enter lists the episodes there, plus and minus zoom.";
 
 export class Chart {
@@ -69,7 +70,7 @@ export class Chart {
     const all = this.lines;
     this.#lines = all.filter(isShown);
     const problem = this.#problem(all);
-    this.#axes = problem ? null : axesOf(this.#lines, [request.start, request.stop], scale);
+    this.#axes = problem ? null : axesOf(this.#lines, [request.start, request.stop], scale, this.metric === WIN_RATE ? [0, 1] : []);
     this.element.classList.toggle("stale", this.query.isOutdated && !problem);
     this.element.classList.toggle("blank", !!problem);
     this.element.classList.toggle("large", address.params("large").includes(this.metric));
@@ -96,8 +97,10 @@ export class Chart {
     const large = address.params("large");
     const isLarge = large.includes(this.metric);
     const toggle = () => address.set({ large: isLarge ? large.filter((one) => one !== this.metric) : [...large, this.metric] });
+    const hasNoWins = this.metric === WIN_RATE && result?.lines.length > 0 && result.lines.every((line) => line.value.every((value) => value === 0));
     return [
       h("h3", { title: this.title }, this.title),
+      hasNoWins && h("span", { class: "muted", key: "wins", title: "A result comes from win or team_ranking, in the last info or in annotate" }, "no wins"),
       result?.nonfinite > 0 && h("span", { class: "badge lost", key: "nan" }, `${count(result.nonfinite)} NaN or ∞ left out`),
       scale === "log" && this.#axes?.isLog === false && h("span", { class: "muted", key: "log" }, "linear: not all above 0"),
       button(isLarge ? "Shrink" : "Enlarge", toggle, { class: "quiet", "aria-label": `${isLarge ? "Shrink" : "Enlarge"} ${this.title}` }),

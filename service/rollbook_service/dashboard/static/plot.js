@@ -21,8 +21,8 @@ export function loadPlotly() {
   return script;
 }
 
-/** The ranges of both axes, and where a value lies on each, from 0 to 1. `scale` is `full`, `trim` or `log`. */
-export function axesOf(lines, [start, stop], scale) {
+/** The ranges of both axes, and where a value lies on each, from 0 to 1. `scale` is `full`, `trim` or `log`, and a linear y axis takes in `always`. */
+export function axesOf(lines, [start, stop], scale, always) {
   const values = lines.flatMap((line) => line.value);
   const isLog = scale === "log" && values.every((value) => value > 0);
   const placed = (value) => (isLog ? Math.log10(value) : Math.max(-LARGEST, Math.min(LARGEST, value)));
@@ -32,7 +32,7 @@ export function axesOf(lines, [start, stop], scale) {
     const [low, high] = [0.25, 0.75].map((part) => rising[Math.round(part * (rising.length - 1))]);
     if (high > low) shown = shown.filter((value) => value >= low - 3 * (high - low) && value <= high + 3 * (high - low));
   }
-  const [low, high] = extent(shown.map(placed));
+  const [low, high] = extent([...shown.map(placed), ...(isLog ? [] : always)]);
   const room = (high - low) * 0.06 || Math.abs(high) * 0.1 || 1;
   const last = extent(lines.map((line) => line.step.at(-1)))[1];
   const x = [start ?? 0, Math.max(stop ?? last * 1.02, (start ?? 0) + 1)];

@@ -15,7 +15,7 @@ export class Traces {
   draw(episode, t) {
     if (episode !== this.#episode || !this.element.firstChild) this.#build(episode);
     if (!episode.traces.length) return;
-    this.element.style.setProperty("--cursor", `${100 * clamp(share(t, [0, episode.length - 1]), 0, 1)}%`);
+    this.element.style.setProperty("--cursor", `${100 * clamp(share(t, [0, episode.length]), 0, 1)}%`);
     const at = nearest(episode.t, t);
     const isAtPoint = episode.every > 1 || episode.t[at] === t;
     episode.traces.forEach((trace, place) => {
@@ -29,11 +29,11 @@ export class Traces {
       if (!(event.buttons & 1)) return;
       const box = event.currentTarget.getBoundingClientRect();
       event.currentTarget.setPointerCapture(event.pointerId);
-      this.onSeek(Math.round(clamp((event.clientX - box.left) / box.width, 0, 1) * (episode.length - 1)));
+      this.onSeek(Math.floor(clamp((event.clientX - box.left) / box.width, 0, 1) * episode.length));
     };
     const trace = ({ name, values }) => {
       const range = extent(values);
-      const { line, faults } = paths(episode.t.map((t) => 1000 * share(t, [0, episode.length - 1])), values, range);
+      const { line, faults } = paths(episode.t.map((t) => (1000 * t) / episode.length), (1000 * episode.every) / episode.length, values, range);
       const picture = h("svg", { viewBox: "0 0 1000 100", preserveAspectRatio: "none", "aria-hidden": "true" }, h("path", { class: "faults", d: faults }), h("path", { d: line }));
       return h(
         "div",
@@ -53,8 +53,8 @@ export class Traces {
   }
 }
 
-/** The line through the finite values, and an upright stroke at each NaN or infinity. */
-function paths(xs, values, range) {
+/** The line through the finite values, and an upright stroke at each NaN or infinity. The last value is held for `width`. */
+function paths(xs, width, values, range) {
   let [line, faults, isDrawing] = ["", "", false];
   const isDiscrete = values.every((value) => value === null || Number.isInteger(value));
   values.forEach((value, at) => {
@@ -69,5 +69,5 @@ function paths(xs, values, range) {
     line += isDrawing ? (isDiscrete ? `H${x}V${y}` : `L${x} ${y}`) : `M${x} ${y}h0`;
     isDrawing = true;
   });
-  return { line, faults };
+  return { line: isDrawing ? `${line}h${width.toFixed(1)}` : line, faults };
 }
