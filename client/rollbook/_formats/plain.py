@@ -20,7 +20,7 @@ NUMBER_DTYPES = frozenset(
     ["bool", "float16", "float32", "float64"] + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 )
 NUMBER_SCALARS = frozenset(np.dtype(code).type for code in "?bhilqBHILQefd")
-_NATIVE_DTYPES = frozenset(map(np.dtype, NUMBER_SCALARS))
+NATIVE_DTYPES = frozenset(map(np.dtype, NUMBER_SCALARS))
 IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes}) | NUMBER_SCALARS
 
 
@@ -41,7 +41,7 @@ def plain(value: Any, unkeepable: Unkeepable, _parents: tuple[int, ...] = ()) ->
     kind = type(value)
     if kind in IMMUTABLE:
         return value
-    if kind is np.ndarray and value.dtype in _NATIVE_DTYPES:
+    if kind is np.ndarray and value.dtype in NATIVE_DTYPES:
         return value.copy()
     if id(value) in _parents:
         unkeepable.lost("it contains itself")

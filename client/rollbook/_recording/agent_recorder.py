@@ -1,10 +1,13 @@
 """The recorder for agents that come and go."""
 
 import time
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Set
 from typing import Any
 
+from numpy import float64, ndarray
+
 from rollbook._formats import codec
+from rollbook._formats.plain import NATIVE_DTYPES
 from rollbook._recording.agents import ALL, SEEN, AgentTrack
 from rollbook._recording.ledger import Ledger
 from rollbook._recording.options import EnvFacts, Options
@@ -14,6 +17,8 @@ from rollbook._recording.session import Session
 from rollbook._recording.tape import AgentStep, Observe, Reset
 
 _ByAgent = Mapping[Any, Any] | None
+_FLOATS = frozenset({float, float64})
+_NONE: dict[Hashable, Any] = {}  # of the agents. What is on the tape is never changed
 
 
 class AgentRecorder(BaseRecorder):
@@ -70,6 +75,33 @@ class AgentRecorder(BaseRecorder):
         self._last = record = (event, *values, self._clock.value, time.time())
         stream.tape.extend(record)
         self._may_be_done |= bool(terminated or truncated)
+
+    def _copy_actions(self, actions: Mapping[Any, Any]) -> dict[Hashable, Any]:
+        return {agent: self._copy_action(action) for agent, action in actions.items()}
+
+    def _took_usual_step(self, agents: Set[Hashable], actions: Any, obs: Any, reward: Any, info: Any) -> bool:
+        """A quicker `step`, for a wrapper's own copy of the `actions`, when no agent ends. False if it did nothing.
+
+        It takes a step in which all `agents` have an array and a float, and none has an info.
+        """
+        if not (type(actions) is type(obs) is type(info) is dict and isinstance(reward, dict) and self._keeps_obs):
+            return False
+        if not (obs.keys() == agents == reward.keys() and _FLOATS.issuperset(map(type, reward.values()))):
+            return False
+        if set(map(type, info.values())) - {dict} or any(info.values()) or type(None) in map(type, actions.values()):
+            return False
+        copies = {
+            agent: one.copy() for agent, one in obs.items() if type(one) is ndarray and one.dtype in NATIVE_DTYPES
+        }
+        if len(copies) < len(obs):
+            return False
+        stream = self._stream if self._stream.room > 0 else self._make_room()
+        stream.room -= 1
+        self._clock.value += self._tick
+        rewards = dict(zip(reward, map(float, reward.values()), strict=True))
+        self._last = record = (None, actions, copies, rewards, _NONE, _NONE, _NONE, self._clock.value, time.time())
+        stream.tape.extend(record)
+        return True
 
     def _step_off_the_clock(self, *arguments: Any) -> None:
         """For a turn-based env that ends agents in a dead step, which no loop counts as a step."""

@@ -61,7 +61,8 @@ class Delivery:
 
     def send(self, parcels: Iterable[bytes], *, steps: int = 0, episodes: int = 0) -> None:
         for parcel in parcels:
-            if self._parcel_bytes + len(parcel) > 2 * BATCH_BYTES:
+            # A few small parcels travel with a large one, to save a sync, unless it is near a message's limit.
+            if self._parcel_bytes >= BATCH_BYTES or self._parcel_bytes + len(parcel) > 8 * BATCH_BYTES:
                 self.seal()
             self._parcels.append(parcel)
             self._parcel_bytes += len(parcel)

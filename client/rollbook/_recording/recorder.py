@@ -344,6 +344,8 @@ def _size(value: Any, entry: int) -> int:
     """About how many bytes a value on the tape will take in a batch, and `entry` more for each entry in it."""
     if isinstance(value, (np.ndarray, Frame)):
         return int(value.nbytes)
+    if value is None or isinstance(value, bool):
+        return 1
     if isinstance(value, (str, bytes)):
         return len(value)
     if isinstance(value, (Each, Masked)):

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper  # type: ignore[import-untyped]
 
+from rollbook._formats.plain import IMMUTABLE
 from rollbook._recording.agent_recorder import AgentRecorder
 from rollbook._recording.options import EnvFacts, check_options
 from rollbook._recording.session import Session
@@ -43,11 +44,13 @@ class RecordedParallelEnv(Passthrough, BaseParallelWrapper):  # type: ignore[mis
         recorder, dead, before = self._rollbook_recorder, self._rollbook_dead, _agents(self.env)
         given = _of(before, actions)
         if isinstance(given, dict):
-            given = {agent: recorder._copy_action(action) for agent, action in given.items()}
+            given = dict(given) if IMMUTABLE.issuperset(map(type, given.values())) else recorder._copy_actions(given)
         obs, reward, terminated, truncated, info = result = self.env.step(actions)
 
-        flagged, rewarded = _given(terminated) | _given(truncated), _given(reward)
-        staying = _agents(self.env) - flagged
+        flagged, after = _given(terminated) | _given(truncated), _agents(self.env)
+        if not (flagged or dead) and after == before and recorder._took_usual_step(before, given, obs, reward, info):
+            return result
+        rewarded, staying = _given(reward), after - flagged
         dead -= staying  # their ids are in use again
         ending = flagged - dead
         with_rows = (before - dead) | ending | (staying & rewarded)
