@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from rollbook._formats.arrow import LAYOUT_KEY
 from rollbook._formats.episode_range import episode_range
-from rollbook._formats.frames import SegmentReader
+from rollbook._formats.frames import FrameKind, SegmentReader
 from rollbook._formats.replay import replay
 from rollbook._formats.schemas import VALUE_COLUMNS
 from rollbook._formats.store import Store, path_name
@@ -26,15 +26,19 @@ _log = logging.getLogger("rollbook.service")
 class Encoded:
     """The parts that some batches make. A part's `path` is only its folder, so far."""
 
-    numbers: list[int]
+    after: int  # the number of the batch before them
     parts: list[tuple[runs_pb2.Part, memoryview]]
 
 
-def encode_segment(writer: runs_pb2.Writer, path: Path) -> Encoded:
-    """The part of a flush that takes time, which may be done ahead of it. It changes nothing."""
+def encode_segment(writer: runs_pb2.Writer, path: Path) -> Encoded | None:
+    """The part of a flush that takes time, done ahead of it. None if the segment is in any way unusual."""
     with SegmentReader(path) as segment:
         batches = list(replay(segment, runs_pb2.WriterRecord()))
-    return Encoded([batch.number for batch in batches], list(_parts(writer, batches)))
+        numbers = [frame.number for frame in segment.frames() if frame.kind != FrameKind.HELLO]
+    is_whole = batches and [batch.number for batch in batches] == numbers == list(range(numbers[0], numbers[-1] + 1))
+    if not is_whole or segment.damage or not batches[-1].HasField("status"):
+        return None
+    return Encoded(numbers[0] - 1, list(_parts(writer, batches)))
 
 
 def flush_segment(
@@ -47,10 +51,10 @@ def flush_segment(
     updated = runs_pb2.WriterRecord()
     updated.CopyFrom(record)
     updated.due_at_micros = due_at_micros
+    encoded = ahead.parts if ahead and ahead.after == record.flushed else None
     with SegmentReader(path) as segment:
-        batches = list(replay(segment, updated))
-    numbers = [batch.number for batch in batches]
-    for part, data in ahead.parts if ahead and ahead.numbers == numbers else _parts(record.writer, batches):
+        batches = list(replay(segment, updated, rows=encoded is None))
+    for part, data in _parts(record.writer, batches) if encoded is None else encoded:
         part.path += f"/{record.writer.id}-{record.flushed + 1:08}-{updated.flushed:08}.parquet"
         store.files.put(store.part_key(record.writer, part), data)
         updated.parts.append(part)

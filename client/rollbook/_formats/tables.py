@@ -104,7 +104,11 @@ def _join(a: _Signature, b: _Signature) -> _Signature | None:
 
 
 def _constant(text: str, size: int) -> pa.Array:
-    return pa.DictionaryArray.from_arrays(flat(np.zeros(size, np.int32)), text_array([text]), safe=False)
+    return _first_of(text_array([text]), size)
+
+
+def _first_of(dictionary: pa.Array, size: int) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(flat(np.zeros(size, np.int8)), dictionary, safe=False)
 
 
 def _label(members: Sequence[Rows], name: str, sizes: Sequence[int]) -> pa.DictionaryArray:
@@ -141,23 +145,25 @@ def _steps(members: Sequence[Rows], layouts: Mapping[str, Layout], schema: pa.Sc
     keys = (spans["t"].data, spans["life"].data, agents * spans["agent"].is_present(), spans["episode"].data)
     order = np.lexsort((*keys, to_numpy(labels["stream"].indices)))
     counts = spans["rows"].data
-    span_of_row = np.repeat(order, counts[order])
-    source = ranges(bounds(counts)[order], counts[order])
-    t_less_source = spans["t"].data - bounds(counts)[:-1]
-    for part in _slices(len(source), columns):
-        span, rows = span_of_row[part], source[part]
+    sources, edges = bounds(counts), bounds(counts[order])
+    for part in _slices(int(edges[-1]), columns):
+        # The spans that reach into this row group, and how much of each does.
+        first, stop = np.searchsorted(edges, part.start, "right") - 1, np.searchsorted(edges, part.stop)
+        span, cuts = order[first:stop], edges[first : stop + 1].clip(part.start, part.stop)
+        skipped, lengths = cuts[:-1] - edges[first:stop][: len(span)], np.diff(cuts)
+        rows = ranges(sources[span] + skipped, lengths)
         arrays = {
             name: to_arrow(column.take(rows, share=True), schema.field(name).type) for name, column in columns.items()
         }
-        arrays |= {name: flat(spans[name].data[span]) for name in ("episode", "lane", "life")}
-        arrays |= {name: _take_label(label, span) for name, label in labels.items()}
-        yield arrays | {"t": flat(t_less_source[span] + rows)}
+        arrays |= {name: flat(spans[name].data[span].repeat(lengths)) for name in ("episode", "lane", "life")}
+        arrays |= {name: _take_label(label, span, lengths) for name, label in labels.items()}
+        yield arrays | {"t": flat(ranges(spans["t"].data[span] + skipped, lengths))}
 
 
-def _take_label(label: pa.DictionaryArray, rows: Array) -> pa.Array:
+def _take_label(label: pa.DictionaryArray, rows: Array, repeats: Array | None = None) -> pa.Array:
     if len(label.dictionary) == 1 and not label.null_count:
-        return pa.DictionaryArray.from_arrays(flat(np.zeros(len(rows), np.int32)), label.dictionary, safe=False)
-    return label.take(flat(rows))
+        return _first_of(label.dictionary, len(rows) if repeats is None else int(repeats.sum()))
+    return label.take(flat(rows if repeats is None else rows.repeat(repeats)))
 
 
 def _columnar(members: Sequence[Rows], layouts: Mapping[str, Layout], schema: pa.Schema) -> Iterator[_Arrays]:
