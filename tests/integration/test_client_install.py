@@ -45,7 +45,8 @@ with rollbook.init(name=sys.argv[1], url=sys.argv[2], mode=sys.argv[1], config={
 
 
 def run(*command, check=True):
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    # Installs compile nothing, so each process would otherwise compile NumPy anew.
+    env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")}
     done = subprocess.run(list(map(str, command)), env=env, capture_output=True, text=True)
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
@@ -69,13 +70,20 @@ class Environment:
 
 
 @pytest.fixture(scope="module")
-def wheel(require_module, tmp_path_factory):
+def build(require_module, tmp_path_factory):
+    """Builds a wheel or an sdist, always in one environment with just what the client asks for."""
+    builder = require_module("build").ProjectBuilder
+    environment = Environment(tmp_path_factory.mktemp("builder"))
+    environment.install(*builder(ROOT / "client").build_system_requires)
+    return lambda source, kind: builder(source, str(environment.python)).build(kind, tmp_path_factory.mktemp("dist"))
+
+
+@pytest.fixture(scope="module")
+def wheel(build, tmp_path_factory):
     """It is built from the source archive, so a file missing from either shows."""
-    require_module("build")
-    folder = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "build", "--outdir", folder, ROOT / "client")
-    (path,) = folder.glob("*.whl")
-    return path
+    folder = tmp_path_factory.mktemp("source")
+    run("tar", "-xf", build(ROOT / "client", "sdist"), "-C", folder, "--strip-components=1")
+    return build(folder, "wheel")
 
 
 @pytest.fixture(scope="module")
@@ -149,11 +157,11 @@ def test_the_command_says_what_to_install(newest):
     assert done.returncode == 1 and REMEDY in done.stderr and len(done.stderr.splitlines()) == 1
 
 
-def test_the_whole_project_and_the_client_replace_each_other(wheel, tmp_path):
+def test_the_whole_project_and_the_client_replace_each_other(build, wheel, tmp_path):
     environment = Environment(tmp_path / "venv")
     environment.install("--no-deps", wheel)
     needs = environment.rollbook().requires
-    environment.install("--no-deps", ROOT)
+    environment.install("--no-deps", build(ROOT, "wheel"))
     assert environment.rollbook().version == rollbook.__version__
     assert set(needs) < set(environment.rollbook().requires)
     assert "rollbook_service.cli" in environment.command.read_text()

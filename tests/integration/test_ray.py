@@ -78,6 +78,18 @@ def play(run, rewards, obs=0, **info):
     return recorder
 
 
+# First, since its job displaces the warm workers that the others share.
+def test_the_examples_actors_record_one_run_and_its_reduction_equals_duckdbs(ray):
+    printed, run = run_example("ray_actors.py")
+    episodes = run.episodes()
+    assert (episodes.num_rows, len(episodes["writer"].unique())) == (200, 2)
+    expected = duckdb.sql(
+        "select action, count(*), avg(obs[3]) from 'rollbook-data/cartpole/steps/**/*.parquet' group by 1 order by 1"
+    ).fetchall()
+    found = re.findall(r"action (\d): (\d+) steps, at a mean tilt of (\S+)", printed)
+    np.testing.assert_allclose(np.array(found, float), expected, rtol=0, atol=1e-9)
+
+
 def test_a_reduction_on_two_nodes_equals_duckdbs_on_the_same_files(ray, store):
     rng = np.random.default_rng(0)
     for seed in range(8):
@@ -105,17 +117,6 @@ def test_a_reduction_on_two_nodes_equals_duckdbs_on_the_same_files(ray, store):
         "where phase = 'train' and episode >= 10 group by all order by all"
     ).fetchall()
     assert sorted(tuple(row.values()) for row in found.to_pylist()) == expected and len(expected) == 8
-
-
-def test_the_examples_actors_record_one_run_and_its_reduction_equals_duckdbs(ray):
-    printed, run = run_example("ray_actors.py")
-    episodes = run.episodes()
-    assert (episodes.num_rows, len(episodes["writer"].unique())) == (200, 2)
-    expected = duckdb.sql(
-        "select action, count(*), avg(obs[3]) from 'rollbook-data/cartpole/steps/**/*.parquet' group by 1 order by 1"
-    ).fetchall()
-    found = re.findall(r"action (\d): (\d+) steps, at a mean tilt of (\S+)", printed)
-    np.testing.assert_allclose(np.array(found, float), expected, rtol=0, atol=1e-9)
 
 
 def test_it_has_what_the_reader_has_of_a_live_resumed_run_whose_types_drift(ray, url):
