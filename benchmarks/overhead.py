@@ -3,8 +3,13 @@
 Actions are drawn beforehand, so that the bare loop is nothing but the env.
 """
 
+import json
+import os
+import subprocess
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -94,8 +99,17 @@ def compare(name, loop, url, store, quick, **target):
         check_rows(store, ids[-1], rows)
         return taken
 
-    measured = ratio(f"{name}, recorded over bare", alternate(recorded, bare, quick), **target)
+    pairs = alternate(recorded, bare, quick)
+    # Where other tenants share the processor, this is the better guess at what an undisturbed machine would give.
+    note = f"fastest over fastest {min(first for first, _ in pairs) / min(second for _, second in pairs):.2f}"
+    measured = ratio(f"{name}, recorded over bare", pairs, note=note, **target)
     return measured, sum(path.stat().st_size for path in store.glob(f"bench/*/{ids[-1]}/**/*.parquet")) / rows
+
+
+def without_compiled_capture(url, store, quick):
+    """CartPole's result, from a process of its own, since the choice is made at import."""
+    command = [sys.executable, __file__, json.dumps([url, str(store), quick])]
+    return json.loads(subprocess.check_output(command, env=os.environ | {"ROLLBOOK_PURE_PYTHON": "1"}))
 
 
 def measure(quick):
@@ -106,6 +120,7 @@ def measure(quick):
         yield single
         yield result("CartPole, a step on disk, all tables", size, "bytes", at_most=18, stretch=15)
         yield compare("CartPole, in-process", cartpole(100_000 // share), store, store, quick)[0]
+        yield without_compiled_capture(*through_grpc)
         frames, size = compare("Atari Pong, gRPC", atari(8_000 // share), *through_grpc, at_most=1.2, stretch=1.05)
         yield frames
         yield result("Atari Pong, a frame on disk, all tables", size, "bytes", at_most=2000)
@@ -114,3 +129,9 @@ def measure(quick):
             ("16 lanes of CartPole, gRPC", sixteen_lanes(12_000 // share)),
         ):
             yield compare(name, loop, *through_grpc, at_most=1.15, stretch=1.05)[0]
+
+
+if __name__ == "__main__":
+    url, store, quick = json.loads(sys.argv[1])
+    loop = cartpole(1_000 if quick else 100_000)
+    print(json.dumps(compare("CartPole, gRPC, pure Python", loop, url, Path(store), quick)[0]))
