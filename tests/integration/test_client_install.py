@@ -4,6 +4,7 @@ import importlib.metadata
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -121,6 +122,18 @@ def test_it_records_to_a_server_and_offline(request, server, versions):
         assert stored.rollout(0, "agents")[0].messages == [(0, 0, "hi")]
         assert stored.metrics()["value"].to_pylist() == [0.25]
         assert stored.qtable().table.tolist() == [[1, 0], [0, 1]]
+
+
+def test_it_has_the_compiled_capture_and_builds_without_it_where_there_is_no_compiler(wheel, build, monkeypatch):
+    def compiled(path):
+        with zipfile.ZipFile(path) as archive:
+            return [name for name in archive.namelist() if name.endswith(".so")]
+
+    assert len(compiled(wheel)) == 1
+    monkeypatch.setenv("CC", "no-such-compiler")
+    pure = build(ROOT / "client", "wheel")
+    assert pure.endswith("-py3-none-any.whl")
+    assert not compiled(pure)
 
 
 def test_it_brings_only_what_recording_needs(newest):
