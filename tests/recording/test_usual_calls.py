@@ -138,3 +138,20 @@ def test_a_vector_recorders_arrays_are_stored_as_lists_of_them_are(store, agents
         return rollouts, finals, found.episodes(columns=["lane", "length", "outcome", "step"]).to_pylist()
 
     assert_same(record(lambda reward: reward), record(lambda reward: reward.tolist()))
+
+
+@pytest.mark.parametrize("every", [5, 16_385, 50_000])
+def test_a_long_backlog_keeps_its_order_and_its_annotations(store, every):
+    with rollbook.init(url=store, strict=True) as run:
+        recorder = run.recorder()
+        recorder.reset(np.array([0]))
+        for t in range(45_000):
+            if t % 4_096 == 0:
+                recorder.annotate(repeat=t)
+            recorder.step(t, np.array([t + 1]), 1.0, t % 4_096 == 4_095, False, {} if t % every else {"t": t})
+            if t % 4_096 == 4_095:
+                recorder.reset(np.array([t + 1]))
+    steps = stored(store).steps()
+    assert steps["action"].to_pylist() == [obs for (obs,) in steps["obs"].to_pylist()] == list(range(45_000))
+    assert [info["t"] for info in steps["info"].drop_null().to_pylist()] == list(range(0, 45_000, every))
+    assert [rollout.repeat for rollout in stored(store).rollouts()] == list(range(0, 45_000, 4_096))

@@ -26,6 +26,7 @@ from rollbook._recording.tape import WIDTH, Annotate, Close, Observe, Padded, Re
 
 AUTORESETS = ("same_step", "next_step", "disabled")
 _ABSENT, _STEP, _RESET, _CLOSE = range(4)
+_PAD_STRETCH_ROWS = 16_384  # the arrays for more would come new from the kernel each time, at a cost for each page
 _NEVER = np.iinfo(np.int64).max
 
 
@@ -99,20 +100,29 @@ class LaneTrack:
         return bool((self._completed >= self._quotas).all())
 
     def translate(self, tape: list[Any]) -> None:
-        rows = None
-        if isinstance(padded := tape[items.EVENT], Padded):
-            rows, tape = padded.rows, tape[WIDTH:]
+        if not isinstance(padded := tape[items.EVENT], Padded):
+            self._translate_stretch(tape, None, 0)
+            return
+        rows, first, count = padded.rows, 0, max(_PAD_STRETCH_ROWS // self._width, 64)
+        for start in range(0, len(rows), count):
+            stop = int(rows["calls_before"][start + count]) if start + count < len(rows) else len(tape) // WIDTH - 1
+            self._translate_stretch(tape[(first + 1) * WIDTH : (stop + 1) * WIDTH], rows[start : start + count], first)
+            first = stop
+
+    def _translate_stretch(self, tape: list[Any], rows: Array | None, first: int) -> None:
+        """Calls, the `first` of which had that number on the whole tape, and the pad's `rows` among them."""
         marks, start = tape[items.EVENT :: WIDTH], 0
         blocks = [at for at in compress(range(len(marks)), marks) if isinstance(marks[at], Steps)]
         for stop in [*blocks, len(marks)]:
-            own = None if rows is None else rows[slice(*np.searchsorted(rows["calls_before"], [start, stop + 1]))]
-            self._translate_calls(tape[start * WIDTH : stop * WIDTH] if blocks else tape, own, start)
+            numbers = [first + start, first + stop + 1]
+            own = None if rows is None else rows[slice(*np.searchsorted(rows["calls_before"], numbers))]
+            self._translate_calls(tape[start * WIDTH : stop * WIDTH] if blocks else tape, own, first + start)
             if stop < len(marks):
                 self._translate(Extension(tape[stop * WIDTH : (stop + 1) * WIDTH], self._width), [])
             start = stop + 1
 
     def _translate_calls(self, tape: list[Any], rows: Array | None, first: int) -> None:
-        """Single calls, the `first` of which had that number on the tape, and the pad's `rows` among them."""
+        """As `_translate_stretch`, with no block among the calls."""
         calls, annotations = _without_annotations(tape)
         stretch = Calls(calls, self._width, self._setup.packing)
         if rows is not None and len(rows):
