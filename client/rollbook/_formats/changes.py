@@ -22,11 +22,16 @@ def pack(rows: Array) -> tuple[bytes, bytes] | None:
     changed = words[1:] != words[:-1]
     if np.count_nonzero(changed) > changed.size // 4:
         return None
-    return bits(changed), words[0].tobytes() + words[1:][changed].tobytes()
+    bits = np.packbits(changed, bitorder="little").tobytes()
+    return bits, words[0].tobytes() + words[1:][changed].tobytes()
 
 
-def bits(changed: Array) -> bytes:
-    return np.packbits(changed, bitorder="little").tobytes()
+def bits_at(places: list[Array], width: int) -> bytes:
+    """The `changed` of rows of `width` words, from the places that change in each but the first."""
+    at = np.concatenate(places) + np.repeat(np.arange(len(places)) * width, list(map(len, places)))
+    bits = np.zeros((len(places) * width + 7) // 8, np.uint8)
+    np.add.at(bits, at >> 3, (1 << (at & 7)).astype(np.uint8))
+    return bits.tobytes()
 
 
 def unpack(changed: bytes, data: bytes, count: int, row_bytes: int) -> tuple[Array, list[tuple[Array, Array]]]:

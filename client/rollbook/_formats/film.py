@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,7 @@ class Film:
         self.dtype = dtype
         self.shape = (len(frames), *shape)
         self.size = math.prod(self.shape)
-        self.nbytes = sum(frame.nbytes for frame in frames)
+        self.nbytes = sum(map(attrgetter("nbytes"), frames))
 
     @staticmethod
     def unpacked(changed: bytes, data: bytes, count: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Film:
@@ -95,7 +96,7 @@ class Film:
     def take(self, rows: Array, axis: int) -> Any:
         if axis:
             return self.__array__().take(rows, axis)
-        return self._of([self._frames[row] for row in rows.tolist()])
+        return self._of(list(map(self._frames.__getitem__, rows.tolist())))
 
     def packed(self) -> tuple[bytes, bytes] | None:
         """As `changes.pack`."""
@@ -103,15 +104,16 @@ class Film:
         if len(frames) < 2 or 4 * sum(frame.before is None for frame in frames[1:]) > len(frames):
             return None
         words = [frames[0].developed()]
-        changed = np.zeros((len(frames) - 1, len(words[0])), bool)
-        for row, (before, frame) in zip(changed, pairwise(frames), strict=True):
+        places: list[Any] = []
+        for before, frame in pairwise(frames):
             if frame.before is before:
-                row[frame.places] = True
+                places.append(frame.places)
                 words.append(frame.words)
             else:
                 whole = frame.developed()
-                words.append(whole[np.not_equal(whole, before.developed(), out=row)])
-        return changes.bits(changed), b"".join(words)  # type: ignore[arg-type]
+                places.append(np.flatnonzero(whole != before.developed()))
+                words.append(whole[places[-1]])
+        return changes.bits_at(places, len(words[0])), np.concatenate(words).tobytes()
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         images = np.empty(self.shape, self.dtype)

@@ -11,7 +11,7 @@ from rollbook._errors import RollbookError
 from rollbook._formats import codec, limits
 from rollbook._formats.column import Array
 from rollbook._formats.film import Frame
-from rollbook._formats.plain import IMMUTABLE, plain
+from rollbook._formats.plain import IMMUTABLE, NATIVE_DTYPES, plain
 from rollbook._recording import pad, tape
 from rollbook._recording.arguments import as_number, as_step
 from rollbook._recording.batched import Each, Masked
@@ -248,6 +248,8 @@ class BaseRecorder:
 
     def _copy_action(self, action: Any) -> Any:
         """For a wrapper to call before the env's `step`, which may change the action in place."""
+        if type(action) is np.ndarray and action.dtype in NATIVE_DTYPES:
+            return action.copy()
         return action if type(action) in IMMUTABLE else self._copy(action, self._of_action)
 
     def _copy_info(self, info: Any) -> dict[Hashable, Any] | None:

@@ -77,7 +77,8 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
 
     def _rollbook_step(self, actions: Any, result: Any) -> Any:
         (obs, reward, terminated, truncated, info), (obs_space, action_space) = result, self._rollbook_spaces
-        actions, obs = _by_lane(action_space, actions), _by_lane(obs_space, obs)
+        if obs_space is not None or action_space is not None:
+            actions, obs = _by_lane(action_space, actions), _by_lane(obs_space, obs)
         self._rollbook_recorder.step(actions, obs, reward, terminated, truncated, info)
         return result
 
