@@ -26,7 +26,7 @@ help: ## List the targets
 demo: $(INSTALLED)-base ## Train on Taxi, record it, and read it back
 	$(BIN)/rollbook demo
 
-test: $(INSTALLED)-test ## Run the tests that need no outside program or heavy library
+test: $(INSTALLED)-test ## Run the quick tests, which need no outside program or heavy library
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --ignore tests/integration $(PYTEST_ARGS)
 
 lint: $(INSTALLED)-test $(INSTALLED)-lint ## Run ruff on all code and strict mypy on the source
@@ -45,7 +45,7 @@ check-protos: ## Fail if client/rollbook/v1 is not what protos/ generates
 bench: $(INSTALLED)-test ## Run the benchmarks
 	$(BIN)/python benchmarks/run.py $(BENCH_ARGS)
 
-integration: $(INSTALLED)-test $(INSTALLED)-integration ## Run the tests that need outside programs or heavy libraries
+integration: $(INSTALLED)-test $(INSTALLED)-integration ## Run the slow tests, and those that need outside programs or heavy libraries
 	$(BIN)/pytest tests/integration $(PYTEST_ARGS)
 
 install-all: $(INSTALLED)-test $(INSTALLED)-lint $(INSTALLED)-integration ## Install every extra
