@@ -336,7 +336,8 @@ def test_a_live_run_advances_and_troubles_come_and_go(page, expect, store, tmp_p
     forgive(problems, "ERR_CONNECTION|ERR_EMPTY|500|503")
 
 
-def test_a_link_survives_signing_in_and_the_token_is_in_no_address(page, expect, serve, problems):
+def test_a_link_survives_signing_in_and_the_token_is_in_no_address(serve, page, expect, problems):
+    """`serve` comes first, so that the page is closed before its server is killed."""
     server, asked = serve("--token", "sesame"), []
     page.on("request", lambda sent: asked.append(sent.url))
     rollbook.init("private", id="kept", url=server.url, token="sesame").finish()
