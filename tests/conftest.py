@@ -5,6 +5,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from rollbook_service import cli
 from rollbook_service.server import Settings, serving_in_thread
 from support.processes import ServerProcess
 
@@ -45,6 +46,17 @@ def server(store):
 def url(request, store):
     """`store`, once in-process and once through a server."""
     return str(store) if request.param == "folder" else request.getfixturevalue("server").url
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs a `rollbook` command in this process, and returns its status, its output and its errors."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        return (cli.run(list(map(str, arguments))), *capsys.readouterr())
+
+    return run
 
 
 @pytest.fixture

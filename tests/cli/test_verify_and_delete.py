@@ -16,7 +16,6 @@ import pytest
 
 import rollbook
 from rollbook.v1 import runs_pb2, service_pb2
-from rollbook_service import cli
 from rollbook_service.server import Settings, serving_in_thread
 from support import raw_client as raw
 from support.counting import flip, frames_of, globbed, read, record_steps
@@ -30,15 +29,6 @@ def server(store, monkeypatch):
     monkeypatch.setenv("ROLLBOOK_ADMIN_TOKEN", ADMIN)
     with serving_in_thread(Settings(store, port=0, http_port=0, admin_token=ADMIN)) as running:
         yield running
-
-
-@pytest.fixture
-def command(capsys):
-    def run(*arguments):
-        capsys.readouterr()
-        return (cli.run(list(map(str, arguments))), *capsys.readouterr())
-
-    return run
 
 
 @pytest.fixture

@@ -15,7 +15,6 @@ import pyarrow.fs
 import pytest
 
 import rollbook
-from rollbook_service import cli
 from rollbook_service.server import Settings, serving_in_thread
 from support import raw_client as raw
 from support.counting import read, record_steps
@@ -43,15 +42,6 @@ def proxy(minio, monkeypatch):
 def server(store, tmp_path):
     with serving_in_thread(Settings(store, tmp_path / "journal", port=0, http_port=0, admin_token="root")) as running:
         yield running
-
-
-@pytest.fixture
-def command(capsys):
-    def run(*arguments):
-        capsys.readouterr()
-        return (cli.run(list(map(str, arguments))), *capsys.readouterr())
-
-    return run
 
 
 def objects(minio, url):

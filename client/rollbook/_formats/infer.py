@@ -27,7 +27,7 @@ from rollbook._formats.plain import NUMBER_SCALARS, plain_array
 
 _MOST_FIELDS = 1024  # a dict or tuple with more entries than this is kept as tagged JSON
 _FEW_KEYS = 32
-_signature = attrgetter("dtype", "shape")
+dtype_and_shape = attrgetter("dtype", "shape")
 
 
 def columns_of(values: Sequence[Any], info: bool = False) -> Variants:
@@ -95,7 +95,7 @@ def _of_type(kind: type, values: Sequence[Any], info: bool) -> Variants:
     if kind is int:
         return _of_ints(values, info)
     if kind is np.ndarray:
-        return by_group(values, list(map(_signature, values)), lambda _, group: _of_arrays(group, info), info)
+        return by_group(values, list(map(dtype_and_shape, values)), lambda _, group: _of_arrays(group, info), info)
     if kind is str and codec.is_unicode("".join(values)):
         return [texts(values)]
     if kind is bytes:
@@ -150,7 +150,7 @@ def _of_lists(values: Sequence[list[Any]], info: bool) -> Variants:
             return [_as_json([value for _, value in group])]
         return [numbers(np.concatenate([array for array, _ in group]), Kind.LIST)]
 
-    return by_group(pairs, [None if array is None else _signature(array) for array, _ in pairs], build, info)
+    return by_group(pairs, [None if array is None else dtype_and_shape(array) for array, _ in pairs], build, info)
 
 
 def _list_array(items: Sequence[Any], mixed: bool) -> Array | None:

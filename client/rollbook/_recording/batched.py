@@ -8,7 +8,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,17 @@ import numpy as np
 from rollbook._formats import codec
 from rollbook._formats.column import Array, numbers
 from rollbook._formats.combine import Variants, merge, take
-from rollbook._formats.infer import by_group, columns_of, fits_a_record, fits_an_array, join_mode, record_variants
+from rollbook._formats.infer import (
+    by_group,
+    columns_of,
+    dtype_and_shape,
+    fits_a_record,
+    fits_an_array,
+    join_mode,
+    record_variants,
+)
 from rollbook._formats.layout import Kind
 from rollbook._formats.plain import plain_array
-
-_form = attrgetter("dtype", "shape")
 
 
 @dataclass(slots=True)
@@ -171,7 +176,9 @@ def stacked(batches: Sequence[Any], rows: int, info: bool = False) -> Variants:
     kinds = set(map(type, batches))
     if kinds == {type(None)}:
         return []
-    labels: list[Hashable] = list(map(_form if kinds == {np.ndarray} else partial(_label, info=info), batches))
+    labels: list[Hashable] = list(
+        map(dtype_and_shape if kinds == {np.ndarray} else partial(_label, info=info), batches)
+    )
     return by_group(batches, labels, lambda _, group: _stacked_alike(group, rows, info), info, rows)
 
 
@@ -192,7 +199,7 @@ def _of_array(array: Array) -> Any:
 def _label(batch: Any, info: bool) -> Hashable:
     kind: Any = type(batch)
     if kind is np.ndarray:
-        return _form(batch)
+        return dtype_and_shape(batch)
     if kind is dict and not info:
         return (kind, *batch)
     return (kind, len(batch)) if isinstance(batch, tuple) else (kind,)

@@ -64,9 +64,8 @@ class Writer:
         """Raises `RollbookError` if the store is a folder that cannot be written."""
         self.id = id
         self.finished = False
-        self._gathering = (
-            threading.Lock()
-        )  # held while it lasts. Each has its own, which no waiter can spoil for the next
+        # Held while a seal gathers. Each seal has its own, so that an interrupted waiter cannot block the next.
+        self._gathering = threading.Lock()
         self.delivery: Delivery | None = None
         self._clock = clock
         self._problems = problems
