@@ -129,7 +129,7 @@ def test_it_has_the_compiled_capture_and_builds_without_it_where_there_is_no_com
         with zipfile.ZipFile(path) as archive:
             return [name for name in archive.namelist() if name.endswith(".so")]
 
-    assert len(compiled(wheel)) == 1
+    assert len(compiled(wheel)) == 2
     monkeypatch.setenv("CC", "no-such-compiler")
     pure = build(ROOT / "client", "wheel")
     assert pure.endswith("-py3-none-any.whl")
@@ -160,9 +160,10 @@ def test_all_else_says_what_to_install(newest, code):
     assert not os.path.exists("rollbook-data")
 
 
-def test_it_has_the_compiled_capture_where_there_is_a_compiler(newest, require_program):
+@pytest.mark.parametrize("versions", ["oldest", "newest"])
+def test_it_has_the_compiled_capture_where_there_is_a_compiler(request, require_program, versions):
     require_program("gcc")
-    run(newest.python, "-c", "import rollbook._recording._pad")
+    run(request.getfixturevalue(versions).python, "-c", "import rollbook._formats._copies, rollbook._recording._pad")
 
 
 def test_the_command_says_what_to_install(newest):

@@ -1,6 +1,7 @@
 """Usual calls may take the compiled way, and all others take the tape. Mixed in any order, each is stored as given."""
 
 import copy
+import functools
 import pickle
 import random
 import sys
@@ -59,6 +60,59 @@ def test_usual_and_unusual_calls_are_stored_in_their_order(store, share):
         assert_same([rollout.values("obs"), rollout.values("action")], [list(obs), list(actions)])
         assert rollout.values("reward") == list(rewards)
         assert [info or {} for info in rollout.values("info")] == list(infos)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64, np.dtype(">f8"), bool])
+def test_actions_that_are_arrays_are_stored_as_given_in_a_reused_buffer(store, dtype):
+    rng, buffer, actions = np.random.default_rng(0), np.zeros(3, dtype), []
+    strangers = [1, 0.5, None, np.ones(2, dtype), np.ones(3, np.float16), np.arange(6).astype(dtype)[::2]]
+    with rollbook.init(url=store, strict=True) as run:
+        recorder = run.recorder()
+        recorder.reset(np.array([0]))
+        for t in range(80):
+            buffer[:] = rng.integers(3, size=3)
+            action = strangers[t // 10 - 1] if t % 10 == 0 and 0 < t <= 60 else buffer
+            recorder.step(action, np.array([t + 1]), 1.0, False)
+            is_array = isinstance(action, np.ndarray)
+            actions.append(action.astype(action.dtype.newbyteorder("=")) if is_array else action)
+    assert_same(stored(store).rollout(0).values("action"), actions)
+
+
+@pytest.mark.parametrize("lanes", [1, 3, 1024, 3000])
+def test_a_vector_recorder_that_is_seldom_given_truncated_keeps_each_lanes_steps(store, lanes):
+    rng = np.random.default_rng(0)
+    obs, reward = rng.random((41, lanes, 4), np.float32), rng.random((40, lanes))
+    terminated, truncated = rng.random((2, 40, lanes)) < 0.1
+    truncated[np.arange(40) % 7 != 6] = False
+    with rollbook.init(url=store, strict=True) as run:
+        recorder = run.vector_recorder(lanes)
+        recorder.reset(obs[0])
+        for t in range(40):
+            flags = [terminated[t], truncated[t]][: 1 + (t % 7 == 6)]
+            recorder.step(np.full(lanes, t), obs[t + 1], reward[t], *flags)
+    steps = stored(store).steps().sort_by([("action", "ascending"), ("lane", "ascending")])
+    for name, given in (("reward", reward), ("terminated", terminated), ("truncated", truncated)):
+        np.testing.assert_array_equal(steps[name].to_numpy(), given.ravel())
+    np.testing.assert_array_equal(steps["obs"].combine_chunks().flatten().to_numpy(), obs[:-1].ravel())
+
+
+@pytest.mark.parametrize("depth", [1, 7, 8, 9, 20])
+def test_an_info_is_copied_at_every_depth(store, depth):
+    def nested(leaves):
+        return functools.reduce(lambda inner, level: {"in": inner, level: (level, "text")}, range(depth), leaves)
+
+    def leaves():
+        return {"list": [1, 2], "array": np.arange(6.0).reshape(2, 3).T, "pair": (np.ones(2, np.int8), None)}
+
+    given = leaves()
+    with rollbook.init(url=store, strict=True) as run:
+        recorder = run.recorder()
+        recorder.reset(0)
+        recorder.step(0, 1, 1.0, True, False, nested(given))
+        given["list"].append(3)
+        given["array"][:] = given["pair"][0][:] = -1
+        given.clear()
+    assert_same(stored(store).rollout(0).values("info"), [nested(leaves())])
 
 
 def test_a_copy_goes_on_from_where_it_was_made(store):

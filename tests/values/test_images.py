@@ -36,6 +36,8 @@ CASES = {
     "floats": lambda: [np.where(image == 7, np.nan, -image) for image in frames(40, (64, 64), np.float32)],
     "64-bit integers": lambda: [image - 2**62 for image in frames(20, (64, 64), np.int64)],
     "no whole number of words": lambda: frames(20, (129, 129)),
+    "changes in the last words": lambda: [np.sort(image, None) for image in frames(20, (16_408,))],
+    "not aligned": lambda: [np.frombuffer(b"-" + image.tobytes(), np.uint8, offset=1) for image in frames(20)],
     "small": lambda: frames(60, (84, 84)),
     "noise": lambda: list(np.random.default_rng(0).integers(256, size=(20, 128, 128), dtype=np.uint8)),
     "in a dict": lambda: [{"pixels": image, "speed": 1.5} for image in frames(30)],
@@ -101,6 +103,21 @@ def as_changes(**other):
     """Three values of 4,096 bytes, from the protos alone: word 1 changes in the second, and word 511 in the third."""
     fields = {"kind": columns_pb2.KIND_ARRAY, "dtype": "uint8", "shape": [4096], "data": bytes(4096) + b"12345678" * 2}
     return columns_pb2.Column(**fields | {"changed": b"\x02" + bytes(126) + b"\x80"} | other)
+
+
+def test_many_streams_of_still_images_stay_within_what_a_batch_may_stand_for(url, store):
+    """Frames that hardly change are tiny on the wire, and a batch may stand for only 128 MiB of them."""
+    screen, counts = np.zeros((256, 256, 4), np.uint8), [500, 100, 100, 100, 100, 100, 100]
+    with rollbook.init(url=url, strict=True) as run:
+        for count in counts:
+            recorder = run.recorder()
+            recorder.reset(screen)
+            for t in range(count):
+                screen[0, 0, 0] = t % 251
+                recorder.step(0, screen, 1.0, t == count - 1)
+    found = stored(store)
+    assert found.dropped == {}
+    assert len(found.steps(columns=["t"])) == sum(counts)
 
 
 def test_another_clients_changes_are_unpacked_or_refused_with_the_cause(server, store):

@@ -209,9 +209,9 @@ def bounds(lengths: Array) -> Array:
     return offsets
 
 
-def ranges(starts: Array, lengths: Array) -> Array:
-    """`range(start, start + length)` for each pair, back to back."""
-    offsets = bounds(lengths)
+def ranges(starts: Array, lengths: Array, step: int = 1) -> Array:
+    """For each pair, `length` numbers that count from `start` by `step`, back to back."""
+    offsets = bounds(lengths) * step
     expanded: Array = np.repeat(starts - offsets[:-1], lengths)
-    expanded += np.arange(offsets[-1])
+    expanded += np.arange(0, offsets[-1], step)
     return expanded

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from rollbook import _compiled
 from rollbook._formats import changes
 from rollbook._formats.column import Array
 
@@ -27,9 +28,14 @@ class Frame:
     """The words of one image: all of them, or those at `places`, where it differs from the frame `before`."""
 
     words: Array
-    nbytes: int  # its weight. From a camera, that is in a batch, but at least an eighth of what the server unpacks
+    nbytes: int  # its weight in a parcel. From a camera, that is at least an eighth of what the server unpacks
     before: Frame | None = None
     places: Array | None = None
+
+    @property
+    def sent_bytes(self) -> int:
+        """About what it takes on the wire: its words and, among changes, a bit for each word of the image."""
+        return int(self.words.nbytes) + (0 if self.before is None else self.nbytes // 8)
 
     def developed(self) -> Array:
         chain = [self]
@@ -55,18 +61,30 @@ class Camera:
         return is_plain and image.nbytes >= _LEAST_BYTES and not image.nbytes % changes.WORD_BYTES
 
     def shoot(self, image: Array) -> Frame:
-        words = image.ravel().view(np.uint64)
         before, self._latest = self._latest, None  # so that an interrupt below costs no more than a whole frame
-        if before is not None and self._chain < _LONGEST_CHAIN:
-            (places,) = (words != self._shown).nonzero()
-            if len(places) <= len(words) // 8:
-                self._shown[places] = new = words[places]
-                self._chain += 1
-                self._latest = Frame(new, max(2 * new.nbytes, words.nbytes // 8), before, places)
-                return self._latest
-        self._shown, self._chain = words.copy(), 0
-        self._latest = Frame(self._shown.copy(), words.nbytes)
+        eighth = image.nbytes // 8
+        if before and self._chain < _LONGEST_CHAIN and (found := _catch_up(self._shown, image, len(self._shown) // 8)):
+            places, words = found
+            self._chain += 1
+            self._latest = Frame(words, max(2 * words.nbytes, eighth), before, places)
+        else:
+            self._shown, self._chain = image.flatten().view(np.uint64), 0
+            self._latest = Frame(self._shown.copy(), image.nbytes)
         return self._latest
+
+
+def _catch_up(shown: Array, image: Array, most: int) -> tuple[Array, Array] | None:
+    """Make the words `shown` those of `image`, unless more than `most` differ. Returns the places, and the words."""
+    words = image.ravel().view(np.uint64)
+    (places,) = (words != shown).nonzero()
+    if len(places) > most:
+        return None
+    shown[places] = new = words[places]
+    return places, new
+
+
+if _copies := _compiled.load("_formats._copies"):
+    _catch_up = _copies.catch_up
 
 
 class Film:

@@ -3,13 +3,13 @@
 import enum
 import os
 import struct
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 from rollbook._errors import RollbookError
+from rollbook._formats.crc import crc32
 
 _MAGIC = b"RB"
 _VERSION = 1
@@ -49,8 +49,8 @@ class Damage:
 
 
 def framed(kind: FrameKind, number: int, time_micros: int, payload: bytes) -> bytes:
-    fields = _FIELDS.pack(_MAGIC, _VERSION, kind, len(payload), number, time_micros, zlib.crc32(payload))
-    return b"".join((fields, zlib.crc32(fields).to_bytes(4, "little"), payload))
+    fields = _FIELDS.pack(_MAGIC, _VERSION, kind, len(payload), number, time_micros, crc32(payload))
+    return b"".join((fields, crc32(fields).to_bytes(4, "little"), payload))
 
 
 class SegmentReader:
@@ -94,7 +94,7 @@ class SegmentReader:
         payload = self._read(frame.offset + HEADER_BYTES, frame.length)
         if len(payload) < frame.length:  # its writer could not sync it, and took it back
             return None
-        if zlib.crc32(payload) != frame.crc:
+        if crc32(payload) != frame.crc:
             self.damage.append(Damage(self.path, frame.offset))
             return None
         return payload
@@ -115,7 +115,7 @@ class SegmentReader:
 
     def _parse(self, header: bytes, offset: int) -> Frame | None:
         fields = header[: _FIELDS.size]
-        if len(header) < HEADER_BYTES or zlib.crc32(fields) != int.from_bytes(header[_FIELDS.size :], "little"):
+        if len(header) < HEADER_BYTES or crc32(fields) != int.from_bytes(header[_FIELDS.size :], "little"):
             return None
         magic, version, kind, length, number, time_micros, crc = _FIELDS.unpack(fields)
         if magic != _MAGIC:

@@ -8,11 +8,13 @@ import dataclasses
 import enum
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
+from rollbook import _compiled
 from rollbook._errors import RollbookError
 from rollbook._formats import limits
 
@@ -22,6 +24,10 @@ NUMBER_DTYPES = frozenset(
 NUMBER_SCALARS = frozenset(np.dtype(code).type for code in "?bhilqBHILQefd")
 NATIVE_DTYPES = frozenset(map(np.dtype, NUMBER_SCALARS))
 IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes}) | NUMBER_SCALARS
+
+_copies = _compiled.load("_formats._copies")
+# As `plain`, in compiled code. It gives None for what takes more than copying, and for everything without that code.
+quick_copy: Callable[[Any], Any] = partial(_copies.quick_copy, IMMUTABLE) if _copies else lambda _: None
 
 
 class Unkeepable(Protocol):
@@ -41,6 +47,8 @@ def plain(value: Any, unkeepable: Unkeepable, _parents: tuple[int, ...] = ()) ->
     kind = type(value)
     if kind in IMMUTABLE:
         return value
+    if _copies and not _parents and (quick := quick_copy(value)) is not None:
+        return quick
     if kind is np.ndarray and value.dtype in NATIVE_DTYPES:
         return value.copy()
     if id(value) in _parents:

@@ -28,8 +28,14 @@ class Malformed(ValueError):
 
 def encode(column: Column, message: columns_pb2.Column, *, is_obs: bool = False) -> None:
     """Write `column` into the empty `message`. Observations travel as their changes where that pays."""
+    if (data := encode_all_but_data(column, message, is_obs=is_obs)) is not None:
+        message.data = bytes(data)
+
+
+def encode_all_but_data(column: Column, message: columns_pb2.Column, *, is_obs: bool = False) -> memoryview | None:
+    """As `encode`, but what belongs in `message.data`, if anything, is returned instead."""
     if not column.count:
-        return
+        return None
     layout = column.layout
     message.kind = layout.kind.value  # type: ignore[assignment]
     if column.present is not None:
@@ -38,16 +44,17 @@ def encode(column: Column, message: columns_pb2.Column, *, is_obs: bool = False)
         message.type_name = layout.type_name
         for key, field in column.items():
             encode(field, message.fields.add(key=key), is_obs=is_obs)
-        return
+        return None
     message.dtype = layout.dtype
     message.shape.extend(layout.shape)
     if is_obs and column.offsets is None and (packed := _packed(column.data)):
-        message.changed, message.data = packed
-        return
-    # A bool array that is a view of other bytes may hold more than 0 and 1.
-    message.data = (column.data.view(np.uint8) != 0 if layout.dtype == "bool" else column.data).tobytes()
+        message.changed, changed_words = packed
+        return memoryview(changed_words)
     if column.offsets is not None:
         message.lengths = lengths_bytes(column)
+    # A bool array that is a view of other bytes may hold more than 0 and 1.
+    data = column.data.view(np.uint8) != 0 if layout.dtype == "bool" else column.data
+    return data.ravel().view(np.uint8).data
 
 
 def _packed(data: Array | Film) -> tuple[bytes, bytes] | None:

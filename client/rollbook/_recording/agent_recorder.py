@@ -1,13 +1,13 @@
 """The recorder for agents that come and go."""
 
 import time
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Set
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import Any
 
 from numpy import float64, ndarray
 
 from rollbook._formats import codec
-from rollbook._formats.plain import NATIVE_DTYPES
+from rollbook._formats.plain import quick_copy
 from rollbook._recording.agents import ALL, SEEN, AgentTrack
 from rollbook._recording.ledger import Ledger
 from rollbook._recording.options import EnvFacts, Options
@@ -34,7 +34,7 @@ class AgentRecorder(BaseRecorder):
 
     def reset(self, obs: _ByAgent, info: _ByAgent = None, *, seed: int | None = None) -> None:
         """Start an episode. Agents that are still alive end as interrupted."""
-        self._last = self._put(Reset([self._seed(seed)]), self._observations(obs), self._infos(info))
+        self._stream.last = self._put(Reset([self._seed(seed)]), self._observations(obs), self._infos(info))
         self._may_be_done = True
 
     def step(
@@ -72,34 +72,36 @@ class AgentRecorder(BaseRecorder):
             truncated,
             self._infos(info),
         )
-        self._last = record = (event, *values, self._clock.value, time.time())
+        stream.last = record = (event, *values, self._clock.value, time.time())
         stream.tape.extend(record)
         self._may_be_done |= bool(terminated or truncated)
 
-    def _copy_actions(self, actions: Mapping[Any, Any]) -> dict[Hashable, Any]:
-        return {agent: self._copy_action(action) for agent, action in actions.items()}
+    def _copy_actions(self, actions: dict[Any, Any]) -> dict[Hashable, Any]:
+        return quick_copy(actions) or {agent: self._copy_action(action) for agent, action in actions.items()}
 
-    def _took_usual_step(self, agents: Set[Hashable], actions: Any, obs: Any, reward: Any, info: Any) -> bool:
+    def _took_usual_step(self, agents: list[Hashable], actions: Any, obs: Any, reward: Any, info: Any) -> bool:
         """A quicker `step`, for a wrapper's own copy of the `actions`, when no agent ends. False if it did nothing.
 
-        It takes a step in which all `agents` have an array and a float, and none has an info.
+        It takes a step in which just the `agents`, in that order, have an action, an observation and a float, and
+        none has an info. Between two steps of an env all code is cold, so it runs as little as it can.
         """
         if not (type(actions) is type(obs) is type(info) is dict and isinstance(reward, dict) and self._keeps_obs):
             return False
-        if not (obs.keys() == agents == reward.keys() and _FLOATS.issuperset(map(type, reward.values()))):
+        if not (agents == [*actions] == [*obs] == [*reward]):
             return False
-        if set(map(type, info.values())) - {dict} or any(info.values()) or type(None) in map(type, actions.values()):
-            return False
-        copies = {
-            agent: one.copy() for agent, one in obs.items() if type(one) is ndarray and one.dtype in NATIVE_DTYPES
-        }
-        if len(copies) < len(obs):
-            return False
+        rewards = {}
+        for agent in agents:
+            own_reward, own_info = reward[agent], info.get(agent)
+            if type(own_reward) not in _FLOATS or type(own_info) is not dict or own_info:
+                return False
+            if actions[agent] is None or type(obs[agent]) is not ndarray:
+                return False
+            rewards[agent] = float(own_reward)
         stream = self._stream if self._stream.room > 0 else self._make_room()
         stream.room -= 1
         self._clock.value += self._tick
-        rewards = dict(zip(reward, map(float, reward.values()), strict=True))
-        self._last = record = (None, actions, copies, rewards, _NONE, _NONE, _NONE, self._clock.value, time.time())
+        obs = quick_copy(obs) or self._observations(obs)
+        stream.last = record = (None, actions, obs, rewards, _NONE, _NONE, _NONE, self._clock.value, time.time())
         stream.tape.extend(record)
         return True
 
@@ -126,7 +128,7 @@ class AgentRecorder(BaseRecorder):
         self._put(Observe(agent), self._observed)
 
     def _track(self, ledger: Ledger) -> AgentTrack:
-        return AgentTrack(self._options, ledger, self._session.problems, self._last, self._late_finals)
+        return AgentTrack(self._options, ledger, self._session.problems, self._last_call(), self._late_finals)
 
     def _each(self, values: Any, copy: Callable[[Any], Any], complaints: Complaints) -> dict[Hashable, Any]:
         """A copy of a dict by agent, without what makes no row."""

@@ -7,9 +7,11 @@ import time
 from collections.abc import Callable, Iterable
 
 from rollbook._errors import RollbookError
+from rollbook._formats import splice
 from rollbook._formats.column import Array
 from rollbook._formats.disk import Disk
 from rollbook._formats.scores import smoothed
+from rollbook._formats.splice import Pieces
 from rollbook._formats.store import log_name
 from rollbook._formats.times import HEARTBEAT_SECONDS, now_micros
 from rollbook._recording.parcels import BATCH_BYTES
@@ -25,6 +27,7 @@ from rollbook._transport.sync import send_orphans, spools
 from rollbook.v1 import runs_pb2
 
 _QUIET_SECONDS = 5.0  # a server that is back within this long is not worth a warning
+_TRAILING_BYTES = BATCH_BYTES * 7 // 16  # with more, images that travel as changes could pass the limit on those
 
 
 class Delivery:
@@ -40,8 +43,8 @@ class Delivery:
         self._settings = settings
         self._problems = problems
         self._clock = clock
-        self._parcels: list[bytes] = []
-        self._parcel_bytes = 0
+        self._parcels: Pieces = []
+        self._parcel_bytes = self._trailing_bytes = 0
         self._sealed_at = time.monotonic()
         self._refusals = self._losses_told = self._damage_told = 0
         self._closed = self._deleted = False
@@ -59,13 +62,15 @@ class Delivery:
     def takes_steps(self) -> bool:
         return not self._outbox.is_full
 
-    def send(self, parcels: Iterable[bytes], *, steps: int = 0, episodes: int = 0) -> None:
+    def send(self, parcels: Iterable[Pieces], *, steps: int = 0, episodes: int = 0) -> None:
         for parcel in parcels:
-            # A few small parcels travel with a large one, to save a sync, unless it is near a message's limit.
-            if self._parcel_bytes >= BATCH_BYTES or self._parcel_bytes + len(parcel) > 8 * BATCH_BYTES:
+            size = splice.size(parcel)
+            # Small parcels travel before and after a large one, to save a sync, unless it is near a message's limit.
+            self._trailing_bytes += size if self._parcel_bytes >= BATCH_BYTES else 0
+            if self._trailing_bytes > _TRAILING_BYTES or self._parcel_bytes + size > 8 * BATCH_BYTES:
                 self.seal()
-            self._parcels.append(parcel)
-            self._parcel_bytes += len(parcel)
+            self._parcels += parcel
+            self._parcel_bytes += size
         self.status.steps += steps
         self.status.episodes += episodes
 
@@ -82,7 +87,8 @@ class Delivery:
         if self._parcels or end or silent or not self._outbox.last or dropped != dict(self.status.dropped):
             self.status.time_micros, self.status.clock, self.status.end = now_micros(), self._clock(), end
             self.status.dropped.update(dropped)
-            parcels, self._parcels, self._parcel_bytes = self._parcels, [], 0
+            parcels, self._parcels = self._parcels, []
+            self._parcel_bytes = self._trailing_bytes = 0
             self._outbox.put(parcels, self.status)
             self._sealed_at = time.monotonic()
 
@@ -195,7 +201,7 @@ class Nowhere:
 
     takes_parcels = takes_steps = False
 
-    def send(self, parcels: Iterable[bytes], *, steps: int = 0, episodes: int = 0) -> None:
+    def send(self, parcels: Iterable[Pieces], *, steps: int = 0, episodes: int = 0) -> None:
         pass
 
     def note_scores(self, phase: str, scores: Array) -> None:

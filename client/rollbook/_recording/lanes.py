@@ -2,7 +2,8 @@
 
 Each call, or each step of a block, is an *event*, and event 0 stands for all that came before this stretch of tape.
 The events are laid out lane after lane, so that "the one before" is a shift by one, and all else follows from the
-end flags.
+end flags. Steps in the middle of an episode decide nothing, so a run of them is one entry, and most of the work is
+done for each episode and not for each step.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from rollbook._formats.column import Array, nulls, ranges
+from rollbook._formats.column import Array, bounds, nulls, ranges
 from rollbook._formats.combine import Variants, merge, only, take
 from rollbook._formats.layout import Join
 from rollbook._recording import tape as items
@@ -21,12 +22,11 @@ from rollbook._recording.block import INTERRUPTED, OPEN, TERMINATED, TRUNCATED, 
 from rollbook._recording.ledger import Ledger
 from rollbook._recording.packing import Packing
 from rollbook._recording.problems import Problems
-from rollbook._recording.stretch import Calls, Extension, Interleaved, Stretch
+from rollbook._recording.stretch import Calls, Extension, Interleaved, Rows, Stretch
 from rollbook._recording.tape import WIDTH, Annotate, Close, Observe, Padded, Reset, Steps, VectorStep
 
 AUTORESETS = ("same_step", "next_step", "disabled")
 _ABSENT, _STEP, _RESET, _CLOSE = range(4)
-_PAD_STRETCH_ROWS = 16_384  # the arrays for more would come new from the kernel each time, at a cost for each page
 _NEVER = np.iinfo(np.int64).max
 
 
@@ -42,17 +42,22 @@ class LaneSetup:
 
 @dataclass
 class _Events:
-    """An entry for each lane and each event in which it takes part, lane after lane."""
+    """An entry for each lane and each event, or run of steps, in which it takes part, lane after lane."""
 
     lane: Array
-    event: Array
+    event: Array  # the last of a run
+    count: Array  # of events
     kind: Array
-    done: Array  # a step that ends its episode
+    done: Array  # it is a step that ends its episode, or a run up to one
     completed: Array  # how many episodes the lane has completed, this event included; beyond its quota, ended
 
-    # An entry for each event instead: the latest one up to it that was such a call, or 0.
+    # The events that are such calls instead, after event 0.
     stepped: Array
     observed: Array
+
+    def first_event(self, at: Array) -> Array:
+        first: Array = self.event[at] - self.count[at] + 1
+        return first
 
 
 @dataclass
@@ -100,41 +105,35 @@ class LaneTrack:
         return bool((self._completed >= self._quotas).all())
 
     def translate(self, tape: list[Any]) -> None:
-        if not isinstance(padded := tape[items.EVENT], Padded):
-            self._translate_stretch(tape, None, 0)
-            return
-        rows, first, count = padded.rows, 0, max(_PAD_STRETCH_ROWS // self._width, 64)
-        for start in range(0, len(rows), count):
-            stop = int(rows["calls_before"][start + count]) if start + count < len(rows) else len(tape) // WIDTH - 1
-            self._translate_stretch(tape[(first + 1) * WIDTH : (stop + 1) * WIDTH], rows[start : start + count], first)
-            first = stop
-
-    def _translate_stretch(self, tape: list[Any], rows: Array | None, first: int) -> None:
-        """Calls, the `first` of which had that number on the whole tape, and the pad's `rows` among them."""
+        rows, first = None, 0
+        if isinstance(padded := tape[items.EVENT], Padded):
+            tape, rows, first = tape[WIDTH:], padded.rows, padded.calls_before
         marks, start = tape[items.EVENT :: WIDTH], 0
         blocks = [at for at in compress(range(len(marks)), marks) if isinstance(marks[at], Steps)]
         for stop in [*blocks, len(marks)]:
             numbers = [first + start, first + stop + 1]
-            own = None if rows is None else rows[slice(*np.searchsorted(rows["calls_before"], numbers))]
+            own = rows[slice(*np.searchsorted(rows["calls_before"], numbers))] if blocks and rows is not None else rows
             self._translate_calls(tape[start * WIDTH : stop * WIDTH] if blocks else tape, own, first + start)
             if stop < len(marks):
                 self._translate(Extension(tape[stop * WIDTH : (stop + 1) * WIDTH], self._width), [])
             start = stop + 1
 
     def _translate_calls(self, tape: list[Any], rows: Array | None, first: int) -> None:
-        """As `_translate_stretch`, with no block among the calls."""
+        """Calls that are no blocks, the `first` of which had that number on the whole tape, and `rows` among them."""
         calls, annotations = _without_annotations(tape)
         stretch = Calls(calls, self._width, self._setup.packing)
-        if rows is not None and len(rows):
+        if rows is None or not len(rows):
+            if tape:
+                self._translate(stretch, annotations)
+        elif not tape:
+            self._translate(Rows(rows), [])
+        else:
             before = rows["calls_before"].astype(np.int64) - first
-            places = [event + number for number, (event, _) in enumerate(annotations)]
-            counts = np.searchsorted(before, places, "right").tolist()
-            annotations = [(event + count, mark) for (event, mark), count in zip(annotations, counts, strict=True)]
-            self._translate(
-                Interleaved(stretch, rows, before - np.searchsorted(places, before), self._width), annotations
-            )
-        elif tape:
-            self._translate(stretch, annotations)
+            if places := [event + number for number, (event, _) in enumerate(annotations)]:
+                counts = np.searchsorted(before, places, "right").tolist()
+                annotations = [(event + count, mark) for (event, mark), count in zip(annotations, counts, strict=True)]
+                before -= np.searchsorted(places, before)
+            self._translate(Interleaved(stretch, Rows(rows), before, self._width), annotations)
 
     def _translate(self, stretch: Stretch, annotations: list[tuple[int, Annotate]]) -> None:
         flags = [stretch.flags(item).reshape(-1, self._agents) for item in (items.TERMINATED, items.TRUNCATED)]
@@ -159,32 +158,26 @@ class LaneTrack:
     def _kinds(self, stretch: Stretch) -> Array:
         """What each event is to each lane."""
         kinds = np.full((stretch.size, self._setup.lanes), _STEP, np.int8)
+        kinds[np.flatnonzero(~stretch.is_step)] = _RESET
         kinds[0] = self._kind
-        whole_resets = []
         for event, mark in stretch.marks.items():
             if isinstance(mark, Reset):
-                if mark.mask is None:
-                    whole_resets.append(event)
-                else:
-                    kinds[event] = _RESET * mark.mask
+                kinds[event] = _RESET if mark.mask is None else _RESET * mark.mask
             elif isinstance(mark, VectorStep):
                 kinds[event] = _STEP if mark.active is None else _STEP * mark.active
             else:
                 kinds[event] = _CLOSE if isinstance(mark, Close) else _ABSENT
-        kinds[whole_resets] = _RESET
         return kinds
 
     def _events(self, stretch: Stretch, ends: Array) -> _Events:
-        kinds, stepped, observed = self._kinds(stretch), stretch.is_step, np.zeros(stretch.size, bool)
-        observed[[event for event, mark in stretch.marks.items() if isinstance(mark, Observe)]] = True
+        kinds, stepped = self._kinds(stretch), np.flatnonzero(stretch.is_step)
+        observed = np.array([event for event, mark in stretch.marks.items() if isinstance(mark, Observe)], np.int64)
         flagged = np.zeros(kinds.shape, bool)
         flagged[0] = self._done
-        flagged[stepped] = ends.all(axis=1).reshape(-1, self._setup.lanes)
-        lanes = self._setup.lanes
-        lane, event = np.repeat(np.arange(lanes), stretch.size), np.tile(np.arange(stretch.size), lanes)
-        kind, done = kinds.T.ravel(), flagged.T.ravel()
-        if not (takes_part := kind != _ABSENT).all():
-            lane, event, kind, done = (column[takes_part] for column in (lane, event, kind, done))
+        steps, lanes = np.divmod(np.flatnonzero(ends.all(axis=1) if self._agents > 1 else ends), self._setup.lanes)
+        flagged[stepped[steps], lanes] = True
+        lane, event, count = _runs(kinds, flagged)
+        kind, done = kinds[event, lane], flagged[event, lane]
         if self._setup.autoreset == "next_step":
             after_done = _shifted(done) & (kind == _STEP) & (event > 0)
             if (after_done & done).any():  # flags on a reset step mean nothing, so in a row of them each second counts
@@ -196,7 +189,7 @@ class LaneTrack:
         if self._setup.quotas is not None:  # so that no annotation of an unrecorded episode goes to a recorded one
             cut_short = (kind != _STEP) & _shifted((kind == _STEP) & ~done) & (completed >= self._quotas[lane])
             completed = _running_counts(done | cut_short, event, self._completed)
-        return _Events(lane, event, kind, done, completed, _latest(stepped), _latest(observed))
+        return _Events(lane, event, count, kind, done, completed, stepped, observed)
 
     def _pieces(self, events: _Events) -> _Pieces:
         carried = events.event == 0
@@ -209,14 +202,14 @@ class LaneTrack:
         lane, fresh = events.lane[first], ~carried[first]
         episode = self._episode[lane]
         starters = np.flatnonzero(fresh)
-        order = np.argsort(events.event[first[starters]], kind="stable")  # by start, with ties by lane
+        order = np.argsort(events.first_event(first[starters]), kind="stable")  # by start, with ties by lane
         episode[starters[order]] = self._episodes + np.arange(len(starters))
         self._episodes += len(starters)
         interrupted = ~np.append(carried[1:], True)[last]
         ends_at = np.where(events.done[last], last, np.where(interrupted, last + 1, -1))
-        return _Pieces(
-            first, last, lane, episode, np.where(fresh, 0, self._t[lane]), last - first + fresh, fresh, ends_at
-        )
+        edges = bounds(events.count)
+        rows = edges[last + 1] - edges[first + ~fresh]
+        return _Pieces(first, last, lane, episode, np.where(fresh, 0, self._t[lane]), rows, fresh, ends_at)
 
     def _block(
         self,
@@ -227,11 +220,10 @@ class LaneTrack:
         obs: Variants,
     ) -> Block:
         lanes, agents, count = self._setup.lanes, self._agents, len(pieces.first)
-        step_number = np.cumsum(stretch.is_step) - 1  # of each event, among the steps
-        at = ranges(pieces.first + ~pieces.fresh, pieces.rows)
-        lane, event = events.lane[at], events.event[at]
-        own = self._by_agent(step_number[event] * lanes + lane)
-        acted_on = self._by_agent(self._obs_events(events, at - 1, event - 1) * lanes + lane)
+        at = ranges(pieces.first + ~pieces.fresh, pieces.last - pieces.first + pieces.fresh)
+        lane, event, counts = events.lane[at], events.first_event(at), events.count[at]
+        own = self._by_agent(ranges(np.searchsorted(events.stepped, event) * lanes + lane, counts, lanes))
+        acted_on = self._by_agent(ranges(self._obs_events(events, at - 1, event - 1) * lanes + lane, counts, lanes))
         steps = {item: stretch.values(item) for item in (items.ACTION, items.REWARD, items.INFO)}
         action = take(steps[items.ACTION], own)
         terminated, truncated = (flag.ravel()[own] for flag in flags)
@@ -244,7 +236,7 @@ class LaneTrack:
         first_action = 0 if self._has_actions else _NEVER
         if steps[items.ACTION] and not self._has_actions:
             earliest = min(int(variant.rows[0]) for variant in steps[items.ACTION]) // self._width
-            first_action, self._has_actions = int(np.searchsorted(step_number, earliest)), True
+            first_action, self._has_actions = int(events.stepped[earliest]), True
         before = events.event[pieces.first - pieces.fresh]
         agent, spans = np.repeat(np.arange(agents), count), np.flatnonzero(rows)
         lane = np.tile(pieces.lane, agents)
@@ -279,18 +271,18 @@ class LaneTrack:
     def _obs_events(self, events: _Events, at: Array, latest: Array | int) -> Array:
         """The event whose observation a lane holds after `at`, where `latest` is the last event since then."""
         held: Array = events.event[at]
-        if events.observed[-1]:
-            np.maximum(held, events.observed[latest], out=held)
+        if len(events.observed):
+            np.maximum(held, _latest(events.observed, latest), out=held)
         if self._setup.autoreset == "same_step":
             # A lane that pauses between episodes is given its first observation while it is not active.
             ended = np.flatnonzero(events.done[at])
-            held[ended] = np.maximum(held[ended], events.stepped[np.broadcast_to(latest, held.shape)[ended]])
+            held[ended] = np.maximum(held[ended], _latest(events.stepped, np.broadcast_to(latest, held.shape)[ended]))
         return held
 
     def _start_times(self, stretch: Stretch, before: Array, events: _Events, pieces: _Pieces) -> Array:
         times = np.where(before > 0, stretch.numbers(items.TIME, before), self._time[pieces.lane])
         unknown = np.flatnonzero(times == 0)  # a step with no reset before it
-        times[unknown] = stretch.numbers(items.TIME, events.event[pieces.first[unknown]])
+        times[unknown] = stretch.numbers(items.TIME, events.first_event(pieces.first[unknown]))
         return times
 
     def _block_resets(self, stretch: Stretch, events: _Events, pieces: _Pieces) -> dict[int, tuple[int | None, Any]]:
@@ -309,7 +301,7 @@ class LaneTrack:
         resets = {}
         has_more = np.zeros(stretch.size, bool)  # most events have neither, and need no look
         has_more[0] = bool(self._resets)
-        has_more[[event for event, mark in stretch.marks.items() if mark is not items.BARE_RESET]] = True
+        has_more[list(stretch.marks)] = True
         is_reset_at = events.kind[at] == _RESET
         indexes = np.flatnonzero(has_more[events.event[at]] | (is_reset_at & stretch.has_info()[events.event[at]]))
         found = (indexes, events.event[at[indexes]], events.lane[at[indexes]], is_reset_at[indexes])
@@ -400,9 +392,25 @@ def _shifted(flags: Array) -> Array:
     return np.concatenate([[False], flags[:-1]])
 
 
-def _latest(flags: Array) -> Array:
-    """For each entry, the last one up to it whose flag is set, or 0."""
-    return np.maximum.accumulate(np.arange(len(flags)) * flags)
+def _latest(events: Array, until: Array | int) -> Array:
+    """The last of `events` up to each of `until`, or 0."""
+    latest: Array = np.append(events, 0)[np.searchsorted(events, until, "right") - 1]
+    return latest
+
+
+def _runs(kinds: Array, flagged: Array) -> tuple[Array, Array, Array]:
+    """The `lane`, `event` and `count` of `_Events`, from each event's kind and end flag in each lane.
+
+    A step joins the next one if it does not end its episode, and comes straight after another that did not.
+    """
+    is_step = kinds == _STEP
+    goes_on = is_step & ~flagged
+    goes_on[0] = False
+    joins_next = np.zeros(kinds.shape, bool)
+    joins_next[1:-1] = goes_on[1:-1] & goes_on[:-2] & is_step[2:]
+    at = np.flatnonzero(((kinds != _ABSENT) & ~joins_next).T)
+    lane, event = np.divmod(at, len(kinds))
+    return lane, event, np.where(joins_next[event - 1, lane], np.diff(at, prepend=-1), 1)
 
 
 def _running_counts(flags: Array, event: Array, carried: Array) -> Array:

@@ -11,6 +11,7 @@ from rollbook._formats.column import Array, Column, coded, numbers, numbers_wher
 from rollbook._formats.combine import Variants, split, take
 from rollbook._formats.infer import column_of
 from rollbook._formats.layout import Kind
+from rollbook._formats.splice import Pieces
 from rollbook._recording import infos
 from rollbook._recording.block import INTERRUPTED, OPEN, Block, Lives
 from rollbook._recording.options import Options
@@ -35,7 +36,7 @@ class Outlet(Protocol):
     @property
     def takes_steps(self) -> bool: ...
 
-    def send(self, parcels: Iterable[bytes], *, steps: int = 0, episodes: int = 0) -> None: ...
+    def send(self, parcels: Iterable[Pieces], *, steps: int = 0, episodes: int = 0) -> None: ...
 
     def note_scores(self, phase: str, scores: Array) -> None: ...
 
@@ -257,7 +258,10 @@ class Ledger:
 
 def _added(totals: Array, owners: Array, values: Array) -> Array:
     """`totals[owner] += value` for each pair in turn: the sums of a plain loop, wherever blocks were cut."""
-    return np.bincount(np.concatenate([np.arange(len(totals)), owners]), np.concatenate([totals, values], dtype=float))
+    totals = totals.astype(float)
+    with np.errstate(all="ignore"):
+        np.add.at(totals, owners, values.astype(float, copy=False))
+    return totals
 
 
 def _taken(columns: Mapping[str, Column], rows: Array | None) -> dict[str, Column]:

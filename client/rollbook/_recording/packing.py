@@ -31,11 +31,15 @@ class Packing:
         self.shape: tuple[int, ...] = ()
         self.pack: Callable[[Array], Any] = np.ndarray.tobytes  # for an array of that dtype and shape
 
+    @property
+    def makes_frames(self) -> bool:
+        return self.pack is not np.ndarray.tobytes
+
     def apart(self) -> "Packing":
         """One that packs alike, and shares nothing with this one."""
         twin = Packing()
         twin.dtype, twin.shape = self.dtype, self.shape
-        twin.pack = self.pack if self.pack is np.ndarray.tobytes else Camera().shoot
+        twin.pack = Camera().shoot if self.makes_frames else self.pack
         return twin
 
     def packed(self, obs: Any, learn: bool = False) -> Any:

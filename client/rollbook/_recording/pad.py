@@ -1,76 +1,98 @@
-"""The compiled way for a recorder's usual calls: as rows of bytes on a pad, beside the tape.
+"""Where a recorder puts its calls: on the tape or, with the compiled capture, the usual ones as rows of bytes.
 
-A usual call has no info, and small arrays like the earlier ones. In a single recorder, a step also has a whole number
-for its action, a float and two bools; in a vector recorder, all five are arrays. The `took_` functions take the
-recorder and its method's arguments. They either do what the method would and return true, or do nothing and return
-false. Each row says how many calls were on the tape before it, which gives the order of all calls.
-
-They are None if `_pad.c` was not built, or if ROLLBOOK_PURE_PYTHON is set. Every call then goes on the tape.
+A usual call has no info, and values of the forms that the pad was opened with. Each row says how many calls were on
+the tape before it, which gives the order of all calls.
 """
 
-import contextlib
 import functools
-import importlib
-import math
-import os
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from rollbook import _compiled
 from rollbook._formats.column import Array
 
 Form: TypeAlias = "tuple[np.dtype[Any], tuple[int, ...]]"  # a dtype and a shape
 
-FIELDS = ("action", "reward", "terminated", "truncated", "obs")
+FIELDS = ("action", "obs", "reward", "terminated", "truncated")
 _HEAD = [("clock", "i8"), ("time", "f8"), ("calls_before", "u4"), ("is_step", "?"), ("unused", "V3")]
-_SCALARS = tuple((np.dtype(code), ()) for code in ("i8", "f8", "?", "?"))
-_MOST_ARRAY_BYTES = 8192  # in a call. More cost more to copy than the tape does
+_MOST_ROW_BYTES = 65_536  # beside more, the tape's work for each call is as nothing
 
-_compiled: Any = None
-if not os.environ.get("ROLLBOOK_PURE_PYTHON"):
-    with contextlib.suppress(ImportError):
-        _compiled = importlib.import_module("rollbook._recording._pad")
+_pad = _compiled.load("_recording._pad")
+IS_COMPILED = _pad is not None
 
-took_step: Callable[..., bool] | None = _compiled and _compiled.took_step
-took_reset: Callable[..., bool] | None = _compiled and _compiled.took_reset
-took_vector_step: Callable[..., bool] | None = _compiled and _compiled.took_vector_step
+if IS_COMPILED and not TYPE_CHECKING:
+    Counter, BarePad = _pad.Counter, _pad.BarePad
+else:
+
+    class Counter:
+        """A whole number that compiled code can add to."""
+
+        __slots__ = ("value",)
+        value: int
+
+    class BarePad:
+        """The contract of its twin in `_pad.c`. This one takes no rows, so every call goes on the tape."""
+
+        held_bytes = 0  # of rows
+
+        def __init__(self) -> None:
+            self.tape: list[Any] = []
+            self.room = 0  # the calls that the recorder may add before it asks for more
+            self.last: tuple[Any, ...] | EllipsisType | None = None  # the latest reset or step; `...` if it is a row
+
+        def took_step(self, action: Any, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> bool:
+            """If it is usual and there is room: tick the clock, write a row, use up its room, and set `last`."""
+            return False
+
+        def took_reset(self, obs: Any, info: Any) -> bool:
+            """As `took_step`, with no tick."""
+            return False
+
+        def _open(self, clock: Counter, ticks: int, row_bytes: int, samples: tuple[tuple[Array, int], ...]) -> None:
+            """`samples` has, for each of `FIELDS`, an array of its form and its offset in a row."""
+
+        def _latest_row(self) -> Any:
+            """Its bytes, even if it has been taken."""
+
+        def _take(self, calls: list[Any]) -> bytearray | None:
+            """Move the tape to the empty `calls`, and hand over the rows, at one instant."""
+            calls += self.tape
+            del self.tape[: len(calls)]  # the recorder only appends, so all before this is ours
+            return None
 
 
-class Shortcut(NamedTuple):
-    """What the compiled code needs in order to write to a stream's pad. It reads the items by their place."""
+class Pad(BarePad):
+    _row_type: "np.dtype[Any] | None" = None
 
-    pad: bytearray
-    latest: bytearray  # a copy of the latest row, which stands as the recorder's `_last`
-    tape: list[Any]
-    clock: object
-    ticks: int  # for a step
-    arrays: tuple[Form, ...]  # of the observation alone, or of all `FIELDS`
+    @property
+    def is_open(self) -> bool:
+        return self._row_type is not None
 
+    def open(self, clock: Counter, ticks: int, forms: tuple[Form, ...]) -> None:
+        """Take calls whose `FIELDS` have these forms, if the compiled capture can. A step has so many `ticks`.
 
-def shortcut(pad: bytearray, tape: list[Any], clock: object, ticks: int, arrays: tuple[Form, ...]) -> Shortcut | None:
-    """None if calls with such arrays are for the tape."""
-    sizes = [dtype.itemsize * math.prod(shape) for dtype, shape in arrays]
-    if not _compiled or not min(sizes, default=0) or sum(sizes) > _MOST_ARRAY_BYTES:
-        return None
-    return Shortcut(pad, bytearray(_row_type(arrays).itemsize), tape, clock, ticks, arrays)
+        A form with no shape stands for a bool, or for a whole number or a float of 64 bits, and not for an array.
+        """
+        if IS_COMPILED and forms and (row := _row_type(forms)) is not None:
+            self._row_type = row
+            samples = ((np.empty(row[name].shape, row[name].base), row.fields[name][1]) for name in FIELDS)  # type: ignore[index]
+            self._open(clock, ticks, row.itemsize, tuple(samples))
 
+    def latest_row(self) -> Array:
+        return np.frombuffer(self._latest_row(), self._row_type)
 
-def take(pad: bytearray, tape: list[Any]) -> tuple[bytes, list[Any]]:
-    """Empty a pad and a tape, to which another thread may be adding, at one instant. Returns what they held."""
-    calls: list[Any] = []
-    if _compiled:
-        return _compiled.take(pad, tape, calls), calls
-    calls = tape[:]
-    del tape[: len(calls)]  # the recorder only appends, so all before this is ours
-    return b"", calls
-
-
-def rows_of(padded: bytes, arrays: tuple[Form, ...]) -> Array:
-    return np.frombuffer(padded, _row_type(arrays))
+    def take(self) -> tuple[list[Any], Array]:
+        """Empty the tape and the rows, to which another thread may be adding. Returns what they held."""
+        calls: list[Any] = []
+        rows = self._take(calls)
+        return calls, np.frombuffer(rows, self._row_type) if rows else np.empty(0)
 
 
 @functools.lru_cache(64)
-def _row_type(arrays: tuple[Form, ...]) -> np.dtype[Any]:
-    forms = (*_SCALARS, *arrays)[-len(FIELDS) :]
-    return np.dtype([*_HEAD, *((name, *form) for name, form in zip(FIELDS, forms, strict=True))])
+def _row_type(forms: tuple[Form, ...]) -> "np.dtype[Any] | None":
+    sizes = [np.prod(shape, dtype=object) * dtype.itemsize for dtype, shape in forms]
+    if not min(sizes) or sum(sizes) > _MOST_ROW_BYTES or not all(dtype.isnative for dtype, _ in forms):
+        return None
+    return np.dtype([*_HEAD, *((name, *form) for name, form in zip(FIELDS, forms, strict=True))], align=True)

@@ -1,4 +1,4 @@
-"""Columns as parcels: serialised messages of a bounded size, any of which may be joined into a batch."""
+"""Columns as parcels: serialised messages of a bounded size, in pieces, any of which may be joined into a batch."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from rollbook._formats import limits, qtable, wire
+from rollbook._formats import limits, qtable, splice, wire
 from rollbook._formats.column import Array, Column, nulls, numbers, ranges
+from rollbook._formats.splice import Pieces
 from rollbook._recording.problems import Complaints, Problems
-from rollbook.v1 import qtables_pb2, service_pb2
+from rollbook.v1 import columns_pb2, qtables_pb2, service_pb2
 
 BATCH_BYTES = limits.MIB
 _PARCEL_BYTES = 4 * limits.MIB
 _LARGEST_ROW_BYTES = limits.MESSAGE_BYTES - limits.MIB // 2
 _CHUNK_STATES = 16_384
+_SPLICED_BYTES = 16_384  # of a column. Less is quicker to copy, and keeps no larger array alive
 
 
 @dataclass
@@ -50,15 +52,22 @@ class Spans:
         return np.repeat(self.life, self.rows), ranges(self.t, self.rows)
 
 
-def message_parcel(table: str, message: Any) -> bytes:
-    request = service_pb2.RecordRequest()
-    getattr(request.batch, table).append(message)
-    return request.SerializeToString()
+def message_parcel(table: str, message: Any, columns: Mapping[str, Column] | None = None) -> Pieces:
+    """One message of a batch's `table`. `columns` are for those of its fields that are still empty."""
+    large: Pieces = []
+    for name, column in (columns or {}).items():
+        data = wire.encode_all_but_data(column, getattr(message, name), is_obs=name == "obs")
+        if data is not None and len(data) >= _SPLICED_BYTES:
+            large += splice.field(message, name, splice.field(columns_pb2.Column, "data", [data]))
+        elif data is not None:
+            getattr(message, name).data = bytes(data)
+    batch = splice.field(service_pb2.Batch, table, [message.SerializeToString(), *large])
+    return splice.field(service_pb2.RecordRequest, "batch", batch)
 
 
 def table_parcels(
     table: str, header: Mapping[str, str], columns: Mapping[str, Column], problems: Problems, spans: Spans | None = None
-) -> Iterator[bytes]:
+) -> Iterator[Pieces]:
     """The rows of `columns` as messages for one of a batch's tables."""
     size = next(iter(columns.values())).size
     sizes = {name: max(column.nbytes, column.layout.nodes * size // 8) for name, column in columns.items()}
@@ -66,14 +75,11 @@ def table_parcels(
     if not size:
         return
     if total <= (_PARCEL_BYTES if size > 1 else _LARGEST_ROW_BYTES):
-        request = service_pb2.RecordRequest()
-        message = getattr(request.batch, table).add(rows=size, **header)
-        for name, column in columns.items():
-            wire.encode(column, getattr(message, name), is_obs=name == "obs")
+        message = getattr(service_pb2.Batch(), table).add(rows=size, **header)
         if spans is not None:
             spans.encode(message.spans)
-        parcel = request.SerializeToString()
-        if (total := len(parcel)) <= _LARGEST_ROW_BYTES:  # keys and ids are not in the estimate
+        parcel = message_parcel(table, message, columns)
+        if (total := splice.size(parcel)) <= _LARGEST_ROW_BYTES:  # keys and ids are not in the estimate
             yield parcel
             return
     if size > 1:
@@ -98,7 +104,7 @@ def _without_largest(value: Column) -> Column:
     return replace(value, fields=tuple(fields)).trimmed()
 
 
-def qtable_parcels(table: qtable.Snapshot, header: qtables_pb2.QTableChunk, problems: Problems) -> Iterator[bytes]:
+def qtable_parcels(table: qtable.Snapshot, header: qtables_pb2.QTableChunk, problems: Problems) -> Iterator[Pieces]:
     """A version's chunks. `header` has the agent, the version, the step and the time."""
     complaints = Complaints(problems, "a Q-table's state", "Q-table states")
     header.states = table.states
@@ -110,15 +116,12 @@ def qtable_parcels(table: qtable.Snapshot, header: qtables_pb2.QTableChunk, prob
         edges = table.bounds(first, min(first + most_states, table.states))
         fitting = int(np.searchsorted(edges, edges[0] + BATCH_BYTES // 8, "right")) - 1
         stop = min(first + max(fitting, 1), table.states)
-        request = service_pb2.RecordRequest()
-        chunk = request.batch.qtable_chunks.add()
+        chunk = qtables_pb2.QTableChunk()
         chunk.CopyFrom(header)
         columns = table.columns(first, stop, complaints)
         chunk.first, chunk.rows, chunk.checksum = first, stop - first, qtable.checksum(columns)
-        for name, column in columns.items():
-            wire.encode(column, getattr(chunk, name))
-        parcel = request.SerializeToString()
-        if len(parcel) > _LARGEST_ROW_BYTES:
+        parcel = message_parcel("qtable_chunks", chunk, columns)
+        if splice.size(parcel) > _LARGEST_ROW_BYTES:
             if stop - first == 1:
                 raise ValueError("one state passes the limit of 64 MiB a message")
             most_states = (stop - first) // 2

@@ -11,7 +11,7 @@ from rollbook._errors import RollbookError
 from rollbook._formats import codec, limits
 from rollbook._formats.column import Array
 from rollbook._formats.film import Frame
-from rollbook._formats.plain import IMMUTABLE, NATIVE_DTYPES, plain
+from rollbook._formats.plain import IMMUTABLE, plain, quick_copy
 from rollbook._recording import pad, tape
 from rollbook._recording.arguments import as_number, as_step
 from rollbook._recording.batched import Each, Masked
@@ -50,9 +50,8 @@ class BaseRecorder:
         self._keeps_obs = options.obs
         self._tick = int(options.phase == "train")
         self._info_keys = None if options.info is None else options.info | RESULT_KEYS
-        self._last: Any = None  # the latest reset or step, as it is on the tape or the pad
         self._annotations = 0
-        self._join(session)
+        self._join(session, None)
         self._attach()
 
     @property
@@ -98,31 +97,31 @@ class BaseRecorder:
 
     def close(self) -> None:
         """End open episodes as interrupted. A later `reset` goes on in the same stream."""
-        self._last = None
+        self._stream.last = None
         if not self._stream.retired:
             self._stream.tape.extend(tape.event_record(tape.Close(), self._clock.value, time.time()))
             self._may_be_done = True
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name not in ("_stream", "_writer", "_tally")}
-        state["_last"] = self._last_call()  # the pad's latest row changes in place, so a copy cannot share it
+        state["_last"] = self._last_call()
         return {name: value for name, value in state.items() if not isinstance(value, Complaints)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._join(self._session)
+        self._join(self._session, vars(self).pop("_last"))
 
     def __deepcopy__(self: _Self, memo: dict[int, Any]) -> _Self:
         """A planner's copy of an env explores futures that never happen, so it records nothing."""
         twin = copy.copy(self)
-        twin._join(self._session.disabled_copy())
+        twin._join(self._session.disabled_copy(), twin._last_call())
         return twin
 
     def _track(self, ledger: Ledger) -> Track:
         raise NotImplementedError
 
-    def _usual_arrays(self) -> "tuple[pad.Form, ...]":
-        """Those of the calls that may go on the pad, or none. Once there are some, they never change."""
+    def _usual_forms(self) -> "tuple[pad.Form, ...]":
+        """Of the `pad.FIELDS` of the steps that may become rows, or none."""
         return ()
 
     def _as_call(self, row: Array) -> tuple[Any, ...]:
@@ -130,23 +129,22 @@ class BaseRecorder:
         raise NotImplementedError
 
     def _last_call(self) -> tuple[Any, ...] | None:
-        if isinstance(self._last, bytearray):
-            return self._as_call(pad.rows_of(bytes(self._last), self._usual_arrays()))
-        last: tuple[Any, ...] | None = self._last
-        return last
+        """The latest reset or step, as it would be on the tape."""
+        last = self._stream.last
+        return self._as_call(self._stream.latest_row()) if last is ... else last
 
     def _records_to(self, session: Session) -> bool:
         return self._session is session
 
-    def _join(self, session: Session) -> None:
-        """Belong to `session`, with no stream yet."""
+    def _join(self, session: Session, last: tuple[Any, ...] | None) -> None:
+        """Belong to `session`, with no stream yet, and go on from the call `last`."""
         self._session = session
         self._clock = session.clock
         self._unsealed_bytes = 0
         self._call_bytes = [0, 0]  # of a step: in a batch, and on the tape
         self._granted, self._looked_at = 1, time.monotonic()
         self._may_be_done = False
-        self._stream = Stream(self, _NoTrack(), session.problems)
+        self._stream = Stream(self, _NoTrack(), session.problems, last)
         self._stream.retire()
         problems = session.problems
         self._of_obs = Complaints(problems, "an observation", "observations")
@@ -173,7 +171,7 @@ class BaseRecorder:
         stream_id, number = self._writer.next_stream(options.name)
         self._writer.submit(self._tally.settle)  # episode numbers start again
         ledger = Ledger(stream_id, number, options, self._tally, outlet, self._session.problems)
-        self._stream = Stream(self, self._track(ledger), self._session.problems)
+        self._stream = Stream(self, self._track(ledger), self._session.problems, self._last_call())
         described = steps_pb2.Stream(
             id=stream_id,
             name=options.name,
@@ -208,9 +206,8 @@ class BaseRecorder:
         if elapsed >= _LOOK_SECONDS / 4:
             writer.give_way(min(elapsed, _LOOK_SECONDS), to_copies=call_bytes >= _LARGE_CALL_BYTES)
         self._granted = stream.room = 1 if finished and self._session.problems.strict else room
-        if stream.shortcut is None and self._options.quotas is None:  # `done` has to hear of each end
-            ticks = self._tick * self._lanes
-            stream.shortcut = pad.shortcut(stream.pad, stream.tape, self._clock, ticks, self._usual_arrays())
+        if not stream.is_open and self._options.quotas is None:  # `done` has to hear of each end
+            stream.open(self._clock, self._tick * self._lanes, self._usual_forms())
         self._looked_at = time.monotonic()
         return stream
 
@@ -222,11 +219,11 @@ class BaseRecorder:
     def _hand_over(self, more_bytes: int, held_bytes: int) -> None:
         """Have a batch sealed once there is enough for one. Each call on the tape holds about `held_bytes`."""
         writer, stream = self._writer, self._stream
-        if len(stream.tape) // tape.WIDTH * held_bytes + len(stream.pad) >= _BACKLOG_BYTES:
+        if len(stream.tape) // tape.WIDTH * held_bytes + stream.held_bytes >= _BACKLOG_BYTES:
             writer.call(writer.seal)
         elif self._unsealed_bytes >= _SEAL_BYTES:
             self._unsealed_bytes = 0
-            writer.submit(writer.seal)
+            writer.seal_soon(_LOOK_SECONDS, is_copying=held_bytes >= _LARGE_CALL_BYTES)
         self._unsealed_bytes += more_bytes
 
     def _put(self, event: Any, obs: Any = None, info: Any = None) -> tuple[Any, ...]:
@@ -248,14 +245,16 @@ class BaseRecorder:
 
     def _copy_action(self, action: Any) -> Any:
         """For a wrapper to call before the env's `step`, which may change the action in place."""
-        if type(action) is np.ndarray and action.dtype in NATIVE_DTYPES:
-            return action.copy()
-        return action if type(action) in IMMUTABLE else self._copy(action, self._of_action)
+        if type(action) in IMMUTABLE:
+            return action
+        return self._copy(action, self._of_action) if (quick := quick_copy(action)) is None else quick
 
     def _copy_info(self, info: Any) -> dict[Hashable, Any] | None:
         if type(info) is dict:
             if not info:
                 return None
+            if self._info_keys is None and (quick := quick_copy(info)):
+                return quick  # type: ignore[no-any-return]
         elif not isinstance(info, Mapping):
             self._of_info.lost(f"it is of type {type(info).__name__}, and must be a dict")
             return None
@@ -344,8 +343,10 @@ def _brief(text: str | None) -> str | None:
 
 def _size(value: Any, entry: int) -> int:
     """About how many bytes a value on the tape will take in a batch, and `entry` more for each entry in it."""
-    if isinstance(value, (np.ndarray, Frame)):
+    if isinstance(value, np.ndarray):
         return int(value.nbytes)
+    if isinstance(value, Frame):
+        return value.sent_bytes
     if value is None or isinstance(value, bool):
         return 1
     if isinstance(value, (str, bytes)):

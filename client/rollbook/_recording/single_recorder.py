@@ -3,20 +3,22 @@
 from time import time
 from typing import Any
 
-from numpy import ndarray
+from numpy import dtype, ndarray
 
 from rollbook._formats.column import Array
+from rollbook._formats.infer import dtype_and_shape, fits_an_array
 from rollbook._formats.plain import IMMUTABLE
 from rollbook._recording.lanes import LaneSetup, LaneTrack
 from rollbook._recording.ledger import Ledger
 from rollbook._recording.options import EnvFacts, Options
 from rollbook._recording.packing import Packing
-from rollbook._recording.pad import Form, took_reset, took_step
+from rollbook._recording.pad import IS_COMPILED, Form
 from rollbook._recording.recorder import BaseRecorder
 from rollbook._recording.session import Session
-from rollbook._recording.tape import BARE_RESET, Reset, event_record
+from rollbook._recording.tape import ACTION, BARE_RESET, Reset, event_record
 
 LONE_AGENT = "agent"
+_WHOLE, _FLOAT, _FLAG = ((dtype(name), ()) for name in ("int64", "float64", "bool"))
 
 
 class Recorder(BaseRecorder):
@@ -32,12 +34,12 @@ class Recorder(BaseRecorder):
 
     def reset(self, obs: Any, info: Any = None, *, seed: int | None = None) -> None:
         """Start an episode. One that is still open ends as interrupted."""
-        if took_reset and seed is None and took_reset(self, obs, info):
+        if IS_COMPILED and seed is None and self._stream.took_reset(obs, info):
             return
         event = BARE_RESET if seed is None else Reset([self._seed(seed)])
         obs = self._packing.packed(self._copy(obs, self._of_obs)) if self._keeps_obs else None
         info = None if info is None or (type(info) is dict and not info) else self._copy_info(info)
-        self._last = self._put(event, obs, info)
+        self._stream.last = self._put(event, obs, info)
 
     def step(
         self, action: Any, obs: Any, reward: Any, terminated: Any, truncated: Any = False, info: Any = None
@@ -46,12 +48,12 @@ class Recorder(BaseRecorder):
 
         Everything is copied before this returns.
         """
-        if took_step and took_step(self, action, obs, reward, terminated, truncated, info):
-            return
         # This runs once for each step of a training run: the common cases are spelled out to save calls.
         stream = self._stream
         if stream.room <= 0:
             stream = self._make_room()
+        if IS_COMPILED and stream.took_step(action, obs, reward, terminated, truncated, info):
+            return
         stream.room -= 1
         clock = self._clock
         clock.value += self._tick
@@ -72,7 +74,7 @@ class Recorder(BaseRecorder):
             self._may_be_done |= terminated or truncated
         if info is not None:
             info = None if type(info) is dict and not info else self._copy_info(info)
-        self._last = record = (None, action, obs, reward, terminated, truncated, info, clock.value, time())
+        stream.last = record = (None, action, obs, reward, terminated, truncated, info, clock.value, time())
         stream.tape.extend(record)
 
     def _reset_in_step(self, obs: Any, info: Any) -> None:
@@ -80,15 +82,19 @@ class Recorder(BaseRecorder):
         self._clock.value += self._tick
         self.reset(obs, info)
 
-    def _join(self, session: Session) -> None:
-        super()._join(session)
+    def _join(self, session: Session, last: tuple[Any, ...] | None) -> None:
+        super()._join(session, last)
         self._packing = self._packing.apart()  # a copy of a recorder may step on another thread
 
-    def _usual_arrays(self) -> tuple[Form, ...]:
-        return () if self._packing.dtype is None else ((self._packing.dtype, self._packing.shape),)
+    def _usual_forms(self) -> tuple[Form, ...]:
+        packing, last = self._packing, self._last_call()
+        if packing.dtype is None or packing.makes_frames or last is None or (action := last[ACTION]) is None:
+            return ()
+        is_array = type(action) is ndarray and action.ndim and fits_an_array(action.dtype, action.shape)
+        return dtype_and_shape(action) if is_array else _WHOLE, (packing.dtype, packing.shape), _FLOAT, _FLAG, _FLAG
 
     def _as_call(self, row: Array) -> tuple[Any, ...]:
-        clock, at, _, is_step, _, action, reward, terminated, truncated, _ = row.item()
+        clock, at, _, is_step, _, action, _, reward, terminated, truncated = row.item()
         if is_step:
             return (None, action, row["obs"].tobytes(), reward, terminated, truncated, None, clock, at)
         return event_record(BARE_RESET, clock, at, row["obs"].tobytes())

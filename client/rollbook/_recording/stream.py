@@ -1,4 +1,4 @@
-"""One stream: the tape that a recorder fills, and the track that the sealing thread empties it into."""
+"""One stream: the pad that a recorder fills, and the track that the sealing thread empties it into."""
 
 import os
 import sys
@@ -6,7 +6,10 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from rollbook._recording import pad
+import numpy as np
+
+from rollbook._formats.column import Array
+from rollbook._recording.pad import Pad
 from rollbook._recording.problems import Problems
 from rollbook._recording.tape import EVENT, TIME, WIDTH, Close, Padded, event_record
 
@@ -20,13 +23,12 @@ class Track(Protocol):
         """Account for the next stretch of tape."""
 
 
-class Stream:
-    def __init__(self, recorder: object, track: Track, problems: Problems) -> None:
-        self.tape: list[Any] = []
-        self.pad = bytearray()
-        self.shortcut: pad.Shortcut | None = None  # set while compiled code may write to the pad
-        self.room = 0  # the calls that the recorder may add before it asks for more
-        self.stretch_calls = sys.maxsize // WIDTH  # about how many calls make a batch
+class Stream(Pad):
+    def __init__(self, recorder: object, track: Track, problems: Problems, last: tuple[Any, ...] | None) -> None:
+        """`last` is the recorder's latest reset or step, in the stream before this one."""
+        super().__init__()
+        self.last = last
+        self.stretch_calls = sys.maxsize  # about how many calls make a batch
         self.retired = False  # nothing reads the tape any more, so the recorder needs a new stream
         self.track = track
         self.feed: Callable[[Stream], None] | None = None  # puts on the tape what its recorder holds in another form
@@ -49,34 +51,44 @@ class Stream:
         """
         if self.feed is not None:
             self.feed(self)
-        padded, tape = pad.take(self.pad, self.tape)
-        starts, padded_calls = range(len(tape) - WIDTH, -1, -WIDTH), 0
+        tape, rows = self.take()
+        starts = range(len(tape) - WIDTH, -1, -WIDTH)
         latest: float = next((tape[at + TIME] for at in starts if not isinstance(tape[at + EVENT], Close)), 0.0)
-        if padded and self.shortcut:
-            rows = pad.rows_of(padded, self.shortcut.arrays)
-            padded_calls, latest = len(rows) - 1, max(latest, float(rows["time"][-1]))
-            tape[:0] = event_record(Padded(rows), 0, 0)
         if closing is not None:
             tape += event_record(Close(), *closing)
+        calls_done = rows_done = 0
         try:
-            # A backlog goes in stretches, which fit the processor's cache and let the first batch leave early.
-            stretch = len(tape) if padded else self.stretch_calls * WIDTH
-            while tape:
-                self.track.translate(tape[:stretch])
-                del tape[:stretch]
+            for calls_so_far, rows_so_far in _cuts(len(tape) // WIDTH, rows, self.stretch_calls):
+                length, own = (calls_so_far - calls_done) * WIDTH, rows[rows_done:rows_so_far]
+                padded = event_record(Padded(own, calls_done), 0, 0) if len(own) else ()
+                self.track.translate([*padded, *tape[:length]])
+                del tape[:length]
+                calls_done, rows_done = calls_so_far, rows_so_far
         except Exception as error:  # whatever it is, the other streams and the training loop go on
-            calls = len(tape) // WIDTH + padded_calls
+            calls = len(tape) // WIDTH + len(rows) - rows_done
             message = f"{calls:,} calls could not be recorded ({error!r}); please report this"
             self._problems.lose("steps (internal error)", message, calls)
-        return latest
+        return max(latest, float(rows["time"][-1])) if len(rows) else latest
+
+
+def _cuts(calls: int, rows: Array, most: int) -> list[tuple[int, int]]:
+    """How many of a tape's `calls` and of the `rows` among them lie before the end of each stretch.
+
+    A backlog goes in stretches, which fit the processor's cache and let the first batch leave early.
+    """
+    total = calls + len(rows)
+    if total <= most:
+        return [(calls, len(rows))] if total else []
+    places = rows["calls_before"] + np.arange(len(rows)) if len(rows) else np.empty(0)
+    ends = [*range(most, total, most), total]
+    return [(end - count, count) for end, count in zip(ends, np.searchsorted(places, ends).tolist(), strict=True)]
 
 
 def _drop_inherited() -> None:
-    """What is on a forked child's tapes is its parent's to send."""
+    """What is on a forked child's pads is its parent's to send."""
     for stream in _streams:
         stream.retire()
-        stream.tape.clear()
-        stream.pad.clear()
+        stream.take()
 
 
 _streams: "weakref.WeakSet[Stream]" = weakref.WeakSet()

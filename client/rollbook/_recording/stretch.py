@@ -1,4 +1,4 @@
-"""The forms in which a lane track reads events: single calls, those with a pad's rows, and the steps of an `extend`.
+"""The forms in which a lane track reads events: calls on the tape, a pad's rows, both, and the steps of an `extend`.
 
 Events count from 1. A *row* is one lane's agent in one event, counted through all the events from event 0.
 """
@@ -20,12 +20,13 @@ from rollbook._recording.tape import BARE_RESET, WIDTH, Steps, VectorStep
 
 _FIELDS = {items.ACTION: "action", items.REWARD: "reward", items.CLOCK: "clock", items.TIME: "time"}
 _FIELDS |= {items.TERMINATED: "terminated", items.TRUNCATED: "truncated"}
+_FEW = 64  # entries among others, which are quicker to copy around than to place one by one
 
 
 class Stretch(Protocol):
     size: int  # of events, event 0 included
-    marks: dict[int, Any]  # the EVENT of those that have one
-    is_step: Array  # for each event: whether it is a step
+    marks: dict[int, Any]  # the EVENT of those that have one, but for `BARE_RESET`
+    is_step: Array  # for each event: whether it is a step. One that is none, and has no mark, is a bare reset
 
     def obs(self) -> Variants:
         """The observations of the events after event 0."""
@@ -54,10 +55,12 @@ class Calls:
         """`packing` is for a single recorder, whose tape holds plain values and not batched ones."""
         marks = tape[items.EVENT :: WIDTH]
         self.size = len(marks) + 1
-        self.marks = dict(compress(enumerate(marks, start=1), marks))
+        self.marks = {}
         self._is_step = [True] * len(marks)
-        for event, mark in self.marks.items():
-            self._is_step[event - 1] = isinstance(mark, VectorStep)
+        for at in compress(range(len(marks)), marks):
+            self._is_step[at] = isinstance(marks[at], VectorStep)
+            if marks[at] is not BARE_RESET:
+                self.marks[at + 1] = marks[at]
         self.is_step = _bools([False, *self._is_step])
         infos = tape[items.INFO :: WIDTH]
         self._with_info = list(compress(range(1, self.size), infos)) if any(infos) else []
@@ -109,59 +112,91 @@ class Calls:
         return stacked(values, self._width, info) if self._packing is None else columns_of(values, info)
 
 
+class Rows:
+    def __init__(self, rows: Array) -> None:
+        """`rows` are a pad's."""
+        self.size = len(rows) + 1
+        self.marks: dict[int, Any] = {}
+        self.is_step: Array = np.concatenate([[False], rows["is_step"]])
+        self._rows = rows
+
+    def obs(self) -> Variants:
+        return [numbers(self._flat("obs"))]
+
+    def values(self, item: int) -> Variants:
+        if item == items.INFO or not len(values := self._of_steps(item)):
+            return []
+        return [numbers(values.astype(np.float64, copy=False) if item == items.REWARD else values)]
+
+    def flags(self, item: int) -> Array:
+        return self._of_steps(item)
+
+    def numbers(self, item: int, events: Array) -> Array:
+        return np.where(events > 0, self._rows[_FIELDS[item]][events - 1], 0)
+
+    def has_info(self) -> Array:
+        return np.zeros(self.size, bool)
+
+    def infos(self, event: int, rows: range) -> list[Any] | None:
+        return None
+
+    def final_obs(self, rows: Array) -> Variants:
+        return []
+
+    def _of_steps(self, item: int) -> Array:
+        values = self._flat(_FIELDS[item])
+        return values if self.is_step[1:].all() else values.compress(self.is_step[1:], axis=0)  # only one lane resets
+
+    def _flat(self, name: str) -> Array:
+        """With a row for each lane and agent."""
+        values = self._rows[name]
+        # As one item for each row, the copy is no loop over each value's few elements.
+        whole = values.reshape(len(values), -1).view(f"V{values.nbytes // len(values)}").copy()
+        return whole.view(values.dtype).reshape(-1, *values.shape[self._rows["reward"].ndim :])
+
+
 class Interleaved:
-    def __init__(self, calls: Calls, rows: Array, calls_before: Array, width: int) -> None:
+    def __init__(self, calls: Calls, rows: Rows, calls_before: Array, width: int) -> None:
         """The `calls` of the tape, and among them the `rows` of the pad."""
-        self.size = calls.size + len(rows)
+        self.size = calls.size + rows.size - 1
         self._calls = calls
         self._rows = rows
         self._width = width
-        self._leading = rows["reward"].ndim  # the axes that run over steps, lanes and agents
-        row_events = np.arange(1, len(rows) + 1) + calls_before
         self._is_row = np.zeros(self.size, bool)
-        self._is_row[row_events] = True
-        self._rows_so_far = np.cumsum(self._is_row)
-        self.is_step = _woven(self._is_row, rows["is_step"], calls.is_step)
+        self._is_row[np.arange(1, rows.size) + calls_before] = True
+        self._call_events = np.flatnonzero(~self._is_row)
+        self.is_step = _woven(self._is_row, rows.is_step[1:], calls.is_step)
         self._step_is_row = np.repeat(self._is_row[self.is_step], width)
-        call_events = np.flatnonzero(~self._is_row).tolist()
-        self.marks = dict.fromkeys(row_events[~rows["is_step"]].tolist(), BARE_RESET)
-        self.marks |= {call_events[event]: mark for event, mark in calls.marks.items()}
+        self.marks = {int(self._call_events[event]): mark for event, mark in calls.marks.items()}
 
     def obs(self) -> Variants:
-        return _merged(np.repeat(self._is_row[1:], self._width), self._flat(self._rows["obs"]), self._calls.obs())
+        return _merged(np.repeat(self._is_row[1:], self._width), self._rows.obs(), self._calls.obs())
 
     def values(self, item: int) -> Variants:
-        if item == items.INFO:
-            places = np.flatnonzero(~self._step_is_row)
-            return [variant.spread(places, len(self._step_is_row)) for variant in self._calls.values(item)]
-        return _merged(self._step_is_row, self._of_steps(item), self._calls.values(item))
+        return _merged(self._step_is_row, self._rows.values(item), self._calls.values(item))
 
     def flags(self, item: int) -> Array:
-        return _woven(self._step_is_row, self._of_steps(item), self._calls.flags(item).ravel())
+        return _woven(self._step_is_row, self._rows.flags(item), self._calls.flags(item).ravel())
 
     def numbers(self, item: int, events: Array) -> Array:
-        is_row, rows_so_far = self._is_row[events], self._rows_so_far[events]
-        own = self._rows[_FIELDS[item]][rows_so_far[is_row] - 1]
-        return _woven(is_row, own, self._calls.numbers(item, (events - rows_so_far)[~is_row]))
+        is_row, calls = self._is_row[events], self._latest_call(events)
+        own = self._rows.numbers(item, (events - calls)[is_row])
+        return _woven(is_row, own, self._calls.numbers(item, calls[~is_row]))
 
     def has_info(self) -> Array:
-        return _woven(self._is_row, np.zeros(len(self._rows), bool), self._calls.has_info())
+        return _woven(self._is_row, self._rows.has_info()[1:], self._calls.has_info())
 
     def infos(self, event: int, rows: range) -> list[Any] | None:
-        return None if self._is_row[event] else self._calls.infos(event - int(self._rows_so_far[event]), rows)
+        return None if self._is_row[event] else self._calls.infos(int(self._latest_call(event)), rows)
 
     def final_obs(self, rows: Array) -> Variants:
         events, cells = np.divmod(rows, self._width)
-        in_calls = np.where(self._is_row[events], 0, events - self._rows_so_far[events])  # event 0 has none
+        in_calls = np.where(self._is_row[events], 0, self._latest_call(events))  # event 0 has none
         return self._calls.final_obs(in_calls * self._width + cells)
 
-    def _of_steps(self, item: int) -> Array:
-        values = self._flat(self._rows[_FIELDS[item]][self._rows["is_step"]])
-        return values.astype(np.float64, copy=False) if item == items.REWARD else values
-
-    def _flat(self, values: Array) -> Array:
-        """With a row for each lane and agent."""
-        return np.ascontiguousarray(values).reshape(-1, *values.shape[self._leading :])
+    def _latest_call(self, events: Array | int) -> Array:
+        """Up to each of `events`, as `Calls` counts it."""
+        return np.asarray(np.searchsorted(self._call_events, events, "right") - 1)
 
 
 class Extension:
@@ -206,16 +241,24 @@ class Extension:
 
 def _woven(is_first: Array, first: Array, second: Array) -> Array:
     """The entries of `first` where `is_first` is set, and those of `second` elsewhere."""
-    woven = np.empty(len(is_first), first.dtype)
-    woven[is_first], woven[~is_first] = first, second
-    return woven
+    places = np.flatnonzero(~is_first)
+    if len(places) > _FEW:
+        woven = np.empty((len(is_first), *first.shape[1:]), first.dtype)
+        woven[np.flatnonzero(is_first)], woven[places] = first, second
+        return woven
+    between = np.split(first, places - np.arange(len(places)))
+    parts = [part for at in range(len(places)) for part in (between[at], second[at : at + 1])]
+    return np.concatenate([*parts, between[-1]], dtype=first.dtype, casting="unsafe")
 
 
-def _merged(is_first: Array, first: Array, second: Variants) -> Variants:
+def _merged(is_first: Array, first: Variants, second: Variants) -> Variants:
     """As `_woven`, for values that may differ in type."""
-    size, places = len(is_first), np.flatnonzero(~is_first)
-    pieces = [numbers(first).spread(np.flatnonzero(is_first), size), *(part.spread(places, size) for part in second)]
-    return merge([(0, piece) for piece in pieces], size, Join.EXACT)
+    size = len(is_first)
+    if len(first) == len(second) == 1 and first[0].layout == second[0].layout and second[0].present is None:
+        return [numbers(_woven(is_first, first[0].data, second[0].data))]
+    pieces = [part.spread(np.flatnonzero(is_first), size) for part in first]
+    pieces += [part.spread(np.flatnonzero(~is_first), size) for part in second]
+    return merge([(0, piece) for piece in pieces], size, Join.EXACT) if first else pieces
 
 
 def _bools(flags: list[bool]) -> Array:

@@ -55,6 +55,7 @@ class Padded:
     """First on a stretch of tape: the calls that went on the pad meanwhile, as pad.py describes them."""
 
     rows: Array
+    calls_before: int  # on the whole tape, before this stretch
 
 
 @dataclass(slots=True)

@@ -18,7 +18,7 @@ from rollbook._recording.infos import MONITOR_KEY
 from rollbook._recording.lanes import AUTORESETS, LaneSetup, LaneTrack
 from rollbook._recording.ledger import Ledger
 from rollbook._recording.options import EnvFacts, Options
-from rollbook._recording.pad import FIELDS, Form, took_vector_step
+from rollbook._recording.pad import FIELDS, IS_COMPILED, Form
 from rollbook._recording.problems import Complaints
 from rollbook._recording.recorder import BaseRecorder
 from rollbook._recording.session import Session
@@ -69,8 +69,8 @@ class VectorRecorder(BaseRecorder):
         # The shape of flags and rewards that need only be copied, and the flags of a step that was given none.
         self._usual_shape = None if team_rewards else self._shape.leading
         self._no_flags = np.zeros((lanes, len(ids)), bool)
-        self._pad_arrays: tuple[Form, ...] = ()
-        self._usual_forms: set[Form] = set()  # of arrays that are batched as they are
+        self._step_forms: tuple[Form, ...] = ()
+        self._batched_forms: set[Form] = set()  # of arrays that are batched as they are
         super().__init__(session, options, facts)
         if self._info_keys is not None:
             self._info_keys |= {_FINAL_INFO_KEY, *(_FINAL_OBS_KEYS if options.obs else ())}
@@ -90,10 +90,11 @@ class VectorRecorder(BaseRecorder):
             return
         if mask is None and self._has_stepped and self._options.quotas is not None and not self._stream.retired:
             self._writer.close_stream(self._stream)
-            self._last, self._has_stepped = None, False
+            self._stream.last, self._has_stepped = None, False
             self._attach()
         obs = self._batched(obs, self._of_obs) if self._keeps_obs else None
-        self._last = self._put(Reset(self._seeds(seed), mask), obs, self._batched_infos(self._copy_infos(info)))
+        info = self._batched_infos(self._copy_infos(info))
+        self._stream.last = self._put(Reset(self._seeds(seed), mask), obs, info)
 
     def step(
         self,
@@ -118,12 +119,12 @@ class VectorRecorder(BaseRecorder):
             final_obs: With `autoreset="same_step"`, the last observations of the lanes that end. Without it, or
                 its like in `info`, they are null.
         """
-        is_whole = active is None and final_obs is None
-        if took_vector_step and is_whole and took_vector_step(self, action, obs, reward, terminated, truncated, info):
-            return
-        if is_whole and not self._pad_arrays:
-            self._learn_arrays(action, reward, terminated, truncated, obs)
         stream = self._stream if self._stream.room > 0 else self._make_room()
+        if IS_COMPILED and active is None and final_obs is None:
+            if stream.took_step(action, obs, reward, terminated, truncated, info):
+                return
+            if not self._step_forms:
+                self._learn_forms(action, obs, reward, terminated, terminated if truncated is False else truncated)
         stream.room -= 1
         terminated, truncated = self._flags(terminated, "terminated"), self._flags(truncated, "truncated")
         active = None if active is None else self._active(active)
@@ -144,7 +145,7 @@ class VectorRecorder(BaseRecorder):
         action = self._batched(action, self._of_action)
         obs = self._batched(obs, self._of_obs) if self._keeps_obs else None
         values = (action, obs, self._rewards(reward), terminated, truncated, self._batched_infos(info))
-        self._last = record = (event, *values, self._clock.value, time.time())
+        stream.last = record = (event, *values, self._clock.value, time.time())
         stream.tape.extend(record)
         self._has_stepped = True
         if self._options.quotas is not None and (terminated.any() or truncated.any()):
@@ -232,22 +233,22 @@ class VectorRecorder(BaseRecorder):
     def _track(self, ledger: Ledger) -> LaneTrack:
         return LaneTrack(self._setup, ledger, self._session.problems, self._last_call())
 
-    def _usual_arrays(self) -> tuple[Form, ...]:
-        return self._pad_arrays
+    def _usual_forms(self) -> tuple[Form, ...]:
+        return self._step_forms
 
-    def _learn_arrays(self, *given: Any) -> None:
+    def _learn_forms(self, *given: Any) -> None:
         """Take a step's `FIELDS` as the usual ones, if they are arrays that need only be copied."""
         if not self._keeps_obs or self._usual_shape is None or set(map(type, given)) != {np.ndarray}:
             return
-        (_, reward, *flags, _), leading = given, self._usual_shape
+        (_, _, reward, *flags), leading = given, self._usual_shape
         if reward.dtype in _FLOATS and all(flag.dtype == _BOOL for flag in flags):
             is_batched = all(array.shape[: len(leading)] == leading for array in given)
             has_one_each = all(array.shape == leading for array in (reward, *flags))
             if is_batched and has_one_each and all(fits_an_array(array.dtype, array.shape) for array in given):
-                self._pad_arrays = tuple((array.dtype, array.shape) for array in given)
+                self._step_forms = tuple((array.dtype, array.shape) for array in given)
 
     def _as_call(self, row: Array) -> tuple[Any, ...]:
-        action, reward, terminated, truncated, obs = (row[name][0].copy() for name in FIELDS)
+        action, obs, reward, terminated, truncated = (row[name][0].copy() for name in FIELDS)
         flags = (flag.reshape(self._no_flags.shape) for flag in (terminated, truncated))
         values = (self._shape.values(action), self._shape.values(obs), reward.ravel().astype(np.float64), *flags)
         return (None, *values, None, row["clock"].item(), row["time"].item())
@@ -294,7 +295,7 @@ class VectorRecorder(BaseRecorder):
         self._put(Observe(), first_obs)
         self._put_steps(self._stream, length, **columns)
         flags = (columns[name][-self._lanes :].copy() for name in ("terminated", "truncated"))
-        self._last = (None, None, last_obs, None, *flags, None, self._clock.value, time.time())
+        self._stream.last = (None, None, last_obs, None, *flags, None, self._clock.value, time.time())
         self._has_stepped = self._may_be_done = True
         self._make_room_after(columns)
 
@@ -320,11 +321,11 @@ class VectorRecorder(BaseRecorder):
     def _batched(self, value: Any, complaints: Complaints) -> Any:
         if type(value) is not np.ndarray:
             return self._shaped(self._copy(value, complaints), complaints)
-        if (form := (value.dtype, value.shape)) in self._usual_forms:
+        if (form := (value.dtype, value.shape)) in self._batched_forms:
             return value.copy()
         batched = self._shaped(self._copy(value, complaints), complaints)
-        if type(batched) is np.ndarray and (batched.dtype, batched.shape) == form and len(self._usual_forms) < 16:
-            self._usual_forms.add(form)
+        if type(batched) is np.ndarray and (batched.dtype, batched.shape) == form and len(self._batched_forms) < 16:
+            self._batched_forms.add(form)
         return batched
 
     def _shaped(self, copied: Any, complaints: Complaints) -> Any:

@@ -6,6 +6,7 @@ or a KeyboardInterrupt that lands among them can neither deadlock it nor leave i
 
 import contextlib
 import itertools
+import math
 import queue
 import threading
 import time
@@ -20,7 +21,9 @@ from rollbook._errors import warn
 from rollbook._formats.column import numbers, texts
 from rollbook._formats.qtable import Snapshot
 from rollbook._formats.times import now_micros
+from rollbook._recording import pad
 from rollbook._recording.delivery import Delivery, Nowhere
+from rollbook._recording.heap import keep_freed_memory
 from rollbook._recording.ledger import Outlet
 from rollbook._recording.parcels import message_parcel, qtable_parcels, table_parcels
 from rollbook._recording.polling import poll
@@ -45,10 +48,10 @@ _METRIC_WIDTH = 4
 _METRICS_A_BATCH = 20_000
 
 
-class Clock:
+class Clock(pad.Counter):
     """A writer's training progress. Recorders add to `value` directly."""
 
-    __slots__ = ("value",)
+    __slots__ = ()
 
     def __init__(self, value: int) -> None:
         self.value = value
@@ -78,11 +81,13 @@ class Writer:
         self._tasks: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._inline = threading.RLock()  # for running tasks when there is no thread
         self._sealed_at = time.monotonic()
+        self._owes_seal = False
         self._deadline: float | None = None  # of `finish`
         self._complaint: str | None = None
         self._told = False
         self._threaded = settings.mode != "disabled"
         if self._threaded:
+            keep_freed_memory()
             self.delivery = Delivery(settings, describe_writer(settings, id, parent), problems, lambda: clock.value)
             threading.Thread(target=self._run, args=(self.delivery,), name="rollbook-seal", daemon=True).start()
 
@@ -158,12 +163,24 @@ class Writer:
             finally:
                 ran.release()
 
-        deadline = None if timeout_seconds is None else time.monotonic() + timeout_seconds
+        deadline = time.monotonic() + (math.inf if timeout_seconds is None else timeout_seconds)
         self.submit(run)
-        while not ran.acquire(timeout=0.05) and (deadline is None or time.monotonic() < deadline):
+        while not ran.acquire(timeout=min(max(deadline - time.monotonic(), 0), 0.05)) and time.monotonic() < deadline:
             if not self._threaded:  # the thread ended just as the task was handed over
                 self.submit(lambda: None)
         return results[0] if results else None
+
+    def seal_soon(self, most_seconds: float, *, is_copying: bool) -> None:
+        """On a training thread: have a batch sealed, and wait for that at most so long, as `give_way` would.
+
+        If sealing `is_copying`, mostly, the loop goes on beside it, unless the batch before is not sealed yet. A loop
+        that outruns the sealing thread gains nothing but a backlog, and pays for each new page of that.
+        """
+        is_behind, self._owes_seal = self._owes_seal, True
+        if is_copying and not is_behind:
+            self.submit(self.seal)
+        else:
+            self.call(self.seal, most_seconds)
 
     def give_way(self, most_seconds: float, *, to_copies: bool = False) -> None:
         """On a training thread: let Rollbook's threads have the GIL, for longer if a batch is being sealed.
@@ -187,6 +204,7 @@ class Writer:
         with (gathering := threading.Lock()):
             self._gathering = gathering
             self._gather(closing=False)
+        self._owes_seal = False
         if self.delivery is not None and self._deadline is None:
             self.delivery.seal()
             self.delivery.spill(_SPILL_SECONDS)
@@ -205,7 +223,7 @@ class Writer:
         self.submit(lambda: self._end(end, deadline))
 
     def finish(self, timeout_seconds: float | None, end: "runs_pb2.End") -> bool:
-        deadline = time.monotonic() + (float("inf") if timeout_seconds is None else timeout_seconds)
+        deadline = time.monotonic() + (math.inf if timeout_seconds is None else timeout_seconds)
         self.end_soon(end, deadline)
         try:
             self.join(None)

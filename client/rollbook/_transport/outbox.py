@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rollbook._formats.limits import MIB
+from rollbook._formats.splice import Pieces
 from rollbook._transport.spool import Spool
 from rollbook.v1 import runs_pb2, service_pb2
 
@@ -56,7 +57,7 @@ class Outbox:
         """The number of batches that would be lost with the process."""
         return len(self._memory)
 
-    def put(self, parcels: list[bytes], status: runs_pb2.WriterStatus) -> None:
+    def put(self, parcels: Pieces, status: runs_pb2.WriterStatus) -> None:
         """Number a batch, and keep it."""
         payload = b"".join((*parcels, batch_header(self.last + 1, status)))
         with self._changed:

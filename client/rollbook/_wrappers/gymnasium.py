@@ -12,7 +12,7 @@ import gymnasium
 from rollbook._formats.plain import IMMUTABLE
 from rollbook._recording.infos import MONITOR_KEY
 from rollbook._recording.options import check_options
-from rollbook._recording.pad import took_step
+from rollbook._recording.pad import IS_COMPILED
 from rollbook._recording.session import Session
 from rollbook._recording.single_recorder import Recorder
 from rollbook._wrappers.layers import describe, is_named, layers, own
@@ -30,7 +30,8 @@ class _Stepper:
         recorder = self.recorder
         given = action if type(action) in IMMUTABLE else recorder._copy_action(action)
         obs, reward, terminated, truncated, info = result = self.env.step(action)
-        if not (took_step and took_step(recorder, given, obs, reward, terminated, truncated, info)):
+        # The recorder would do the same, for the price of one more frame.
+        if not (IS_COMPILED and recorder._stream.took_step(given, obs, reward, terminated, truncated, info)):
             recorder.step(given, obs, reward, terminated, truncated, info)
         return result
 

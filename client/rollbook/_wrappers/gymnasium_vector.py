@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces, vector
 
 from rollbook._recording.options import check_options
+from rollbook._recording.pad import IS_COMPILED
 from rollbook._recording.session import Session
 from rollbook._recording.vector_recorder import VectorRecorder
 from rollbook._wrappers.layers import describe, layers, own
@@ -51,7 +52,13 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         return self._rollbook_reset(self._rollbook_pending or {}, self.env.reset_wait(*arguments, **keywords))
 
     def step(self, actions: Any) -> Any:
-        return self._rollbook_step(self._rollbook_recorder._copy_action(actions), self.env.step(actions))
+        recorder = self._rollbook_recorder
+        given = recorder._copy_action(actions)
+        result = self.env.step(actions)
+        # The recorder would do the same, for the price of two more frames.
+        if IS_COMPILED and recorder._stream.took_step(given, *result):
+            return result
+        return self._rollbook_step(given, result)
 
     def step_async(self, actions: Any) -> None:
         given = self._rollbook_recorder._copy_action(actions)

@@ -8,12 +8,12 @@ draw from the env's generator.
 
 from collections.abc import Callable, Hashable, Mapping, Set
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper  # type: ignore[import-untyped]
 
-from rollbook._formats.plain import IMMUTABLE
 from rollbook._recording.agent_recorder import AgentRecorder
 from rollbook._recording.options import EnvFacts, check_options
 from rollbook._recording.session import Session
@@ -24,6 +24,8 @@ _MOST_FORGOTTEN_DEAD = 10_000  # ids that the env has stopped mentioning; an end
 
 
 class RecordedParallelEnv(Passthrough, BaseParallelWrapper):  # type: ignore[misc]
+    agents = property(attrgetter("env.agents"))  # loops read it at every step, and `__getattr__` is slow
+
     def __init__(self, env: Any, session: Session, options: Mapping[str, Any]) -> None:
         checked = check_options(options)
         super().__init__(env)
@@ -41,15 +43,17 @@ class RecordedParallelEnv(Passthrough, BaseParallelWrapper):  # type: ignore[mis
         return result
 
     def step(self, actions: Any) -> Any:
-        recorder, dead, before = self._rollbook_recorder, self._rollbook_dead, _agents(self.env)
-        given = _of(before, actions)
-        if isinstance(given, dict):
-            given = dict(given) if IMMUTABLE.issuperset(map(type, given.values())) else recorder._copy_actions(given)
-        obs, reward, terminated, truncated, info = result = self.env.step(actions)
+        env, recorder, dead = self.env, self._rollbook_recorder, self._rollbook_dead
+        agents = [*getattr(env, "agents", ())]
+        given = actions if type(actions) is dict and [*actions] == agents else _of(set(agents), actions)
+        if type(given) is dict:
+            given = recorder._copy_actions(given)
+        obs, reward, terminated, truncated, info = result = env.step(actions)
 
-        flagged, after = _given(terminated) | _given(truncated), _agents(self.env)
-        if not (flagged or dead) and after == before and recorder._took_usual_step(before, given, obs, reward, info):
+        goes_on = not dead and _none_set(terminated, truncated) and [*getattr(env, "agents", ())] == agents
+        if goes_on and recorder._took_usual_step(agents, given, obs, reward, info):
             return result
+        before, after, flagged = set(agents), _agents(env), _given(terminated) | _given(truncated)
         rewarded, staying = _given(reward), after - flagged
         dead -= staying  # their ids are in use again
         ending = flagged - dead
@@ -172,6 +176,13 @@ def _of(agents: Set[Hashable], values: Any) -> Any:
     if type(values) is not dict and not isinstance(values, Mapping):
         return values
     return {agent: value for agent, value in values.items() if agent in agents}
+
+
+def _none_set(terminated: Any, truncated: Any) -> bool:
+    try:
+        return not (any(terminated.values()) or any(truncated.values()))
+    except (AttributeError, ValueError, RuntimeError):  # no dicts, or no flags: `_given` looks closer
+        return False
 
 
 def _given(values: Any) -> set[Hashable]:

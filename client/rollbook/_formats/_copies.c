@@ -1,0 +1,124 @@
+/* Quicker ways to do what plain.py and film.py do on the training thread. They are optional. */
+#define PY_SSIZE_T_CLEAN
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <Python.h>
+#include <numpy/arrayobject.h>
+
+#define MOST_DEPTH 8 /* which also ends a value that contains itself */
+#define STRIDE 8     /* words that are compared at once */
+
+/* The functions that copy return a new reference, or NULL: with no exception, that leaves the value to Python. */
+static PyObject *copy(PyObject *value, PyObject *immutable, int depth);
+
+static PyObject *copy_array(PyArrayObject *array) {
+    int type = PyArray_TYPE(array);
+    if (!(type <= NPY_DOUBLE || type == NPY_HALF) || !PyArray_ISNOTSWAPPED(array)) return NULL;
+    if (!PyArray_IS_C_CONTIGUOUS(array)) return PyArray_NewCopy(array, NPY_CORDER);
+    PyObject *made = PyArray_SimpleNew(PyArray_NDIM(array), PyArray_DIMS(array), type);
+    if (made) memcpy(PyArray_DATA((PyArrayObject *)made), PyArray_DATA(array), PyArray_NBYTES(array));
+    return made;
+}
+
+/* These two mend a shallow copy, which nothing else can change meanwhile. */
+
+static PyObject *copy_dict(PyObject *dict, PyObject *immutable, int depth) {
+    PyObject *made = PyDict_Copy(dict), *key, *item;
+    for (Py_ssize_t at = 0; made && PyDict_Next(made, &at, &key, &item);) {
+        PyObject *own = PyUnicode_CheckExact(key) || PyLong_CheckExact(key) ? copy(item, immutable, depth) : NULL;
+        if (!own || (own != item && PyDict_SetItem(made, key, own) < 0)) Py_CLEAR(made);
+        Py_XDECREF(own);
+    }
+    return made;
+}
+
+static PyObject *copy_items(PyObject *items, PyObject *immutable, int depth) {
+    PyObject *made = PySequence_List(items);
+    for (Py_ssize_t at = 0; made && at < PyList_GET_SIZE(made); at++) {
+        PyObject *own = copy(PyList_GET_ITEM(made, at), immutable, depth);
+        if (!own || PyList_SetItem(made, at, own) < 0) Py_CLEAR(made);
+    }
+    if (made && PyTuple_CheckExact(items)) Py_SETREF(made, PyList_AsTuple(made));
+    return made;
+}
+
+static PyObject *copy(PyObject *value, PyObject *immutable, int depth) {
+    if (PyLong_CheckExact(value) || PyFloat_CheckExact(value) || PyBool_Check(value)) return Py_NewRef(value);
+    if (PyArray_CheckExact(value)) return copy_array((PyArrayObject *)value);
+    if (depth < MOST_DEPTH && PyDict_CheckExact(value)) return copy_dict(value, immutable, depth + 1);
+    if (depth < MOST_DEPTH && (PyList_CheckExact(value) || PyTuple_CheckExact(value)))
+        return copy_items(value, immutable, depth + 1);
+    return PySet_Contains(immutable, (PyObject *)Py_TYPE(value)) > 0 ? Py_NewRef(value) : NULL;
+}
+
+/* quick_copy(immutable_types, value): what `plain` gives, or None unless it is made of those types, arrays of numbers,
+ * lists, tuples, and dicts whose keys are texts or whole numbers. */
+static PyObject *quick_copy(PyObject *module, PyObject *const *given, Py_ssize_t count) {
+    if (count != 2) return PyErr_Format(PyExc_TypeError, "quick_copy takes 2 arguments");
+    PyObject *made = copy(given[1], given[0], 0);
+    if (made || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))) return made;
+    PyErr_Clear(); /* Python meets the same trouble, and says what it is */
+    Py_RETURN_NONE;
+}
+
+static uint64_t word_at(const char *bytes, npy_intp place) {
+    uint64_t word;
+    memcpy(&word, bytes + place * sizeof(word), sizeof(word)); /* an image need not be aligned */
+    return word;
+}
+
+/* Returns how many places it found, or -1 if there are more than `most`. */
+static npy_intp find_changes(const char *image, const uint64_t *shown, npy_intp words, npy_intp *places, npy_intp most) {
+    npy_intp found = 0;
+    for (npy_intp start = 0; start < words; start += STRIDE) {
+        uint64_t differs = start + STRIDE > words;
+        if (!differs)
+            for (int offset = 0; offset < STRIDE; offset++)
+                differs |= word_at(image, start + offset) ^ shown[start + offset];
+        for (npy_intp place = start; differs && place < Py_MIN(start + STRIDE, words); place++) {
+            if (word_at(image, place) == shown[place]) continue;
+            if (found == most) return -1;
+            places[found++] = place;
+        }
+    }
+    return found;
+}
+
+/* catch_up(shown, image, most): as `_catch_up` in film.py. */
+static PyObject *catch_up(PyObject *module, PyObject *const *given, Py_ssize_t count) {
+    if (count != 3 || !PyArray_Check(given[0]) || !PyArray_Check(given[1]))
+        return PyErr_Format(PyExc_TypeError, "catch_up takes two arrays and a number");
+    PyArrayObject *held = (PyArrayObject *)given[0], *image = (PyArrayObject *)given[1];
+    npy_intp most = PyLong_AsSsize_t(given[2]);
+    if (most < 0 || PyArray_TYPE(held) != NPY_UINT64 || !PyArray_ISCARRAY(held) ||
+        PyArray_NBYTES(held) != PyArray_NBYTES(image))
+        return PyErr_Format(PyExc_ValueError, "catch_up needs as many words as the image has");
+    if (!(image = PyArray_GETCONTIGUOUS(image))) return NULL;
+
+    PyObject *places = NULL, *words = NULL, *result = NULL;
+    uint64_t *shown = PyArray_DATA(held);
+    npy_intp *found = PyMem_New(npy_intp, most + 1), size;
+    if (!found) {
+        PyErr_NoMemory();
+    } else if ((size = find_changes(PyArray_DATA(image), shown, PyArray_SIZE(held), found, most)) < 0) {
+        result = Py_NewRef(Py_None);
+    } else if ((places = PyArray_SimpleNew(1, &size, NPY_INTP)) && (words = PyArray_SimpleNew(1, &size, NPY_UINT64))) {
+        uint64_t *fresh = PyArray_DATA((PyArrayObject *)words);
+        memcpy(PyArray_DATA((PyArrayObject *)places), found, size * sizeof(npy_intp));
+        for (npy_intp at = 0; at < size; at++) shown[found[at]] = fresh[at] = word_at(PyArray_DATA(image), found[at]);
+        result = PyTuple_Pack(2, places, words);
+    }
+    PyMem_Free(found);
+    Py_XDECREF(places);
+    Py_XDECREF(words);
+    Py_DECREF(image);
+    return result;
+}
+
+#define FAST(function) {#function, (PyCFunction)(void (*)(void))function, METH_FASTCALL}
+static PyMethodDef functions[] = {FAST(quick_copy), FAST(catch_up), {NULL}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_copies", NULL, -1, functions};
+
+PyMODINIT_FUNC PyInit__copies(void) {
+    import_array();
+    return PyModule_Create(&definition);
+}
