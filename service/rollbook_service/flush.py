@@ -2,24 +2,29 @@
 
 import hashlib
 import logging
-import zlib
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 
 from rollbook._formats.arrow import LAYOUT_KEY
+from rollbook._formats.crc import crc32
 from rollbook._formats.episode_range import episode_range
 from rollbook._formats.frames import FrameKind, SegmentReader
 from rollbook._formats.replay import replay
-from rollbook._formats.schemas import VALUE_COLUMNS
+from rollbook._formats.schemas import TABLES, VALUE_COLUMNS
 from rollbook._formats.store import Store, path_name
-from rollbook._formats.tables import pieces
+from rollbook._formats.tables import Piece, pieces
 from rollbook.v1 import runs_pb2, service_pb2
 from rollbook_service.parquet import encode
 
 _log = logging.getLogger("rollbook.service")
+
+_LONG_ROWS = 10_000
+_Part = tuple[runs_pb2.Part, memoryview]
 
 
 @dataclass
@@ -27,18 +32,24 @@ class Encoded:
     """The parts that some batches make. A part's `path` is only its folder, so far."""
 
     after: int  # the number of the batch before them
-    parts: list[tuple[runs_pb2.Part, memoryview]]
+    parts: list[_Part]
 
 
 def encode_segment(writer: runs_pb2.Writer, path: Path) -> Encoded | None:
     """The part of a flush that takes time, done ahead of it. None if the segment is in any way unusual."""
+    seen: list[tuple[int, bool]] = []
+
+    def noted(batch: service_pb2.Batch) -> service_pb2.Batch:
+        seen.append((batch.number, batch.HasField("status")))
+        return batch
+
     with SegmentReader(path) as segment:
-        batches = list(replay(segment, runs_pb2.WriterRecord()))
+        waiting = list(pieces(writer, map(noted, replay(segment, runs_pb2.WriterRecord()))))
         numbers = [frame.number for frame in segment.frames() if frame.kind != FrameKind.HELLO]
-    is_whole = batches and [batch.number for batch in batches] == numbers == list(range(numbers[0], numbers[-1] + 1))
-    if not is_whole or segment.damage or not batches[-1].HasField("status"):
+    is_whole = seen and [number for number, _ in seen] == numbers == list(range(numbers[0], numbers[-1] + 1))
+    if not is_whole or segment.damage or not seen[-1][1]:
         return None
-    return Encoded(numbers[0] - 1, list(_parts(writer, batches)))
+    return Encoded(numbers[0] - 1, list(_parts(writer, waiting)))
 
 
 def flush_segment(
@@ -53,8 +64,9 @@ def flush_segment(
     updated.due_at_micros = due_at_micros
     encoded = ahead.parts if ahead and ahead.after == record.flushed else None
     with SegmentReader(path) as segment:
-        batches = list(replay(segment, updated, rows=encoded is None))
-    for part, data in _parts(record.writer, batches) if encoded is None else encoded:
+        batches = replay(segment, updated, rows=encoded is None)
+        waiting = list(pieces(record.writer, batches, TABLES if encoded is None else ()))
+    for part, data in _parts(record.writer, waiting) if encoded is None else encoded:
         part.path += f"/{record.writer.id}-{record.flushed + 1:08}-{updated.flushed:08}.parquet"
         store.files.put(store.part_key(record.writer, part), data)
         updated.parts.append(part)
@@ -71,14 +83,42 @@ def flush_segment(
     return updated
 
 
-def _parts(writer: runs_pb2.Writer, batches: list[service_pb2.Batch]) -> Iterator[tuple[runs_pb2.Part, memoryview]]:
-    for piece in pieces(writer, batches):
-        data, rows = encode(piece)
-        folder = "/".join((piece.table, path_name(writer.run), *_schema_folder(piece.schema)))
-        part = runs_pb2.Part(table=piece.table, path=folder, rows=rows, size_bytes=len(data), crc32=zlib.crc32(data))
-        for name, episode in episode_range(pa.BufferReader(data)).items():
-            setattr(part, name, episode)
-        yield part, data
+def _parts(writer: runs_pb2.Writer, waiting: list[Piece]) -> Iterator[_Part]:
+    """A long table of steps takes time and little of the GIL, so the other tables are encoded beside it."""
+    is_long = waiting and waiting[0].size >= _LONG_ROWS
+    own, others = (waiting[:1], waiting[1:]) if is_long else (waiting, [])
+    encoded: Future[list[_Part]] = Future()
+
+    def encode_others() -> None:
+        try:
+            encoded.set_result([_part(writer, piece) for piece in others])
+        except Exception as error:
+            encoded.set_exception(error)
+
+    if not (others and _started(encode_others)):
+        encode_others()
+    try:
+        yield from (_part(writer, piece) for piece in own)
+    finally:
+        wait([encoded])  # also after a failure, since a fork waits only for the flush
+    yield from encoded.result()
+
+
+def _started(work: Callable[[], None]) -> bool:
+    try:
+        threading.Thread(target=work, name="rollbook-encode", daemon=True).start()
+    except RuntimeError:  # Python 3.12 starts none during exit, which is when runs finish
+        return False
+    return True
+
+
+def _part(writer: runs_pb2.Writer, piece: Piece) -> _Part:
+    data, rows = encode(piece)
+    folder = "/".join((piece.table, path_name(writer.run), *_schema_folder(piece.schema)))
+    part = runs_pb2.Part(table=piece.table, path=folder, rows=rows, size_bytes=len(data), crc32=crc32(data))
+    for name, episode in episode_range(pa.BufferReader(data)).items():
+        setattr(part, name, episode)
+    return part, data
 
 
 def _schema_folder(schema: pa.Schema) -> list[str]:

@@ -17,3 +17,11 @@ def share_one_heap() -> None:
     if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
         for setting in ((_M_ARENA_MAX, 1), (_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 64 << 20)):
             ctypes.CDLL(None).mallopt(*setting)
+
+
+def keep_arrow_on_the_heap() -> None:
+    """Have Arrow use that heap too, unless ARROW_DEFAULT_MEMORY_POOL says otherwise. Call it before pyarrow loads.
+
+    Its own allocator keeps tens of MiB for each thread that has flushed, and gives up others between two flushes.
+    """
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

@@ -1,15 +1,19 @@
 """How a part is encoded."""
 
 import base64
+import inspect
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rollbook._formats.tables import Piece
+from rollbook._formats.tables import ROW_GROUP_ROWS, Piece
 
 _REPEATING = ("run", "writer", "stream", "phase", "agent", "stage", "team", "outcome", "name", "form", "sender")
-_COUNTING = ("episode", "t", "lane", "life", "step", "index", "started_at", "ended_at", "time")
+_COUNTING = ("episode", "t", "step", "index", "started_at", "ended_at", "time")
 _SEARCHED = ("run", "stream", "phase", "episode", "agent", "name", "step", "version", "index")
+# Newer versions of pyarrow end a page at 20,000 rows, which compresses worse. Readers skip only whole row groups.
+_CUTS_PAGES = "max_rows_per_page" in inspect.signature(pq.ParquetWriter).parameters
+_WHOLE_PAGES = {"max_rows_per_page": ROW_GROUP_ROWS} if _CUTS_PAGES else {}
 
 
 def encode(piece: Piece) -> tuple[memoryview, int]:
@@ -19,6 +23,7 @@ def encode(piece: Piece) -> tuple[memoryview, int]:
         writer = writer or _writer(sink, group.schema)
         writer.write_table(group)
         rows += group.num_rows
+        del group  # before the next is made
     assert writer is not None
     # The row groups hold repeated text as dictionaries. Readers should see plain text, so store the plain schema.
     writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(piece.schema.serialize())})
@@ -42,6 +47,8 @@ def _writer(sink: pa.BufferOutputStream, schema: pa.Schema) -> pq.ParquetWriter:
         column_encoding=encodings,
         write_statistics=[name for name in _SEARCHED if name in schema.names],
         write_page_checksum=True,
-        write_batch_size=16384,
+        write_batch_size=ROW_GROUP_ROWS,
+        data_page_size=4 << 20,
         store_schema=False,
+        **_WHOLE_PAGES,
     )

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
 
@@ -11,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollbook._errors import RollbookError
+from rollbook._formats.crc import crc32
 from rollbook._formats.episode_range import episode_range
 from rollbook._formats.files import Files, StoreUnavailable
 from rollbook._formats.frames import SegmentReader
@@ -134,7 +134,7 @@ def _check_part(files: Files, key: str, part: runs_pb2.Part) -> _Finding | None:
     try:
         with files.open(key) as file:
             while block := file.read(4 * MIB):
-                crc, size = zlib.crc32(block, crc), size + len(block)
+                crc, size = crc32(block, crc), size + len(block)
             is_sound = (crc, size) == (part.crc32, part.size_bytes)
             episodes = episode_range(file) if is_sound and part.HasField("min_episode") else {}
     except FileNotFoundError:

@@ -76,13 +76,20 @@ def to_arrow(column: Column, type: pa.DataType | None = None) -> pa.Array:
         return pa.Array.from_buffers(type, size, [validity], children=children)
     if layout.is_scalar:
         return pa.Array.from_buffers(type, size, [validity, _buffer(column.filled())])
+    if pa.types.is_list(type):
+        return pa.Array.from_buffers(type, size, [validity, _edges(column)], children=[flat(column.data.ravel())])
+    return pa.Array.from_buffers(type, size, [validity, _edges(column), _buffer(column.data.ravel())])
+
+
+def _edges(column: Column) -> pa.Buffer:
+    """The offsets of its rows."""
+    if column.present is None and column.offsets is None and 0 < (total := column.data.size) < 2**31:
+        return pa.py_buffer(np.arange(0, total + 1, total // column.size, dtype=np.int32))
     lengths = element_counts(column)
     if column.present is not None:
-        lengths, packed = np.zeros(size, np.int64), lengths
+        lengths, packed = np.zeros(column.size, np.int64), lengths
         lengths[column.present] = packed
-    if pa.types.is_list(type):
-        return pa.Array.from_buffers(type, size, [validity, offsets(lengths)], children=[flat(column.data.ravel())])
-    return pa.Array.from_buffers(type, size, [validity, offsets(lengths), _buffer(column.data.ravel())])
+    return offsets(lengths)
 
 
 def flat(data: Array) -> pa.Array:

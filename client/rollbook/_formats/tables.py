@@ -1,7 +1,8 @@
 """From a writer's batches to Arrow tables: what a flush writes, and what a reader makes of a journal."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ class Piece:
 
     table: str
     schema: pa.Schema
+    size: int  # of rows, about
     # Text that repeats is dictionary-encoded here, which saves the Parquet writer from hashing each row of it.
     row_groups: Iterator[pa.Table]
 
@@ -45,20 +47,29 @@ def pieces(
     for batch in batches:
         for rows in decode_batch(batch, tables):
             if rows.size or rows.table == "qtables":
-                by_table[rows.table].append(rows)
+                by_table[rows.table].append(_apart(rows))
     for table, messages in by_table.items():
         for layouts, members in _by_schema(messages):
             schema = table_schema(table, layouts)
             groups = _BUILDERS.get(table, _columnar)(members, layouts, schema)
-            yield Piece(table, schema, _labelled(groups, writer, schema))
+            size = sum(rows.size for rows in members)
+            yield Piece(table, schema, size, map(partial(_labelled, writer, schema), groups))
 
 
-def _labelled(groups: Iterator[_Arrays], writer: runs_pb2.Writer, schema: pa.Schema) -> Iterator[pa.Table]:
-    for arrays in groups:
-        size = len(next(iter(arrays.values())))
-        arrays |= {"run": _constant(writer.run, size), "writer": _constant(writer.id, size)}
-        fields = [field.with_type(arrays[field.name].type) for field in schema]
-        yield pa.Table.from_arrays([arrays[name] for name in schema.names], schema=pa.schema(fields))
+def _apart(rows: Rows) -> Rows:
+    """With a message of its own, less the columns. Any part of a parsed batch keeps all its bytes alive."""
+    message = type(rows.message)()
+    for field, value in rows.message.ListFields():
+        if field.name not in rows.columns and field.name != "spans":
+            message.MergeFrom(type(message)(**{field.name: value}))
+    return replace(rows, message=message)
+
+
+def _labelled(writer: runs_pb2.Writer, schema: pa.Schema, arrays: _Arrays) -> pa.Table:
+    size = len(next(iter(arrays.values())))
+    arrays |= {"run": _constant(writer.run, size), "writer": _constant(writer.id, size)}
+    fields = [field.with_type(arrays[field.name].type) for field in schema]
+    return pa.Table.from_arrays([arrays[name] for name in schema.names], schema=pa.schema(fields))
 
 
 def _by_schema(messages: Sequence[Rows]) -> Iterator[tuple[dict[str, Layout], list[Rows]]]:
@@ -123,7 +134,9 @@ def _concat(columns: Sequence[Column], layout: Layout | None = None) -> Column:
 
 
 def _columns(members: Sequence[Rows], layouts: Mapping[str, Layout]) -> dict[str, Column]:
-    return {name: _concat([rows.columns[name] for rows in members], layouts.get(name)) for name in members[0].columns}
+    """It takes them out of `members`, so that only one column at a time is in memory twice."""
+    names = list(members[0].columns)
+    return {name: _concat([rows.columns.pop(name) for rows in members], layouts.get(name)) for name in names}
 
 
 def _slices(size: int, columns: Mapping[str, Column]) -> Iterator[slice]:
@@ -138,7 +151,7 @@ def _steps(members: Sequence[Rows], layouts: Mapping[str, Layout], schema: pa.Sc
     columns = _columns(members, layouts)
     spans = {name: _concat([rows.spans[name] for rows in members]) for name in members[0].spans}
     labels = {
-        name: _label(members, name, [rows.message.spans.count for rows in members]) for name in ("stream", "phase")
+        name: _label(members, name, [rows.spans["rows"].size for rows in members]) for name in ("stream", "phase")
     }
     labels["agent"] = to_arrow(spans["agent"], pa.string()).dictionary_encode()
     agents = np.frombuffer(labels["agent"].indices.buffers()[1], np.int32, len(labels["agent"]))
@@ -146,7 +159,8 @@ def _steps(members: Sequence[Rows], layouts: Mapping[str, Layout], schema: pa.Sc
     order = np.lexsort((*keys, to_numpy(labels["stream"].indices)))
     counts = spans["rows"].data
     sources, edges = bounds(counts), bounds(counts[order])
-    for part in _slices(int(edges[-1]), columns):
+
+    def row_group(part: slice) -> _Arrays:
         # The spans that reach into this row group, and how much of each does.
         first, stop = np.searchsorted(edges, part.start, "right") - 1, np.searchsorted(edges, part.stop)
         span, cuts = order[first:stop], edges[first : stop + 1].clip(part.start, part.stop)
@@ -157,7 +171,9 @@ def _steps(members: Sequence[Rows], layouts: Mapping[str, Layout], schema: pa.Sc
         }
         arrays |= {name: flat(spans[name].data[span].repeat(lengths)) for name in ("episode", "lane", "life")}
         arrays |= {name: _take_label(label, span, lengths) for name, label in labels.items()}
-        yield arrays | {"t": flat(ranges(spans["t"].data[span] + skipped, lengths))}
+        return arrays | {"t": flat(ranges(spans["t"].data[span] + skipped, lengths))}
+
+    yield from map(row_group, _slices(int(edges[-1]), columns))  # so that none is kept while the next is made
 
 
 def _take_label(label: pa.DictionaryArray, rows: Array, repeats: Array | None = None) -> pa.Array:

@@ -12,6 +12,7 @@ import click
 
 from rollbook import RollbookError, __version__
 from rollbook_service.cli.output import print_problem
+from rollbook_service.heap import keep_arrow_on_the_heap
 
 _COMMANDS = ("demo", "serve", "runs", "show", "sql", "plot", "export", "sync", "verify", "delete", "replicas")
 
@@ -41,6 +42,7 @@ def _rollbook(context: click.Context) -> None:
 
 
 def main() -> None:
+    keep_arrow_on_the_heap()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a name must not fail on a terminal that cannot show it
