@@ -39,10 +39,10 @@ def seconds(work):
     return time.perf_counter() - began
 
 
-def alternate(first, second, quick):
+def alternate(first, second, quick, count=PAIRS):
     """Both functions' results, from pairs of calls that take turns to go first, after one pair to warm up."""
     pairs = []
-    for number in range(2 if quick else PAIRS + 1):
+    for number in range(2 if quick else count + 1):
         if number % 2:
             pairs.append((first(), second()))
         else:

@@ -6,7 +6,7 @@ so that none inherits another's heap, and one that fails costs no other its resu
 
 import argparse
 import contextlib
-import importlib
+import importlib.util
 import json
 import multiprocessing.connection
 import os
@@ -68,8 +68,10 @@ class Report:
 
     def __init__(self, path, names, quick):
         self.path, self.quick = path, quick
+        is_compiled = importlib.util.find_spec("rollbook._recording._pad") is not None
         self.machine = (
-            f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}"
+            f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}, "
+            f"{'with' if is_compiled else 'WITHOUT'} the compiled capture"
         )
         self.outcomes = {name: {"state": "unfinished", "reason": ""} for name in names}
         self.results = []
