@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 PAIRS = 15
+CLOSE_PAIRS = 31  # for a ratio that is near its bound: a shared host may be half as fast for seconds on end
 
 
 class Unavailable(Exception):

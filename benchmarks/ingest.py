@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from harness import alternate, check_rows, ratio, scratch, seconds, server
+from harness import CLOSE_PAIRS, alternate, check_rows, ratio, scratch, seconds, server
 
 import rollbook
 
@@ -40,7 +40,7 @@ def measure(quick):
             check_rows(store, ids[0], steps * LANES)
             return taken
 
-        pairs = alternate(lambda: seconds(pyarrow_alone), recorded, quick)
+        pairs = alternate(lambda: seconds(pyarrow_alone), recorded, quick, CLOSE_PAIRS)
     return [
         ratio(f"{LANES:,} lanes through gRPC to Parquet, share of pyarrow's rate", pairs, at_least=0.4, stretch=0.8)
     ]

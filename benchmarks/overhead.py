@@ -13,12 +13,9 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from harness import PAIRS, alternate, check_rows, ratio, result, scratch, seconds, server
+from harness import CLOSE_PAIRS, PAIRS, alternate, check_rows, ratio, result, scratch, seconds, server
 
 import rollbook
-
-# A shared host may be half as fast for seconds on end, which swamps a tenth in any one pair.
-JUDGED_PAIRS = 31
 
 
 @dataclass
@@ -102,7 +99,7 @@ def compare(name, loop, url, store, quick, **target):
         check_rows(store, ids[-1], rows)
         return taken
 
-    pairs = alternate(recorded, bare, quick, JUDGED_PAIRS if target else PAIRS)
+    pairs = alternate(recorded, bare, quick, CLOSE_PAIRS if target else PAIRS)
     # Where other tenants share the processor, this is the better guess at what an undisturbed machine would give.
     note = f"fastest over fastest {min(first for first, _ in pairs) / min(second for _, second in pairs):.2f}"
     measured = ratio(f"{name}, recorded over bare", pairs, note=note, **target)

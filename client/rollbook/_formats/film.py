@@ -28,22 +28,19 @@ class Frame:
     """The words of one image: all of them, or those at `places`, where it differs from the frame `before`."""
 
     words: Array
-    nbytes: int  # its weight in a parcel. From a camera, that is at least an eighth of what the server unpacks
+    nbytes: int  # its weight. From a camera, that is in a batch, but at least 1/16 of what the server unpacks
     before: Frame | None = None
     places: Array | None = None
-
-    @property
-    def sent_bytes(self) -> int:
-        """About what it takes on the wire: its words and, among changes, a bit for each word of the image."""
-        return int(self.words.nbytes) + (0 if self.before is None else self.nbytes // 8)
 
     def developed(self) -> Array:
         chain = [self]
         while (before := chain[-1].before) is not None:
             chain.append(before)
         words = chain.pop().words.copy()
-        for frame in reversed(chain):
-            words[frame.places] = frame.words
+        if chain:
+            chain.reverse()  # `put` takes its places in order, so the latest word for a place stays
+            places: list[Any] = [frame.places for frame in chain]
+            words.put(np.concatenate(places), np.concatenate([frame.words for frame in chain]))
         return words
 
 
@@ -62,11 +59,11 @@ class Camera:
 
     def shoot(self, image: Array) -> Frame:
         before, self._latest = self._latest, None  # so that an interrupt below costs no more than a whole frame
-        eighth = image.nbytes // 8
-        if before and self._chain < _LONGEST_CHAIN and (found := _catch_up(self._shown, image, len(self._shown) // 8)):
+        if before and (found := _catch_up(self._shown, image, len(self._shown) // 8)):
             places, words = found
-            self._chain += 1
-            self._latest = Frame(words, max(2 * words.nbytes, eighth), before, places)
+            weight = max(2 * words.nbytes, image.nbytes // 16)  # also at the end of a chain, which travels as changes
+            self._chain = (self._chain + 1) % _LONGEST_CHAIN
+            self._latest = Frame(words, weight, before, places) if self._chain else Frame(self._shown.copy(), weight)
         else:
             self._shown, self._chain = image.flatten().view(np.uint64), 0
             self._latest = Frame(self._shown.copy(), image.nbytes)

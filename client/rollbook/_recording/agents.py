@@ -85,6 +85,8 @@ class AgentTrack:
     def translate(self, tape: list[Any]) -> None:
         for start in range(0, len(tape), WIDTH):
             event, action, obs, reward, terminated, truncated, info, clock, time = tape[start : start + WIDTH]
+            if event is None and not (terminated or truncated or info) and self._took_usual(action, obs, reward):
+                continue
             if isinstance(event, Annotate):
                 self._annotate(event)
             elif isinstance(event, Observe):
@@ -105,6 +107,18 @@ class AgentTrack:
             self._ledger.tally.settle(
                 but={-1 if number is None else number for number in (self._episode, self._last_ended)}
             )
+
+    def _took_usual(self, action: dict[Hashable, Any], obs: dict[Hashable, Any], reward: dict[Hashable, float]) -> bool:
+        """A quicker `_step`, where just the living observe, act and get rewards. False if it did nothing."""
+        living, t = self._living, self._t
+        if not (living and living.keys() == self._holding.keys() == action.keys() == reward.keys()):
+            return False
+        for agent, held in self._holding.items():
+            life = living[agent]
+            life.rows += (t, None, None if held is SEEN else held, action[agent], reward[agent], False, False, None)
+            self._touched[life] = None
+        self._holding, self._t, self._has_actions = dict(obs), t + 1, True
+        return True
 
     def _step(
         self,

@@ -27,7 +27,6 @@ from rollbook._transport.sync import send_orphans, spools
 from rollbook.v1 import runs_pb2
 
 _QUIET_SECONDS = 5.0  # a server that is back within this long is not worth a warning
-_TRAILING_BYTES = BATCH_BYTES * 7 // 16  # with more, images that travel as changes could pass the limit on those
 
 
 class Delivery:
@@ -44,7 +43,7 @@ class Delivery:
         self._problems = problems
         self._clock = clock
         self._parcels: Pieces = []
-        self._parcel_bytes = self._trailing_bytes = 0
+        self._parcel_bytes = self._largest_bytes = 0
         self._sealed_at = time.monotonic()
         self._refusals = self._losses_told = self._damage_told = 0
         self._closed = self._deleted = False
@@ -62,15 +61,27 @@ class Delivery:
     def takes_steps(self) -> bool:
         return not self._outbox.is_full
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether a batch is on its way, or another thread may be at work: in a store in this process, always."""
+        outbox = self._outbox
+        if self._sender is None:
+            return bool(outbox.in_memory)
+        is_sending = outbox.spool.is_unsent or outbox.acknowledged < outbox.last
+        is_sweeping = self._sweeper is not None and self._sweeper.is_alive()
+        return is_sending or is_sweeping or self._settings.address.folder is not None
+
     def send(self, parcels: Iterable[Pieces], *, steps: int = 0, episodes: int = 0) -> None:
         for parcel in parcels:
             size = splice.size(parcel)
-            # Small parcels travel before and after a large one, to save a sync, unless it is near a message's limit.
-            self._trailing_bytes += size if self._parcel_bytes >= BATCH_BYTES else 0
-            if self._trailing_bytes > _TRAILING_BYTES or self._parcel_bytes + size > 8 * BATCH_BYTES:
+            # Small parcels travel with a large one, to save a sync, unless it is near a message's limit. The changes
+            # of images have at most 1 MiB of bits in a parcel, so a batch also keeps their limit of 2 MiB.
+            total, largest = self._parcel_bytes + size, max(self._largest_bytes, size)
+            if self._parcels and (total - largest > BATCH_BYTES or total > 8 * BATCH_BYTES):
                 self.seal()
             self._parcels += parcel
             self._parcel_bytes += size
+            self._largest_bytes = max(self._largest_bytes, size)
         self.status.steps += steps
         self.status.episodes += episodes
 
@@ -88,7 +99,7 @@ class Delivery:
             self.status.time_micros, self.status.clock, self.status.end = now_micros(), self._clock(), end
             self.status.dropped.update(dropped)
             parcels, self._parcels = self._parcels, []
-            self._parcel_bytes = self._trailing_bytes = 0
+            self._parcel_bytes = self._largest_bytes = 0
             self._outbox.put(parcels, self.status)
             self._sealed_at = time.monotonic()
 

@@ -193,7 +193,8 @@ class BaseRecorder:
             self._attach()
         stream, writer = self._stream, self._writer
         # Until there is a step to measure, come back after each call.
-        if (last := self._last_call()) and last[tape.TERMINATED] is not None:
+        is_measured = stream.last is ... and self._call_bytes[0]  # a pad's rows are all alike
+        if not is_measured and (last := self._last_call()) and last[tape.TERMINATED] is not None:
             items = (*last, self._observed)
             self._call_bytes = [sum(_size(item, entry) for item in items) for entry in (0, _ENTRY_BYTES)]
         call_bytes, held_bytes = self._call_bytes
@@ -343,10 +344,8 @@ def _brief(text: str | None) -> str | None:
 
 def _size(value: Any, entry: int) -> int:
     """About how many bytes a value on the tape will take in a batch, and `entry` more for each entry in it."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, (np.ndarray, Frame)):
         return int(value.nbytes)
-    if isinstance(value, Frame):
-        return value.sent_bytes
     if value is None or isinstance(value, bool):
         return 1
     if isinstance(value, (str, bytes)):

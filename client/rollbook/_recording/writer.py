@@ -7,6 +7,7 @@ or a KeyboardInterrupt that lands among them can neither deadlock it nor leave i
 import contextlib
 import itertools
 import math
+import os
 import queue
 import threading
 import time
@@ -82,6 +83,7 @@ class Writer:
         self._inline = threading.RLock()  # for running tasks when there is no thread
         self._sealed_at = time.monotonic()
         self._owes_seal = False
+        self._idle_until = 0.0  # while the sealing thread waits for a task: when it will stop waiting
         self._deadline: float | None = None  # of `finish`
         self._complaint: str | None = None
         self._told = False
@@ -90,6 +92,7 @@ class Writer:
             keep_freed_memory()
             self.delivery = Delivery(settings, describe_writer(settings, id, parent), problems, lambda: clock.value)
             threading.Thread(target=self._run, args=(self.delivery,), name="rollbook-seal", daemon=True).start()
+            _running.add(self)
 
     @property
     def outlet(self) -> Outlet:
@@ -189,7 +192,7 @@ class Writer:
         Each such drop also costs the loop a wake-up while one of them waits, so waiting here is the cheaper way.
         Not so `to_copies`, when sealing is mostly large copies, which need no GIL: it is waited for only if it drags.
         """
-        if self._threaded:
+        if self._threaded and any(writer._has_work() for writer in tuple(_running)):
             time.sleep(_NAP_SECONDS)
             gathering, drags = self._gathering, time.monotonic() - self._sealed_at > _DRAGGING_SECONDS
             if (drags or not to_copies) and gathering.acquire(timeout=most_seconds):
@@ -242,13 +245,17 @@ class Writer:
         # Before Python 3.13, a `Thread.join` that is interrupted takes the thread for dead from then on.
         return poll(lambda: not self._threaded, timeout_seconds)
 
+    def _has_work(self) -> bool:
+        """Whether one of its threads may be waiting for the GIL. A nap for nothing costs as much as dozens of steps."""
+        is_idle = time.monotonic() < self._idle_until and self._tasks.empty()
+        return not is_idle or (self.delivery is not None and self.delivery.is_busy)
+
     def _run(self, delivery: Delivery) -> None:
         spill = partial(delivery.spill, _SPILL_SECONDS)
         try:
             while self._deadline is None:
-                until_seal = self._sealed_at + _SEAL_SECONDS - time.monotonic()
-                with contextlib.suppress(queue.Empty):
-                    self._attempt(self._tasks.get(timeout=min(max(until_seal, 0), _TICK_SECONDS)))
+                if task := self._next_task(_TICK_SECONDS if delivery.is_busy else _SEAL_SECONDS):
+                    self._attempt(task)
                 if time.monotonic() - self._sealed_at >= _SEAL_SECONDS:
                     self._attempt(self.seal)
                 self._attempt(spill)
@@ -261,6 +268,17 @@ class Writer:
             self._complaint = f"the run could not be finished ({error!r}); please report this"
         finally:
             self._threaded = False
+            _running.discard(self)
+
+    def _next_task(self, most_seconds: float) -> Callable[[], object] | None:
+        """None after so long, or when a seal is due."""
+        self._idle_until = min(self._sealed_at + _SEAL_SECONDS, time.monotonic() + most_seconds)
+        try:
+            return self._tasks.get(timeout=max(self._idle_until - time.monotonic(), 0))
+        except queue.Empty:
+            return None
+        finally:
+            self._idle_until = 0.0
 
     def _attempt(self, task: Callable[[], object]) -> None:
         try:
@@ -303,3 +321,7 @@ class Writer:
         if self.delivery is not None:
             status = self.delivery.status
             status.recorded_at_micros = max(status.recorded_at_micros, int(seconds * 1e6))
+
+
+_running: set[Writer] = set()  # those with a sealing thread. Any loop of the process could starve any of them
+os.register_at_fork(after_in_child=_running.clear)
