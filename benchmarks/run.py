@@ -40,6 +40,7 @@ BENCHMARKS = (
     "outage",
     "chaos",
 )
+COMPILED = ("_formats._copies", "_recording._pad")  # which they use, whatever ROLLBOOK_PURE_PYTHON is here
 ROOT = Path(__file__).resolve().parents[1]
 
 
@@ -68,7 +69,7 @@ class Report:
 
     def __init__(self, path, names, quick):
         self.path, self.quick = path, quick
-        is_compiled = importlib.util.find_spec("rollbook._recording._pad") is not None
+        is_compiled = all(importlib.util.find_spec(f"rollbook.{name}") for name in COMPILED)
         self.machine = (
             f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}, "
             f"{'with' if is_compiled else 'WITHOUT'} the compiled capture"

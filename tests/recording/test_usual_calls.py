@@ -2,10 +2,12 @@
 
 import copy
 import functools
+import gc
 import pickle
 import random
 import sys
 import threading
+import weakref
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -209,3 +211,28 @@ def test_a_long_backlog_keeps_its_order_and_its_annotations(store, every):
     assert steps["action"].to_pylist() == [obs for (obs,) in steps["obs"].to_pylist()] == list(range(45_000))
     assert [info["t"] for info in steps["info"].drop_null().to_pylist()] == list(range(0, 45_000, every))
     assert [rollout.repeat for rollout in stored(store).rollouts()] == list(range(0, 45_000, 4_096))
+
+
+def test_flush_with_no_time_to_spare_says_when_all_is_durable(store):
+    with rollbook.init(url=store, strict=True) as run:
+        recorder = run.recorder()
+        recorder.reset(np.array([0]))
+        recorder.step(0, np.array([1]), 1.0, False)
+        assert run.flush()
+        assert any(run.flush(0) for _ in range(20))
+
+
+def test_a_recorder_whose_agent_ids_lead_back_to_it_is_freed(store):
+    class Agent:
+        def __repr__(self):
+            return "agent"
+
+    agent = Agent()
+    with rollbook.init(url=store) as run:
+        agent.recorder = run.agent_recorder()
+        agent.recorder.reset({agent: 0})
+        agent.recorder.step({agent: 1}, {agent: 1}, {agent: 1.0}, True)
+    alive = weakref.ref(agent)
+    del agent, run
+    gc.collect()
+    assert alive() is None

@@ -59,7 +59,9 @@ def pieces(
 def _apart(rows: Rows) -> Rows:
     """With a message of its own, less the columns. Any part of a parsed batch keeps all its bytes alive."""
     message = type(rows.message)()
-    for field, value in rows.message.ListFields():
+    if not rows.columns:
+        message.CopyFrom(rows.message)
+    for field, value in rows.message.ListFields() if rows.columns else ():
         if field.name not in rows.columns and field.name != "spans":
             message.MergeFrom(type(message)(**{field.name: value}))
     return replace(rows, message=message)

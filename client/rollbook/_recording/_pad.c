@@ -192,8 +192,15 @@ static PyObject *new_pad(PyTypeObject *type, PyObject *arguments, PyObject *keyw
     return (PyObject *)pad;
 }
 
-/* What it holds is plain values, which cannot lead back to it, so the collector need not know of them. */
+/* A call can lead back to its pad through an agent's id. The lists and dicts on that way let the collector break it. */
+static int visit_pad(Pad *pad, visitproc visit, void *arg) {
+    Py_VISIT(pad->tape);
+    Py_VISIT(pad->last);
+    return 0;
+}
+
 static void free_pad(Pad *pad) {
+    PyObject_GC_UnTrack(pad);
     PyObject *held[] = {pad->tape, pad->last, pad->samples, (PyObject *)pad->clock, pad->rows, pad->latest};
     for (size_t index = 0; index < Py_ARRAY_LENGTH(held); index++) Py_XDECREF(held[index]);
     Py_TYPE(pad)->tp_free(pad);
@@ -220,8 +227,9 @@ static PyMemberDef pad_members[] = {
 static PyTypeObject pad_type = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "BarePad",
     .tp_basicsize = sizeof(Pad),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
     .tp_new = new_pad,
+    .tp_traverse = (traverseproc)visit_pad,
     .tp_dealloc = (destructor)free_pad,
     .tp_methods = pad_methods,
     .tp_members = pad_members,

@@ -193,8 +193,7 @@ class BaseRecorder:
             self._attach()
         stream, writer = self._stream, self._writer
         # Until there is a step to measure, come back after each call.
-        is_measured = stream.last is ... and self._call_bytes[0]  # a pad's rows are all alike
-        if not is_measured and (last := self._last_call()) and last[tape.TERMINATED] is not None:
+        if (last := self._last_call()) and last[tape.TERMINATED] is not None:
             items = (*last, self._observed)
             self._call_bytes = [sum(_size(item, entry) for item in items) for entry in (0, _ENTRY_BYTES)]
         call_bytes, held_bytes = self._call_bytes
@@ -203,8 +202,8 @@ class BaseRecorder:
         room = max(1, min(_SEAL_BYTES // 8 // call_bytes, by_time, _MOST_ROOM)) if call_bytes else 1
         if call_bytes:
             stream.stretch_calls = _SEAL_BYTES * 9 // 8 // call_bytes + 1
-        self._hand_over(room * call_bytes, held_bytes)
-        if elapsed >= _LOOK_SECONDS / 4:
+        has_waited = self._hand_over(room * call_bytes, held_bytes)
+        if elapsed >= _LOOK_SECONDS / 4 and not has_waited:
             writer.give_way(min(elapsed, _LOOK_SECONDS), to_copies=call_bytes >= _LARGE_CALL_BYTES)
         self._granted = stream.room = 1 if finished and self._session.problems.strict else room
         if not stream.is_open and self._options.quotas is None:  # `done` has to hear of each end
@@ -217,15 +216,20 @@ class BaseRecorder:
         size = _size(block, 0)
         self._hand_over(size, size)
 
-    def _hand_over(self, more_bytes: int, held_bytes: int) -> None:
-        """Have a batch sealed once there is enough for one. Each call on the tape holds about `held_bytes`."""
-        writer, stream = self._writer, self._stream
+    def _hand_over(self, more_bytes: int, held_bytes: int) -> bool:
+        """Have a batch sealed once there is enough for one. Returns whether it waited for that.
+
+        Each call on the tape holds about `held_bytes`.
+        """
+        writer, stream, has_waited = self._writer, self._stream, False
         if len(stream.tape) // tape.WIDTH * held_bytes + stream.held_bytes >= _BACKLOG_BYTES:
             writer.call(writer.seal)
+            has_waited = True
         elif self._unsealed_bytes >= _SEAL_BYTES:
             self._unsealed_bytes = 0
-            writer.seal_soon(_LOOK_SECONDS, is_copying=held_bytes >= _LARGE_CALL_BYTES)
+            has_waited = writer.seal_soon(_LOOK_SECONDS, is_copying=held_bytes >= _LARGE_CALL_BYTES)
         self._unsealed_bytes += more_bytes
+        return has_waited
 
     def _put(self, event: Any, obs: Any = None, info: Any = None) -> tuple[Any, ...]:
         """Put a call that is no step on the tape."""

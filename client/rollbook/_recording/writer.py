@@ -44,6 +44,7 @@ _SPILL_SECONDS = 0.7
 _TICK_SECONDS = 0.25
 _NAP_SECONDS = 0.00005
 _DRAGGING_SECONDS = 0.1
+_LEAST_FLUSH_SECONDS = 0.05
 SPOOLING_SECONDS = 10.0  # what a process that is told to stop allows for writing its spool
 _METRIC_WIDTH = 4
 _METRICS_A_BATCH = 20_000
@@ -173,8 +174,8 @@ class Writer:
                 self.submit(lambda: None)
         return results[0] if results else None
 
-    def seal_soon(self, most_seconds: float, *, is_copying: bool) -> None:
-        """On a training thread: have a batch sealed, and wait for that at most so long, as `give_way` would.
+    def seal_soon(self, most_seconds: float, *, is_copying: bool) -> bool:
+        """On a training thread: have a batch sealed, and wait for that at most so long. Returns whether it waited.
 
         If sealing `is_copying`, mostly, the loop goes on beside it, unless the batch before is not sealed yet. A loop
         that outruns the sealing thread gains nothing but a backlog, and pays for each new page of that.
@@ -182,8 +183,9 @@ class Writer:
         is_behind, self._owes_seal = self._owes_seal, True
         if is_copying and not is_behind:
             self.submit(self.seal)
-        else:
-            self.call(self.seal, most_seconds)
+            return False
+        self.call(self.seal, most_seconds)
+        return True
 
     def give_way(self, most_seconds: float, *, to_copies: bool = False) -> None:
         """On a training thread: let Rollbook's threads have the GIL, for longer if a batch is being sealed.
@@ -217,7 +219,8 @@ class Writer:
         if self.delivery is None:
             return True
         began = time.monotonic()
-        if not self.call(self.seal, timeout_seconds):
+        # Even with no time to spare, only a seal can tell that nothing is left to wait for.
+        if not self.call(self.seal, None if timeout_seconds is None else max(timeout_seconds, _LEAST_FLUSH_SECONDS)):
             return False
         return self.delivery.wait_until_durable(timeout_seconds and max(0, began + timeout_seconds - time.monotonic()))
 

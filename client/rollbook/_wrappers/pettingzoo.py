@@ -181,7 +181,7 @@ def _of(agents: Set[Hashable], values: Any) -> Any:
 def _none_set(terminated: Any, truncated: Any) -> bool:
     try:
         return not (any(terminated.values()) or any(truncated.values()))
-    except (AttributeError, ValueError, RuntimeError):  # no dicts, or no flags: `_given` looks closer
+    except (AttributeError, TypeError, ValueError, RuntimeError):  # no dicts, or no flags: `_given` looks closer
         return False
 
 
