@@ -1,10 +1,12 @@
 """Keeps the server's memory near what it uses."""
 
 import ctypes
+import importlib
 import os
 import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # of glibc's malloc.h
+_ARROW_POOL = "ARROW_DEFAULT_MEMORY_POOL"
 
 
 def share_one_heap() -> None:
@@ -22,6 +24,12 @@ def share_one_heap() -> None:
 def keep_arrow_on_the_heap() -> None:
     """Have Arrow use that heap too, unless ARROW_DEFAULT_MEMORY_POOL says otherwise. Call it before pyarrow loads.
 
-    Its own allocator keeps tens of MiB for each thread that has flushed, and gives up others between two flushes.
+    Its own allocator keeps tens of MiB for each thread that has flushed. It is the quicker for large scans, though, so
+    the dashboard's processes must not inherit the choice.
     """
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    if _ARROW_POOL not in os.environ:
+        os.environ[_ARROW_POOL] = "system"
+        try:
+            importlib.import_module("pyarrow").default_memory_pool()  # which settles it
+        finally:
+            del os.environ[_ARROW_POOL]

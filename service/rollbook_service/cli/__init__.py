@@ -42,7 +42,8 @@ def _rollbook(context: click.Context) -> None:
 
 
 def main() -> None:
-    keep_arrow_on_the_heap()
+    if sys.argv[1:2] == ["serve"]:  # here, since its module loads pyarrow
+        keep_arrow_on_the_heap()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a name must not fail on a terminal that cannot show it
