@@ -306,6 +306,26 @@ def test_sync_takes_what_another_host_left_only_with_recover(command, store, tmp
     assert not list(tmp_path.rglob("*.seg"))
 
 
+def test_a_ctrl_c_that_lands_in_a_finaliser_still_ends_the_command():
+    program = """
+import signal, sys, time
+from rollbook_service import cli
+
+class Interrupted:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+def sleep(seconds, sleep=time.sleep):
+    Interrupted()
+    sleep(seconds)
+
+time.sleep, sys.argv[1:] = sleep, ["sync", "--follow"]
+cli.main()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert (done.stderr, done.returncode) == (b"", 128 + signal.SIGINT)
+
+
 def test_sync_follow_sends_what_appears_and_ends_quietly_on_ctrl_c(store):
     with serving_in_thread(Settings(store, port=0, http_port=0)) as server:
         process = subprocess.Popen([*COMMAND, "sync", "--follow"], stdout=subprocess.PIPE, stderr=subprocess.PIPE)

@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+import threading
 import warnings
 from importlib import import_module
 
@@ -48,12 +49,23 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a name must not fail on a terminal that cannot show it
     warnings.showwarning = lambda message, *where, **more: print_problem(str(message))
+    sys.unraisablehook = _repeat_a_lost_interrupt
     status = run(sys.argv[1:])
     try:
         sys.stdout.flush()
     except OSError:  # it has been reported, and Python would report it again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(status)
+
+
+def _repeat_a_lost_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a finaliser, such as the one that ends a gRPC call."""
+    if unraisable.exc_type is KeyboardInterrupt:
+        timer = threading.Timer(0.05, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
+        timer.daemon = True
+        timer.start()
+    else:
+        sys.__unraisablehook__(unraisable)
 
 
 def run(arguments: list[str]) -> int:
