@@ -58,13 +58,9 @@ def pieces(
 
 def _apart(rows: Rows) -> Rows:
     """With a message of its own, less the columns. Any part of a parsed batch keeps all its bytes alive."""
-    message = type(rows.message)()
-    if not rows.columns:
-        message.CopyFrom(rows.message)
-    for field, value in rows.message.ListFields() if rows.columns else ():
-        if field.name not in rows.columns and field.name != "spans":
-            message.MergeFrom(type(message)(**{field.name: value}))
-    return replace(rows, message=message)
+    decoded = {*rows.columns, "spans"}
+    kept = {field.name: value for field, value in rows.message.ListFields() if field.name not in decoded}
+    return replace(rows, message=type(rows.message)(**kept))
 
 
 def _labelled(writer: runs_pb2.Writer, schema: pa.Schema, arrays: _Arrays) -> pa.Table:
