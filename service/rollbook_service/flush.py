@@ -3,9 +3,12 @@
 import hashlib
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, wait
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,6 +22,7 @@ from rollbook._formats.schemas import TABLES, VALUE_COLUMNS
 from rollbook._formats.store import Store, path_name
 from rollbook._formats.tables import Piece, pieces
 from rollbook.v1 import runs_pb2, service_pb2
+from rollbook_service.futures import fulfil
 from rollbook_service.parquet import encode
 
 _log = logging.getLogger("rollbook.service")
@@ -66,10 +70,11 @@ def flush_segment(
     with SegmentReader(path) as segment:
         batches = replay(segment, updated, rows=encoded is None)
         waiting = list(pieces(record.writer, batches, TABLES if encoded is None else ()))
-    for part, data in _parts(record.writer, waiting) if encoded is None else encoded:
-        part.path += f"/{record.writer.id}-{record.flushed + 1:08}-{updated.flushed:08}.parquet"
-        store.files.put(store.part_key(record.writer, part), data)
-        updated.parts.append(part)
+    with closing(_parts(record.writer, waiting)) as fresh:
+        for part, data in fresh if encoded is None else encoded:
+            part.path += f"/{record.writer.id}-{record.flushed + 1:08}-{updated.flushed:08}.parquet"
+            store.files.put(store.part_key(record.writer, part), data)
+            updated.parts.append(part)
     if updated != record:
         store.write_record(updated)
     if segment.torn_at is not None:
@@ -83,25 +88,22 @@ def flush_segment(
     return updated
 
 
-def _parts(writer: runs_pb2.Writer, waiting: list[Piece]) -> Iterator[_Part]:
-    """A long table of steps takes time and little of the GIL, so the other tables are encoded beside it."""
-    is_long = waiting and waiting[0].size >= _LONG_ROWS
-    own, others = (waiting[:1], waiting[1:]) if is_long else (waiting, [])
-    encoded: Future[list[_Part]] = Future()
-
-    def encode_others() -> None:
-        try:
-            encoded.set_result([_part(writer, piece) for piece in others])
-        except Exception as error:
-            encoded.set_exception(error)
-
-    if not (others and _started(encode_others)):
-        encode_others()
+def _parts(writer: runs_pb2.Writer, waiting: list[Piece]) -> Generator[_Part, None, None]:
+    """A long table of steps takes time and little of the GIL, so the other tables are encoded and stored beside it."""
+    if len(waiting) < 2 or waiting[0].size < _LONG_ROWS:
+        yield from (_part(writer, piece) for piece in waiting)
+        return
+    long, *others = waiting
+    # Building the first row group does take the GIL, and all else waits for that.
+    long.row_groups = chain(iter([next(long.row_groups)]), long.row_groups)
+    encoded: Future[_Part] = Future()
+    if not _started(partial(fulfil, encoded, partial(_part, writer, long))):
+        encoded.set_result(_part(writer, long))
     try:
-        yield from (_part(writer, piece) for piece in own)
+        yield from (_part(writer, piece) for piece in others)
     finally:
         wait([encoded])  # also after a failure, since a fork waits only for the flush
-    yield from encoded.result()
+    yield encoded.result()
 
 
 def _started(work: Callable[[], None]) -> bool:

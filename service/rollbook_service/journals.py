@@ -19,6 +19,7 @@ from rollbook._formats.store import Store, log_name
 from rollbook._formats.times import now_micros
 from rollbook.v1 import runs_pb2
 from rollbook_service.deletion import RunDeleted, is_deleted, remove_writer
+from rollbook_service.futures import fulfil
 from rollbook_service.journal import Journal
 from rollbook_service.observer import Observer
 from rollbook_service.replicas.membership import Membership
@@ -257,10 +258,7 @@ class Journals:
 
         def run() -> None:
             try:
-                settle()
-                settled.set_result(None)
-            except Exception as error:
-                settled.set_exception(error)
+                fulfil(settled, settle)
             finally:
                 self.release(journal)
                 self._settlers.discard(thread)
