@@ -5,7 +5,8 @@
 #include <numpy/arrayobject.h>
 
 #define MOST_DEPTH 8 /* which also ends a value that contains itself */
-#define STRIDE 8     /* words that are compared at once */
+#define STRIDE 64    /* words that are compared at once */
+#define FEW_PLACES 2048
 
 /* The functions that copy return a new reference, or NULL: with no exception, that leaves the value to Python. */
 static PyObject *copy(PyObject *value, PyObject *immutable, int depth);
@@ -70,11 +71,9 @@ static uint64_t word_at(const char *bytes, npy_intp place) {
 static npy_intp find_changes(const char *image, const uint64_t *shown, npy_intp words, npy_intp *places, npy_intp most) {
     npy_intp found = 0;
     for (npy_intp start = 0; start < words; start += STRIDE) {
-        uint64_t differs = start + STRIDE > words;
-        if (!differs)
-            for (int offset = 0; offset < STRIDE; offset++)
-                differs |= word_at(image, start + offset) ^ shown[start + offset];
-        for (npy_intp place = start; differs && place < Py_MIN(start + STRIDE, words); place++) {
+        npy_intp stop = Py_MIN(start + STRIDE, words);
+        if (!memcmp(image + start * sizeof(uint64_t), shown + start, (stop - start) * sizeof(uint64_t))) continue;
+        for (npy_intp place = start; place < stop; place++) {
             if (word_at(image, place) == shown[place]) continue;
             if (found == most) return -1;
             places[found++] = place;
@@ -96,7 +95,7 @@ static PyObject *catch_up(PyObject *module, PyObject *const *given, Py_ssize_t c
 
     PyObject *places = NULL, *words = NULL, *result = NULL;
     uint64_t *shown = PyArray_DATA(held);
-    npy_intp *found = PyMem_New(npy_intp, most + 1), size;
+    npy_intp few[FEW_PLACES], *found = most <= FEW_PLACES ? few : PyMem_New(npy_intp, most), size;
     if (!found) {
         PyErr_NoMemory();
     } else if ((size = find_changes(PyArray_DATA(image), shown, PyArray_SIZE(held), found, most)) < 0) {
@@ -107,7 +106,7 @@ static PyObject *catch_up(PyObject *module, PyObject *const *given, Py_ssize_t c
         for (npy_intp at = 0; at < size; at++) shown[found[at]] = fresh[at] = word_at(PyArray_DATA(image), found[at]);
         result = PyTuple_Pack(2, places, words);
     }
-    PyMem_Free(found);
+    if (found != few) PyMem_Free(found);
     Py_XDECREF(places);
     Py_XDECREF(words);
     Py_DECREF(image);

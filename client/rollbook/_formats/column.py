@@ -163,7 +163,8 @@ def texts(values: Sequence[str | None], layout: Layout = TEXT) -> Column:
     packed = strings(layout, [value.encode() for value in values if value is not None])
     if packed.size == len(values):
         return packed
-    return packed.spread(np.flatnonzero([value is not None for value in values]), len(values))
+    rows = np.flatnonzero([value is not None for value in values]) if packed.size else _NOTHING
+    return packed.spread(rows, len(values))
 
 
 def coded(values: Sequence[Any], dtypes: bool = False) -> Column:

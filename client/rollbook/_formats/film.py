@@ -31,6 +31,7 @@ class Frame:
     nbytes: int  # its weight. From a camera, that is in a batch, but at least 1/16 of what the server unpacks
     before: Frame | None = None
     places: Array | None = None
+    whole: Frame | None = None  # at the end of a chain: the same image, with which the next chain begins
 
     def developed(self) -> Array:
         chain = [self]
@@ -61,13 +62,15 @@ class Camera:
         before, self._latest = self._latest, None  # so that an interrupt below costs no more than a whole frame
         if before and (found := _catch_up(self._shown, image, len(self._shown) // 8)):
             places, words = found
-            weight = max(2 * words.nbytes, image.nbytes // 16)  # also at the end of a chain, which travels as changes
-            self._chain = (self._chain + 1) % _LONGEST_CHAIN
-            self._latest = Frame(words, weight, before, places) if self._chain else Frame(self._shown.copy(), weight)
+            frame = Frame(words, max(2 * words.nbytes, image.nbytes // 16), before, places)
+            self._chain += 1
+            if self._chain == _LONGEST_CHAIN:
+                frame.whole, self._chain = Frame(self._shown.copy(), image.nbytes), 0
         else:
             self._shown, self._chain = image.flatten().view(np.uint64), 0
-            self._latest = Frame(self._shown.copy(), image.nbytes)
-        return self._latest
+            frame = Frame(self._shown.copy(), image.nbytes)
+        self._latest = frame.whole or frame
+        return frame
 
 
 def _catch_up(shown: Array, image: Array, most: int) -> tuple[Array, Array] | None:
@@ -121,7 +124,7 @@ class Film:
         words = [frames[0].developed()]
         places: list[Any] = []
         for before, frame in pairwise(frames):
-            if frame.before is before:
+            if frame.before is (before.whole or before):
                 places.append(frame.places)
                 words.append(frame.words)
             else:
