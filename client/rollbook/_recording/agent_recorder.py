@@ -4,21 +4,18 @@ import time
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import Any
 
-from numpy import float64, ndarray
-
 from rollbook._formats import codec
 from rollbook._formats.plain import quick_copy
 from rollbook._recording.agents import ALL, SEEN, AgentTrack
 from rollbook._recording.ledger import Ledger
 from rollbook._recording.options import EnvFacts, Options
+from rollbook._recording.pad import Pad
 from rollbook._recording.problems import Complaints
 from rollbook._recording.recorder import BaseRecorder
 from rollbook._recording.session import Session
 from rollbook._recording.tape import AgentStep, Observe, Reset
 
 _ByAgent = Mapping[Any, Any] | None
-_FLOATS = frozenset({float, float64})
-_NONE: dict[Hashable, Any] = {}  # of the agents. What is on the tape is never changed
 
 
 class AgentRecorder(BaseRecorder):
@@ -79,31 +76,9 @@ class AgentRecorder(BaseRecorder):
     def _copy_actions(self, actions: dict[Any, Any]) -> dict[Hashable, Any]:
         return quick_copy(actions) or {agent: self._copy_action(action) for agent, action in actions.items()}
 
-    def _took_usual_step(self, agents: list[Hashable], actions: Any, obs: Any, reward: Any, info: Any) -> bool:
-        """A quicker `step`, for a wrapper's own copy of the `actions`, when no agent ends. False if it did nothing.
-
-        It takes a step in which just the `agents`, in that order, have an action, an observation and a float, and
-        none has an info. Between two steps of an env all code is cold, so it runs as little as it can.
-        """
-        if not (type(actions) is type(obs) is type(info) is dict and isinstance(reward, dict) and self._keeps_obs):
-            return False
-        if not (agents == [*actions] == [*obs] == [*reward]):
-            return False
-        rewards = {}
-        for agent in agents:
-            own_reward, own_info = reward[agent], info.get(agent)
-            if type(own_reward) not in _FLOATS or type(own_info) is not dict or own_info:
-                return False
-            if actions[agent] is None or type(obs[agent]) is not ndarray:
-                return False
-            rewards[agent] = float(own_reward)
-        stream = self._stream if self._stream.room > 0 else self._make_room()
-        stream.room -= 1
-        self._clock.value += self._tick
-        obs = quick_copy(obs) or self._observations(obs)
-        stream.last = record = (None, actions, obs, rewards, _NONE, _NONE, _NONE, self._clock.value, time.time())
-        stream.tape.extend(record)
-        return True
+    def _open(self, pad: Pad) -> None:
+        if pad.awaits_tape and self._keeps_obs:
+            pad.open_tape(self._clock, self._tick)
 
     def _step_off_the_clock(self, *arguments: Any) -> None:
         """For a turn-based env that ends agents in a dead step, which no loop counts as a step."""

@@ -10,26 +10,25 @@ import numpy as np
 from rollbook._errors import RollbookError
 from rollbook._formats import codec, limits
 from rollbook._formats.column import Array
-from rollbook._formats.film import Frame
 from rollbook._formats.plain import IMMUTABLE, plain, quick_copy
-from rollbook._recording import pad, tape
+from rollbook._recording import tape
 from rollbook._recording.arguments import as_number, as_step
-from rollbook._recording.batched import Each, Masked
 from rollbook._recording.infos import RESULT_KEYS
 from rollbook._recording.ledger import Ledger
 from rollbook._recording.options import EnvFacts, Options
+from rollbook._recording.pad import Pad
 from rollbook._recording.problems import Complaints
 from rollbook._recording.session import Session
+from rollbook._recording.sizes import size_of
 from rollbook._recording.stream import Stream, Track
 from rollbook._recording.summary import Summary, Tally
-from rollbook._recording.writer import Writer
+from rollbook._recording.writer import LOOK_SECONDS, Writer
 from rollbook.v1 import rollouts_pb2, steps_pb2
 
 _Self = TypeVar("_Self", bound="BaseRecorder")
 
 _SEAL_BYTES = 3 * limits.MIB  # as recorded. Less would cost more for each step; more would not fit the cache
 _MOST_ROOM = 2000  # calls between two looks at the backlog
-_LOOK_SECONDS = 0.02  # and about the most time between two
 _LARGE_CALL_BYTES = 16_384
 _ENTRY_BYTES = 300  # what an entry of a dict or a list takes as Python objects, on the tape and while it is translated
 _BACKLOG_BYTES = 32 * limits.MIB  # beyond this the loop waits for the sealing thread, never for the network
@@ -120,9 +119,9 @@ class BaseRecorder:
     def _track(self, ledger: Ledger) -> Track:
         raise NotImplementedError
 
-    def _usual_forms(self) -> "tuple[pad.Form, ...]":
-        """Of the `pad.FIELDS` of the steps that may become rows, or none."""
-        return ()
+    def _open(self, pad: Pad) -> None:
+        """Open what is still closed of `pad` to the usual calls, if it is known by now which those are."""
+        raise NotImplementedError
 
     def _as_call(self, row: Array) -> tuple[Any, ...]:
         """One row of the pad as it would be on the tape."""
@@ -141,7 +140,7 @@ class BaseRecorder:
         self._session = session
         self._clock = session.clock
         self._unsealed_bytes = 0
-        self._call_bytes = [0, 0]  # of a step: in a batch, and on the tape
+        self._call_size = (0, 0)  # of a step, as `size_of` gives it
         self._granted, self._looked_at = 1, time.monotonic()
         self._may_be_done = False
         self._stream = Stream(self, _NoTrack(), session.problems, last)
@@ -194,42 +193,38 @@ class BaseRecorder:
         stream, writer = self._stream, self._writer
         # Until there is a step to measure, come back after each call.
         if (last := self._last_call()) and last[tape.TERMINATED] is not None:
-            items = (*last, self._observed)
-            self._call_bytes = [sum(_size(item, entry) for item in items) for entry in (0, _ENTRY_BYTES)]
-        call_bytes, held_bytes = self._call_bytes
+            self._call_size = size_of((*last, self._observed))
+        call_bytes, entries = self._call_size
         elapsed = time.monotonic() - self._looked_at
-        by_time = int(self._granted * _LOOK_SECONDS / max(elapsed, 1e-6))
-        room = max(1, min(_SEAL_BYTES // 8 // call_bytes, by_time, _MOST_ROOM)) if call_bytes else 1
         if call_bytes:
             stream.stretch_calls = _SEAL_BYTES * 9 // 8 // call_bytes + 1
-        has_waited = self._hand_over(room * call_bytes, held_bytes)
-        if elapsed >= _LOOK_SECONDS / 4 and not has_waited:
-            writer.give_way(min(elapsed, _LOOK_SECONDS), to_copies=call_bytes >= _LARGE_CALL_BYTES)
+        has_waited = self._hand_over(self._granted, call_bytes, entries)
+        if elapsed >= LOOK_SECONDS / 8 and not has_waited:
+            writer.give_way(min(4 * elapsed, LOOK_SECONDS), to_copies=call_bytes >= _LARGE_CALL_BYTES)
+        by_time = int(self._granted * writer.look_seconds / max(elapsed, 1e-6))
+        room = max(1, min(_SEAL_BYTES // 8 // call_bytes, by_time, _MOST_ROOM)) if call_bytes else 1
         self._granted = stream.room = 1 if finished and self._session.problems.strict else room
-        if not stream.is_open and self._options.quotas is None:  # `done` has to hear of each end
-            stream.open(self._clock, self._tick * self._lanes, self._usual_forms())
+        if self._options.quotas is None:  # or else `done` has to hear of each end
+            self._open(stream)
         self._looked_at = time.monotonic()
         return stream
 
     def _make_room_after(self, block: Any) -> None:
         """As `_make_room`, once many steps have gone onto the tape in one call."""
-        size = _size(block, 0)
-        self._hand_over(size, size)
+        self._hand_over(1, size_of([block])[0], 0)
 
-    def _hand_over(self, more_bytes: int, held_bytes: int) -> bool:
-        """Have a batch sealed once there is enough for one. Returns whether it waited for that.
-
-        Each call on the tape holds about `held_bytes`.
-        """
-        writer, stream, has_waited = self._writer, self._stream, False
-        if len(stream.tape) // tape.WIDTH * held_bytes + stream.held_bytes >= _BACKLOG_BYTES:
+    def _hand_over(self, calls: int, call_bytes: int, entries: int) -> bool:
+        """After so many `calls` of that size, have a batch sealed if there is enough. Returns whether it waited."""
+        writer, stream = self._writer, self._stream
+        self._unsealed_bytes += calls * call_bytes
+        taped_bytes = len(stream.tape) // tape.WIDTH * (call_bytes + entries * _ENTRY_BYTES)
+        if taped_bytes + stream.held_bytes >= _BACKLOG_BYTES:
             writer.call(writer.seal)
-            has_waited = True
-        elif self._unsealed_bytes >= _SEAL_BYTES:
-            self._unsealed_bytes = 0
-            has_waited = writer.seal_soon(_LOOK_SECONDS, is_copying=held_bytes >= _LARGE_CALL_BYTES)
-        self._unsealed_bytes += more_bytes
-        return has_waited
+            return True
+        if self._unsealed_bytes < _SEAL_BYTES:
+            return False
+        self._unsealed_bytes = 0
+        return writer.seal_soon(is_copying=call_bytes >= _LARGE_CALL_BYTES)
 
     def _put(self, event: Any, obs: Any = None, info: Any = None) -> tuple[Any, ...]:
         """Put a call that is no step on the tape."""
@@ -344,22 +339,3 @@ class _NoTrack:
 
 def _brief(text: str | None) -> str | None:
     return None if text is None else text[:10_000].encode(errors="replace").decode()
-
-
-def _size(value: Any, entry: int) -> int:
-    """About how many bytes a value on the tape will take in a batch, and `entry` more for each entry in it."""
-    if isinstance(value, (np.ndarray, Frame)):
-        return int(value.nbytes)
-    if value is None or isinstance(value, bool):
-        return 1
-    if isinstance(value, (str, bytes)):
-        return len(value)
-    if isinstance(value, (Each, Masked)):
-        return _size(value.values if isinstance(value, Each) else value.value, entry)
-    if isinstance(value, tape.AgentStep):
-        return _size(value.messages, entry)
-    if isinstance(value, (dict, list, tuple)):
-        parts = list(value.values()) if isinstance(value, dict) else value
-        sample = parts[:: len(parts) // 16 + 1]
-        return 8 + sum(entry + _size(part, entry) for part in sample) * len(parts) // max(len(sample), 1)
-    return 8

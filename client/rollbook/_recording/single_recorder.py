@@ -12,7 +12,7 @@ from rollbook._recording.lanes import LaneSetup, LaneTrack
 from rollbook._recording.ledger import Ledger
 from rollbook._recording.options import EnvFacts, Options
 from rollbook._recording.packing import Packing
-from rollbook._recording.pad import IS_COMPILED, Form
+from rollbook._recording.pad import IS_COMPILED, Pad
 from rollbook._recording.recorder import BaseRecorder
 from rollbook._recording.session import Session
 from rollbook._recording.tape import ACTION, BARE_RESET, Reset, event_record
@@ -86,12 +86,19 @@ class Recorder(BaseRecorder):
         super()._join(session, last)
         self._packing = self._packing.apart()  # a copy of a recorder may step on another thread
 
-    def _usual_forms(self) -> tuple[Form, ...]:
-        packing, last = self._packing, self._last_call()
-        if packing.dtype is None or packing.makes_frames or last is None or (action := last[ACTION]) is None:
-            return ()
-        is_array = type(action) is ndarray and action.ndim and fits_an_array(action.dtype, action.shape)
-        return dtype_and_shape(action) if is_array else _WHOLE, (packing.dtype, packing.shape), _FLOAT, _FLAG, _FLAG
+    def _open(self, pad: Pad) -> None:
+        packing = self._packing
+        if packing.dtype is None:
+            return
+        obs = (packing.dtype, packing.shape)
+        if pad.awaits_tape and self._info_keys is None:
+            pad.open_tape(self._clock, self._tick, (obs, packing.pack))
+        if not pad.awaits_rows or packing.makes_frames:
+            return
+        if (last := self._last_call()) and (action := last[ACTION]) is not None:
+            is_array = type(action) is ndarray and action.ndim and fits_an_array(action.dtype, action.shape)
+            forms = (dtype_and_shape(action) if is_array else _WHOLE, obs, _FLOAT, _FLAG, _FLAG)
+            pad.open_rows(self._clock, self._tick, forms)
 
     def _as_call(self, row: Array) -> tuple[Any, ...]:
         clock, at, _, is_step, _, action, _, reward, terminated, truncated = row.item()

@@ -18,7 +18,7 @@ from rollbook._recording.infos import MONITOR_KEY
 from rollbook._recording.lanes import AUTORESETS, LaneSetup, LaneTrack
 from rollbook._recording.ledger import Ledger
 from rollbook._recording.options import EnvFacts, Options
-from rollbook._recording.pad import FIELDS, IS_COMPILED, Form
+from rollbook._recording.pad import FIELDS, IS_COMPILED, Form, Pad
 from rollbook._recording.problems import Complaints
 from rollbook._recording.recorder import BaseRecorder
 from rollbook._recording.session import Session
@@ -233,8 +233,9 @@ class VectorRecorder(BaseRecorder):
     def _track(self, ledger: Ledger) -> LaneTrack:
         return LaneTrack(self._setup, ledger, self._session.problems, self._last_call())
 
-    def _usual_forms(self) -> tuple[Form, ...]:
-        return self._step_forms
+    def _open(self, pad: Pad) -> None:
+        if pad.awaits_rows and self._step_forms:
+            pad.open_rows(self._clock, self._tick * self._lanes, self._step_forms)
 
     def _learn_forms(self, *given: Any) -> None:
         """Take a step's `FIELDS` as the usual ones, if they are arrays that need only be copied."""

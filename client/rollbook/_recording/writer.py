@@ -42,6 +42,9 @@ SealHook = Callable[["Writer", bool], list[Any]]
 _SEAL_SECONDS = 0.85
 _SPILL_SECONDS = 0.7
 _TICK_SECONDS = 0.25
+LOOK_SECONDS = 0.02  # about the longest that a loop goes on before it gives way
+_QUICK_LOOK_SECONDS = 0.004
+_DELIVERY_SECONDS = 0.05  # from a seal to its acknowledgement, when all is well
 _NAP_SECONDS = 0.00005
 _DRAGGING_SECONDS = 0.1
 _LEAST_FLUSH_SECONDS = 0.05
@@ -83,7 +86,7 @@ class Writer:
         self._tasks: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._inline = threading.RLock()  # for running tasks when there is no thread
         self._sealed_at = time.monotonic()
-        self._owes_seal = False
+        self._owes_seal = self._was_at_work = False
         self._idle_until = 0.0  # while the sealing thread waits for a task: when it will stop waiting
         self._deadline: float | None = None  # of `finish`
         self._complaint: str | None = None
@@ -102,6 +105,14 @@ class Writer:
     @property
     def is_over(self) -> bool:
         return self.finished and not self._threaded
+
+    @property
+    def look_seconds(self) -> float:
+        """How soon a loop should give way again. Threads need the GIL when a seal is due, and as its batch travels."""
+        since = time.monotonic() - self._sealed_at
+        if self._was_at_work and since < _DELIVERY_SECONDS:
+            return _QUICK_LOOK_SECONDS
+        return max(_QUICK_LOOK_SECONDS, min(abs(_SEAL_SECONDS - since), LOOK_SECONDS))
 
     def next_stream(self, name: str) -> tuple[str, int]:
         """An id for a new stream, and its number."""
@@ -174,8 +185,8 @@ class Writer:
                 self.submit(lambda: None)
         return results[0] if results else None
 
-    def seal_soon(self, most_seconds: float, *, is_copying: bool) -> bool:
-        """On a training thread: have a batch sealed, and wait for that at most so long. Returns whether it waited.
+    def seal_soon(self, *, is_copying: bool) -> bool:
+        """On a training thread: have a batch sealed, and wait a little for that. Returns whether it waited.
 
         If sealing `is_copying`, mostly, the loop goes on beside it, unless the batch before is not sealed yet. A loop
         that outruns the sealing thread gains nothing but a backlog, and pays for each new page of that.
@@ -184,7 +195,7 @@ class Writer:
         if is_copying and not is_behind:
             self.submit(self.seal)
             return False
-        self.call(self.seal, most_seconds)
+        self.call(self.seal, LOOK_SECONDS)
         return True
 
     def give_way(self, most_seconds: float, *, to_copies: bool = False) -> None:
@@ -249,9 +260,14 @@ class Writer:
         return poll(lambda: not self._threaded, timeout_seconds)
 
     def _has_work(self) -> bool:
-        """Whether one of its threads may be waiting for the GIL. A nap for nothing costs as much as dozens of steps."""
+        """Whether one of its threads may be waiting for the GIL. A nap for nothing costs as much as a dozen steps.
+
+        That holds once more after the work is done, since its last stroke wakes other threads.
+        """
         is_idle = time.monotonic() < self._idle_until and self._tasks.empty()
-        return not is_idle or (self.delivery is not None and self.delivery.is_busy)
+        is_at_work = not is_idle or (self.delivery is not None and self.delivery.is_busy)
+        was_at_work, self._was_at_work = self._was_at_work, is_at_work
+        return is_at_work or was_at_work
 
     def _run(self, delivery: Delivery) -> None:
         spill = partial(delivery.spill, _SPILL_SECONDS)
@@ -297,7 +313,7 @@ class Writer:
         self._deadline = deadline if self._deadline is None else min(deadline, self._deadline)
 
     def _gather(self, closing: bool) -> None:
-        self._sealed_at = time.monotonic()
+        self._sealed_at, self._was_at_work = time.monotonic(), True
         for stream in list(self._streams):
             if closing or stream.is_abandoned:
                 self._close(stream, (self._clock.value, time.time()))

@@ -16,6 +16,7 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper  # type: 
 
 from rollbook._recording.agent_recorder import AgentRecorder
 from rollbook._recording.options import EnvFacts, check_options
+from rollbook._recording.pad import IS_COMPILED
 from rollbook._recording.session import Session
 from rollbook._wrappers.layers import describe, layers, own
 from rollbook._wrappers.passthrough import Passthrough
@@ -50,9 +51,10 @@ class RecordedParallelEnv(Passthrough, BaseParallelWrapper):  # type: ignore[mis
             given = recorder._copy_actions(given)
         obs, reward, terminated, truncated, info = result = env.step(actions)
 
-        goes_on = not dead and _none_set(terminated, truncated) and [*getattr(env, "agents", ())] == agents
-        if goes_on and recorder._took_usual_step(agents, given, obs, reward, info):
-            return result
+        if IS_COMPILED and not dead and [*getattr(env, "agents", ())] == agents:
+            stream = recorder._stream if recorder._stream.room > 0 else recorder._make_room()
+            if stream.took_agents(agents, given, obs, reward, terminated, truncated, info):
+                return result
         before, after, flagged = set(agents), _agents(env), _given(terminated) | _given(truncated)
         rewarded, staying = _given(reward), after - flagged
         dead -= staying  # their ids are in use again
@@ -176,13 +178,6 @@ def _of(agents: Set[Hashable], values: Any) -> Any:
     if type(values) is not dict and not isinstance(values, Mapping):
         return values
     return {agent: value for agent, value in values.items() if agent in agents}
-
-
-def _none_set(terminated: Any, truncated: Any) -> bool:
-    try:
-        return not (any(terminated.values()) or any(truncated.values()))
-    except (AttributeError, TypeError, ValueError, RuntimeError):  # no dicts, or no flags: `_given` looks closer
-        return False
 
 
 def _given(values: Any) -> set[Hashable]:
