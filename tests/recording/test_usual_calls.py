@@ -1,6 +1,7 @@
 """Usual calls may take the compiled way, and all others take the tape. Mixed in any order, each is stored as given."""
 
 import copy
+import enum
 import functools
 import gc
 import pickle
@@ -115,6 +116,30 @@ def test_an_info_is_copied_at_every_depth(store, depth):
         given["array"][:] = given["pair"][0][:] = -1
         given.clear()
     assert_same(stored(store).rollout(0).values("info"), [nested(leaves())])
+
+
+@pytest.mark.parametrize("shape", [(3,), (72, 80, 3)])
+@pytest.mark.parametrize("keys", [None, ["lives"]])
+def test_steps_with_infos_are_stored_as_given_from_reused_buffers(store, shape, keys):
+    obs, action, info, wanted = np.zeros(shape, np.uint8), np.zeros(2), {"pose": np.zeros(2)}, []
+    odd = enum.Enum("Odd", ["ONE"]).ONE
+    with rollbook.init(url=store, strict=True) as run:
+        recorder = run.recorder(info=keys or True)
+        recorder.reset(obs)
+        for t in range(400):
+            before = obs.copy()
+            obs.flat[t % obs.size] += 1
+            action[:] = info["pose"][:] = t
+            info.update(lives=t, mood=odd if t % 50 == 20 else "calm")
+            given, kept = {10: (None, None), 30: (odd, "ONE"), 40: (t, t)}.get(t % 50, (action, action.copy()))
+            recorder.step(given, obs, np.float64(t), np.bool_(t == 399), False, info)
+            whole = {"pose": np.full(2, float(t)), "lives": t, "mood": "ONE" if t % 50 == 20 else "calm"}
+            wanted.append((before, kept, float(t), {key: whole[key] for key in keys or whole}))
+        assert run.step == 400
+    rollout = stored(store).rollout(0)
+    for column, values in zip(("obs", "action", "reward", "info"), zip(*wanted, strict=True), strict=True):
+        assert_same(rollout.values(column), list(values))
+    assert stored(store).episodes()["outcome"].to_pylist() == ["terminated"]
 
 
 def test_a_copy_goes_on_from_where_it_was_made(store):

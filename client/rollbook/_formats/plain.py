@@ -47,8 +47,6 @@ def plain(value: Any, unkeepable: Unkeepable, _parents: tuple[int, ...] = ()) ->
     kind = type(value)
     if kind in IMMUTABLE:
         return value
-    if _copies and not _parents and (quick := quick_copy(value)) is not None:
-        return quick
     if kind is np.ndarray and value.dtype in NATIVE_DTYPES:
         return value.copy()
     if id(value) in _parents:

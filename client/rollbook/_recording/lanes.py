@@ -147,7 +147,8 @@ class LaneTrack:
         self._annotate([(0, waiting) for waiting in self._waiting], annotations, events, pieces, stretch.size)
         if len(pieces.first):
             block = self._block(stretch, flags, events, pieces, obs)
-            self._add_finals(block.lives, stretch, events, pieces, obs)
+            if (pieces.ends_at >= 0).any():
+                self._add_finals(block.lives, stretch, events, pieces, obs)
             self._ledger.add(block)
         elif not self._has_actions:  # an action counts even where it makes no row, as it would in a longer stretch
             self._has_actions = bool(stretch.values(items.ACTION))

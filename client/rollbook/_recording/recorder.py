@@ -235,6 +235,8 @@ class BaseRecorder:
         return record
 
     def _copy(self, value: Any, complaints: Complaints) -> Any:
+        if (quick := quick_copy(value)) is not None:
+            return quick
         try:
             return plain(value, complaints)
         except RollbookError:
@@ -245,16 +247,12 @@ class BaseRecorder:
 
     def _copy_action(self, action: Any) -> Any:
         """For a wrapper to call before the env's `step`, which may change the action in place."""
-        if type(action) in IMMUTABLE:
-            return action
-        return self._copy(action, self._of_action) if (quick := quick_copy(action)) is None else quick
+        return action if type(action) in IMMUTABLE else self._copy(action, self._of_action)
 
     def _copy_info(self, info: Any) -> dict[Hashable, Any] | None:
         if type(info) is dict:
             if not info:
                 return None
-            if self._info_keys is None and (quick := quick_copy(info)):
-                return quick  # type: ignore[no-any-return]
         elif not isinstance(info, Mapping):
             self._of_info.lost(f"it is of type {type(info).__name__}, and must be a dict")
             return None

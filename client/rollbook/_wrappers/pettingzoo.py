@@ -51,10 +51,9 @@ class RecordedParallelEnv(Passthrough, BaseParallelWrapper):  # type: ignore[mis
             given = recorder._copy_actions(given)
         obs, reward, terminated, truncated, info = result = env.step(actions)
 
-        if IS_COMPILED and not dead and [*getattr(env, "agents", ())] == agents:
-            stream = recorder._stream if recorder._stream.room > 0 else recorder._make_room()
-            if stream.took_agents(agents, given, obs, reward, terminated, truncated, info):
-                return result
+        is_same_cast = IS_COMPILED and not dead and [*getattr(env, "agents", ())] == agents
+        if is_same_cast and recorder._stream.took_agents(agents, given, obs, reward, terminated, truncated, info):
+            return result
         before, after, flagged = set(agents), _agents(env), _given(terminated) | _given(truncated)
         rewarded, staying = _given(reward), after - flagged
         dead -= staying  # their ids are in use again
