@@ -39,6 +39,8 @@ def _writer(sink: pa.BufferOutputStream, schema: pa.Schema) -> pq.ParquetWriter:
             encodings[field.name] = "DELTA_BINARY_PACKED"
         elif pa.types.is_list(field.type) and field.type.value_type in (pa.float32(), pa.float64()):
             encodings[f"{field.name}.list.element"] = "BYTE_STREAM_SPLIT"
+    # Only version 1 compresses the levels that mark each element of a list, but it copies a page of images once more.
+    has_images = "obs" in schema.names and schema.field("obs").type == pa.binary()
     return pq.ParquetWriter(
         sink,
         schema,
@@ -49,6 +51,7 @@ def _writer(sink: pa.BufferOutputStream, schema: pa.Schema) -> pq.ParquetWriter:
         write_page_checksum=True,
         write_batch_size=ROW_GROUP_ROWS,
         data_page_size=4 << 20,
+        data_page_version="2.0" if has_images else "1.0",
         store_schema=False,
         **_WHOLE_PAGES,
     )
