@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -28,12 +29,17 @@ from rollbook_service.parquet import encode
 _log = logging.getLogger("rollbook.service")
 
 _LONG_ROWS = 10_000
-_Part = tuple[runs_pb2.Part, memoryview]
+
+
+class _Part(NamedTuple):
+    place: int  # in the record, whose order readers follow
+    entry: runs_pb2.Part  # its `path` is only its folder, until it is stored
+    data: memoryview
 
 
 @dataclass
 class Encoded:
-    """The parts that some batches make. A part's `path` is only its folder, so far."""
+    """The parts that some batches make."""
 
     after: int  # the number of the batch before them
     parts: list[_Part]
@@ -70,11 +76,13 @@ def flush_segment(
     with SegmentReader(path) as segment:
         batches = replay(segment, updated, rows=encoded is None)
         waiting = list(pieces(record.writer, batches, TABLES if encoded is None else ()))
+    stored: dict[int, runs_pb2.Part] = {}
     with closing(_parts(record.writer, waiting)) as fresh:
-        for part, data in fresh if encoded is None else encoded:
-            part.path += f"/{record.writer.id}-{record.flushed + 1:08}-{updated.flushed:08}.parquet"
-            store.files.put(store.part_key(record.writer, part), data)
-            updated.parts.append(part)
+        for place, entry, data in fresh if encoded is None else encoded:
+            entry.path += f"/{record.writer.id}-{record.flushed + 1:08}-{updated.flushed:08}.parquet"
+            store.files.put(store.part_key(record.writer, entry), data)
+            stored[place] = entry
+    updated.parts.extend(stored[place] for place in sorted(stored))
     if updated != record:
         store.write_record(updated)
     if segment.torn_at is not None:
@@ -91,16 +99,17 @@ def flush_segment(
 def _parts(writer: runs_pb2.Writer, waiting: list[Piece]) -> Generator[_Part, None, None]:
     """A long table of steps takes time and little of the GIL, so the other tables are encoded and stored beside it."""
     if len(waiting) < 2 or waiting[0].size < _LONG_ROWS:
-        yield from (_part(writer, piece) for piece in waiting)
+        yield from (_part(writer, place, piece) for place, piece in enumerate(waiting))
         return
     long, *others = waiting
-    # Building the first row group does take the GIL, and all else waits for that.
+    # Building the first row group does take the GIL, and all else waits for that. Unlike a list, the
+    # iterator lets go of it once it is written.
     long.row_groups = chain(iter([next(long.row_groups)]), long.row_groups)
     encoded: Future[_Part] = Future()
-    if not _started(partial(fulfil, encoded, partial(_part, writer, long))):
-        encoded.set_result(_part(writer, long))
+    if not _started(partial(fulfil, encoded, partial(_part, writer, 0, long))):
+        encoded.set_result(_part(writer, 0, long))
     try:
-        yield from (_part(writer, piece) for piece in others)
+        yield from (_part(writer, place, piece) for place, piece in enumerate(others, start=1))
     finally:
         wait([encoded])  # also after a failure, since a fork waits only for the flush
     yield encoded.result()
@@ -114,13 +123,13 @@ def _started(work: Callable[[], None]) -> bool:
     return True
 
 
-def _part(writer: runs_pb2.Writer, piece: Piece) -> _Part:
+def _part(writer: runs_pb2.Writer, place: int, piece: Piece) -> _Part:
     data, rows = encode(piece)
     folder = "/".join((piece.table, path_name(writer.run), *_schema_folder(piece.schema)))
     part = runs_pb2.Part(table=piece.table, path=folder, rows=rows, size_bytes=len(data), crc32=crc32(data))
     for name, episode in episode_range(pa.BufferReader(data)).items():
         setattr(part, name, episode)
-    return part, data
+    return _Part(place, part, data)
 
 
 def _schema_folder(schema: pa.Schema) -> list[str]:
