@@ -197,6 +197,18 @@ def test_reading_changes_nothing(store):
     assert state() == before
 
 
+def test_a_flush_keeps_the_order_of_info_keys_where_a_long_part_comes_before_a_short_one(store):
+    with rollbook.init(url=store) as run:
+        recorder = run.recorder()
+        for dtype, key, count in (("f4", "first", 12_000), ("f8", "second", 50)):
+            recorder.reset(np.zeros(2, dtype))
+            for t in range(count):
+                recorder.step(1, np.zeros(2, dtype), 1.0, t == count - 1, info={key: t})
+            assert run.flush()
+    infos = rollbook.open(store).run(run.id).steps().schema.field("info").type
+    assert [field.name for field in infos] == ["first", "second"]
+
+
 def test_more_live_writers_than_open_files_are_read(store):
     script = """
         import os, sys, rollbook
