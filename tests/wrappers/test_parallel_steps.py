@@ -82,6 +82,20 @@ def test_an_odd_step_among_usual_ones_is_stored_as_given(store, odd, column, at,
         assert_same(rollout.values(name, "a"), values)
 
 
+def test_agents_whose_ids_are_tuples_keep_their_own_steps(store):
+    env = Scripted()
+    env.possible_agents = (("red", 0), ("red", 1))
+    with rollbook.init(url=store, strict=True) as run:
+        env = run.wrap(env)
+        env.reset()
+        for t in range(9):
+            env.step({("red", 0): t, ("red", 1): -t})
+    rollout = stored(store).rollout(0)
+    assert [rollout.values("action", agent) for agent in rollout.agents] == [[*range(9)], [*range(0, -9, -1)]]
+    for agent in rollout.agents:
+        assert_same(rollout.values("obs", agent), [np.full(2, float(t)) for t in range(9)])
+
+
 def test_flags_that_are_no_dict_do_not_raise_into_the_loop(store):
     with pytest.warns(rollbook.RollbookWarning, match="end flag of type Series"):
         assert len(play(store, truncated=pd.Series({"a": False, "b": False}))) == 9

@@ -213,13 +213,17 @@ static int holds(PyObject *dict, PyObject *agents, int (*test)(PyObject *)) {
     return 1;
 }
 
-/* A dict of Python's own floats. */
-static PyObject *rewards_of(PyObject *given) {
-    PyObject *made = PyDict_Copy(given), *key, *value;
-    for (Py_ssize_t at = 0; made && PyDict_Next(made, &at, &key, &value);) {
-        PyObject *reward = PyNumber_Float(value);
-        if (!reward || PyDict_SetItem(made, key, reward) < 0) Py_CLEAR(made);
-        Py_XDECREF(reward);
+static PyObject *own_float(const Pad *pad, PyObject *value) { return PyNumber_Float(value); }
+
+/* A dict with the same agents, and what `own` makes of each one's value. It returns as `copied` does. */
+static PyObject *by_agent(const Pad *pad, PyObject *given, PyObject *(*own)(const Pad *, PyObject *)) {
+    PyObject *made = PyDict_New(), *agent, *value;
+    for (Py_ssize_t at = 0; made && PyDict_Next(given, &at, &agent, &value);) {
+        Py_INCREF(agent); /* its hash may be Python code, which may change `given` */
+        value = own(pad, value);
+        if (!value || PyDict_SetItem(made, agent, value) < 0) Py_CLEAR(made);
+        Py_XDECREF(value);
+        Py_DECREF(agent);
     }
     return made;
 }
@@ -235,7 +239,7 @@ static PyObject *took_agents(Pad *pad, PyObject *const *arguments, Py_ssize_t co
         Py_RETURN_FALSE;
     PyObject *values[INFO + 1] = {[ACTION] = Py_NewRef(given[ACTION])};
     for (int item = TERMINATED; item <= INFO; item++) values[item] = Py_NewRef(nobody);
-    if ((values[OBS] = copied(pad, given[OBS]))) values[REWARD] = rewards_of(given[REWARD]);
+    if ((values[OBS] = by_agent(pad, given[OBS], copied))) values[REWARD] = by_agent(pad, given[REWARD], own_float);
     return tape_step(pad, values);
 }
 

@@ -49,7 +49,8 @@ else:
         def took_step(self, action: Any, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> bool:
             """If it is usual and there is room: tick the clock, add a row or a call, use up room, and set `last`.
 
-            The tape takes a step that ends nothing, with a float for a reward, and what `quick_copy` can copy.
+            The tape takes a step that ends nothing, with a float for a reward, an observation of the form that it was
+            opened with, and an action and an info that `quick_copy` can copy.
             """
             return False
 
@@ -81,9 +82,9 @@ else:
 
 
 class Pad(BarePad):
-    """Each of its ways is opened once, and stays closed without the compiled capture. A step has so many `ticks`."""
+    """Its rows and its tape are each opened once to compiled code, which then adds `ticks` to the `clock` at a step."""
 
-    awaits_rows = awaits_tape = IS_COMPILED
+    awaits_rows = awaits_tape = IS_COMPILED  # whether opening it is still worth a try
     _row_type: "np.dtype[Any] | None" = None
 
     def open_rows(self, clock: Counter, ticks: int, forms: tuple[Form, ...]) -> None:

@@ -29,6 +29,7 @@ _Self = TypeVar("_Self", bound="BaseRecorder")
 
 _SEAL_BYTES = 3 * limits.MIB  # as recorded. Less would cost more for each step; more would not fit the cache
 _MOST_ROOM = 2000  # calls between two looks at the backlog
+_LEAST_TURN_SECONDS = 0.0025  # a loop that has run for less since its last look does not give way
 _LARGE_CALL_BYTES = 16_384
 _ENTRY_BYTES = 300  # what an entry of a dict or a list takes as Python objects, on the tape and while it is translated
 _BACKLOG_BYTES = 32 * limits.MIB  # beyond this the loop waits for the sealing thread, never for the network
@@ -199,12 +200,12 @@ class BaseRecorder:
         if call_bytes:
             stream.stretch_calls = _SEAL_BYTES * 9 // 8 // call_bytes + 1
         has_waited = self._hand_over(self._granted, call_bytes, entries)
-        if elapsed >= LOOK_SECONDS / 8 and not has_waited:
+        if elapsed >= _LEAST_TURN_SECONDS and not has_waited:  # the loop keeps at least a fifth of the time
             writer.give_way(min(4 * elapsed, LOOK_SECONDS), to_copies=call_bytes >= _LARGE_CALL_BYTES)
         by_time = int(self._granted * writer.look_seconds / max(elapsed, 1e-6))
         room = max(1, min(_SEAL_BYTES // 8 // call_bytes, by_time, _MOST_ROOM)) if call_bytes else 1
         self._granted = stream.room = 1 if finished and self._session.problems.strict else room
-        if self._options.quotas is None:  # or else `done` has to hear of each end
+        if self._options.quotas is None:  # with them, `done` has to hear of each end, and compiled code tells of none
             self._open(stream)
         self._looked_at = time.monotonic()
         return stream

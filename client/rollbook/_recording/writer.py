@@ -205,7 +205,7 @@ class Writer:
         Each such drop also costs the loop a wake-up while one of them waits, so waiting here is the cheaper way.
         Not so `to_copies`, when sealing is mostly large copies, which need no GIL: it is waited for only if it drags.
         """
-        if self._threaded and any(writer._has_work() for writer in tuple(_running)):
+        if self._threaded and any(writer._look_for_work() for writer in tuple(_running)):
             time.sleep(_NAP_SECONDS)
             gathering, drags = self._gathering, time.monotonic() - self._sealed_at > _DRAGGING_SECONDS
             if (drags or not to_copies) and gathering.acquire(timeout=most_seconds):
@@ -259,10 +259,10 @@ class Writer:
         # Before Python 3.13, a `Thread.join` that is interrupted takes the thread for dead from then on.
         return poll(lambda: not self._threaded, timeout_seconds)
 
-    def _has_work(self) -> bool:
+    def _look_for_work(self) -> bool:
         """Whether one of its threads may be waiting for the GIL. A nap for nothing costs as much as a dozen steps.
 
-        That holds once more after the work is done, since its last stroke wakes other threads.
+        That holds for one more look after the work is done, since its last stroke wakes other threads.
         """
         is_idle = time.monotonic() < self._idle_until and self._tasks.empty()
         is_at_work = not is_idle or (self.delivery is not None and self.delivery.is_busy)
