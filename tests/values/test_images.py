@@ -105,9 +105,10 @@ def as_changes(**other):
     return columns_pb2.Column(**fields | {"changed": b"\x02" + bytes(126) + b"\x80"} | other)
 
 
-def test_many_streams_of_still_images_stay_within_what_a_batch_may_stand_for(url, store):
+@pytest.mark.parametrize("counts", [[500, 100, 100, 100, 100, 100, 100], [100, 100, 370]])
+def test_many_streams_of_still_images_stay_within_what_a_batch_may_stand_for(url, store, counts):
     """Frames that hardly change are tiny on the wire, and a batch may stand for only 128 MiB of them."""
-    screen, counts = np.zeros((256, 256, 4), np.uint8), [500, 100, 100, 100, 100, 100, 100]
+    screen = np.zeros((256, 256, 4), np.uint8)
     with rollbook.init(url=url, strict=True) as run:
         for count in counts:
             recorder = run.recorder()
@@ -118,6 +119,17 @@ def test_many_streams_of_still_images_stay_within_what_a_batch_may_stand_for(url
     found = stored(store)
     assert found.dropped == {}
     assert len(found.steps(columns=["t"])) == sum(counts)
+
+
+def test_bits_that_only_fill_the_last_byte_of_the_changes_mean_nothing(server, store):
+    """Two later values of 513 words take 1,026 bits. The last of those is set, and so are the six after it."""
+    steps = raw.steps()
+    steps.obs.CopyFrom(as_changes(shape=[4104], data=bytes(4104) + b"12345678", changed=bytes(128) + b"\xfe"))
+    with raw.Call(server.url) as call:
+        assert not call.send(steps=[steps])
+        call.finish()
+    found = pq.read_table(next(store.glob("*/steps/*/*")))["obs"].to_pylist()
+    assert found == [bytes(4104), bytes(4104), bytes(4096) + b"12345678"]
 
 
 def test_another_clients_changes_are_unpacked_or_refused_with_the_cause(server, store):

@@ -100,10 +100,12 @@ static PyObject *catch_up(PyObject *module, PyObject *const *given, Py_ssize_t c
         PyErr_NoMemory();
     } else if ((size = find_changes(PyArray_DATA(image), shown, PyArray_SIZE(held), found, most)) < 0) {
         result = Py_NewRef(Py_None);
-    } else if ((places = PyArray_SimpleNew(1, &size, NPY_INTP)) && (words = PyArray_SimpleNew(1, &size, NPY_UINT64))) {
-        uint64_t *fresh = PyArray_DATA((PyArrayObject *)words);
-        memcpy(PyArray_DATA((PyArrayObject *)places), found, size * sizeof(npy_intp));
-        for (npy_intp at = 0; at < size; at++) shown[found[at]] = fresh[at] = word_at(PyArray_DATA(image), found[at]);
+    } else if ((places = PyBytes_FromStringAndSize((char *)found, size * sizeof(npy_intp))) &&
+               (words = PyBytes_FromStringAndSize(NULL, size * sizeof(uint64_t)))) {
+        for (npy_intp at = 0; at < size; at++) {
+            shown[found[at]] = word_at(PyArray_DATA(image), found[at]);
+            memcpy(PyBytes_AS_STRING(words) + at * sizeof(uint64_t), shown + found[at], sizeof(uint64_t));
+        }
         result = PyTuple_Pack(2, places, words);
     }
     if (found != few) PyMem_Free(found);

@@ -8,33 +8,41 @@ from itertools import pairwise
 import numpy as np
 
 from rollbook._formats.column import Array
+from rollbook._formats.splice import Buffer
 
+WORD, PLACE = np.dtype(np.uint64), np.dtype(np.intp)  # a place is the number of a word in its row
 WORD_BYTES = 8
 LEAST_ROW_BYTES = 4096  # so that unpacking, a row at a time, costs about what copying does
 
 
-def pack(rows: Array) -> tuple[bytes, bytes] | None:
+def pack(rows: Array) -> tuple[Buffer, Buffer] | None:
     """The `changed` and the `data` of a `Column` message, or None if they would not save most of the room."""
     row_bytes = rows.nbytes // len(rows)
     if len(rows) < 2 or row_bytes < LEAST_ROW_BYTES or row_bytes % WORD_BYTES or rows.dtype == bool:
         return None
-    words = np.ascontiguousarray(rows).reshape(len(rows), -1).view(np.uint64)
+    words = np.ascontiguousarray(rows).reshape(len(rows), -1).view(WORD)
     changed = words[1:] != words[:-1]
     if np.count_nonzero(changed) > changed.size // 4:
         return None
-    bits = np.packbits(changed, bitorder="little").tobytes()
-    return bits, words[0].tobytes() + words[1:][changed].tobytes()
+    bits = np.packbits(changed, bitorder="little")
+    return bits.data, words[0].tobytes() + words[1:][changed].tobytes()
 
 
-def bits_at(places: list[Array], width: int) -> bytes:
+def bits_at(places: list[bytes], width: int) -> Buffer:
     """The `changed` of rows of `width` words, from the places that change in each but the first."""
-    at = np.concatenate(places) + np.repeat(np.arange(len(places)) * width, list(map(len, places)))
+    counts = np.fromiter(map(len, places), np.int64, len(places)) // PLACE.itemsize
+    at = np.frombuffer(b"".join(places), PLACE) + np.repeat(np.arange(len(places)) * width, counts)
     bits = np.zeros((len(places) * width + 7) // 8, np.uint8)
     np.add.at(bits, at >> 3, (1 << (at & 7)).astype(np.uint8))
-    return bits.tobytes()
+    return bits.data
 
 
-def unpack(changed: bytes, data: bytes, count: int, row_bytes: int) -> tuple[Array, list[tuple[Array, Array]]]:
+def stands_for(changed: Buffer) -> int:
+    """The bytes of all its rows but the first."""
+    return len(changed) * 8 * WORD_BYTES
+
+
+def unpack(changed: bytes, data: bytes, count: int, row_bytes: int) -> tuple[bytes, list[tuple[bytes, bytes]]]:
     """The words of the first of `count` rows and, for each later one, the places that change and their words.
 
     Raises:
@@ -45,10 +53,16 @@ def unpack(changed: bytes, data: bytes, count: int, row_bytes: int) -> tuple[Arr
         raise ValueError(f"needs values of at least {LEAST_ROW_BYTES:,} bytes, and a multiple of {WORD_BYTES}")
     if len(changed) != (wanted := ((count - 1) * width + 7) // 8):
         raise ValueError(f"has the wrong length: {len(changed):,} bytes where its rows need {max(wanted, 0):,}")
-    flags = np.unpackbits(np.frombuffer(changed, np.uint8), count=(count - 1) * width, bitorder="little")
+    bits = np.frombuffer(changed, np.uint8)
+    in_use = np.flatnonzero(bits != 0)  # most bytes are not, and need no unpacking
+    flags = np.unpackbits(bits[in_use], bitorder="little").view(bool)
+    if changed[-1]:
+        flags[len(flags) - (8 * len(changed) - (count - 1) * width) :] = False  # those that only fill the last byte
     if len(data) != (wanted := (width + int(np.count_nonzero(flags))) * WORD_BYTES):
         raise ValueError(f"needs {wanted:,} bytes of data, and has {len(data):,}")
-    places = np.flatnonzero(flags.view(bool))  # only now: it takes 64 times the room of `changed`
-    given = np.frombuffer(data, np.uint64)
-    edges, columns, new = np.searchsorted(places, np.arange(count) * width).tolist(), places % width, given[width:]
-    return given[:width], [(columns[start:stop], new[start:stop]) for start, stop in pairwise(edges)]
+    found = np.flatnonzero(flags)  # only now: it may take 64 times the room of `changed`
+    at = in_use[found >> 3] * 8 + (found & 7)
+    edges, places = np.searchsorted(at, np.arange(count) * width), (at % width).tobytes()
+    of_places, of_words = (edges * PLACE.itemsize).tolist(), (edges * WORD_BYTES + row_bytes).tolist()
+    later = zip(pairwise(of_places), pairwise(of_words), strict=True)
+    return data[:row_bytes], [(places[start:stop], data[first:end]) for (start, stop), (first, end) in later]

@@ -17,7 +17,9 @@ import numpy as np
 
 from rollbook import _compiled
 from rollbook._formats import changes
+from rollbook._formats.changes import PLACE, WORD
 from rollbook._formats.column import Array
+from rollbook._formats.splice import Buffer
 
 _LEAST_BYTES = 16_384  # a smaller image is quicker to copy
 _LONGEST_CHAIN = 128  # of frames that each need the one before
@@ -25,23 +27,32 @@ _LONGEST_CHAIN = 128  # of frames that each need the one before
 
 @dataclass(slots=True)
 class Frame:
-    """The words of one image: all of them, or those at `places`, where it differs from the frame `before`."""
+    """The words of one image: all of them, or those at `places`, where it differs from the frame `before`.
 
-    words: Array
-    nbytes: int  # its weight. From a camera, that is in a batch, but at least 1/16 of what the server unpacks
+    Both are bare bytes where they can be, which take a fraction of an array's time to make, to join and to free.
+    """
+
+    words: Buffer
+    nbytes: int  # its weight. From a camera, that is in a batch, but at least 1/32 of what the server unpacks
     before: Frame | None = None
-    places: Array | None = None
+    places: bytes = b""
     whole: Frame | None = None  # at the end of a chain: the same image, with which the next chain begins
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        """A recorder that an older release pickled has no `whole`, and has an array or None for `places`."""
+        fields = state[1]
+        fields["places"] = b"" if fields["places"] is None else bytes(fields["places"])
+        Frame.__init__(self, **fields)
 
     def developed(self) -> Array:
         chain = [self]
         while (before := chain[-1].before) is not None:
             chain.append(before)
-        words = chain.pop().words.copy()
+        words = np.frombuffer(chain.pop().words, WORD).copy()
         if chain:
             chain.reverse()  # `put` takes its places in order, so the latest word for a place stays
-            places: list[Any] = [frame.places for frame in chain]
-            words.put(np.concatenate(places), np.concatenate([frame.words for frame in chain]))
+            places, new = b"".join([frame.places for frame in chain]), b"".join([frame.words for frame in chain])
+            words.put(np.frombuffer(places, PLACE), np.frombuffer(new, WORD))
         return words
 
 
@@ -50,7 +61,7 @@ class Camera:
 
     def __init__(self) -> None:
         self._latest: Frame | None = None
-        self._shown = np.empty(0, np.uint64)  # the latest frame, developed
+        self._shown = np.empty(0, WORD)  # the latest frame, developed
         self._chain = 0
 
     @staticmethod
@@ -60,27 +71,28 @@ class Camera:
 
     def shoot(self, image: Array) -> Frame:
         before, self._latest = self._latest, None  # so that an interrupt below costs no more than a whole frame
-        if before and (found := _catch_up(self._shown, image, len(self._shown) // 8)):
+        size = image.nbytes
+        if before and (found := _catch_up(self._shown, image, size // 64)):  # an eighth of its words
             places, words = found
-            frame = Frame(words, max(2 * words.nbytes, image.nbytes // 16), before, places)
+            frame = Frame(words, max(2 * len(words), size // 32), before, places)
             self._chain += 1
             if self._chain == _LONGEST_CHAIN:
-                frame.whole, self._chain = Frame(self._shown.copy(), image.nbytes), 0
+                frame.whole, self._chain = Frame(self._shown.tobytes(), size), 0
         else:
-            self._shown, self._chain = image.flatten().view(np.uint64), 0
-            frame = Frame(self._shown.copy(), image.nbytes)
+            self._shown, self._chain = image.flatten().view(WORD), 0
+            frame = Frame(self._shown.tobytes(), size)
         self._latest = frame.whole or frame
         return frame
 
 
-def _catch_up(shown: Array, image: Array, most: int) -> tuple[Array, Array] | None:
+def _catch_up(shown: Array, image: Array, most: int) -> tuple[bytes, bytes] | None:
     """Make the words `shown` those of `image`, unless more than `most` differ. Returns the places, and the words."""
-    words = image.ravel().view(np.uint64)
+    words = image.ravel().view(WORD)
     (places,) = (words != shown).nonzero()
     if len(places) > most:
         return None
     shown[places] = new = words[places]
-    return places, new
+    return places.tobytes(), new.tobytes()
 
 
 if _copies := _compiled.load("_formats._copies"):
@@ -99,10 +111,10 @@ class Film:
     def unpacked(changed: bytes, data: bytes, count: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Film:
         """Raises `ValueError` as `changes.unpack` does."""
         first, later = changes.unpack(changed, data, count, math.prod(shape) * dtype.itemsize)
-        frames = [Frame(first, first.nbytes)]
+        frames = [Frame(first, len(first))]
         for places, words in later:
-            frame = Frame(words, first.nbytes, frames[-1], places)
-            frames.append(frame if len(frames) % _LONGEST_CHAIN else Frame(frame.developed(), first.nbytes))
+            frame = Frame(words, len(first), frames[-1], places)
+            frames.append(frame if len(frames) % _LONGEST_CHAIN else Frame(frame.developed().data, len(first)))
         return Film(frames, dtype, shape)
 
     def __len__(self) -> int:
@@ -116,30 +128,32 @@ class Film:
             return self.__array__().take(rows, axis)
         return self._of(list(map(self._frames.__getitem__, rows.tolist())))
 
-    def packed(self) -> tuple[bytes, bytes] | None:
+    def packed(self) -> tuple[Buffer, Buffer] | None:
         """As `changes.pack`."""
         frames = self._frames
         if len(frames) < 2 or 4 * sum(frame.before is None for frame in frames[1:]) > len(frames):
             return None
-        words = [frames[0].developed()]
-        places: list[Any] = []
+        first = frames[0].developed()
+        words: list[Buffer] = [first.data]
+        places: list[bytes] = []
         for before, frame in pairwise(frames):
             if frame.before is (before.whole or before):
                 places.append(frame.places)
                 words.append(frame.words)
             else:
                 whole = frame.developed()
-                places.append(np.flatnonzero(whole != before.developed()))
-                words.append(whole[places[-1]])
-        return changes.bits_at(places, len(words[0])), np.concatenate(words).tobytes()
+                (differing,) = (whole != before.developed()).nonzero()
+                places.append(differing.tobytes())
+                words.append(whole[differing].tobytes())
+        return changes.bits_at(places, len(first)), b"".join(words)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         images = np.empty(self.shape, self.dtype)
         for number, (image, frame) in enumerate(zip(images, self._frames, strict=True)):
-            words = image.reshape(-1).view(np.uint64)
+            words = image.reshape(-1).view(WORD)
             if number and frame.before is self._frames[number - 1]:
                 image[...] = images[number - 1]
-                words[frame.places] = frame.words
+                words[np.frombuffer(frame.places, PLACE)] = np.frombuffer(frame.words, WORD)
             else:
                 words[...] = frame.developed()
         return images if dtype is None else images.astype(dtype, copy=False)
@@ -164,7 +178,7 @@ class Film:
 def _frames_of(images: Film | Array) -> list[Frame]:
     if isinstance(images, Film):
         return images._frames
-    return [Frame(image.ravel().view(np.uint64), image.nbytes) for image in images]
+    return [Frame(image.ravel().view(WORD).data, image.nbytes) for image in images]
 
 
 def _developed(value: Any) -> Any:

@@ -6,7 +6,8 @@ writes all the rest, and only the few bytes that announce a field and its length
 
 from typing import Any, TypeAlias
 
-Pieces: TypeAlias = list[bytes | memoryview]  # of bytes
+Buffer: TypeAlias = bytes | memoryview
+Pieces: TypeAlias = list[Buffer]  # of bytes
 
 _LENGTH_DELIMITED = 2
 

@@ -14,6 +14,7 @@ from rollbook._formats.column import Array, Column, bounds, is_wide, nulls, ragg
 from rollbook._formats.film import Film
 from rollbook._formats.layout import NUMERIC, RECORDS, STRINGS, Kind, Layout
 from rollbook._formats.plain import NUMBER_DTYPES
+from rollbook._formats.splice import Buffer
 from rollbook.v1 import columns_pb2
 
 _MOST_CELLS = 8 * limits.MESSAGE_BYTES  # what a message could describe at one bit a cell
@@ -28,14 +29,14 @@ class Malformed(ValueError):
 
 def encode(column: Column, message: columns_pb2.Column, *, is_obs: bool = False) -> None:
     """Write `column` into the empty `message`. Observations travel as their changes where that pays."""
-    if (data := encode_all_but_data(column, message, is_obs=is_obs)) is not None:
-        message.data = bytes(data)
+    for name, value in encode_all_but_bulk(column, message, is_obs=is_obs).items():
+        setattr(message, name, bytes(value))
 
 
-def encode_all_but_data(column: Column, message: columns_pb2.Column, *, is_obs: bool = False) -> memoryview | None:
-    """As `encode`, but what belongs in `message.data`, if anything, is returned instead."""
+def encode_all_but_bulk(column: Column, message: columns_pb2.Column, *, is_obs: bool = False) -> dict[str, Buffer]:
+    """As `encode`, but what belongs in the fields `data` and `changed` is returned instead, by their names."""
     if not column.count:
-        return None
+        return {}
     layout = column.layout
     message.kind = layout.kind.value  # type: ignore[assignment]
     if column.present is not None:
@@ -44,20 +45,19 @@ def encode_all_but_data(column: Column, message: columns_pb2.Column, *, is_obs: 
         message.type_name = layout.type_name
         for key, field in column.items():
             encode(field, message.fields.add(key=key), is_obs=is_obs)
-        return None
+        return {}
     message.dtype = layout.dtype
     message.shape.extend(layout.shape)
     if is_obs and column.offsets is None and (packed := _packed(column.data)):
-        message.changed, changed_words = packed
-        return memoryview(changed_words)
+        return {"changed": packed[0], "data": packed[1]}
     if column.offsets is not None:
         message.lengths = lengths_bytes(column)
     # A bool array that is a view of other bytes may hold more than 0 and 1.
     data = column.data.view(np.uint8) != 0 if layout.dtype == "bool" else column.data
-    return data.ravel().view(np.uint8).data
+    return {"data": data.ravel().view(np.uint8).data}
 
 
-def _packed(data: Array | Film) -> tuple[bytes, bytes] | None:
+def _packed(data: Array | Film) -> tuple[Buffer, Buffer] | None:
     return data.packed() if isinstance(data, Film) else changes.pack(data)
 
 
@@ -67,7 +67,7 @@ def lengths_bytes(column: Column) -> bytes:
 
 def unpacked_bytes(message: columns_pb2.Column) -> int:
     """The bytes that the changes in `message`, and in the columns within it, stand for."""
-    return len(message.changed) * 8 * changes.WORD_BYTES + sum(map(unpacked_bytes, message.fields))
+    return changes.stands_for(message.changed) + sum(map(unpacked_bytes, message.fields))
 
 
 def decode(message: columns_pb2.Column, size: int, where: str, *, is_obs: bool = False) -> Column:

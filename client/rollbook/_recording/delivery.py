@@ -7,14 +7,14 @@ import time
 from collections.abc import Callable, Iterable
 
 from rollbook._errors import RollbookError
-from rollbook._formats import splice
 from rollbook._formats.column import Array
 from rollbook._formats.disk import Disk
+from rollbook._formats.limits import UNPACKED_BYTES
 from rollbook._formats.scores import smoothed
 from rollbook._formats.splice import Pieces
 from rollbook._formats.store import log_name
 from rollbook._formats.times import HEARTBEAT_SECONDS, now_micros
-from rollbook._recording.parcels import BATCH_BYTES
+from rollbook._recording.parcels import BATCH_BYTES, Parcel
 from rollbook._recording.polling import poll
 from rollbook._recording.problems import Problems
 from rollbook._recording.settings import Settings
@@ -43,7 +43,7 @@ class Delivery:
         self._problems = problems
         self._clock = clock
         self._parcels: Pieces = []
-        self._parcel_bytes = self._largest_bytes = 0
+        self._parcel_bytes = self._largest_bytes = self._unpacked_bytes = 0
         self._sealed_at = time.monotonic()
         self._refusals = self._losses_told = self._damage_told = 0
         self._closed = self._deleted = False
@@ -71,17 +71,17 @@ class Delivery:
         is_sweeping = self._sweeper is not None and self._sweeper.is_alive()
         return is_sending or is_sweeping or self._settings.address.folder is not None
 
-    def send(self, parcels: Iterable[Pieces], *, steps: int = 0, episodes: int = 0) -> None:
+    def send(self, parcels: Iterable[Parcel], *, steps: int = 0, episodes: int = 0) -> None:
         for parcel in parcels:
-            size = splice.size(parcel)
-            # Small parcels travel with a large one, to save a sync, unless it is near a message's limit. The changes
-            # of images have at most 1 MiB of bits in a parcel, so a batch also keeps their limit of 2 MiB.
-            total, largest = self._parcel_bytes + size, max(self._largest_bytes, size)
-            if self._parcels and (total - largest > BATCH_BYTES or total > 8 * BATCH_BYTES):
+            # Small parcels travel with a large one, to save a sync, unless it is near a batch's limits.
+            total, largest = self._parcel_bytes + parcel.size, max(self._largest_bytes, parcel.size)
+            fits = total <= 8 * BATCH_BYTES and self._unpacked_bytes + parcel.unpacked_bytes <= UNPACKED_BYTES
+            if self._parcels and (total - largest > BATCH_BYTES or not fits):
                 self.seal()
-            self._parcels += parcel
-            self._parcel_bytes += size
-            self._largest_bytes = max(self._largest_bytes, size)
+            self._parcels += parcel.pieces
+            self._parcel_bytes += parcel.size
+            self._unpacked_bytes += parcel.unpacked_bytes
+            self._largest_bytes = max(self._largest_bytes, parcel.size)
         self.status.steps += steps
         self.status.episodes += episodes
 
@@ -99,7 +99,7 @@ class Delivery:
             self.status.time_micros, self.status.clock, self.status.end = now_micros(), self._clock(), end
             self.status.dropped.update(dropped)
             parcels, self._parcels = self._parcels, []
-            self._parcel_bytes = self._largest_bytes = 0
+            self._parcel_bytes = self._largest_bytes = self._unpacked_bytes = 0
             self._outbox.put(parcels, self.status)
             self._sealed_at = time.monotonic()
 
@@ -212,7 +212,7 @@ class Nowhere:
 
     takes_parcels = takes_steps = False
 
-    def send(self, parcels: Iterable[Pieces], *, steps: int = 0, episodes: int = 0) -> None:
+    def send(self, parcels: Iterable[Parcel], *, steps: int = 0, episodes: int = 0) -> None:
         pass
 
     def note_scores(self, phase: str, scores: Array) -> None:

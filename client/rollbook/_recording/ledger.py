@@ -11,11 +11,10 @@ from rollbook._formats.column import Array, Column, coded, numbers, numbers_wher
 from rollbook._formats.combine import Variants, split, take
 from rollbook._formats.infer import column_of
 from rollbook._formats.layout import Kind
-from rollbook._formats.splice import Pieces
 from rollbook._recording import infos
 from rollbook._recording.block import INTERRUPTED, OPEN, Block, Lives
 from rollbook._recording.options import Options
-from rollbook._recording.parcels import Spans, message_parcel, table_parcels
+from rollbook._recording.parcels import Parcel, Spans, message_parcel, table_parcels
 from rollbook._recording.problems import Problems
 from rollbook._recording.sampling import sampled
 from rollbook._recording.summary import Tally
@@ -36,7 +35,7 @@ class Outlet(Protocol):
     @property
     def takes_steps(self) -> bool: ...
 
-    def send(self, parcels: Iterable[Pieces], *, steps: int = 0, episodes: int = 0) -> None: ...
+    def send(self, parcels: Iterable[Parcel], *, steps: int = 0, episodes: int = 0) -> None: ...
 
     def note_scores(self, phase: str, scores: Array) -> None: ...
 

@@ -7,17 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from rollbook._formats import limits, qtable, splice, wire
+from rollbook._formats import changes, limits, qtable, splice, wire
 from rollbook._formats.column import Array, Column, nulls, numbers, ranges
 from rollbook._formats.splice import Pieces
 from rollbook._recording.problems import Complaints, Problems
 from rollbook.v1 import columns_pb2, qtables_pb2, service_pb2
 
 BATCH_BYTES = limits.MIB
-_PARCEL_BYTES = 4 * limits.MIB
+_PARCEL_BYTES = 4 * limits.MIB  # frames weigh at least 1/32 of their images, so a parcel keeps `limits.UNPACKED_BYTES`
 _LARGEST_ROW_BYTES = limits.MESSAGE_BYTES - limits.MIB // 2
 _CHUNK_STATES = 16_384
 _SPLICED_BYTES = 16_384  # of a column. Less is quicker to copy, and keeps no larger array alive
+
+
+@dataclass(slots=True)
+class Parcel:
+    pieces: Pieces
+    size: int
+    unpacked_bytes: int  # that the changes of its images stand for
 
 
 @dataclass
@@ -52,22 +59,26 @@ class Spans:
         return np.repeat(self.life, self.rows), ranges(self.t, self.rows)
 
 
-def message_parcel(table: str, message: Any, columns: Mapping[str, Column] | None = None) -> Pieces:
+def message_parcel(table: str, message: Any, columns: Mapping[str, Column] | None = None) -> Parcel:
     """One message of a batch's `table`. `columns` are for those of its fields that are still empty."""
     large: Pieces = []
+    unpacked = 0
     for name, column in (columns or {}).items():
-        data = wire.encode_all_but_data(column, getattr(message, name), is_obs=name == "obs")
-        if data is not None and len(data) >= _SPLICED_BYTES:
-            large += splice.field(message, name, splice.field(columns_pb2.Column, "data", [data]))
-        elif data is not None:
-            getattr(message, name).data = bytes(data)
+        for field, bulk in wire.encode_all_but_bulk(column, getattr(message, name), is_obs=name == "obs").items():
+            if len(bulk) >= _SPLICED_BYTES:
+                large += splice.field(message, name, splice.field(columns_pb2.Column, field, [bulk]))
+                unpacked += changes.stands_for(bulk) if field == "changed" else 0
+            else:
+                setattr(getattr(message, name), field, bytes(bulk))
+        unpacked += wire.unpacked_bytes(message.obs) if name == "obs" else 0
     batch = splice.field(service_pb2.Batch, table, [message.SerializeToString(), *large])
-    return splice.field(service_pb2.RecordRequest, "batch", batch)
+    pieces = splice.field(service_pb2.RecordRequest, "batch", batch)
+    return Parcel(pieces, splice.size(pieces), unpacked)
 
 
 def table_parcels(
     table: str, header: Mapping[str, str], columns: Mapping[str, Column], problems: Problems, spans: Spans | None = None
-) -> Iterator[Pieces]:
+) -> Iterator[Parcel]:
     """The rows of `columns` as messages for one of a batch's tables."""
     size = next(iter(columns.values())).size
     sizes = {name: max(column.nbytes, column.layout.nodes * size // 8) for name, column in columns.items()}
@@ -79,7 +90,7 @@ def table_parcels(
         if spans is not None:
             spans.encode(message.spans)
         parcel = message_parcel(table, message, columns)
-        if (total := splice.size(parcel)) <= _LARGEST_ROW_BYTES:  # keys and ids are not in the estimate
+        if (total := parcel.size) <= _LARGEST_ROW_BYTES:  # keys and ids are not in the estimate
             yield parcel
             return
     if size > 1:
@@ -104,7 +115,7 @@ def _without_largest(value: Column) -> Column:
     return replace(value, fields=tuple(fields)).trimmed()
 
 
-def qtable_parcels(table: qtable.Snapshot, header: qtables_pb2.QTableChunk, problems: Problems) -> Iterator[Pieces]:
+def qtable_parcels(table: qtable.Snapshot, header: qtables_pb2.QTableChunk, problems: Problems) -> Iterator[Parcel]:
     """A version's chunks. `header` has the agent, the version, the step and the time."""
     complaints = Complaints(problems, "a Q-table's state", "Q-table states")
     header.states = table.states
@@ -121,7 +132,7 @@ def qtable_parcels(table: qtable.Snapshot, header: qtables_pb2.QTableChunk, prob
         columns = table.columns(first, stop, complaints)
         chunk.first, chunk.rows, chunk.checksum = first, stop - first, qtable.checksum(columns)
         parcel = message_parcel("qtable_chunks", chunk, columns)
-        if splice.size(parcel) > _LARGEST_ROW_BYTES:
+        if parcel.size > _LARGEST_ROW_BYTES:
             if stop - first == 1:
                 raise ValueError("one state passes the limit of 64 MiB a message")
             most_states = (stop - first) // 2
