@@ -105,10 +105,10 @@ def as_changes(**other):
     return columns_pb2.Column(**fields | {"changed": b"\x02" + bytes(126) + b"\x80"} | other)
 
 
-@pytest.mark.parametrize("counts", [[500, 100, 100, 100, 100, 100, 100], [100, 100, 370]])
-def test_many_streams_of_still_images_stay_within_what_a_batch_may_stand_for(url, store, counts):
+@pytest.mark.parametrize(("side", "counts"), [(256, [500, 100, 100, 100, 100, 100, 100]), (128, [700, 1450])])
+def test_many_streams_of_still_images_stay_within_what_a_batch_may_stand_for(url, store, side, counts):
     """Frames that hardly change are tiny on the wire, and a batch may stand for only 128 MiB of them."""
-    screen = np.zeros((256, 256, 4), np.uint8)
+    screen = np.zeros((side, side, 4), np.uint8)
     with rollbook.init(url=url, strict=True) as run:
         for count in counts:
             recorder = run.recorder()
