@@ -72,6 +72,17 @@ def test_frames_in_one_reused_buffer_are_plain_bytes_in_parquet_across_episodes_
     assert finals["obs"].to_pylist() == [image.tobytes() for image in given[30::30]]
 
 
+def test_short_episodes_that_each_begin_on_a_new_image_keep_their_last_ones(store):
+    levels = np.random.default_rng(0).integers(256, size=(30, 128, 128), dtype=np.uint8)
+    with rollbook.init(url=store, strict=True) as run:
+        recorder = run.recorder()
+        for level in levels:
+            recorder.reset(level)
+            recorder.step(0, level, 1.0, True)
+    for table in ("steps", "finals"):
+        assert pq.read_table(next(store.glob(f"*/{table}/*/*")))["obs"].to_pylist() == [*map(bytes, levels)]
+
+
 def test_a_pickled_recorder_goes_on_from_its_latest_frame(store):
     given = frames(20)
     with rollbook.init(url=store, strict=True) as run:

@@ -38,7 +38,7 @@ def bits_at(places: list[bytes], width: int) -> Buffer:
 
 
 def stands_for(changed: Buffer) -> int:
-    """The bytes of all its rows but the first."""
+    """The bytes of the rows that `changed` describes, which are all but the first, rounded up to 64."""
     return len(changed) * 8 * WORD_BYTES
 
 
@@ -56,8 +56,8 @@ def unpack(changed: bytes, data: bytes, count: int, row_bytes: int) -> tuple[byt
     bits = np.frombuffer(changed, np.uint8)
     in_use = np.flatnonzero(bits != 0)  # most bytes are not, and need no unpacking
     flags = np.unpackbits(bits[in_use], bitorder="little").view(bool)
-    if changed[-1]:
-        flags[len(flags) - (8 * len(changed) - (count - 1) * width) :] = False  # those that only fill the last byte
+    if changed[-1]:  # then it is the last in use
+        flags[len(flags) - (8 * len(changed) - (count - 1) * width) :] = False  # the bits that only fill it
     if len(data) != (wanted := (width + int(np.count_nonzero(flags))) * WORD_BYTES):
         raise ValueError(f"needs {wanted:,} bytes of data, and has {len(data):,}")
     found = np.flatnonzero(flags)  # only now: it may take 64 times the room of `changed`

@@ -29,17 +29,18 @@ _LONGEST_CHAIN = 128  # of frames that each need the one before
 class Frame:
     """The words of one image: all of them, or those at `places`, where it differs from the frame `before`.
 
-    Both are bare bytes where they can be, which take a fraction of an array's time to make, to join and to free.
+    A camera gives `words` and `places` as bytes, which take a fraction of an array's time to make, to join and to
+    free. Elsewhere `words` may be a view whose length does not count bytes.
     """
 
     words: Buffer
-    nbytes: int  # its weight. From a camera, that is in a batch, but at least 1/32 of what the server unpacks
+    nbytes: int  # its weight. From a camera: its bytes in a batch, but more than 1/32 of the image's
     before: Frame | None = None
     places: bytes = b""
     whole: Frame | None = None  # at the end of a chain: the same image, with which the next chain begins
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
-        """A recorder that an older release pickled has no `whole`, and has an array or None for `places`."""
+        """A frame that an older release pickled has no `whole`, and has an array or None for `places`."""
         fields = state[1]
         fields["places"] = b"" if fields["places"] is None else bytes(fields["places"])
         Frame.__init__(self, **fields)
@@ -74,7 +75,7 @@ class Camera:
         size = image.nbytes
         if before and (found := _catch_up(self._shown, image, size // 64)):  # an eighth of its words
             places, words = found
-            frame = Frame(words, max(2 * len(words), size // 32), before, places)
+            frame = Frame(words, max(2 * len(words), size // 32 + 1), before, places)
             self._chain += 1
             if self._chain == _LONGEST_CHAIN:
                 frame.whole, self._chain = Frame(self._shown.tobytes(), size), 0
@@ -136,6 +137,7 @@ class Film:
         first = frames[0].developed()
         words: list[Buffer] = [first.data]
         places: list[bytes] = []
+        spare = len(frames) * len(first) // 4  # frames that are no neighbours may be light, and still differ everywhere
         for before, frame in pairwise(frames):
             if frame.before is (before.whole or before):
                 places.append(frame.places)
@@ -143,6 +145,8 @@ class Film:
             else:
                 whole = frame.developed()
                 (differing,) = (whole != before.developed()).nonzero()
+                if (spare := spare - len(differing)) < 0:
+                    return None
                 places.append(differing.tobytes())
                 words.append(whole[differing].tobytes())
         return changes.bits_at(places, len(first)), b"".join(words)

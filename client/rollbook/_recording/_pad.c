@@ -215,7 +215,7 @@ static int holds(PyObject *dict, PyObject *agents, int (*test)(PyObject *)) {
 
 static PyObject *own_float(const Pad *pad, PyObject *value) { return PyNumber_Float(value); }
 
-/* A dict with the same agents, and what `own` makes of each one's value. It returns as `copied` does. */
+/* A dict with the same agents, and what `own` makes of each one's value. NULL if that fails for any. */
 static PyObject *by_agent(const Pad *pad, PyObject *given, PyObject *(*own)(const Pad *, PyObject *)) {
     PyObject *made = PyDict_New(), *agent, *value;
     for (Py_ssize_t at = 0; made && PyDict_Next(given, &at, &agent, &value);) {

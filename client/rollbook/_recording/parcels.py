@@ -14,7 +14,7 @@ from rollbook._recording.problems import Complaints, Problems
 from rollbook.v1 import columns_pb2, qtables_pb2, service_pb2
 
 BATCH_BYTES = limits.MIB
-_PARCEL_BYTES = 4 * limits.MIB  # frames weigh at least 1/32 of their images, so a parcel keeps `limits.UNPACKED_BYTES`
+_PARCEL_BYTES = 4 * limits.MIB  # frames weigh over 1/32 of their images, so a parcel keeps `limits.UNPACKED_BYTES`
 _LARGEST_ROW_BYTES = limits.MESSAGE_BYTES - limits.MIB // 2
 _CHUNK_STATES = 16_384
 _SPLICED_BYTES = 16_384  # of a column. Less is quicker to copy, and keeps no larger array alive

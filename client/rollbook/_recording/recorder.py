@@ -142,6 +142,7 @@ class BaseRecorder:
         self._clock = session.clock
         self._unsealed_bytes = 0
         self._call_size = (0, 0)  # of a step, as `size_of` gives it
+        self._reset_bytes = 0  # of frames since the last look. A new level's may weigh far more than any step
         self._granted, self._looked_at = 1, time.monotonic()
         self._may_be_done = False
         self._stream = Stream(self, _NoTrack(), session.problems, last)
@@ -198,6 +199,7 @@ class BaseRecorder:
         call_bytes, entries = self._call_size
         elapsed = time.monotonic() - self._looked_at
         if call_bytes:
+            call_bytes, self._reset_bytes = call_bytes + self._reset_bytes // self._granted, 0
             stream.stretch_calls = _SEAL_BYTES * 9 // 8 // call_bytes + 1
         has_waited = self._hand_over(self._granted, call_bytes, entries)
         if elapsed >= _LEAST_TURN_SECONDS and not has_waited:  # the loop keeps at least a fifth of the time

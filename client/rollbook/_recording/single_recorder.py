@@ -6,6 +6,7 @@ from typing import Any
 from numpy import dtype, ndarray
 
 from rollbook._formats.column import Array
+from rollbook._formats.film import Frame
 from rollbook._formats.infer import dtype_and_shape, fits_an_array
 from rollbook._formats.plain import IMMUTABLE
 from rollbook._recording.lanes import LaneSetup, LaneTrack
@@ -38,6 +39,8 @@ class Recorder(BaseRecorder):
             return
         event = BARE_RESET if seed is None else Reset([self._seed(seed)])
         obs = self._packing.packed(self._copy(obs, self._of_obs)) if self._keeps_obs else None
+        if type(obs) is Frame:
+            self._reset_bytes += obs.nbytes
         info = None if info is None or (type(info) is dict and not info) else self._copy_info(info)
         self._stream.last = self._put(event, obs, info)
 
