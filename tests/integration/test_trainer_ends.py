@@ -136,6 +136,45 @@ def test_every_process_has_its_rows_stored_once(trainer, url, store, method):
     assert rollbook.open(store).run("r").state == "finished"
 
 
+def test_a_worker_ends_on_a_sigterm_that_does_not_interrupt_its_wait(trainer, store):
+    """A pool's SIGTERM can come just before the wait begins. One that another thread receives has the same effect."""
+    body = """
+        import threading
+        def wait(run):
+            work(run, 10)
+            threading.Timer(0.3, signal.raise_signal, [signal.SIGTERM]).start()
+            threading.Event().wait(20)
+            os._exit(1)
+        with start() as run:
+            child = multiprocessing.get_context("fork").Process(target=wait, args=(run,))
+            child.start()
+            child.join(15)
+            assert child.exitcode == -signal.SIGTERM
+    """
+    code, errors = trainer(body, store)
+    assert code == 0, errors
+    assert globbed(store) == list(range(20))
+
+
+def test_a_worker_has_its_signals_back_after_its_run_and_keeps_its_own_wakeup_descriptor(trainer, store):
+    body = """
+        def look():
+            start().finish()
+            assert signal.getsignal(signal.SIGURG) == signal.SIG_DFL
+            _, own = os.pipe()
+            os.set_blocking(own, False)
+            assert signal.set_wakeup_fd(own) == -1
+            with rollbook.init(url=sys.argv[1]):
+                assert signal.set_wakeup_fd(-1) == own
+        child = multiprocessing.get_context("fork").Process(target=look)
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+    """
+    code, errors = trainer(body, store)
+    assert code == 0, errors
+
+
 def test_a_plain_fork_goes_on_with_an_inherited_recorder_and_does_not_end_its_parent(trainer, url, store):
     body = """
         with start() as run:

@@ -9,7 +9,7 @@ import threading
 import time
 from types import FrameType
 
-from rollbook._recording import exit_code
+from rollbook._recording import exit_code, nudge
 from rollbook._recording.writer import SPOOLING_SECONDS, Writer
 from rollbook.v1 import runs_pb2
 
@@ -26,10 +26,13 @@ def watch(writer: Writer) -> None:
         finish(ended, 0)
     _open[writer] = _exceptions()
     exit_code.watch()
-    if _in_main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, _on_sigterm)
     processes = sys.modules.get("multiprocessing")
-    if processes is not None and processes.parent_process() is not None and _finalizes_in != os.getpid():
+    is_worker = processes is not None and processes.parent_process() is not None
+    if _in_main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        if is_worker:
+            nudge.start()
+        signal.signal(signal.SIGTERM, _on_sigterm)
+    if is_worker and _finalizes_in != os.getpid():
         from multiprocessing.util import Finalize
 
         Finalize(None, _at_exit, exitpriority=100)  # its workers leave by `os._exit`, which skips `atexit`
@@ -109,8 +112,10 @@ def _in_main_thread() -> bool:
 
 def _release_hooks() -> None:
     exit_code.release()
-    if _in_main_thread() and signal.getsignal(signal.SIGTERM) == _on_sigterm:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if _in_main_thread():
+        if signal.getsignal(signal.SIGTERM) == _on_sigterm:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        nudge.stop()
 
 
 def _drop_inherited() -> None:
