@@ -136,36 +136,44 @@ def test_every_process_has_its_rows_stored_once(trainer, url, store, method):
     assert rollbook.open(store).run("r").state == "finished"
 
 
-def test_a_worker_ends_on_a_sigterm_that_does_not_interrupt_its_wait(trainer, store):
+@pytest.mark.parametrize("wait", ["tasks.get", "get_behind_another_worker"])
+def test_a_worker_ends_on_a_sigterm_that_does_not_interrupt_its_wait(trainer, store, wait):
     """A pool's SIGTERM can come just before the wait begins. One that another thread receives has the same effect."""
-    body = """
+    body = f"""
         import threading
+        tasks = multiprocessing.SimpleQueue()
+        def get_behind_another_worker():
+            threading.Thread(target=tasks.get, daemon=True).start()
+            time.sleep(0.1)
+            tasks.get()
         def wait(run):
             work(run, 10)
             threading.Timer(0.3, signal.raise_signal, [signal.SIGTERM]).start()
-            threading.Event().wait(20)
-            os._exit(1)
+            {wait}()
         with start() as run:
             child = multiprocessing.get_context("fork").Process(target=wait, args=(run,))
             child.start()
             child.join(15)
-            assert child.exitcode == -signal.SIGTERM
+            code = child.exitcode
+            child.kill()
+            assert code == -signal.SIGTERM
     """
     code, errors = trainer(body, store)
     assert code == 0, errors
     assert globbed(store) == list(range(20))
 
 
-def test_a_worker_has_its_signals_back_after_its_run_and_keeps_its_own_wakeup_descriptor(trainer, store):
+def test_a_worker_keeps_its_wakeup_descriptor_and_its_waits_and_has_its_signals_back(trainer, store):
     body = """
+        import ctypes
         def look():
-            start().finish()
+            with start():
+                assert signal.set_wakeup_fd(-1) == -1
+                assert ctypes.CDLL(None).sleep(3) == 0  # native code, which gives up at any signal
+                began = time.monotonic()
+                assert not multiprocessing.Event().wait(1.5)
+                assert time.monotonic() - began >= 1.4
             assert signal.getsignal(signal.SIGURG) == signal.SIG_DFL
-            _, own = os.pipe()
-            os.set_blocking(own, False)
-            assert signal.set_wakeup_fd(own) == -1
-            with rollbook.init(url=sys.argv[1]):
-                assert signal.set_wakeup_fd(-1) == own
         child = multiprocessing.get_context("fork").Process(target=look)
         child.start()
         child.join()

@@ -29,7 +29,8 @@ def watch(writer: Writer) -> None:
     processes = sys.modules.get("multiprocessing")
     is_worker = processes is not None and processes.parent_process() is not None
     if _in_main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        if is_worker:
+        # A spawned worker has its name, but no parent yet, while it imports the main module.
+        if processes is not None and (is_worker or processes.current_process().name != "MainProcess"):
             nudge.start()
         signal.signal(signal.SIGTERM, _on_sigterm)
     if is_worker and _finalizes_in != os.getpid():

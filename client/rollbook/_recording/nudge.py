@@ -1,60 +1,62 @@
-"""Sees to it that a SIGTERM reaches its Python handler.
+"""Sees to it that a SIGTERM reaches the Python handler of a worker that waits for its next task.
 
 Python runs a handler on the main thread, between two instructions. A signal that comes just as that thread begins to
-wait is noted, but does not end the wait. A pool terminates a worker at that very moment, as the worker turns to wait
-for another task, and then waits for it without end. So a thread hears of each SIGTERM, and interrupts the wait with
-SIGURG, which otherwise means nothing.
+wait is noted, but does not end the wait. A pool terminates a worker at that very moment, and then waits for it without
+end. So a thread interrupts such waits now and then with SIGURG, which otherwise means nothing. Python runs the handlers
+that are due, and goes on waiting.
+
+`signal.set_wakeup_fd` would tell when a SIGTERM has come, but event loops need it for themselves.
 """
 
-import os
+import gc
+import queue
 import signal
+import sys
 import threading
-import time
+from types import FrameType
 
-_PAUSE_SECONDS = 0.1
-_NUDGES = 10  # one may come at the same bad moment
+_PAUSE_SECONDS = 1.0
+_WAITING_IN = ("multiprocessing.synchronize", "multiprocessing.connection")  # other code may not retry after a signal
 
-_writing: int | None = None  # the pipe to which Python writes the number of each signal as it comes
+_stops: "list[queue.SimpleQueue[None]]" = []  # unlike an event, these take no lock that a fork could leave held
 
 
 def start() -> None:
-    """On the main thread. It leaves alone a program that has its own use for SIGURG or the wakeup descriptor."""
-    global _writing
-    if _writing is not None or signal.getsignal(signal.SIGURG) != signal.SIG_DFL:
-        return
-    reading, writing = os.pipe()
-    os.set_blocking(writing, False)
-    if (theirs := signal.set_wakeup_fd(writing, warn_on_full_buffer=False)) != -1:
-        signal.set_wakeup_fd(theirs)
-        os.close(reading)
-        os.close(writing)
-        return
-    _writing = writing
-    signal.signal(signal.SIGURG, _ignore)
-    threading.Thread(target=_listen, args=(reading,), name="rollbook-nudge", daemon=True).start()
+    """On the main thread. It leaves alone a program that has its own use for SIGURG."""
+    if signal.getsignal(signal.SIGURG) == signal.SIG_DFL:
+        signal.signal(signal.SIGURG, _ignore)
+        _stops.append(queue.SimpleQueue())
+        threading.Thread(target=_nudge_until, args=(_stops[-1],), name="rollbook-nudge", daemon=True).start()
 
 
 def stop() -> None:
     """On the main thread, also that of a forked child."""
-    global _writing
-    writing, _writing = _writing, None
-    if writing is None:
-        return
-    if (current := signal.set_wakeup_fd(-1)) != writing:
-        signal.set_wakeup_fd(current)
+    while _stops:
+        _stops.pop().put(None)
     if signal.getsignal(signal.SIGURG) is _ignore:
         signal.signal(signal.SIGURG, signal.SIG_DFL)
-    os.close(writing)
 
 
 def _ignore(*_: object) -> None:
     """Unlike `SIG_IGN`, this interrupts a wait."""
 
 
-def _listen(reading: int) -> None:
-    while numbers := os.read(reading, 256):
-        for _ in range(_NUDGES if signal.SIGTERM in numbers else 0):
-            time.sleep(_PAUSE_SECONDS)
-            if signal.getsignal(signal.SIGURG) is _ignore and (main := threading.main_thread().ident):
+def _nudge_until(stopped: "queue.SimpleQueue[None]") -> None:
+    main = threading.main_thread().ident or 0
+    while True:
+        try:
+            return stopped.get(timeout=_PAUSE_SECONDS)
+        except queue.Empty:
+            if signal.getsignal(signal.SIGURG) is _ignore and _module_running_in(main) in _WAITING_IN:
                 signal.pthread_kill(main, signal.SIGURG)
-    os.close(reading)
+
+
+def _module_running_in(thread: int) -> str | None:
+    collects = gc.isenabled()
+    gc.disable()  # before Python 3.12, a collection within `_current_frames` can deadlock
+    try:
+        frame: FrameType | None = sys._current_frames().get(thread)
+    finally:
+        if collects:
+            gc.enable()
+    return None if frame is None else frame.f_globals.get("__name__")
