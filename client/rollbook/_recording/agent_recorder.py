@@ -25,6 +25,8 @@ class AgentRecorder(BaseRecorder):
     an id that appears again begins another.
     """
 
+    _most_entries = 40_000  # its entries are rows, so this many make a fair batch, and more only fragment the heap
+
     def __init__(self, session: Session, options: Options, facts: EnvFacts, late_finals: bool = False) -> None:
         self._late_finals = late_finals
         super().__init__(session, options, facts)

@@ -1,6 +1,7 @@
 """What every recorder does: copy each call onto the tape, and leave all else to the sealing thread."""
 
 import copy
+import math
 import time
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -40,6 +41,7 @@ class BaseRecorder:
 
     _lanes = 1
     _lives_per_episode = 1
+    _most_entries: float = math.inf  # of dicts and lists on the tape
     _observed: Any = None  # the latest observation that came in a call of its own
     _stream: Stream
     _may_be_done: bool  # an episode may have ended on the tape, so `done` has to look
@@ -220,8 +222,9 @@ class BaseRecorder:
         """After so many `calls` of that size, have a batch sealed if there is enough. Returns whether it waited."""
         writer, stream = self._writer, self._stream
         self._unsealed_bytes += calls * call_bytes
-        taped_bytes = len(stream.tape) // tape.WIDTH * (call_bytes + entries * _ENTRY_BYTES)
-        if taped_bytes + stream.held_bytes >= _BACKLOG_BYTES:
+        taped = len(stream.tape) // tape.WIDTH
+        backlog_bytes = taped * (call_bytes + entries * _ENTRY_BYTES) + stream.held_bytes
+        if backlog_bytes >= _BACKLOG_BYTES or taped * entries >= self._most_entries:
             writer.call(writer.seal)
             return True
         if self._unsealed_bytes < _SEAL_BYTES:
