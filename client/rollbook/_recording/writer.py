@@ -195,7 +195,12 @@ class Writer:
         if is_copying and not is_behind:
             self.submit(self.seal)
             return False
-        self.call(self.seal, LOOK_SECONDS)
+        try:
+            self.call(self._gather_due, LOOK_SECONDS)
+        finally:
+            # Only once the loop runs again. A sender woken sooner takes the loop's idle core, so that the loop moves
+            # to another, where its caches are cold.
+            self.submit(self._dispatch)
         return True
 
     def give_way(self, most_seconds: float, *, to_copies: bool = False) -> None:
@@ -217,13 +222,8 @@ class Writer:
 
     def seal(self) -> bool:
         """On the sealing thread: make batches of all that has been recorded."""
-        with (gathering := threading.Lock()):
-            self._gathering = gathering
-            self._gather(closing=False)
-        self._owes_seal = False
-        if self.delivery is not None and self._deadline is None:
-            self.delivery.seal()
-            self.delivery.spill(_SPILL_SECONDS)
+        self._gather_due()
+        self._dispatch()
         return True
 
     def flush(self, timeout_seconds: float | None) -> bool:
@@ -311,6 +311,19 @@ class Writer:
             if self.delivery is not None:
                 self._attempt(partial(self.delivery.seal, end))
         self._deadline = deadline if self._deadline is None else min(deadline, self._deadline)
+
+    def _gather_due(self) -> None:
+        """The first half of a seal: make parcels of all that has been recorded."""
+        with (gathering := threading.Lock()):
+            self._gathering = gathering
+            self._gather(closing=False)
+        self._owes_seal = False
+
+    def _dispatch(self) -> None:
+        """The second half: make a batch of the parcels, and send it on its way."""
+        if self.delivery is not None and self._deadline is None:
+            self.delivery.seal()
+            self.delivery.spill(_SPILL_SECONDS)
 
     def _gather(self, closing: bool) -> None:
         self._sealed_at, self._was_at_work = time.monotonic(), True
