@@ -25,7 +25,7 @@ class AgentRecorder(BaseRecorder):
     an id that appears again begins another.
     """
 
-    _most_entries = 40_000  # its entries are rows, so this many make a fair batch, and more only fragment the heap
+    _seal_entries = 40_000  # with several entries for each row, this makes a fair batch; more only fragment the heap
 
     def __init__(self, session: Session, options: Options, facts: EnvFacts, late_finals: bool = False) -> None:
         self._late_finals = late_finals

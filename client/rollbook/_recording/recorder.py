@@ -41,7 +41,7 @@ class BaseRecorder:
 
     _lanes = 1
     _lives_per_episode = 1
-    _most_entries: float = math.inf  # of dicts and lists on the tape
+    _seal_entries: float = math.inf  # so many entries of dicts and lists on the tape are a batch, whatever their bytes
     _observed: Any = None  # the latest observation that came in a call of its own
     _stream: Stream
     _may_be_done: bool  # an episode may have ended on the tape, so `done` has to look
@@ -223,11 +223,10 @@ class BaseRecorder:
         writer, stream = self._writer, self._stream
         self._unsealed_bytes += calls * call_bytes
         taped = len(stream.tape) // tape.WIDTH
-        backlog_bytes = taped * (call_bytes + entries * _ENTRY_BYTES) + stream.held_bytes
-        if backlog_bytes >= _BACKLOG_BYTES or taped * entries >= self._most_entries:
+        if taped * (call_bytes + entries * _ENTRY_BYTES) + stream.held_bytes >= _BACKLOG_BYTES:
             writer.call(writer.seal)
             return True
-        if self._unsealed_bytes < _SEAL_BYTES:
+        if self._unsealed_bytes < _SEAL_BYTES and taped * entries < self._seal_entries:
             return False
         self._unsealed_bytes = 0
         return writer.seal_soon(is_copying=call_bytes >= _LARGE_CALL_BYTES)
