@@ -183,6 +183,28 @@ def test_a_worker_keeps_its_wakeup_descriptor_and_its_waits_and_has_its_signals_
     assert code == 0, errors
 
 
+def test_a_worker_that_takes_sigterm_for_itself_gets_no_signals_while_it_waits(trainer, store):
+    body = """
+        import threading
+        def wait():
+            with start():
+                signal.signal(signal.SIGTERM, print)
+                heard, told = os.pipe2(os.O_NONBLOCK)
+                os.write(told, b"!")
+                signal.set_wakeup_fd(told)
+                tasks = multiprocessing.SimpleQueue()
+                threading.Timer(2.5, tasks.put, [None]).start()
+                tasks.get()
+                assert os.read(heard, 100) == b"!"
+        child = multiprocessing.get_context("fork").Process(target=wait)
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+    """
+    code, errors = trainer(body, store)
+    assert code == 0, errors
+
+
 def test_a_plain_fork_goes_on_with_an_inherited_recorder_and_does_not_end_its_parent(trainer, url, store):
     body = """
         with start() as run:

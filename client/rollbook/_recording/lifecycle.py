@@ -31,7 +31,7 @@ def watch(writer: Writer) -> None:
     if _in_main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         # A spawned worker has its name, but no parent yet, while it imports the main module.
         if processes is not None and (is_worker or processes.current_process().name != "MainProcess"):
-            nudge.start()
+            nudge.start(_on_sigterm)
         signal.signal(signal.SIGTERM, _on_sigterm)
     if is_worker and _finalizes_in != os.getpid():
         from multiprocessing.util import Finalize

@@ -13,20 +13,20 @@ import queue
 import signal
 import sys
 import threading
-from types import FrameType
 
 _PAUSE_SECONDS = 1.0
-_WAITING_IN = ("multiprocessing.synchronize", "multiprocessing.connection")  # other code may not retry after a signal
+# These go on after a signal. Other code may not: a `connect`, for one, takes itself for done.
+_WAITS = {"multiprocessing.synchronize": ("__enter__", "wait"), "multiprocessing.connection": ("_recv", "_send")}
 
 _stops: "list[queue.SimpleQueue[None]]" = []  # unlike an event, these take no lock that a fork could leave held
 
 
-def start() -> None:
-    """On the main thread. It leaves alone a program that has its own use for SIGURG."""
+def start(on_sigterm: object) -> None:
+    """On the main thread. It leaves alone a program that has its own use for SIGURG, or replaces `on_sigterm`."""
     if signal.getsignal(signal.SIGURG) == signal.SIG_DFL:
         signal.signal(signal.SIGURG, _ignore)
         _stops.append(queue.SimpleQueue())
-        threading.Thread(target=_nudge_until, args=(_stops[-1],), name="rollbook-nudge", daemon=True).start()
+        threading.Thread(target=_nudge_until, args=(_stops[-1], on_sigterm), name="rollbook-nudge", daemon=True).start()
 
 
 def stop() -> None:
@@ -41,22 +41,25 @@ def _ignore(*_: object) -> None:
     """Unlike `SIG_IGN`, this interrupts a wait."""
 
 
-def _nudge_until(stopped: "queue.SimpleQueue[None]") -> None:
+def _nudge_until(stopped: "queue.SimpleQueue[None]", on_sigterm: object) -> None:
     main = threading.main_thread().ident or 0
     while True:
         try:
             return stopped.get(timeout=_PAUSE_SECONDS)
         except queue.Empty:
-            if signal.getsignal(signal.SIGURG) is _ignore and _module_running_in(main) in _WAITING_IN:
+            are_ours = signal.getsignal(signal.SIGURG) is _ignore and signal.getsignal(signal.SIGTERM) is on_sigterm
+            if are_ours and _is_waiting(main):
                 signal.pthread_kill(main, signal.SIGURG)
 
 
-def _module_running_in(thread: int) -> str | None:
-    collects = gc.isenabled()
-    gc.disable()  # before Python 3.12, a collection within `_current_frames` can deadlock
+def _is_waiting(thread: int) -> bool:
+    # Before Python 3.12, a collection within `_current_frames` can deadlock.
+    must_pause = sys.version_info < (3, 12) and gc.isenabled()
+    if must_pause:
+        gc.disable()
     try:
-        frame: FrameType | None = sys._current_frames().get(thread)
+        frame = sys._current_frames().get(thread)
     finally:
-        if collects:
+        if must_pause:
             gc.enable()
-    return None if frame is None else frame.f_globals.get("__name__")
+    return frame is not None and frame.f_code.co_name in _WAITS.get(frame.f_globals.get("__name__", ""), ())
