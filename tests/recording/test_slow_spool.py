@@ -19,7 +19,7 @@ def test_a_loop_of_many_agents_goes_on_while_the_disk_hangs(store, monkeypatch):
         recorder.reset(agents)
         assert run.flush()
         monkeypatch.setattr(os, "fsync", hang)
-        for _ in range(200):  # more than a batch, and less than the backlog
+        for _ in range(300):  # two batches, and less than the backlog
             recorder.step(agents, agents, agents, False)
         is_back.set()
     assert waits
