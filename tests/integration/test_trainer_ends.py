@@ -205,6 +205,22 @@ def test_a_worker_that_takes_sigterm_for_itself_gets_no_signals_while_it_waits(t
     assert code == 0, errors
 
 
+def test_a_fork_waits_for_a_response_that_is_due_but_not_for_ever(trainer, store):
+    body = """
+        import socket
+        silent = socket.create_server(("127.0.0.1", 0))
+        began = time.monotonic()
+        run = rollbook.init(url=f"grpc://127.0.0.1:{silent.getsockname()[1]}")
+        if not (child := os.fork()):
+            os._exit(0)
+        assert time.monotonic() - began >= 0.5
+        os.waitpid(child, 0)
+        run.finish(0)
+    """
+    code, errors = trainer(body, store)
+    assert code == 0, errors
+
+
 def test_a_plain_fork_goes_on_with_an_inherited_recorder_and_does_not_end_its_parent(trainer, url, store):
     body = """
         with start() as run:
