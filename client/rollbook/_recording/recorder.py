@@ -33,6 +33,7 @@ _MOST_ROOM = 2000  # calls between two looks at the backlog
 _LEAST_TURN_SECONDS = 0.0025  # a loop that has run for less since its last look does not give way
 _LARGE_CALL_BYTES = 16_384
 _ENTRY_BYTES = 300  # what an entry of a dict or a list takes as Python objects, on the tape and while it is translated
+_ENTRIES_SECONDS = 0.2  # enough to translate a batch of them. A loop that resumed sooner would hold a second in memory
 _BACKLOG_BYTES = 32 * limits.MIB  # beyond this the loop waits for the sealing thread, never for the network
 
 
@@ -226,7 +227,10 @@ class BaseRecorder:
         if taped * (call_bytes + entries * _ENTRY_BYTES) + stream.held_bytes >= _BACKLOG_BYTES:
             writer.call(writer.seal)
             return True
-        if self._unsealed_bytes < _SEAL_BYTES and taped * entries < self._seal_entries:
+        if taped * entries >= self._seal_entries and not writer.owes_seal:
+            self._unsealed_bytes = 0
+            return writer.seal_soon(is_copying=False, most_seconds=_ENTRIES_SECONDS)
+        if self._unsealed_bytes < _SEAL_BYTES:
             return False
         self._unsealed_bytes = 0
         return writer.seal_soon(is_copying=call_bytes >= _LARGE_CALL_BYTES)

@@ -86,7 +86,7 @@ class Writer:
         self._tasks: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._inline = threading.RLock()  # for running tasks when there is no thread
         self._sealed_at = time.monotonic()
-        self._owes_seal = self._was_at_work = False
+        self.owes_seal = self._was_at_work = False
         self._idle_until = 0.0  # while the sealing thread waits for a task: when it will stop waiting
         self._deadline: float | None = None  # of `finish`
         self._complaint: str | None = None
@@ -185,18 +185,18 @@ class Writer:
                 self.submit(lambda: None)
         return results[0] if results else None
 
-    def seal_soon(self, *, is_copying: bool) -> bool:
+    def seal_soon(self, *, is_copying: bool, most_seconds: float = LOOK_SECONDS) -> bool:
         """On a training thread: have a batch sealed, and wait a little for that. Returns whether it waited.
 
         If sealing `is_copying`, mostly, the loop goes on beside it, unless the batch before is not sealed yet. A loop
         that outruns the sealing thread gains nothing but a backlog, and pays for each new page of that.
         """
-        is_behind, self._owes_seal = self._owes_seal, True
+        is_behind, self.owes_seal = self.owes_seal, True
         if is_copying and not is_behind:
             self.submit(self.seal)
             return False
         try:
-            self.call(self._gather_due, LOOK_SECONDS)
+            self.call(self._gather_due, most_seconds)
         finally:
             # Only once the loop runs again. A sender woken sooner takes the loop's idle core, so that the loop moves
             # to another, where its caches are cold.
@@ -317,7 +317,7 @@ class Writer:
         with (gathering := threading.Lock()):
             self._gathering = gathering
             self._gather(closing=False)
-        self._owes_seal = False
+        self.owes_seal = False
 
     def _dispatch(self) -> None:
         """The second half: make a batch of the parcels, and send it on its way."""
