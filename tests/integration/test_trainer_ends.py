@@ -205,7 +205,7 @@ def test_a_worker_that_takes_sigterm_for_itself_gets_no_signals_while_it_waits(t
     assert code == 0, errors
 
 
-def test_a_fork_waits_for_a_response_that_is_due_but_not_for_ever(trainer, store):
+def test_a_fork_waits_for_a_call_that_is_connecting_but_not_for_ever(trainer, store):
     body = """
         import socket
         silent = socket.create_server(("127.0.0.1", 0))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import queue
 import socket
 import ssl
 from collections.abc import Iterator
@@ -11,14 +12,15 @@ from typing import Any
 import grpc
 
 from rollbook._formats import limits
+from rollbook._transport import forks
 from rollbook._transport.address import Address
 from rollbook._transport.interface import CallFailed
-from rollbook._transport.turns import Turns
 from rollbook.v1 import service_pb2
 
 RECORD = "/rollbook.v1.RollbookService/Record"
 _first_user: int | None = None  # the id of the process that first opened a channel
 _KNOCK_SECONDS = 2.0
+_UNASKED_SECONDS = 2.0  # the longest that a response to no request goes unread
 _HUNG_UP = ("Socket closed", "Connection reset", "Broken pipe", "end of TCP stream")
 # gRPC reports each of these as UNAVAILABLE, like a server that is down. Only its text tells them apart.
 _WRONG_NAME = "its certificate is for another name; use a host name that the certificate lists"
@@ -124,7 +126,7 @@ class GrpcTransport:
 
     def record(self, requests: Iterator[bytes]) -> Iterator[service_pb2.RecordResponse]:
         # Not a generator itself: the call and its threads start now, since Python 3.12 starts none during exit.
-        turns = Turns()
+        turns = _Turns()
         call = self._record(turns.counted(requests), metadata=self._metadata)
         call.add_done_callback(lambda _: turns.end())
         return self._responses(call, turns)
@@ -132,7 +134,7 @@ class GrpcTransport:
     def close(self) -> None:
         self._channel.close()
 
-    def _responses(self, call: Any, turns: Turns) -> Iterator[service_pb2.RecordResponse]:
+    def _responses(self, call: Any, turns: "_Turns") -> Iterator[service_pb2.RecordResponse]:
         try:
             for response in call:
                 yield response
@@ -141,3 +143,36 @@ class GrpcTransport:
             raise failure_of(error, self._address) from None
         finally:
             call.cancel()
+
+
+class _Turns:
+    """Keeps a call's reader out of gRPC while no response is due.
+
+    In there it would ask for the GIL ten times a second. While it does, each instant for which the loop lets go of the
+    GIL, as NumPy often does, costs the loop a system call that wakes the reader, which comes too late to take it.
+    """
+
+    def __init__(self) -> None:
+        self._news: queue.SimpleQueue[int] = queue.SimpleQueue()  # how many more requests have left
+        self._unanswered = 0
+        self._is_over = False
+        self._allow_forks = forks.hold()  # until the first response
+
+    def counted(self, requests: Iterator[bytes]) -> Iterator[bytes]:
+        for request in requests:
+            yield request
+            self._news.put(1)
+        self.end()
+
+    def end(self) -> None:
+        self._allow_forks()
+        self._is_over = True
+        self._news.put(0)
+
+    def wait(self) -> None:
+        """After a response: until there may be another."""
+        self._allow_forks()
+        self._unanswered -= 1
+        with contextlib.suppress(queue.Empty):
+            while self._unanswered <= 0 and not self._is_over:
+                self._unanswered += self._news.get(timeout=_UNASKED_SECONDS)

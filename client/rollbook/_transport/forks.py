@@ -1,0 +1,31 @@
+"""Has a fork wait while a gRPC call connects.
+
+gRPC resumes a half-made connection in a forked child, which can abort the child and break the parent's call. Turning
+off its fork support would prevent that, but would hang a child that makes gRPC calls of its own.
+
+Only that moment is waited for, since Python discards an exception that a signal handler raises within a fork's hook.
+"""
+
+import os
+import time
+from collections.abc import Callable
+
+_MOST_SECONDS = 0.5
+
+_holds: dict[object, float] = {}  # with each, when it lapses
+
+
+def hold() -> Callable[[], object]:
+    """Make forks wait until the result is called, or for half a second from now."""
+    key = object()
+    _holds[key] = time.monotonic() + _MOST_SECONDS
+    return lambda: _holds.pop(key, None)
+
+
+def _wait() -> None:
+    for key, lapses in _holds.copy().items():
+        while key in _holds and time.monotonic() < lapses:
+            time.sleep(0.002)
+
+
+os.register_at_fork(before=_wait, after_in_child=_holds.clear)
