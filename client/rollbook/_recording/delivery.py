@@ -14,8 +14,8 @@ from rollbook._formats.scores import smoothed
 from rollbook._formats.splice import Pieces
 from rollbook._formats.store import log_name
 from rollbook._formats.times import HEARTBEAT_SECONDS, now_micros
+from rollbook._polling import poll
 from rollbook._recording.parcels import BATCH_BYTES, Parcel
-from rollbook._recording.polling import poll
 from rollbook._recording.problems import Problems
 from rollbook._recording.settings import Settings
 from rollbook._transport.connect import connect

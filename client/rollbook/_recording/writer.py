@@ -22,12 +22,12 @@ from rollbook._errors import warn
 from rollbook._formats.column import numbers, texts
 from rollbook._formats.qtable import Snapshot
 from rollbook._formats.times import now_micros
+from rollbook._polling import poll
 from rollbook._recording import pad
 from rollbook._recording.delivery import Delivery, Nowhere
 from rollbook._recording.heap import keep_freed_memory
 from rollbook._recording.ledger import Outlet
 from rollbook._recording.parcels import message_parcel, qtable_parcels, table_parcels
-from rollbook._recording.polling import poll
 from rollbook._recording.problems import Problems
 from rollbook._recording.provenance import describe_writer
 from rollbook._recording.settings import Settings

@@ -9,6 +9,9 @@ Only that moment is waited for, since Python discards an exception that a signal
 import os
 import time
 from collections.abc import Callable
+from functools import partial
+
+from rollbook._polling import poll
 
 _MOST_SECONDS = 0.5
 
@@ -24,8 +27,11 @@ def hold() -> Callable[[], object]:
 
 def _wait() -> None:
     for key, lapses in _holds.copy().items():
-        while key in _holds and time.monotonic() < lapses:
-            time.sleep(0.002)
+        poll(partial(_is_released, key), lapses - time.monotonic())
+
+
+def _is_released(key: object) -> bool:
+    return key not in _holds
 
 
 os.register_at_fork(before=_wait, after_in_child=_holds.clear)
