@@ -29,6 +29,12 @@ def start():
     work(run, 0)
     return run
 
+def exit_code_of_worker(target):
+    child = multiprocessing.get_context("fork").Process(target=target)
+    child.start()
+    child.join()
+    return child.exitcode
+
 def receive(number):
     os.kill(os.getpid(), number)
     time.sleep(60)
@@ -174,10 +180,7 @@ def test_a_worker_keeps_its_wakeup_descriptor_and_its_waits_and_has_its_signals_
                 assert not multiprocessing.Event().wait(1.5)
                 assert time.monotonic() - began >= 1.4
             assert signal.getsignal(signal.SIGURG) == signal.SIG_DFL
-        child = multiprocessing.get_context("fork").Process(target=look)
-        child.start()
-        child.join()
-        assert child.exitcode == 0
+        assert exit_code_of_worker(look) == 0
     """
     code, errors = trainer(body, store)
     assert code == 0, errors
@@ -196,10 +199,7 @@ def test_a_worker_that_takes_sigterm_for_itself_gets_no_signals_while_it_waits(t
                 threading.Timer(2.5, tasks.put, [None]).start()
                 tasks.get()
                 assert os.read(heard, 100) == b"!"
-        child = multiprocessing.get_context("fork").Process(target=wait)
-        child.start()
-        child.join()
-        assert child.exitcode == 0
+        assert exit_code_of_worker(wait) == 0
     """
     code, errors = trainer(body, store)
     assert code == 0, errors
