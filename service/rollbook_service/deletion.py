@@ -10,7 +10,7 @@ from rollbook._errors import BadQuery
 from rollbook._formats.disk import is_full
 from rollbook._formats.locks import Locked, last_holder
 from rollbook._formats.log import LOCK_NAME, Log, segments
-from rollbook._formats.schemas import TABLES
+from rollbook._formats.schemas import STORED_TABLES
 from rollbook._formats.store import Store, folder_of, writer_of
 from rollbook._formats.times import now_micros
 from rollbook.v1 import runs_pb2, service_pb2
@@ -31,7 +31,7 @@ def delete(store: Store, request: service_pb2.DeleteRequest) -> service_pb2.Dele
         check_table(request.table)
     key = runs_pb2.Writer(project=request.run.project, run=request.run.id)
     # Before the records, which are written before any part: so no part here is of a writer that is not among them.
-    files = store.run_files(key, TABLES)
+    files = store.run_files(key, STORED_TABLES)
     records = list(filter(None, store.files.map(store.read_record, store.record_keys(key.project, key.run))))
     response = service_pb2.DeleteResponse()
     if request.table:
@@ -75,7 +75,7 @@ def is_deleted(store: Store, writer: runs_pb2.Writer, *, wait: bool = True) -> b
 
 def remove_writer(store: Store, writer: runs_pb2.Writer) -> None:
     """Its record goes last, so that a run stays listed, and can be deleted again, while any of it is left."""
-    _remove(store, [*_parts(store, writer, TABLES), *store.files.walk(store.owners_folder(writer))])
+    _remove(store, [*_parts(store, writer, STORED_TABLES), *store.files.walk(store.owners_folder(writer))])
     _remove(store, [store.record_key(writer)])
 
 

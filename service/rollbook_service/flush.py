@@ -19,7 +19,7 @@ from rollbook._formats.crc import crc32
 from rollbook._formats.episode_range import episode_range
 from rollbook._formats.frames import FrameKind, SegmentReader
 from rollbook._formats.replay import replay
-from rollbook._formats.schemas import TABLES, VALUE_COLUMNS
+from rollbook._formats.schemas import STORED_TABLES, VALUE_COLUMNS
 from rollbook._formats.store import Store, path_name
 from rollbook._formats.tables import Piece, pieces
 from rollbook.v1 import runs_pb2, service_pb2
@@ -75,7 +75,7 @@ def flush_segment(
     encoded = ahead.parts if ahead and ahead.after == record.flushed else None
     with SegmentReader(path) as segment:
         batches = replay(segment, updated, rows=encoded is None)
-        waiting = list(pieces(record.writer, batches, TABLES if encoded is None else ()))
+        waiting = list(pieces(record.writer, batches, STORED_TABLES if encoded is None else ()))
     stored: dict[int, runs_pb2.Part] = {}
     with closing(_parts(record.writer, waiting)) as fresh:
         for place, entry, data in fresh if encoded is None else encoded:

@@ -16,7 +16,7 @@ from rollbook._formats.files import Files, StoreUnavailable
 from rollbook._formats.frames import SegmentReader
 from rollbook._formats.limits import MIB
 from rollbook._formats.replay import DAMAGED, REFUSED, replay
-from rollbook._formats.schemas import TABLES
+from rollbook._formats.schemas import STORED_TABLES
 from rollbook._formats.store import Store, folder_of, writer_of
 from rollbook._reading.folder import FolderSource
 from rollbook._reading.qtable import list_qtables
@@ -43,7 +43,7 @@ def verify(
         return
     unflushed = unflushed or Unflushed(store)
     # Listed before the records are read: a part that is flushed in between is then in its record, or beyond it.
-    unlisted = _parts(store.run_files(runs_pb2.Writer(project=run.project, run=run.id), TABLES))
+    unlisted = _parts(store.run_files(runs_pb2.Writer(project=run.project, run=run.id), STORED_TABLES))
     for key in store.record_keys(run.project, run.id):
         own = {part for part in unlisted if writer_of(part) == writer_of(key)}
         unlisted -= own
@@ -72,7 +72,7 @@ def _check_listing(store: Store, project: str | None) -> Iterator[service_pb2.Ve
         return None
 
     files = store.files
-    tables = [(name, table) for name in store.projects(project) for table in TABLES]
+    tables = [(name, table) for name in store.projects(project) for table in STORED_TABLES]
     runs = [(name, table, run) for name, table in tables for run in files.names(f"{name}/{table}")]
     keys = store.record_keys(project, None)
     yield from filter(None, files.map(damage, keys))

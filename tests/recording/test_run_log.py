@@ -52,7 +52,7 @@ def test_a_bad_value_is_warned_about_once_and_counted_and_the_others_are_kept(st
     assert rollbook.open(store).run(run.id).dropped == {"metrics": 2}
 
 
-@pytest.mark.parametrize(("values", "step"), [(0.5, None), ({"x": 1}, 1.5), ({"x": 1}, "3"), ({"x": 1}, np.ones(2))])
+@pytest.mark.parametrize(("values", "step"), [(0.5, None), ({"x": 1}, np.nan), ({"x": 1}, "3"), ({"x": 1}, np.ones(2))])
 def test_a_bad_call_raises_only_in_a_strict_run(store, values, step):
     with rollbook.init(url=store) as run, pytest.warns(rollbook.RollbookWarning, match="not recorded"):
         run.log(values, step)

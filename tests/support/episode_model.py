@@ -15,7 +15,7 @@ TABLES = {
     "annotations": ("episode", "index"),
     "messages": ("episode", "t", "index"),
 }
-NOT_MODELLED = ("run", "writer", "stream", "started_at", "ended_at")
+NOT_MODELLED = ("game", "run", "writer", "stream", "started_at", "ended_at")
 
 
 def text_of(agent):

@@ -13,7 +13,8 @@ from rollbook._formats.wire import Malformed, check_id, check_name
 from rollbook.v1 import qtables_pb2, rollouts_pb2, runs_pb2, service_pb2, steps_pb2
 
 OUTCOMES = ("terminated", "truncated", "interrupted")
-_OUTCOMES_BY_LENGTH = {len(outcome): outcome.encode() for outcome in OUTCOMES}
+AUTORESET_MODES = ("same_step", "next_step", "disabled")
+CLOCK_CAUSES = ("step", "given", "trainer")
 _CONTAINERS = (dict, list, tuple, set, frozenset)
 _STREAM_ID_BYTES = limits.NAME_BYTES + 100
 _LATEST_MICROS = 253_402_300_799_999_999  # the end of the year 9999, beyond which Python has no dates
@@ -36,6 +37,7 @@ def _scalar(dtype: str) -> Layout:
 
 
 _COUNT = Rule(_scalar("int64"), least=0)
+_COUNT_OR_NULL = Rule(_scalar("int64"), nullable=True, least=0)
 _SMALL_COUNT = Rule(_scalar("int32"), least=0)
 _INT = Rule(_scalar("int64"))
 _TIME = Rule(_scalar("int64"), least=0, most=_LATEST_MICROS)
@@ -79,7 +81,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "agent": _ID,
         "life": _SMALL_COUNT,
         "team": Rule(TEXT, nullable=True),
-        "total_reward": _FLOAT,
+        "total_reward": _or_null("float64"),
         "length": _COUNT,
         "raw_reward": _or_null("float64"),
         "raw_length": _or_null("int64"),
@@ -93,6 +95,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "step": _INT,
         "started_at": _TIME,
         "ended_at": _TIME,
+        "game": _COUNT_OR_NULL,
     },
     "messages": {
         "episode": _COUNT,
@@ -102,7 +105,8 @@ RULES: dict[str, dict[str, Rule]] = {
         "receiver": _ID,
         "payload": _JSON_OR_NULL,
     },
-    "metrics": {"step": _INT, "name": Rule(TEXT), "value": _FLOAT, "time": _TIME},
+    "metrics": {"step": _INT, "name": Rule(TEXT), "value": _FLOAT, "time": _TIME, "nth": _COUNT_OR_NULL},
+    "clock": {"time": _TIME, "before": _INT, "step": _INT, "cause": Rule(TEXT), "sets": _COUNT},
     "qtables": {
         "values": Rule(Layout(Kind.ARRAY, "float64", (-1,))),
         "state": _JSON_OR_NULL,
@@ -111,6 +115,7 @@ RULES: dict[str, dict[str, Rule]] = {
     },
     "streams": {},
     "annotations": {},
+    "amendments": {},
 }
 BATCH_FIELDS = {table: table for table in RULES} | {"qtables": "qtable_chunks"}
 
@@ -172,6 +177,8 @@ def check_status(status: runs_pb2.WriterStatus) -> None:
     """Raises `Malformed` unless `status` keeps its invariants."""
     _check_time(status.time_micros, "status.time_micros")
     _check_time(status.recorded_at_micros, "status.recorded_at_micros")
+    if abs(status.skew_micros) > _LATEST_MICROS:
+        raise Malformed("status.skew_micros is not a difference of two times")
     if status.end not in runs_pb2.End.values():
         raise Malformed(f"status.end has the unknown value {status.end}")
     if len(status.dropped) > limits.DROP_REASONS:
@@ -258,16 +265,23 @@ def _check_steps(rows: Rows, where: str) -> None:
         raise Malformed(f"{where}.info has {keys:,} keys; the limit is {limits.INFO_KEYS:,}")
 
 
+def _check_words(column: Column, words: tuple[str, ...], where: str) -> None:
+    """Each row must be one of the words, which differ in length. So the lengths say what the bytes must be."""
+    by_length = {len(word): word.encode() for word in words}
+    lengths = element_counts(column).tolist()
+    if not set(lengths) <= by_length.keys() or column.data.tobytes() != b"".join(map(by_length.__getitem__, lengths)):
+        raise Malformed(f"{where} must be one of {', '.join(words)}")
+
+
+def _check_clock(rows: Rows, where: str) -> None:
+    if rows.size:
+        _check_words(rows.columns["cause"], CLOCK_CAUSES, f"{where}.cause")
+
+
 def _check_episodes(rows: Rows, where: str) -> None:
     if not rows.size:
         return
-    outcome = rows.columns["outcome"]
-    # Each row must be one of the words, which differ in length. So the lengths say what the bytes must be.
-    lengths = element_counts(outcome).tolist()
-    if not set(lengths) <= _OUTCOMES_BY_LENGTH.keys() or outcome.data.tobytes() != b"".join(
-        map(_OUTCOMES_BY_LENGTH.__getitem__, lengths)
-    ):
-        raise Malformed(f"{where}.outcome must be one of {', '.join(OUTCOMES)}")
+    _check_words(rows.columns["outcome"], OUTCOMES, f"{where}.outcome")
     sums = rows.columns["info_sums"].layout
     if any(layout != _scalar("float64") for layout in sums.fields) or len(set(sums.keys)) < len(sums.keys):
         raise Malformed(f"{where}.info_sums must have one float64 scalar for each key")
@@ -280,6 +294,12 @@ def _check_stream(rows: Rows, where: str) -> None:
     _check_time(stream.created_at_micros, f"{where}.created_at_micros")
     if stream.lanes < 1 or not 0 <= stream.sample <= 1:
         raise Malformed(f"{where} must have at least 1 lane, and a sample from 0 to 1")
+    _check_autoreset(rows, where)
+
+
+def _check_autoreset(rows: Rows, where: str) -> None:
+    if rows.message.HasField("autoreset") and rows.message.autoreset not in AUTORESET_MODES:
+        raise Malformed(f"{where}.autoreset must be one of {', '.join(AUTORESET_MODES)}")
 
 
 def _check_annotation(rows: Rows, where: str) -> None:
@@ -308,4 +328,6 @@ _CHECKS = {
     "streams": _check_stream,
     "annotations": _check_annotation,
     "qtables": _check_chunk,
+    "clock": _check_clock,
+    "amendments": _check_autoreset,
 }

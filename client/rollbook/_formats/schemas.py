@@ -53,6 +53,7 @@ _COLUMNS: dict[str, dict[str, pa.DataType]] = {
         "step": _INT,
         "started_at": _TIME,
         "ended_at": _TIME,
+        "game": _INT,
     },
     "streams": {
         "stream": _TEXT,
@@ -66,6 +67,8 @@ _COLUMNS: dict[str, dict[str, pa.DataType]] = {
         "sample": _FLOAT,
         "teams": list_type(_TEXT),
         "created_at": _TIME,
+        "autoreset": _TEXT,
+        "transformed": _FLAG,
     },
     "annotations": {
         "stream": _TEXT,
@@ -104,22 +107,37 @@ _COLUMNS: dict[str, dict[str, pa.DataType]] = {
         "checksum": pa.uint32(),
     },
 }
-TABLES = tuple(_COLUMNS)
+# What the files hold besides, for Rollbook's readers to apply to the columns above.
+_INTERNAL_COLUMNS: dict[str, dict[str, pa.DataType]] = {
+    "metrics": {"nth": _INT},
+    "qtables": {"at_own_count": _FLAG},
+    "clock": {"time": _TIME, "before": _INT, "step": _INT, "cause": _TEXT, "sets": _INT},
+    "amendments": {"stream": _TEXT, "autoreset": _TEXT, "transformed": _FLAG, "truncated_episode": _INT},
+}
+# Parts of format 1 lack these, which are null there.
+ADDED_COLUMNS = {"game": _INT, "autoreset": _TEXT, "transformed": _FLAG, "nth": _INT, "at_own_count": _FLAG}
+TABLES = tuple(_COLUMNS)  # those that users read
+STORED_TABLES = tuple(_COLUMNS | _INTERNAL_COLUMNS)
 
 
 def table_schema(table: str, layouts: Mapping[str, Layout] | None = None) -> pa.Schema:
-    """The schema of `table`, with `layouts` for the columns whose types follow what was recorded."""
-    return _schema(table, layouts) if layouts else _bare_schema(table)
+    """The schema that readers give, with `layouts` for the columns whose types follow what was recorded."""
+    return _schema(_COLUMNS[table], layouts) if layouts else _bare_schema(table)
+
+
+def stored_schema(table: str, layouts: Mapping[str, Layout] | None = None) -> pa.Schema:
+    """As `table_schema`, for the files."""
+    return _schema(_COLUMNS.get(table, {}) | _INTERNAL_COLUMNS.get(table, {}), layouts or {})
 
 
 @cache
 def _bare_schema(table: str) -> pa.Schema:
     """Every scan asks for it several times, and a curve scans each run."""
-    return _schema(table, {})
+    return _schema(_COLUMNS[table], {})
 
 
-def _schema(table: str, layouts: Mapping[str, Layout]) -> pa.Schema:
-    columns = {"run": _TEXT, "writer": _TEXT} | _COLUMNS[table]
+def _schema(own: Mapping[str, pa.DataType], layouts: Mapping[str, Layout]) -> pa.Schema:
+    columns = {"run": _TEXT, "writer": _TEXT, **own}
     return pa.schema(
         value_field(name, layouts.get(name, NULL)) if name in VALUE_COLUMNS else pa.field(name, type)
         for name, type in columns.items()

@@ -16,7 +16,7 @@ from rollbook._formats.column import Array, Column, bounds, ranges
 from rollbook._formats.combine import concat
 from rollbook._formats.infer import column_of
 from rollbook._formats.layout import NULL, Join, Layout, join, join_all
-from rollbook._formats.schemas import TABLES, VALUE_COLUMNS, table_schema
+from rollbook._formats.schemas import STORED_TABLES, VALUE_COLUMNS, stored_schema
 from rollbook.v1 import runs_pb2, service_pb2
 
 ROW_GROUP_ROWS = 100_000
@@ -40,7 +40,7 @@ class Piece:
 
 
 def pieces(
-    writer: runs_pb2.Writer, batches: Iterable[service_pb2.Batch], tables: Collection[str] = TABLES
+    writer: runs_pb2.Writer, batches: Iterable[service_pb2.Batch], tables: Collection[str] = STORED_TABLES
 ) -> Iterator[Piece]:
     """The rows that `batches` have for `tables`. The same batches always give the same pieces."""
     by_table: dict[str, list[Rows]] = {table: [] for table in tables}
@@ -50,7 +50,7 @@ def pieces(
                 by_table[rows.table].append(_apart(rows))
     for table, messages in by_table.items():
         for layouts, members in _by_schema(messages):
-            schema = table_schema(table, layouts)
+            schema = stored_schema(table, layouts)
             groups = _BUILDERS.get(table, _columnar)(members, layouts, schema)
             size = sum(rows.size for rows in members)
             yield Piece(table, schema, size, map(partial(_labelled, writer, schema), groups))
@@ -216,7 +216,7 @@ def _scalars(values: Sequence[Any], type: pa.DataType) -> pa.Array:
 
 
 def _row_messages(members: Sequence[Rows], layouts: Mapping[str, Layout], schema: pa.Schema) -> Iterator[_Arrays]:
-    """For streams and annotations, which are few and come a message a row."""
+    """For streams, annotations and amendments, which are few and come a message a row."""
     renamed = {"stream": "id", "created_at": "created_at_micros"} if members[0].table == "streams" else {}
 
     def value(message: Any, name: str) -> Any:
@@ -250,7 +250,9 @@ def _chunk(rows: Rows, schema: pa.Schema) -> _Arrays:
         return _scalars([value], schema.field(name).type).take(first)
 
     header = {"saved_at": chunk.saved_at_micros, "chunk": chunk.first, "index": None, "actions": None}
-    header |= {name: getattr(chunk, name) for name in ("agent", "version", "step", "states", "checksum")}
+    header |= {
+        name: getattr(chunk, name) for name in ("agent", "version", "step", "at_own_count", "states", "checksum")
+    }
     arrays = {name: repeated(name, value) for name, value in header.items()}
     for name, column in rows.columns.items():
         arrays[name] = to_arrow(column, schema.field(name).type) if rows.size else repeated(name, None)
@@ -280,5 +282,6 @@ _BUILDERS: dict[str, Callable[[Sequence[Rows], Mapping[str, Layout], pa.Schema],
     "steps": _steps,
     "streams": _row_messages,
     "annotations": _row_messages,
+    "amendments": _row_messages,
     "qtables": _qtables,
 }

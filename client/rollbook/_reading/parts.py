@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from rollbook._errors import RollbookError
 from rollbook._formats.arrow import to_numpy
 from rollbook._formats.files import StoreUnavailable
+from rollbook._formats.schemas import ADDED_COLUMNS
 from rollbook._formats.store import folder_of
 from rollbook._reading.filters import Condition, matching, with_tested
 from rollbook.v1 import runs_pb2
@@ -82,19 +83,27 @@ def read_part(
         leaves = (
             {file.schema.column(index).path: index for index in range(file.metadata.num_columns)} if conditions else {}
         )
+        added = (name for name in with_tested(columns, conditions) if name in ADDED_COLUMNS)
+        absent = [name for name in added if name not in file.schema_arrow.names]
         for number in range(file.num_row_groups):
             group = file.metadata.row_group(number)
-            known = [(test, group.column(leaves[test.column]).statistics) for test in conditions]
+            known = [
+                (test, None if test.column in absent else group.column(leaves[test.column]).statistics)
+                for test in conditions
+            ]
             if not all(test.may_hold(statistics) for test, statistics in known):
                 continue
             in_doubt = [test for test, statistics in known if not test.must_hold(statistics)]
-            wanted = with_tested(columns, in_doubt)
+            wanted = [name for name in with_tested(columns, in_doubt) if name not in absent] or ["run"]
             # From a bucket, a second request costs more than the rows that it would save.
             if not files.is_remote and (test := next((t for t in in_doubt if t.column == "episode"), None)):
                 pieces = _around_episodes(file, number, wanted, test)
             else:
                 pieces = iter([file.read_row_group(number, wanted)])
-            yield from (_spelled_out(matching(rows, in_doubt, columns)) for rows in pieces)
+            for rows in pieces:
+                for name in absent:
+                    rows = rows.append_column(name, pa.nulls(rows.num_rows, ADDED_COLUMNS[name]))
+                yield _spelled_out(matching(rows, in_doubt, columns))
 
 
 def _around_episodes(file: pq.ParquetFile, group: int, columns: list[str], test: Condition) -> Iterator[pa.Table]:

@@ -18,7 +18,7 @@ from rollbook._reading.run_tables import RunTables
 from rollbook._reading.source import Source
 from rollbook.v1 import runs_pb2
 
-STATES = ("running", "finished", "failed", "lost")
+STATES = ("running", "finished", "exited", "failed", "lost")
 _EPOCH = datetime.datetime.fromtimestamp(0, datetime.timezone.utc)
 
 
@@ -52,12 +52,12 @@ class StoredRun:
 
     @property
     def config(self) -> dict[Any, Any]:
-        """The first writer's."""
+        """That of the first writer that gave one."""
         return dict(codec.loads(self._summary.config))
 
     @property
     def state(self) -> str:
-        """`running`, `finished`, `failed` or `lost`."""
+        """`running`, `finished`, `exited`, `failed` or `lost`."""
         return state_name(self._current())
 
     @property

@@ -19,7 +19,11 @@ from rollbook._reading.parts import PartFiles, part_schema, read_part
 from rollbook._reading.unflushed import Unflushed
 from rollbook.v1 import runs_pb2
 
-_STATES = {runs_pb2.END_FINISHED: runs_pb2.RUN_STATE_FINISHED, runs_pb2.END_FAILED: runs_pb2.RUN_STATE_FAILED}
+_STATES = {
+    runs_pb2.END_FINISHED: runs_pb2.RUN_STATE_FINISHED,
+    runs_pb2.END_FAILED: runs_pb2.RUN_STATE_FAILED,
+    runs_pb2.END_EXITED: runs_pb2.RUN_STATE_EXITED,
+}
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Checks of single arguments, with messages that say what to pass."""
 
+import math
 import operator
 from numbers import Real
 from typing import Any
@@ -58,14 +59,26 @@ def as_number(value: Any) -> float:
 
 
 def as_step(value: Any) -> int:
-    """A position on the clock: a whole number, which may be given as a float or a tensor."""
+    """A whole number, which may be given as a float or a tensor."""
+    number = _small_number(value)
+    if number is None or number != int(number):
+        raise ValueError(f"{value!r} is not a whole number")
+    return int(number)
+
+
+def nearest_step(value: Any) -> int:
+    """A position on the clock. One halfway between two steps takes the later, so that 0.5, 1.5 and 2.5 stay apart."""
+    if (number := _small_number(value)) is None:
+        raise ValueError(f"{value!r} is no step: pass a number below 2**62")
+    return int(number) if number == int(number) else math.floor(number + 0.5)
+
+
+def _small_number(value: Any) -> float | None:
     try:
         number = value.item() if hasattr(value, "item") else value
     except (TypeError, ValueError, RuntimeError):
-        number = None
-    if not isinstance(number, (int, float)) or not abs(number) < 2**62 or number != int(number):
-        raise ValueError(f"{value!r} is not a whole number")
-    return int(number)
+        return None
+    return number if isinstance(number, (int, float)) and abs(number) < 2**62 else None
 
 
 def check_timeout(seconds: Any) -> float | None:

@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from rollbook._recording.clock import Clock
 from rollbook._recording.session import Session
-from rollbook._recording.writer import Clock, Writer
+from rollbook._recording.writer import Writer
 
 _RATE_WEIGHT = 0.02
 _REDRAW_SECONDS = 0.5

@@ -21,7 +21,7 @@ def new_writer_id() -> str:
     return secrets.token_hex(8)
 
 
-def describe_writer(settings: Settings, writer_id: str, parent: str) -> runs_pb2.Writer:
+def describe_writer(settings: Settings, writer_id: str, parent: str, first_step: int) -> runs_pb2.Writer:
     """`parent` is the id of the writer that this one is a copy of, if any."""
     versions = {"python": platform.python_version(), "rollbook": __version__}
     versions |= {name: str(getattr(sys.modules[name], "__version__", "")) for name in _LIBRARIES if name in sys.modules}
@@ -35,6 +35,7 @@ def describe_writer(settings: Settings, writer_id: str, parent: str) -> runs_pb2
         started_at_micros=now_micros(),
         resume_step=None if parent else settings.resume_step,
         parent=parent,
+        first_step=first_step,
         user=_printable(os.environ.get("ROLLBOOK_USER") or _login()),
         host=_printable(socket.gethostname()),
         git_commit=_git_commit(),

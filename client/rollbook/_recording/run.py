@@ -9,7 +9,8 @@ from rollbook._formats import codec, limits, qtable
 from rollbook._formats.times import now_micros
 from rollbook._recording import lifecycle
 from rollbook._recording.agent_recorder import AgentRecorder
-from rollbook._recording.arguments import as_number, as_step, check_count, check_flag, check_text, check_timeout
+from rollbook._recording.arguments import as_number, check_count, check_flag, check_text, check_timeout, nearest_step
+from rollbook._recording.clock import GIVEN
 from rollbook._recording.options import EnvFacts, RecordOptions, check_options
 from rollbook._recording.progress import show_progress
 from rollbook._recording.session import Session
@@ -111,13 +112,13 @@ class Run:
 
     @property
     def step(self) -> int:
-        """The clock: the lanes stepped in phase `train`."""
+        """This process's own count: the lanes that it stepped in phase `train`. Readers add up all processes."""
         return self._session.clock.value
 
     def set_step(self, n: int) -> None:
-        """Move the clock."""
+        """Say where the run's clock stands. `step` counts on from there."""
         try:
-            self._session.clock.value = as_step(n)
+            self._session.writer().set_step(nearest_step(n), GIVEN)
         except ValueError as error:
             self._session.problems.lose("clock settings", f"set_step left the clock as it was, because {error}")
 
@@ -159,13 +160,13 @@ class Run:
         """For dicts keyed by agent id, with any subset of agents at each step."""
         return AgentRecorder(self._session, check_options(options), EnvFacts())
 
-    def log(self, values: Mapping[Any, Any], step: int | None = None) -> None:
-        """Record scalars at `step`, by default the clock. Nested dicts become `a/b`, and a None is skipped."""
+    def log(self, values: Mapping[Any, Any], step: float | None = None) -> None:
+        """Record scalars at `step`, by default the run's clock. Nested dicts become `a/b`, and a None is skipped."""
         problems = self._session.problems
         if self._session.refuses("a metric"):
             return
         try:
-            step = self.step if step is None else as_step(step)
+            at = self.step if step is None else nearest_step(step)
             if not isinstance(values, Mapping):
                 raise ValueError(f"they came in a value of type {type(values).__name__}, and not in a dict by name")
         except ValueError as error:
@@ -176,7 +177,7 @@ class Run:
         try:
             for name, value in _flattened(values):
                 try:
-                    items += (problems.name(name, "a metric's name"), step, as_number(value), now)
+                    items += (problems.name(name, "a metric's name"), at, step is not None, as_number(value), now)
                 except ValueError as error:
                     problems.lose(
                         "metrics", f"the metric {name!r} was not recorded, because {error}", topic=f"log {name}"
@@ -195,7 +196,8 @@ class Run:
         try:
             header = qtables_pb2.QTableChunk(
                 agent=problems.name(codec.id_text(agent) or '~""', "an agent's id"),
-                step=self.step if step is None else as_step(step),
+                step=self.step if step is None else nearest_step(step),
+                at_own_count=step is None,
                 saved_at_micros=now_micros(),
             )
             copy = qtable.snapshot(table)

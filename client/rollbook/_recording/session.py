@@ -8,10 +8,11 @@ from typing import Any
 
 from rollbook._errors import RollbookError
 from rollbook._recording import lifecycle
+from rollbook._recording.clock import Clock
 from rollbook._recording.problems import Problems
 from rollbook._recording.provenance import new_writer_id
 from rollbook._recording.settings import Settings
-from rollbook._recording.writer import Clock, SealHook, Writer
+from rollbook._recording.writer import SealHook, Writer
 from rollbook.v1 import runs_pb2
 
 
@@ -97,6 +98,7 @@ class Session:
     def _forget_parent(self) -> None:
         _inherited.append(self._writer)  # freeing its channel here would touch gRPC's state, which a fork has broken
         self._writer, self._starting = None, threading.Lock()
+        self.clock.first_step = self.clock.value
         self.problems.start_afresh()
 
 

@@ -9,9 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from rollbook._formats.column import Array
+from rollbook._recording.clock import ClockSampler
 from rollbook._recording.pad import Pad
 from rollbook._recording.problems import Problems
-from rollbook._recording.tape import EVENT, TIME, WIDTH, Close, Padded, event_record
+from rollbook._recording.tape import CLOCK, EVENT, TIME, WIDTH, Close, Padded, event_record
 
 
 class Track(Protocol):
@@ -44,7 +45,7 @@ class Stream(Pad):
     def retire(self) -> None:
         self.retired, self.room = True, 0
 
-    def drain(self, closing: tuple[int, float] | None = None) -> float:
+    def drain(self, sampler: ClockSampler | None, closing: tuple[int, float] | None = None) -> float:
         """Translate what is on the tape, and then a `Close` at the clock and time in `closing`.
 
         Returns the time of the latest call that was no `close`, or 0.
@@ -52,6 +53,10 @@ class Stream(Pad):
         if self.feed is not None:
             self.feed(self)
         tape, rows = self.take()
+        if sampler is not None:
+            sampler.note_calls(tape[TIME::WIDTH], tape[CLOCK::WIDTH])
+            if len(rows):
+                sampler.note_calls(rows["time"], rows["clock"])
         starts = range(len(tape) - WIDTH, -1, -WIDTH)
         latest: float = next((tape[at + TIME] for at in starts if not isinstance(tape[at + EVENT], Close)), 0.0)
         if closing is not None:

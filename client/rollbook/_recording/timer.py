@@ -112,6 +112,7 @@ class _Reading(NamedTuple):
     sections: int = 0
     ema: float = 0.0
     step: int = 0
+    micros: int = 0  # when the clock was at that step
 
 
 class _Times:
@@ -128,9 +129,9 @@ class _Times:
 
     def add(self, seconds: float, step: int) -> None:
         with self._lock:
-            total, sections, ema, _ = self.reading
+            total, sections, ema, *_ = self.reading
             ema = ema + _EMA_WEIGHT * (seconds - ema) if sections else seconds
-            self.reading = _Reading(total + seconds, sections + 1, ema, step)
+            self.reading = _Reading(total + seconds, sections + 1, ema, step, now_micros())
 
     def news(self, writer: Writer, closing: bool) -> list[Any]:
         """The metrics to log, if a section has ended since the last ones."""
@@ -138,8 +139,8 @@ class _Times:
         if reading is self._logged:
             return []
         self._logged = reading
-        (total, mean), step, now = self._names, reading.step, now_micros()
-        return [total, step, reading.total, now, mean, step, reading.total / reading.sections, now]
+        (total, mean), step, at = self._names, reading.step, reading.micros
+        return [total, step, False, reading.total, at, mean, step, False, reading.total / reading.sections, at]
 
 
 def _after_fork() -> None:

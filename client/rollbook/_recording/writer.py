@@ -16,17 +16,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
-
 from rollbook._errors import warn
-from rollbook._formats.column import numbers, texts
 from rollbook._formats.qtable import Snapshot
 from rollbook._formats.times import now_micros
 from rollbook._polling import poll
-from rollbook._recording import pad
+from rollbook._recording.clock import Clock, ClockSampler
 from rollbook._recording.delivery import Delivery, Nowhere
 from rollbook._recording.heap import keep_freed_memory
 from rollbook._recording.ledger import Outlet
+from rollbook._recording.logged import LoggedValues
 from rollbook._recording.parcels import message_parcel, qtable_parcels, table_parcels
 from rollbook._recording.problems import Problems
 from rollbook._recording.provenance import describe_writer
@@ -35,7 +33,7 @@ from rollbook._recording.stream import Stream
 from rollbook.v1 import qtables_pb2, runs_pb2, steps_pb2
 
 _Result = TypeVar("_Result")
-# Called on the sealing thread before each batch is sealed, with whether it is the last. It returns metrics to log.
+# Called on the sealing thread before each batch is sealed, with whether it is the last. It returns items for `log`.
 SealHook = Callable[["Writer", bool], list[Any]]
 
 # A step waits for a seal, then for an acknowledgement, then for a tick: `kill -9` loses less than two seconds.
@@ -49,20 +47,7 @@ _NAP_SECONDS = 0.00005
 _DRAGGING_SECONDS = 0.1
 _LEAST_FLUSH_SECONDS = 0.05
 SPOOLING_SECONDS = 10.0  # what a process that is told to stop allows for writing its spool
-_METRIC_WIDTH = 4
 _METRICS_A_BATCH = 20_000
-
-
-class Clock(pad.Counter):
-    """A writer's training progress. Recorders add to `value` directly."""
-
-    __slots__ = ()
-
-    def __init__(self, value: int) -> None:
-        self.value = value
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Clock, (self.value,)
 
 
 class Writer:
@@ -81,7 +66,8 @@ class Writer:
         self._streams: dict[Stream, None] = {}  # an ordered set
         self._stream_numbers = itertools.count()
         self._created_at = 0
-        self._metrics: list[Any] = []  # flat, like a tape: name, step, value, time
+        self._samples = ClockSampler(clock.first_step)
+        self._metrics = LoggedValues()
         self._versions: Counter[str] = Counter()
         self._tasks: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._inline = threading.RLock()  # for running tasks when there is no thread
@@ -94,7 +80,8 @@ class Writer:
         self._threaded = settings.mode != "disabled"
         if self._threaded:
             keep_freed_memory()
-            self.delivery = Delivery(settings, describe_writer(settings, id, parent), problems, lambda: clock.value)
+            described = describe_writer(settings, id, parent, clock.first_step)
+            self.delivery = Delivery(settings, described, problems, lambda: clock.value)
             threading.Thread(target=self._run, args=(self.delivery,), name="rollbook-seal", daemon=True).start()
             _running.add(self)
 
@@ -113,6 +100,11 @@ class Writer:
         if self._was_at_work and since < _DELIVERY_SECONDS:
             return _QUICK_LOOK_SECONDS
         return max(_QUICK_LOOK_SECONDS, min(abs(_SEAL_SECONDS - since), LOOK_SECONDS))
+
+    @property
+    def _sampler(self) -> ClockSampler | None:
+        """None if no seal will come to take its samples."""
+        return self._samples if self._threaded else None
 
     def next_stream(self, name: str) -> tuple[str, int]:
         """An id for a new stream, and its number."""
@@ -136,11 +128,17 @@ class Writer:
         self.submit(lambda: self._close(stream, closing))
 
     def log(self, items: list[Any]) -> None:
-        """Take the name, step, value and time of some metrics."""
+        """Take some metrics, as `LoggedValues.add` does."""
         if self.delivery is not None:
-            self._metrics.extend(items)
-            if len(self._metrics) >= _METRIC_WIDTH * _METRICS_A_BATCH:
+            self._metrics.add(items)
+            if len(self._metrics) >= _METRICS_A_BATCH:
                 self.call(self.seal)
+
+    def set_step(self, step: int, cause: int) -> None:
+        """Move the process's own count. `cause` tells readers what the step means."""
+        before, self._clock.value = self._clock.value, step
+        if self.delivery is not None and not self.finished:
+            self._samples.note_setting(time.time(), before, step, cause)
 
     def save_qtable(self, table: Snapshot, header: qtables_pb2.QTableChunk) -> None:
         def save() -> None:
@@ -218,7 +216,7 @@ class Writer:
 
     def drain(self, stream: Stream) -> None:
         """On the sealing thread: account for what is on a stream's tape."""
-        self._note_recorded(stream.drain())
+        self._note_recorded(stream.drain(self._sampler))
 
     def seal(self) -> bool:
         """On the sealing thread: make batches of all that has been recorded."""
@@ -327,27 +325,27 @@ class Writer:
 
     def _gather(self, closing: bool) -> None:
         self._sealed_at, self._was_at_work = time.monotonic(), True
+        began = time.time()
         for stream in list(self._streams):
             if closing or stream.is_abandoned:
                 self._close(stream, (self._clock.value, time.time()))
             else:
                 self.drain(stream)
-        for hook in self._hooks if self.delivery is not None else ():
-            self._metrics.extend(hook(self, closing))
-        length = len(self._metrics)
-        if length and self.delivery is not None:
-            name, step, value, times = (self._metrics[item:length:_METRIC_WIDTH] for item in range(_METRIC_WIDTH))
-            del self._metrics[:length]
-            self._note_recorded(times[-1] / 1e6)
-            columns = {"name": texts(name), "value": numbers(np.array(value, np.float64))}
-            columns |= {"step": numbers(np.array(step, np.int64)), "time": numbers(np.array(times, np.int64))}
+        if self.delivery is None:
+            return
+        for hook in self._hooks:
+            self._metrics.add(hook(self, closing))
+        if columns := self._metrics.take():
+            self._note_recorded(columns["time"].data.max() / 1e6)
             self.delivery.send(table_parcels("metrics", {}, columns, self._problems))
+        if columns := self._samples.take(math.inf if closing else began):
+            self.delivery.send(table_parcels("clock", {}, columns, self._problems))
 
     def _close(self, stream: Stream, closing: tuple[int, float]) -> None:
         if stream in self._streams:
             stream.retire()
             del self._streams[stream]
-            self._note_recorded(stream.drain(closing))
+            self._note_recorded(stream.drain(self._sampler, closing))
 
     def _note_recorded(self, seconds: float) -> None:
         if self.delivery is not None:

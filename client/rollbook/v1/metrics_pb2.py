@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 from rollbook.v1 import columns_pb2 as rollbook_dot_v1_dot_columns__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rollbook/v1/metrics.proto\x12\x0brollbook.v1\x1a\x19rollbook/v1/columns.proto\"\xa4\x01\n\x07Metrics\x12\x0c\n\x04rows\x18\x01 \x01(\r\x12!\n\x04name\x18\x02 \x01(\x0b\x32\x13.rollbook.v1.Column\x12!\n\x04step\x18\x03 \x01(\x0b\x32\x13.rollbook.v1.Column\x12\"\n\x05value\x18\x04 \x01(\x0b\x32\x13.rollbook.v1.Column\x12!\n\x04time\x18\x05 \x01(\x0b\x32\x13.rollbook.v1.Columnb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rollbook/v1/metrics.proto\x12\x0brollbook.v1\x1a\x19rollbook/v1/columns.proto\"\xc6\x01\n\x07Metrics\x12\x0c\n\x04rows\x18\x01 \x01(\r\x12!\n\x04name\x18\x02 \x01(\x0b\x32\x13.rollbook.v1.Column\x12!\n\x04step\x18\x03 \x01(\x0b\x32\x13.rollbook.v1.Column\x12\"\n\x05value\x18\x04 \x01(\x0b\x32\x13.rollbook.v1.Column\x12!\n\x04time\x18\x05 \x01(\x0b\x32\x13.rollbook.v1.Column\x12 \n\x03nth\x18\x06 \x01(\x0b\x32\x13.rollbook.v1.Columnb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rollbook.v1.metrics_pb2', globals())
@@ -22,5 +22,5 @@ if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
   _METRICS._serialized_start=70
-  _METRICS._serialized_end=234
+  _METRICS._serialized_end=268
 # @@protoc_insertion_point(module_scope)

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 from rollbook.v1 import columns_pb2 as rollbook_dot_v1_dot_columns__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rollbook/v1/qtables.proto\x12\x0brollbook.v1\x1a\x19rollbook/v1/columns.proto\"\xc7\x02\n\x0bQTableChunk\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x0c\n\x04step\x18\x03 \x01(\x03\x12\x17\n\x0fsaved_at_micros\x18\x04 \x01(\x03\x12\x0e\n\x06states\x18\x05 \x01(\x03\x12\"\n\x05\x61rray\x18\x06 \x01(\x0b\x32\x13.rollbook.v1.QArray\x12\r\n\x05\x66irst\x18\x07 \x01(\x03\x12\x0c\n\x04rows\x18\x08 \x01(\r\x12\"\n\x05state\x18\t \x01(\x0b\x32\x13.rollbook.v1.Column\x12!\n\x04\x66orm\x18\n \x01(\x0b\x32\x13.rollbook.v1.Column\x12#\n\x06values\x18\x0b \x01(\x0b\x32\x13.rollbook.v1.Column\x12\"\n\x05\x65xact\x18\x0c \x01(\x0b\x32\x13.rollbook.v1.Column\x12\x10\n\x08\x63hecksum\x18\r \x01(\r\"&\n\x06QArray\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rollbook/v1/qtables.proto\x12\x0brollbook.v1\x1a\x19rollbook/v1/columns.proto\"\xdd\x02\n\x0bQTableChunk\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x0c\n\x04step\x18\x03 \x01(\x03\x12\x17\n\x0fsaved_at_micros\x18\x04 \x01(\x03\x12\x0e\n\x06states\x18\x05 \x01(\x03\x12\"\n\x05\x61rray\x18\x06 \x01(\x0b\x32\x13.rollbook.v1.QArray\x12\r\n\x05\x66irst\x18\x07 \x01(\x03\x12\x0c\n\x04rows\x18\x08 \x01(\r\x12\"\n\x05state\x18\t \x01(\x0b\x32\x13.rollbook.v1.Column\x12!\n\x04\x66orm\x18\n \x01(\x0b\x32\x13.rollbook.v1.Column\x12#\n\x06values\x18\x0b \x01(\x0b\x32\x13.rollbook.v1.Column\x12\"\n\x05\x65xact\x18\x0c \x01(\x0b\x32\x13.rollbook.v1.Column\x12\x10\n\x08\x63hecksum\x18\r \x01(\r\x12\x14\n\x0c\x61t_own_count\x18\x0e \x01(\x08\"&\n\x06QArray\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\x62\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rollbook.v1.qtables_pb2', globals())
@@ -22,7 +22,7 @@ if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
   _QTABLECHUNK._serialized_start=70
-  _QTABLECHUNK._serialized_end=397
-  _QARRAY._serialized_start=399
-  _QARRAY._serialized_end=437
+  _QTABLECHUNK._serialized_end=419
+  _QARRAY._serialized_start=421
+  _QARRAY._serialized_end=459
 # @@protoc_insertion_point(module_scope)

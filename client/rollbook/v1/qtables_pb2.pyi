@@ -15,9 +15,10 @@ class QArray(_message.Message):
     def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class QTableChunk(_message.Message):
-    __slots__ = ["agent", "array", "checksum", "exact", "first", "form", "rows", "saved_at_micros", "state", "states", "step", "values", "version"]
+    __slots__ = ["agent", "array", "at_own_count", "checksum", "exact", "first", "form", "rows", "saved_at_micros", "state", "states", "step", "values", "version"]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     ARRAY_FIELD_NUMBER: _ClassVar[int]
+    AT_OWN_COUNT_FIELD_NUMBER: _ClassVar[int]
     CHECKSUM_FIELD_NUMBER: _ClassVar[int]
     EXACT_FIELD_NUMBER: _ClassVar[int]
     FIRST_FIELD_NUMBER: _ClassVar[int]
@@ -31,6 +32,7 @@ class QTableChunk(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     agent: str
     array: QArray
+    at_own_count: bool
     checksum: int
     exact: _columns_pb2.Column
     first: int
@@ -42,4 +44,4 @@ class QTableChunk(_message.Message):
     step: int
     values: _columns_pb2.Column
     version: int
-    def __init__(self, agent: _Optional[str] = ..., version: _Optional[int] = ..., step: _Optional[int] = ..., saved_at_micros: _Optional[int] = ..., states: _Optional[int] = ..., array: _Optional[_Union[QArray, _Mapping]] = ..., first: _Optional[int] = ..., rows: _Optional[int] = ..., state: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., form: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., values: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., exact: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., checksum: _Optional[int] = ...) -> None: ...
+    def __init__(self, agent: _Optional[str] = ..., version: _Optional[int] = ..., step: _Optional[int] = ..., saved_at_micros: _Optional[int] = ..., states: _Optional[int] = ..., array: _Optional[_Union[QArray, _Mapping]] = ..., first: _Optional[int] = ..., rows: _Optional[int] = ..., state: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., form: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., values: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., exact: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., checksum: _Optional[int] = ..., at_own_count: bool = ...) -> None: ...

@@ -6,6 +6,18 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class Amendment(_message.Message):
+    __slots__ = ["autoreset", "stream", "transformed", "truncated_episode"]
+    AUTORESET_FIELD_NUMBER: _ClassVar[int]
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    TRANSFORMED_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_EPISODE_FIELD_NUMBER: _ClassVar[int]
+    autoreset: str
+    stream: str
+    transformed: bool
+    truncated_episode: int
+    def __init__(self, stream: _Optional[str] = ..., autoreset: _Optional[str] = ..., transformed: bool = ..., truncated_episode: _Optional[int] = ...) -> None: ...
+
 class Annotation(_message.Message):
     __slots__ = ["env_config", "episode", "index", "metrics", "params", "repeat", "stream", "team_ranking", "win"]
     ENV_CONFIG_FIELD_NUMBER: _ClassVar[int]
@@ -29,10 +41,11 @@ class Annotation(_message.Message):
     def __init__(self, stream: _Optional[str] = ..., episode: _Optional[int] = ..., index: _Optional[int] = ..., params: _Optional[str] = ..., repeat: _Optional[int] = ..., env_config: _Optional[str] = ..., metrics: _Optional[str] = ..., win: bool = ..., team_ranking: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Episodes(_message.Message):
-    __slots__ = ["agent", "ended_at", "episode", "has_steps", "info_sums", "lane", "length", "life", "outcome", "phase", "rank", "raw_length", "raw_reward", "reset_info", "rows", "seed", "started_at", "step", "stream", "team", "total_reward", "win"]
+    __slots__ = ["agent", "ended_at", "episode", "game", "has_steps", "info_sums", "lane", "length", "life", "outcome", "phase", "rank", "raw_length", "raw_reward", "reset_info", "rows", "seed", "started_at", "step", "stream", "team", "total_reward", "win"]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     ENDED_AT_FIELD_NUMBER: _ClassVar[int]
     EPISODE_FIELD_NUMBER: _ClassVar[int]
+    GAME_FIELD_NUMBER: _ClassVar[int]
     HAS_STEPS_FIELD_NUMBER: _ClassVar[int]
     INFO_SUMS_FIELD_NUMBER: _ClassVar[int]
     LANE_FIELD_NUMBER: _ClassVar[int]
@@ -55,6 +68,7 @@ class Episodes(_message.Message):
     agent: _columns_pb2.Column
     ended_at: _columns_pb2.Column
     episode: _columns_pb2.Column
+    game: _columns_pb2.Column
     has_steps: _columns_pb2.Column
     info_sums: _columns_pb2.Column
     lane: _columns_pb2.Column
@@ -74,4 +88,4 @@ class Episodes(_message.Message):
     team: _columns_pb2.Column
     total_reward: _columns_pb2.Column
     win: _columns_pb2.Column
-    def __init__(self, stream: _Optional[str] = ..., phase: _Optional[str] = ..., rows: _Optional[int] = ..., episode: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., lane: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., agent: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., life: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., team: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., total_reward: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., length: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., raw_reward: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., raw_length: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., outcome: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., seed: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., win: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., rank: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., info_sums: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., reset_info: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., has_steps: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., step: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., started_at: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., ended_at: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ...) -> None: ...
+    def __init__(self, stream: _Optional[str] = ..., phase: _Optional[str] = ..., rows: _Optional[int] = ..., episode: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., lane: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., agent: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., life: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., team: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., total_reward: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., length: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., raw_reward: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., raw_length: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., outcome: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., seed: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., win: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., rank: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., info_sums: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., reset_info: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., has_steps: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., step: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., started_at: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., ended_at: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., game: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ...) -> None: ...

@@ -5,10 +5,12 @@ from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
+END_EXITED: End
 END_FAILED: End
 END_FINISHED: End
 END_LOST: End
 END_UNSPECIFIED: End
+RUN_STATE_EXITED: RunState
 RUN_STATE_FAILED: RunState
 RUN_STATE_FINISHED: RunState
 RUN_STATE_LOST: RunState
@@ -99,7 +101,7 @@ class Tombstone(_message.Message):
     def __init__(self, project: _Optional[str] = ..., run: _Optional[str] = ..., deleted_at_micros: _Optional[int] = ..., writers: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Writer(_message.Message):
-    __slots__ = ["config", "git_commit", "group", "host", "id", "name", "parent", "project", "resume_step", "run", "started_at_micros", "user", "versions"]
+    __slots__ = ["config", "first_step", "git_commit", "group", "host", "id", "name", "parent", "project", "resume_step", "run", "started_at_micros", "unpickled_at_micros", "user", "versions"]
     class VersionsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -108,6 +110,7 @@ class Writer(_message.Message):
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     CONFIG_FIELD_NUMBER: _ClassVar[int]
+    FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
     GIT_COMMIT_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
@@ -118,9 +121,11 @@ class Writer(_message.Message):
     RESUME_STEP_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     STARTED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
+    UNPICKLED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     VERSIONS_FIELD_NUMBER: _ClassVar[int]
     config: str
+    first_step: int
     git_commit: str
     group: str
     host: str
@@ -131,9 +136,10 @@ class Writer(_message.Message):
     resume_step: int
     run: str
     started_at_micros: int
+    unpickled_at_micros: int
     user: str
     versions: _containers.ScalarMap[str, str]
-    def __init__(self, id: _Optional[str] = ..., project: _Optional[str] = ..., run: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., config: _Optional[str] = ..., started_at_micros: _Optional[int] = ..., resume_step: _Optional[int] = ..., parent: _Optional[str] = ..., user: _Optional[str] = ..., host: _Optional[str] = ..., git_commit: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., project: _Optional[str] = ..., run: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., config: _Optional[str] = ..., started_at_micros: _Optional[int] = ..., resume_step: _Optional[int] = ..., parent: _Optional[str] = ..., user: _Optional[str] = ..., host: _Optional[str] = ..., git_commit: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., first_step: _Optional[int] = ..., unpickled_at_micros: _Optional[int] = ...) -> None: ...
 
 class WriterRecord(_message.Message):
     __slots__ = ["deleted_tables", "due_at_micros", "flushed", "heard_at_micros", "journal", "losses", "owner", "parts", "status", "writer"]
@@ -160,7 +166,7 @@ class WriterRecord(_message.Message):
     def __init__(self, writer: _Optional[_Union[Writer, _Mapping]] = ..., journal: _Optional[str] = ..., flushed: _Optional[int] = ..., status: _Optional[_Union[WriterStatus, _Mapping]] = ..., heard_at_micros: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., losses: _Optional[_Iterable[_Union[Loss, _Mapping]]] = ..., deleted_tables: _Optional[_Iterable[str]] = ..., owner: _Optional[str] = ..., due_at_micros: _Optional[int] = ...) -> None: ...
 
 class WriterStatus(_message.Message):
-    __slots__ = ["clock", "dropped", "end", "episodes", "recorded_at_micros", "steps", "time_micros"]
+    __slots__ = ["clock", "dropped", "end", "episodes", "recorded_at_micros", "skew_micros", "steps", "time_micros"]
     class DroppedEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -173,6 +179,7 @@ class WriterStatus(_message.Message):
     END_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
     RECORDED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
+    SKEW_MICROS_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     TIME_MICROS_FIELD_NUMBER: _ClassVar[int]
     clock: int
@@ -180,9 +187,10 @@ class WriterStatus(_message.Message):
     end: End
     episodes: int
     recorded_at_micros: int
+    skew_micros: int
     steps: int
     time_micros: int
-    def __init__(self, time_micros: _Optional[int] = ..., recorded_at_micros: _Optional[int] = ..., clock: _Optional[int] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., end: _Optional[_Union[End, str]] = ...) -> None: ...
+    def __init__(self, time_micros: _Optional[int] = ..., recorded_at_micros: _Optional[int] = ..., clock: _Optional[int] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., end: _Optional[_Union[End, str]] = ..., skew_micros: _Optional[int] = ...) -> None: ...
 
 class End(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []

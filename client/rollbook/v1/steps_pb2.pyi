@@ -87,8 +87,9 @@ class Steps(_message.Message):
     def __init__(self, stream: _Optional[str] = ..., phase: _Optional[str] = ..., rows: _Optional[int] = ..., spans: _Optional[_Union[Spans, _Mapping]] = ..., stage: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., obs: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., action: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., reward: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., terminated: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., truncated: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., info: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ...) -> None: ...
 
 class Stream(_message.Message):
-    __slots__ = ["action_space", "created_at_micros", "env_id", "id", "lanes", "name", "observation_space", "phase", "sample", "teams", "wrappers"]
+    __slots__ = ["action_space", "autoreset", "created_at_micros", "env_id", "id", "lanes", "name", "observation_space", "phase", "sample", "teams", "transformed", "wrappers"]
     ACTION_SPACE_FIELD_NUMBER: _ClassVar[int]
+    AUTORESET_FIELD_NUMBER: _ClassVar[int]
     CREATED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     ENV_ID_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
@@ -98,8 +99,10 @@ class Stream(_message.Message):
     PHASE_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
     TEAMS_FIELD_NUMBER: _ClassVar[int]
+    TRANSFORMED_FIELD_NUMBER: _ClassVar[int]
     WRAPPERS_FIELD_NUMBER: _ClassVar[int]
     action_space: str
+    autoreset: str
     created_at_micros: int
     env_id: str
     id: str
@@ -109,5 +112,6 @@ class Stream(_message.Message):
     phase: str
     sample: float
     teams: _containers.RepeatedScalarFieldContainer[str]
+    transformed: bool
     wrappers: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., phase: _Optional[str] = ..., env_id: _Optional[str] = ..., wrappers: _Optional[_Iterable[str]] = ..., observation_space: _Optional[str] = ..., action_space: _Optional[str] = ..., lanes: _Optional[int] = ..., sample: _Optional[float] = ..., teams: _Optional[_Iterable[str]] = ..., created_at_micros: _Optional[int] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., phase: _Optional[str] = ..., env_id: _Optional[str] = ..., wrappers: _Optional[_Iterable[str]] = ..., observation_space: _Optional[str] = ..., action_space: _Optional[str] = ..., lanes: _Optional[int] = ..., sample: _Optional[float] = ..., teams: _Optional[_Iterable[str]] = ..., created_at_micros: _Optional[int] = ..., autoreset: _Optional[str] = ..., transformed: bool = ...) -> None: ...
