@@ -115,6 +115,8 @@ def test_every_table_of_two_writers_agrees_with_the_reader(store, read):
         found, expected = read(folder), pa.Table.from_batches(stored.scan(table))
         if table == "episodes":  # the reader alone lets annotations override these
             found, expected = (side.drop_columns(["win", "rank"]) for side in (found, expected))
+        if "step" in expected.column_names:  # the files have each writer's own count, and what the reader needs
+            found, expected = (side.select(expected.column_names).drop_columns("step") for side in (found, expected))
         assert found.num_rows >= 2
         assert rows(found) == rows(expected), table
 
