@@ -1,19 +1,16 @@
 """The arguments of `init`, checked, with their environment variables and defaults."""
 
-import argparse
-import dataclasses
 import os
 import secrets
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rollbook._formats import codec, limits
-from rollbook._formats.plain import plain
 from rollbook._recording.arguments import check_choice, check_count, check_flag, check_text
-from rollbook._recording.problems import Complaints, Problems
+from rollbook._recording.configs import Changes, read_config
+from rollbook._recording.problems import Problems
 from rollbook._transport.address import Address, parse_address
 from rollbook._transport.outbox import SPOOL_BYTES
 from rollbook._transport.spool import spool_root
@@ -27,7 +24,8 @@ class Settings:
     id: str
     name: str | None
     group: str | None
-    config: str  # tagged JSON
+    config: str  # tagged JSON, or empty if this process gives none
+    config_changes: Changes
     resume_step: int | None
     address: Address
     mode: str
@@ -55,30 +53,27 @@ def check_settings(
         raise ValueError("resume_step needs the run that it resumes; pass its id=, or set ROLLBOOK_RUN_ID")
     mode_name = "ROLLBOOK_MODE" if mode is None else "mode"
     mode = os.environ.get("ROLLBOOK_MODE", "").strip().lower() or "online" if mode is None else mode
+    entries, config_changes = read_config(config)
+    config_changes.report(Problems(check_flag(strict, "strict")))
     return Settings(
         project=check_text(project, "project"),
         # `secrets` leaves the global generators alone, so recording cannot change a seeded experiment.
         id=f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}" if id is None else check_text(id, "id"),
         name=None if name is None else check_text(name, "name"),
         group=None if group is None else check_text(group, "group"),
-        config=_config_json(config, check_flag(strict, "strict")),
+        config=_config_json(entries),
+        config_changes=config_changes,
         resume_step=None if resume_step is None else check_count(resume_step, "resume_step"),
         address=parse_address(url, token),
         mode=check_choice(mode, mode_name, MODES),
-        strict=bool(strict),
+        strict=check_flag(strict, "strict"),
         spool=spool_root(),
         spool_bytes=_spool_bytes(),
     )
 
 
-def _config_json(config: Any, strict: bool) -> str:
-    if isinstance(config, argparse.Namespace):
-        config = vars(config)
-    is_dataclass = dataclasses.is_dataclass(config) and not isinstance(config, type)
-    if config is not None and not isinstance(config, Mapping) and not is_dataclass:
-        raise TypeError(f"config must be a mapping, a dataclass or an argparse.Namespace, not {type(config).__name__}")
-    complaints = Complaints(Problems(strict), "a config value", "config values", repr_will_do=True)
-    text = codec.dumps({} if config is None else plain(config, complaints))
+def _config_json(entries: dict[Any, Any]) -> str:
+    text = codec.dumps(entries) if entries else ""
     if len(text.encode()) > limits.CONFIG_BYTES:
         raise ValueError(
             f"config has {len(text.encode()):,} bytes as JSON; the limit is 1 MiB, so leave large data out"

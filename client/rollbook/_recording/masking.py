@@ -1,0 +1,223 @@
+"""Finds the secrets in a plain config, by their names and by their looks. docs/configs.md has the rules."""
+
+import enum
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+MASK = "***"
+Path = tuple[Any, ...]  # the keys and indices that lead to an entry
+
+
+@dataclass(frozen=True)
+class Interpolated:
+    """A scalar that a config library computed from `source`, such as `${oc.env:HF_TOKEN}`."""
+
+    value: Any
+    source: str
+
+
+class Secret:
+    """Stands for a value that its own type declares to be secret."""
+
+
+class _Name(enum.IntEnum):
+    """What a name says of the value under it."""
+
+    ORDINARY = 0
+    TOKEN = 1  # text is secret unless it looks like a tokenizer's; a mapping is judged by its own keys
+    SECRET = 2  # all text is secret, at any depth
+    PASSWORD = 3  # numbers too
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# These make a credential of a `key`, a `pass` or `tokens`, which otherwise are none.
+_SERVICES = _words(
+    "access account admin anthropic api app auth aws azure bearer client comet consumer database db decryption deploy "
+    "encryption ftp gcp gemini github gitlab google gpg hf hmac huggingface kaggle licence license mail master minio "
+    "mlflow mongo mysql neptune oauth openai openrouter pg postgres private proxy redis refresh root rsa s3 secret "
+    "service signing slack smtp ssh ssl storage subscription tls user wandb webhook"
+)
+# These make a piece of a model's vocabulary of a `token`, which otherwise is a credential.
+_VOCABULARY = _words(
+    "act action answer assistant audio begin blank boi bos class cls delimiter done empty end eod eoi eom eos eot eow "
+    "false fill first goal image img initializer last mask negative newline next no noop null obs oov pad padding per "
+    "placeholder positive prefix prompt query readout register return reward sentinel sep separator sink sos special "
+    "split start state step stop suffix system target task think true unk unknown video vision yes"
+)
+# A name that ends in one of these says something about a secret, and does not hold it.
+_ABOUT = _words("dim dir env field file filename header len length name path prompt required size type var variable")
+_WORD = re.compile(r"[A-Z]{2,}s\b|[A-Z]+\d*(?![a-z])|[A-Z]?[a-z]+\d*")
+_PASSWORD = re.compile(r"pass(word|wd|phrase|code)|api ?keys?\b|(secret|access|private) ?keys?\b")
+_SECRET = re.compile(r"(secrets?|\bcredentials?|\bcreds|\bauthorization|\bcookies?|(api|auth|access) ?tokens?)$")
+_VOCABULARY_TEXT = re.compile(r"\s*(<.*>|\[.*\])\s*|[\W_]*", re.DOTALL)
+_REFERENCE = re.compile(r"\$\{\s*(?:[\w.]+:\s*)?['\"]?([\w./\[\]-]+)")
+
+# Each pattern starts only at a word's edge, or is bounded, so that a long text costs no more than its length.
+_USER_INFO = re.compile(r"(?<=://)([^\s/:?#]{0,256})(?::(?!\d*[/?#])([^\s]{1,256}?))?@(?=[^\s@/]*(?:[/\s]|$))")
+_ASSIGNED = re.compile(
+    r"(?<![\w.-])(?:(?P<flag>--[\w.-]+) +(?=[^-\s])|(?P<name>[\w.-]+)(?:['\"]? *= *|['\"] *: *|: +))"
+    r"(?:(?:Bearer|Basic|Token) +)?"
+)
+_VALUE = re.compile(r"'([^']*)'|\"([^\"]*)\"|([^\s&;,'\")]+)")
+_KNOWN_FORMS = re.compile(
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]{0,20}PRIVATE KEY-----|\Z)"
+    r"|(?<=\bBearer )(?=[\w.~+/-]*\d)[\w.~+/=-]{8,}"
+    r"|(?<=hooks\.slack\.com/services/)[\w/]+|(?<=/api/webhooks/)[\w/-]+"
+    r"|(?<![\w-])(?:sk-(?=[\w-]*[A-Za-z0-9]{20})[\w-]+|(?:hf|gh[pousr])_[A-Za-z0-9]{30,}"
+    r"|(?:github_pat_|glpat-|wandb_v1_|xox[abeprs]-)[\w-]{20,}|A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{35}"
+    r"|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*)"
+)
+_SECRET_IN_A_QUERY = re.compile(r"(?i)key|sig|(?:[\w-]+-)?signature")
+
+
+def masked(config: Any) -> tuple[Any, list[Path]]:
+    """A copy of `config` with `MASK` for each secret, and where they were. It holds no `Interpolated` or `Secret`."""
+    masker = _Masker()
+    copy = masker.entry(config, (), _Name.ORDINARY)
+    if masker.found:  # an entry may repeat a secret that only a later one gave away
+        copy = masker.entry(config, (), _Name.ORDINARY)
+    return copy, list(masker.paths)
+
+
+class _Masker:
+    def __init__(self) -> None:
+        self.paths: dict[Path, None] = {}
+        self.found: set[str] = set()
+
+    @cached_property
+    def _of_the_environment(self) -> set[str]:
+        return {text for name, text in os.environ.items() if _is_secret(text, _judge(name)) and _is_distinctive(text)}
+
+    def entry(self, value: Any, path: Path, name: _Name) -> Any:
+        if isinstance(value, dict):
+            return self._mapping(value, path, name)
+        if isinstance(value, (list, tuple)):
+            items = [self.entry(item, (*path, at), max(name, _role(value, at, path))) for at, item in enumerate(value)]
+            return items if isinstance(value, list) else tuple.__new__(type(value), items)
+        if isinstance(value, (set, frozenset)):
+            return type(value)(self.entry(item, path, name) for item in value)
+        value, source = (value.value, value.source) if isinstance(value, Interpolated) else (value, "")
+        if isinstance(value, Secret) or _is_secret(value, name):
+            return self._hide(value, path)
+        if source:
+            return self._interpolated(value, source, path)
+        return self._text(value, path, ()) if isinstance(value, str) else value
+
+    def _mapping(self, mapping: dict[Any, Any], path: Path, name: _Name) -> dict[Any, Any]:
+        inherited = _Name.SECRET if name >= _Name.SECRET else _Name.ORDINARY
+        parent = path[-1] if path and isinstance(path[-1], str) else ""
+        copy: dict[Any, Any] = {}
+        for key, item in mapping.items():
+            own = _judge(key, parent) if isinstance(key, str) else _Name.ORDINARY
+            if key == "value" and isinstance(label := mapping.get("name"), str):  # as Kubernetes lists variables
+                own = _judge(label)
+            if isinstance(key, str) and (shown := self._text(key, path, ())) != key:
+                key = shown
+                while key in copy or key in mapping:
+                    key += "*"
+            copy[key] = self.entry(item, (*path, key), max(own, inherited))
+        return copy
+
+    def _interpolated(self, value: Any, source: str, path: Path) -> Any:
+        names = [name for name in _REFERENCE.findall(source) if _is_secret(value, _judge(name))]
+        self.found.update(filter(None, map(os.environ.get, names)))
+        text = self._text(value, path, self.found) if isinstance(value, str) else value
+        return self._hide(value, path) if names and text == value else text
+
+    def _text(self, text: str, path: Path, however_short: Iterable[str]) -> str:
+        """`text` without the secrets inside it."""
+        shown = text
+        if len(text) >= 6:
+            shown = _USER_INFO.sub(_without_password, shown) if "@" in shown else shown
+            shown = _KNOWN_FORMS.sub(MASK, _without_assigned(shown))
+        if len(text) >= 8:
+            for secret in sorted(filter(_is_distinctive, self._of_the_environment | self.found), key=len, reverse=True):
+                shown = shown.replace(secret, MASK)
+        for secret in sorted(however_short, key=len, reverse=True):
+            shown = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", MASK, shown)
+        if shown != text:
+            self.paths[path] = None
+        return shown
+
+    def _hide(self, value: Any, path: Path) -> str:
+        if isinstance(value, str):
+            self.found.add(value)
+        self.paths[path] = None
+        return MASK
+
+
+@lru_cache(maxsize=4096)
+def _judge(name: str, parent: str = "") -> _Name:
+    """`parent` is the name of the mapping that holds it, which tells `wandb: {key: ...}` from `sort: {key: ...}`."""
+    words = [word.lower() for word in _WORD.findall(name[-200:])]
+    if not words or words[-1] in _ABOUT:
+        return _Name.ORDINARY
+    last = words[-1].rstrip("0123456789")
+    before = (words[:-1] or [word.lower() for word in _WORD.findall(parent[-200:])] or [""])[-1]
+    phrase = " ".join([*words[:-1], last])
+    if _PASSWORD.search(phrase) or (last in ("pass", "pwd", "pw") and before in _SERVICES):
+        return _Name.PASSWORD
+    if _SECRET.search(phrase):
+        return _Name.SECRET
+    if last in ("key", "keys", "tokens", "pat") and before in _SERVICES:
+        return _Name.TOKEN
+    if last == "token" or phrase in ("hftoken", "auth", "basic auth", "pass", "pwd", "bearer", "jwt"):
+        # PWD is the working directory.
+        return _Name.ORDINARY if name == "PWD" or (len(words) > 1 and before in _VOCABULARY) else _Name.TOKEN
+    return _Name.ORDINARY
+
+
+def _role(items: Any, at: int, path: Path) -> _Name:
+    """What names an item: a named tuple's field, the flag before it, or the first of a pair in a list of pairs."""
+    if fields := getattr(items, "_fields", None):
+        return _judge(fields[at])
+    if at and isinstance(before := items[at - 1], str):
+        is_flags_value = before.startswith("--") and "=" not in before and not str(items[at]).startswith("--")
+        if is_flags_value or (len(items) == 2 and path and type(path[-1]) is int and " " not in before):
+            return _judge(before)
+    return _Name.ORDINARY
+
+
+def _is_secret(value: Any, name: _Name) -> bool:
+    if name == _Name.ORDINARY or value is None or isinstance(value, (bool, np.bool_)):
+        return False
+    if isinstance(value, str):
+        return value not in ("", MASK) and not (name == _Name.TOKEN and _VOCABULARY_TEXT.fullmatch(value))
+    is_text = isinstance(value, bytes) or (isinstance(value, np.ndarray) and value.dtype.kind in "SU")
+    return is_text or name == _Name.PASSWORD
+
+
+def _is_distinctive(secret: str) -> bool:
+    """Whether it can be told in other text. The password `postgres` cannot, and neither can a credentials file."""
+    return len(secret) >= (16 if secret.isalpha() else 8) and not secret.startswith(("/", "~/", "./"))
+
+
+def _without_password(match: "re.Match[str]") -> str:
+    user, password = match.groups()
+    is_token = len(user) >= 20 and user.replace("_", "").isalnum()  # as in https://TOKEN@host
+    return f"{MASK if is_token else user}{f':{MASK}' if password else ''}@"
+
+
+def _without_assigned(text: str) -> str:
+    """For `token=x` in a query or a connection string, `--token x` in a command, and `"token": "x"` in JSON."""
+    kept, end = [], 0
+    for match in _ASSIGNED.finditer(text):
+        label = match["flag"] or match["name"]
+        in_query = text[max(match.start() - 1, 0) : match.start()] in ("?", "&")
+        name = _Name.SECRET if in_query and _SECRET_IN_A_QUERY.fullmatch(label) else _judge(label)
+        if name and match.start() >= end and (value := _VALUE.match(text, match.end())):
+            group = value.lastindex or 0
+            is_bare_setting = group == 3 and value[3].lower() in ("true", "false", "none", "null")
+            if _is_secret(value[group], name) and not is_bare_setting:
+                kept += [text[end : value.start(group)], MASK]
+                end = value.end(group)
+    return "".join([*kept, text[end:]])
