@@ -83,6 +83,9 @@ def test_the_examples_actors_record_one_run_and_its_reduction_equals_duckdbs(ray
     printed, run = run_example("ray_actors.py")
     episodes = run.episodes()
     assert (episodes.num_rows, len(episodes["writer"].unique())) == (200, 2)
+    clock = sorted(episodes["step"].to_pylist())
+    assert clock[-1] == sum(episodes["length"].to_pylist())
+    assert values(to_ray(rollbook.open(), "episodes", columns=["step"]), "step") == clock
     expected = duckdb.sql(
         "select action, count(*), avg(obs[3]) from 'rollbook-data/cartpole/steps/**/*.parquet' group by 1 order by 1"
     ).fetchall()

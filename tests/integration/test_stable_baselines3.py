@@ -202,6 +202,17 @@ def test_the_callback_logs_each_scalar_that_the_csv_logger_writes_once(sb3, stor
     assert {(row["name"], row["step"]): row["value"] for row in logged} == pytest.approx(written)
 
 
+@pytest.mark.parametrize("wrapped", [True, False])
+def test_the_callbacks_steps_go_on_over_each_learn_and_each_init(sb3, store, wrapped):
+    for _ in range(2):
+        with rollbook.init(id="r", url=store, strict=True) as run:
+            env = sb3.make_vec_env("CartPole-v1")
+            model = sb3.PPO("MlpPolicy", run.wrap(env) if wrapped else env, n_steps=32, batch_size=32, n_epochs=1)
+            for _ in range(2):
+                model.learn(64, callback=rollbook.compat.sb3.Callback(run))
+    assert stored(store).metrics(name="time/fps")["step"].to_pylist() == list(range(32, 257, 32))
+
+
 def test_the_callback_refuses_what_is_no_run(sb3):
     with pytest.raises(TypeError, match=r"rollbook\.init"):
         rollbook.compat.sb3.Callback("run")

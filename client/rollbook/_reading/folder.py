@@ -13,12 +13,15 @@ from rollbook._formats.schemas import VALUE_COLUMNS, table_schema
 from rollbook._formats.store import Store, folder_of
 from rollbook._formats.times import now_micros
 from rollbook._reading.filters import Condition, check_columns, matching, to_condition, with_tested
-from rollbook._reading.overlay import Overlay, resumers
+from rollbook._reading.lifetimes import Lifetime, lifetimes, resumers
+from rollbook._reading.overlay import Overlay
 from rollbook._reading.parts import PartFiles
+from rollbook._reading.placing import Placements
 from rollbook._reading.read_ahead import ReadAhead
+from rollbook._reading.states import summarise
 from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.unify import OWNER_COLUMNS, common_layout, conform, recorded_layout
-from rollbook._reading.writers import StoredWriter, Unit, summarise
+from rollbook._reading.writers import StoredWriter, Unit
 from rollbook.v1 import runs_pb2, service_pb2
 
 _MOST_OPEN_FILES = 32  # for one scan
@@ -41,14 +44,55 @@ class Selection:
                 yield rows
 
 
+class _RunWriters:
+    """The writers of one run, for one scan. Unless a writer's segments were left open, each pass looks at it anew."""
+
+    def __init__(self, store: Store, unflushed: Unflushed, found: Sequence[tuple[StoredWriter, bool]]) -> None:
+        self._store = store
+        self._unflushed = unflushed
+        self._found = {writer.record.writer.id: (writer, is_open) for writer, is_open in found}
+        self.lives = lifetimes([writer.record for writer, _ in found])
+        self.placements = Placements(self.lives, self._read_stored)
+
+    def is_open(self, life: Lifetime) -> bool:
+        return self._found[life.writer.id][1]
+
+    def look_at(self, life: Lifetime) -> Iterator[StoredWriter]:
+        """Gives the writer, unless it has been deleted, with its segments open until the iterator goes on."""
+        writer, is_open = self._found[life.writer.id]
+        if is_open:
+            yield writer
+        elif (record := self._store.read_record(writer.key)) is not None:
+            with contextlib.ExitStack() as stack:
+                writer = StoredWriter(self._store, self._unflushed, writer.key, record, stack)
+                if not writer.is_whole:
+                    self._unflushed.missed(writer.record)
+                yield writer
+
+    def logged_at(self, step: int, inits: set[str]) -> set[str]:
+        """The names of the metrics that those writers, or their copies, have at `step`."""
+        names: set[str] = set()
+        at_step = [Condition("step", any_of=pa.array([step], pa.int64()), start=None, stop=None)]
+        for life in self.lives:
+            if inits & {life.writer.id, life.writer.parent}:
+                for selection in _WriterScan(self, life, "metrics", ["name"], at_step, None).selections():
+                    names.update(name for rows in selection.read(["name"]) for name in rows["name"].to_pylist())
+        return names
+
+    def _read_stored(self, lives: Sequence[Lifetime], table: str, columns: list[str]) -> Iterable[list[pa.Table]]:
+        def read(life: Lifetime) -> list[pa.Table]:
+            units = (unit for writer in self.look_at(life) for unit in writer.units(table))
+            return [rows for unit in units for rows in unit.read(columns, ())]
+
+        return self._store.files.map(read, lives)
+
+
 @dataclass
 class _WriterScan:
-    """One writer's share of a scan. Unless its segments were left open, each pass looks at the writer anew."""
+    """One writer's share of a scan."""
 
-    store: Store
-    unflushed: Unflushed
-    writer: StoredWriter
-    is_open: bool
+    run: _RunWriters
+    life: Lifetime
     table: str
     columns: Sequence[str]
     conditions: Sequence[Condition]
@@ -58,20 +102,17 @@ class _WriterScan:
     _kept: list[Selection] | None = None
 
     def selections(self) -> Iterator[Selection]:
-        if self.is_open:
-            self._kept = self._select(self.writer) if self._kept is None else self._kept
-            yield from self._kept
-        elif (record := self.store.read_record(self.writer.key)) is not None:
-            with contextlib.ExitStack() as stack:
-                writer = StoredWriter(self.store, self.unflushed, self.writer.key, record, stack)
-                if not writer.is_whole:
-                    self.unflushed.missed(writer.record)
-                yield from self._select(writer)
+        for writer in self.run.look_at(self.life):
+            selections = self._select(writer) if self._kept is None else self._kept
+            self._kept = selections if self.run.is_open(self.life) else None
+            yield from selections
 
     def _select(self, writer: StoredWriter) -> list[Selection]:
         own = [_with_stream_names(test, writer) if test.column == "stream" else test for test in self.conditions]
         columns = [*self.columns, *(test.column for test in own)]
-        overlay = Overlay(writer, self.table, self.hidden_beyond, columns, own, self.logged_again)
+        overlay = Overlay(
+            writer, self.life, self.run.placements, self.table, self.hidden_beyond, columns, own, self.logged_again
+        )
         return [Selection(unit, overlay, own) for unit in writer.units(self.table, self.files)]
 
 
@@ -106,21 +147,19 @@ class FolderSource:
             files = stack.enter_context(contextlib.closing(ReadAhead(self._store, request.table, conditions)))
             for records in self._store.files.map(lambda run: list(self._records(run.project, run.id)), request.runs):
                 found = self._writers(records, stack, spare_files)
-                writers = [writer for writer, _ in found]
                 for writer, is_open in found:
                     if not writer.is_whole:
                         self._unflushed.missed(writer.record)
                     spare_files -= writer.open_files * is_open
-                    later = {} if request.superseded else resumers(writer, writers)
+                run = _RunWriters(self._store, self._unflushed, found)
+                resumed = [life for life in run.lives if life.resume_step is not None and not request.superseded]
+                for life in run.lives:
+                    later = resumers(life, resumed)
                     beyond = min(later.values(), default=None)
-                    scan = _WriterScan(
-                        self._store, self._unflushed, writer, is_open, request.table, columns, conditions, beyond
-                    )
+                    scan = _WriterScan(run, life, request.table, columns, conditions, beyond, files=files)
                     if request.table == "metrics" and beyond is not None:
-                        inits = {init for init, step in later.items() if step == beyond}
-                        scan.logged_again = self._logged_at(beyond, inits, found)
-                    scan.files = files
-                    files.expect(writer.record)
+                        scan.logged_again = run.logged_at(beyond, {id for id, step in later.items() if step == beyond})
+                    files.expect(life.record)
                     scans.append(scan)
 
             def selections() -> Generator[Selection, None, None]:
@@ -141,17 +180,6 @@ class FolderSource:
             with contextlib.closing(selections()) as chosen:
                 yield pa.schema(schema.field(name) for name in columns), map(checked, chosen)
 
-    def _logged_at(self, step: int, inits: set[str], found: list[tuple[StoredWriter, bool]]) -> set[str]:
-        """The names of the metrics that those writers, or their copies, have at `step`."""
-        names: set[str] = set()
-        at_step = [Condition("step", any_of=pa.array([step], pa.int64()), start=None, stop=None)]
-        for writer, is_open in found:
-            if inits & {writer.record.writer.id, writer.record.writer.parent}:
-                scan = _WriterScan(self._store, self._unflushed, writer, is_open, "metrics", ["name"], at_step, None)
-                for selection in scan.selections():
-                    names.update(name for rows in selection.read(["name"]) for name in rows["name"].to_pylist())
-        return names
-
     def _records(self, project: str | None, run: str | None) -> Iterator[_Keyed]:
         keys = self._store.record_keys(project, run)
         records = zip(keys, self._store.files.map(self._store.read_record, keys), strict=True)
@@ -160,7 +188,7 @@ class FolderSource:
     def _writers(
         self, records: Iterable[_Keyed], stack: contextlib.ExitStack, spare_files: int
     ) -> list[tuple[StoredWriter, bool]]:
-        """In order of start, each with whether its segments, at most `spare_files` in all, stay open on `stack`."""
+        """Each with whether its segments, at most `spare_files` in all, stay open on `stack`."""
         found = []
         for key, record in records:
             with contextlib.ExitStack() as own:
@@ -169,7 +197,7 @@ class FolderSource:
                     spare_files -= writer.open_files
                     stack.push(own.pop_all())
             found.append((writer, is_open))
-        return sorted(found, key=lambda one: (one[0].record.writer.started_at_micros, one[0].record.writer.id))
+        return found
 
 
 def _with_stream_names(condition: Condition, writer: StoredWriter) -> Condition:

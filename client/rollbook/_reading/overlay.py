@@ -1,11 +1,11 @@
-"""What Rollbook's readers show differently from the files: resumed runs, annotated results, partial Q-tables and
-deleted steps.
+"""What Rollbook's readers show differently from the files: the run's clock and the store's time, resumed runs,
+amendments, annotated results, partial Q-tables and deleted steps.
 """
 
 import copy
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,25 +14,18 @@ import pyarrow.compute as pc
 
 from rollbook._formats.arrow import flat, to_numpy
 from rollbook._formats.schemas import table_schema
+from rollbook._reading import placing
+from rollbook._reading.amendments import Amendments
 from rollbook._reading.filters import Condition
+from rollbook._reading.lifetimes import Lifetime
+from rollbook._reading.placing import Placements
 from rollbook._reading.writers import StoredWriter
 
 _EPISODE = ["stream", "episode"]
 _LIFE = [*_EPISODE, "agent", "life"]
 _VERSION = ["agent", "version"]
+_TIMES = ("time", "started_at", "ended_at", "created_at", "saved_at")
 _OWNERS = {"steps": _LIFE, "finals": _LIFE, "annotations": _EPISODE, "messages": _EPISODE}
-
-
-def resumers(writer: StoredWriter, all_writers: Sequence[StoredWriter]) -> dict[str, int]:
-    """The id and the `resume_step` of each later `init`. The lowest supersedes what `writer` recorded beyond it."""
-    record = writer.record
-    recorded_at = record.status.recorded_at_micros or record.status.time_micros or record.heard_at_micros
-    resumed = (other.record.writer for other in all_writers if other is not writer)
-    return {
-        init.id: init.resume_step
-        for init in resumed
-        if init.HasField("resume_step") and init.started_at_micros > recorded_at
-    }
 
 
 class Overlay:
@@ -41,6 +34,8 @@ class Overlay:
     def __init__(
         self,
         writer: StoredWriter,
+        life: Lifetime,
+        placements: Placements,
         table: str,
         cutoff: int | None,
         columns: Sequence[str],
@@ -50,12 +45,21 @@ class Overlay:
         """`logged_again` names the metrics that a later attempt has at the cutoff itself."""
         self._logged_again = logged_again
         self._writer = writer
-        self._clock = writer.record.status.clock
         self._table = table
         self._conditions = conditions
         self._cutoff = None if table == "streams" else cutoff
+        needs_step = self._cutoff is not None or "step" in columns
+        self._placement = placements.of(life, table) if needs_step else None
+        self._last_step = writer.record.status.clock
+        if self._placement is not None and self._cutoff is not None:
+            at = np.array([life.last_recorded - life.skew + 1])
+            self._last_step = int(self._placement.steps(at, np.array([self._last_step]))[0])
+        self._places = self._placement is not None and table in placing.NEEDS
+        self._skew = life.skew
+        self._times = [name for name in columns if name in _TIMES] if life.skew else []
         self._sets_results = table == "episodes" and bool({"win", "rank"} & set(columns)) and bool(self._verdicts)
         self._lost_steps = table == "episodes" and "has_steps" in columns and "steps" in writer.record.deleted_tables
+        self._amendments = Amendments(table, columns, partial(self._read, "amendments"))
 
     @property
     def needs(self) -> list[str]:
@@ -63,11 +67,13 @@ class Overlay:
         hiding = [] if self._cutoff is None else _OWNERS.get(self._table, ["step"])
         results = [*_EPISODE, "team", "win", "rank"] if self._sets_results else []
         hiding = [*hiding, "name"] if self._logged_again else hiding
-        return hiding + results + (_VERSION if self._table == "qtables" else [])
+        placed = ["step", *placing.NEEDS[self._table]] if self._places else []
+        return hiding + results + placed + self._amendments.needs + (_VERSION if self._table == "qtables" else [])
 
     @property
-    def changes(self) -> tuple[str, ...]:
-        return ("win", "rank") * self._sets_results + ("has_steps",) * self._lost_steps
+    def changes(self) -> list[str]:
+        changed = ["win", "rank"] * self._sets_results + ["has_steps"] * self._lost_steps + ["step"] * self._places
+        return changed + self._times + self._amendments.changes
 
     def detached(self) -> "Overlay":
         """A copy that has read all that `apply` needs of the writer, and so can be pickled for another machine."""
@@ -82,6 +88,12 @@ class Overlay:
         return other
 
     def apply(self, rows: pa.Table) -> pa.Table:
+        if self._places and self._placement is not None:
+            rows = self._placement.apply(self._table, rows)
+        for name in set(self._times) & set(rows.column_names):
+            times = flat(to_numpy(rows[name].cast(pa.int64())) + self._skew).cast(rows[name].type)
+            rows = rows.set_column(rows.column_names.index(name), name, times)
+        rows = self._amendments.apply(rows)
         if self._cutoff is not None and self._table not in _OWNERS:
             rows = rows.filter(pc.less_equal(rows["step"], self._cutoff))
         elif self._cutoff is not None:
@@ -106,7 +118,7 @@ class Overlay:
     def _is_shown(self, rows: pa.Table, keys: list[str]) -> Any:
         """What has ended lies at the step of its end, and what is still open at the writer's last step."""
         before, beyond = self._lives
-        if self._clock > (self._cutoff or 0):
+        if self._last_step > (self._cutoff or 0):
             return _is_among(rows, before, keys)
         hidden = _is_among(rows, beyond, keys)
         return ~hidden | _is_among(rows, before, keys) if hidden.any() else ~hidden
@@ -114,10 +126,12 @@ class Overlay:
     @cached_property
     def _lives(self) -> tuple[pa.Table, pa.Table]:
         """Those that ended up to the cutoff, and those that ended beyond it."""
-        columns = [*_LIFE, "step"]
+        columns = [*_LIFE, "step", *placing.NEEDS["episodes"]]
         lives = pa.concat_tables(
             [table_schema("episodes").empty_table().select(columns), *self._read("episodes", columns)]
         )
+        if self._placement is not None:
+            lives = self._placement.apply("episodes", lives)
         return lives.filter(pc.less_equal(lives["step"], self._cutoff)), lives.filter(
             pc.greater(lives["step"], self._cutoff)
         )

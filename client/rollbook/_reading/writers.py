@@ -1,7 +1,7 @@
 """What one writer has stored at one moment: its parts, and the journal segments that are not yet parts."""
 
 import contextlib
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,17 +13,10 @@ from rollbook._formats.frames import SegmentReader
 from rollbook._formats.replay import replay
 from rollbook._formats.store import Store
 from rollbook._formats.tables import Piece, pieces
-from rollbook._formats.times import SILENCE_SECONDS
 from rollbook._reading.filters import Condition, matching, with_tested
 from rollbook._reading.parts import PartFiles, part_schema, read_part
 from rollbook._reading.unflushed import Unflushed
 from rollbook.v1 import runs_pb2
-
-_STATES = {
-    runs_pb2.END_FINISHED: runs_pb2.RUN_STATE_FINISHED,
-    runs_pb2.END_FAILED: runs_pb2.RUN_STATE_FAILED,
-    runs_pb2.END_EXITED: runs_pb2.RUN_STATE_EXITED,
-}
 
 
 @dataclass
@@ -83,56 +76,6 @@ class StoredWriter:
         record = runs_pb2.WriterRecord()
         record.CopyFrom(self._flushed)
         return record
-
-
-def summarise(writers: Sequence[StoredWriter], now_micros: int) -> runs_pb2.Run:
-    """The run that `writers`, in order of start, make up."""
-    records = [writer.record for writer in writers]
-    first = records[0].writer
-    dropped: Counter[str] = Counter()
-    for record in records:
-        dropped.update(record.status.dropped)
-        for loss in record.losses:
-            dropped[loss.reason] += loss.last - loss.first + 1
-    run = runs_pb2.Run(
-        project=first.project,
-        id=first.run,
-        name=next((record.writer.name for record in records if record.writer.name), first.run),
-        group=next((record.writer.group for record in records if record.writer.group), None),
-        user=first.user,
-        config=first.config or "{}",
-        state=runs_pb2.RUN_STATE_RUNNING,
-        started_at_micros=first.started_at_micros or records[0].heard_at_micros,
-        heard_at_micros=max(record.heard_at_micros for record in records),
-        dropped=dropped,
-        steps=sum(_rows(record, "steps") for record in records),
-        episodes=sum(_rows(record, "episodes") for record in records),
-        size_bytes=sum(writer.size_bytes for writer in writers),
-        writers=[record.writer for record in records],
-    )
-    # Silence is measured on the store's clock, and order on the writers' own, which a late sync does not change.
-    if not any(_is_live(writer, now_micros) for writer in writers):
-        decides = max(records, key=lambda record: (not record.writer.parent, _last_time(record)))
-        run.state = _STATES.get(decides.status.end, runs_pb2.RUN_STATE_LOST)
-        run.ended_at_micros = max(map(_last_time, records))
-    return run
-
-
-def _is_live(writer: StoredWriter, now_micros: int) -> bool:
-    record = writer.record
-    # Without its journal, the next news of a live writer is its next flush.
-    expected_at = max(record.heard_at_micros, 0 if writer.is_whole else record.due_at_micros)
-    return not record.status.end and now_micros - expected_at <= SILENCE_SECONDS * 1e6
-
-
-def _last_time(record: runs_pb2.WriterRecord) -> int:
-    return record.status.time_micros or record.heard_at_micros
-
-
-def _rows(record: runs_pb2.WriterRecord, table: str) -> int:
-    """The writer's own count covers what is still in the journal."""
-    sent: int = 0 if table in record.deleted_tables else getattr(record.status, table)
-    return max(sent, sum(part.rows for part in record.parts if part.table == table))
 
 
 def _same(schema: pa.Schema) -> pa.Schema:

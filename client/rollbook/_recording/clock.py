@@ -40,13 +40,16 @@ class ClockSampler:
         self._calls: list[tuple[Array, Array]] = []  # times and counts
         self._settings: list[tuple[float, int, int, int]] = []
         self._steps_seen = self._sets = 0
+        self._was_given = False
 
     def note_calls(self, times: Sequence[float] | Array, steps: Sequence[int] | Array) -> None:
         if len(times):
             self._calls.append((np.array(times, np.float64), np.array(steps, np.int64)))
 
     def note_setting(self, time: float, before: int, step: int, cause: int) -> None:
-        self._settings.append((time, before, step, cause))
+        # A trainer's count goes on from a step that the user gave, so it is then on the run's clock as well.
+        self._was_given |= cause == GIVEN
+        self._settings.append((time, before, step, GIVEN if self._was_given else cause))
 
     def take(self, until: float) -> dict[str, Column] | None:
         """The columns of a `ClockSamples`, once all calls up to the time `until` have been noted."""

@@ -11,15 +11,16 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import KVWriter
 
 from rollbook import Run
+from rollbook._recording.clock import TRAINER
 
 __all__ = ["Callback"]
 
 
 class Callback(BaseCallback):
-    """Logs every scalar that the model's logger writes, under the same name, at the model's `num_timesteps`.
+    """Logs every scalar that the model's logger writes, under the same name, at the run's clock.
 
-    It records no steps: `run.wrap` does. Where the run's clock falls behind the model's, because the training env is
-    not wrapped in this process, it moves the clock on, so that evaluations lie at their training step.
+    It records no steps: `run.wrap` does. Where the training env is not wrapped in this process, it moves `run.step` on
+    with the model's `num_timesteps`, so that evaluations lie at their training step.
     """
 
     def __init__(self, run: Run) -> None:
@@ -27,15 +28,18 @@ class Callback(BaseCallback):
             raise TypeError(f"Callback takes the run that rollbook.init returned, not {type(run).__name__}")
         super().__init__()
         self._run = run
+        self._before = 0  # the steps that the model does not count, such as those of an earlier `learn`
 
     def _on_training_start(self) -> None:
         self._detach()  # a `learn` that raised has left its output behind
-        self.logger.output_formats.append(_Output(self._run, self.model))
-        self._on_step()
+        self.logger.output_formats.append(_Output(self._run))
+        if self._run.step < self.model.num_timesteps:  # it was loaded from a checkpoint
+            self._run.set_step(self.model.num_timesteps)
+        self._before = self._run.step - self.model.num_timesteps
 
     def _on_step(self) -> bool:
-        if self._run.step < self.num_timesteps:
-            self._run.set_step(self.num_timesteps)
+        if self._run.step < (step := self._before + self.num_timesteps):
+            self._run._session.writer().set_step(step, TRAINER)
         return True
 
     def _on_training_end(self) -> None:
@@ -47,14 +51,12 @@ class Callback(BaseCallback):
 
 
 class _Output(KVWriter):
-    def __init__(self, run: Run, model: Any) -> None:
+    def __init__(self, run: Run) -> None:
         self.run = run
-        self._model = model
 
     def write(self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
-        # `step` is 0 whenever a caller of `logger.dump` leaves it out.
-        scalars = {name: value for name, value in key_values.items() if _is_scalar(value)}
-        self.run.log(scalars, step=self._model.num_timesteps)
+        # `step` starts again with each `learn`, and is 0 whenever a caller of `logger.dump` leaves it out.
+        self.run.log({name: value for name, value in key_values.items() if _is_scalar(value)})
 
     def close(self) -> None:
         """The run outlives the logger."""

@@ -1,0 +1,122 @@
+"""Puts a writer's rows on its run's clock. It reads what that takes only once a row asks for it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollbook._formats.arrow import flat, to_numpy
+from rollbook._formats.column import Array
+from rollbook._formats.schemas import stored_schema
+from rollbook._reading.clock import RunClock, Samples
+from rollbook._reading.lifetimes import Lifetime
+
+# For each table with a `step`: when a row was made, and what says whether the user gave its step.
+NEEDS = {"episodes": ["ended_at"], "metrics": ["time", "nth", "name"], "qtables": ["saved_at", "at_own_count"]}
+
+# Gives some columns of a table as they are stored, for each of some writers.
+ReadStored = Callable[[Sequence[Lifetime], str, list[str]], Iterable[Iterable[pa.Table]]]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """For one writer. It can be pickled."""
+
+    writer: str
+    skew: int
+    clock: RunClock | None  # None if the writer's own count is the run's clock
+    # In a run that takes no steps, each name's values are counted: from its entry here, or else from `counts_from`.
+    counts_from: int | None = None
+    counts_before: dict[str, int] = field(default_factory=dict)
+
+    def steps(self, own_times: Array, steps: Array) -> Array:
+        return steps if self.clock is None else self.clock.place(self.writer, own_times + self.skew, steps)
+
+    def apply(self, table: str, rows: pa.Table) -> pa.Table:
+        steps = to_numpy(rows["step"])
+        if table == "metrics" and self.counts_from is not None:
+            names = rows["name"].combine_chunks().dictionary_encode()
+            firsts = [self.counts_before.get(name, self.counts_from) for name in names.dictionary.to_pylist()]
+            placed = np.array(firsts, np.int64)[to_numpy(names.indices)] + to_numpy(rows["nth"].fill_null(0))
+        else:
+            placed = self.steps(to_numpy(rows[NEEDS[table][0]].cast(pa.int64())), steps)
+        if table != "episodes":
+            is_own = rows["nth"].is_valid() if table == "metrics" else rows["at_own_count"].fill_null(False)
+            placed = np.where(to_numpy(is_own), placed, steps)
+        return rows.set_column(rows.column_names.index("step"), "step", flat(placed))
+
+
+class Placements:
+    """For the writers of one run, in order of start."""
+
+    def __init__(self, lives: Sequence[Lifetime], read: ReadStored) -> None:
+        self._lives = lives
+        self._read = read
+
+    def of(self, life: Lifetime, table: str) -> Placement | None:
+        """None if the writer's rows of that table lie where they are stored."""
+        id = life.writer.id
+        if not life.writer.HasField("first_step"):
+            return None
+        if table == "metrics" and self._takes_no_steps:
+            return Placement(id, life.skew, None, *self._counts[id])
+        return Placement(id, life.skew, self._clock) if len(self._lives) > 1 else None
+
+    @cached_property
+    def _samples(self) -> dict[str, Samples]:
+        lives = [life for life in self._lives if life.writer.HasField("first_step")]
+        pieces = self._read(lives, "clock", ["time", "before", "step", "cause", "sets"])
+        return {life.writer.id: _samples(own, life.skew) for life, own in zip(lives, pieces, strict=True)}
+
+    @cached_property
+    def _clock(self) -> RunClock:
+        return RunClock(self._lives, self._samples)
+
+    @cached_property
+    def _takes_no_steps(self) -> bool:
+        return not any(life.has_moved for life in self._lives) and not any(len(s.time) for s in self._samples.values())
+
+    @cached_property
+    def _counts(self) -> dict[str, tuple[int, dict[str, int]]]:
+        """Each writer counts on from the writers that had stopped when it began. Those that overlap count alike."""
+        stopped = [life for life in self._lives[:-1] if life.last_recorded < self._lives[-1].started]
+        metrics = self._read(stopped, "metrics", ["name", "nth"])
+        logged = {_id(life): _counted(own) for life, own in zip(stopped, metrics, strict=True)}
+        stopped.sort(key=lambda life: -life.last_recorded)
+        found: dict[str, tuple[int, dict[str, int]]] = {}
+        first, reached = 0, dict[str, int]()
+        for life in self._lives:
+            while stopped and stopped[-1].last_recorded < life.started and _id(stopped[-1]) in found:
+                id = _id(stopped.pop())
+                ends = {name: found[id][1].get(name, found[id][0]) + count for name, count in logged[id].items()}
+                reached = reached | {name: max(end, reached.get(name, 0)) for name, end in ends.items()}
+            if life.resume_step is not None:
+                first, reached = life.resume_step, {}
+            found[_id(life)] = first, reached
+        return found
+
+
+def _id(life: Lifetime) -> str:
+    return life.writer.id
+
+
+def _counted(metrics: Iterable[pa.Table]) -> Counter[str]:
+    """By name, the values that were logged without a step."""
+    counts = Counter[str]()
+    for rows in metrics:
+        groups = rows.group_by("name").aggregate([("nth", "max")]).drop_null().to_pylist()
+        counts |= Counter({group["name"]: group["nth_max"] + 1 for group in groups})
+    return counts
+
+
+def _samples(pieces: Iterable[pa.Table], skew: int) -> Samples:
+    rows = pa.concat_tables(list(pieces) or [stored_schema("clock").empty_table()])
+    # A host's time may be set back. The order in which they were sent holds all the same.
+    time = np.maximum.accumulate(to_numpy(rows["time"].cast(pa.int64()))) + skew
+    is_step, is_trainer = (to_numpy(pc.equal(rows["cause"], cause)) for cause in ("step", "trainer"))
+    before, step, sets = (to_numpy(rows[name]) for name in ("before", "step", "sets"))
+    return Samples(time, before, step, sets, ~is_step, is_trainer)

@@ -1,0 +1,96 @@
+"""A run, summed up from its writers: its state, what it lost, and its size."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from rollbook._formats.times import SILENCE_SECONDS
+from rollbook._reading.lifetimes import Lifetime, lifetimes
+from rollbook._reading.writers import StoredWriter
+from rollbook.v1 import runs_pb2
+
+WRITERS_LOST = "writers lost"
+# The first of these ends that the latest attempt has gives the state.
+_STATES = {
+    runs_pb2.END_FAILED: runs_pb2.RUN_STATE_FAILED,
+    runs_pb2.END_LOST: runs_pb2.RUN_STATE_LOST,
+    runs_pb2.END_EXITED: runs_pb2.RUN_STATE_EXITED,
+    runs_pb2.END_FINISHED: runs_pb2.RUN_STATE_FINISHED,
+}
+
+
+def summarise(writers: Sequence[StoredWriter], now_micros: int) -> runs_pb2.Run:
+    """The run that `writers` make up."""
+    lives = lifetimes([writer.record for writer in writers])
+    records, first = [life.record for life in lives], lives[0].writer
+    dropped = Counter({WRITERS_LOST: count} if (count := len(lost_workers(writers, now_micros))) else {})
+    for record in records:
+        dropped.update(record.status.dropped)
+        for loss in record.losses:
+            dropped[loss.reason] += loss.last - loss.first + 1
+    run = runs_pb2.Run(
+        project=first.project,
+        id=first.run,
+        name=next((life.writer.name for life in lives if life.writer.name), first.run),
+        group=next((life.writer.group for life in lives if life.writer.group), None),
+        user=first.user,
+        config=next((life.writer.config for life in lives if life.writer.config not in ("", "{}")), "{}"),
+        state=runs_pb2.RUN_STATE_RUNNING,
+        started_at_micros=lives[0].started if first.started_at_micros else records[0].heard_at_micros,
+        heard_at_micros=max(record.heard_at_micros for record in records),
+        dropped=dropped,
+        steps=sum(_rows(record, "steps") for record in records),
+        episodes=sum(_rows(record, "episodes") for record in records),
+        size_bytes=sum(writer.size_bytes for writer in writers),
+        writers=[life.writer for life in lives],
+    )
+    if not any(_is_live(writer, now_micros) for writer in writers):
+        ends = {_end(life.record) for life in _latest_attempt(lives)}
+        run.state = next(state for end, state in _STATES.items() if end in ends)
+        run.ended_at_micros = max(life.last for life in lives)
+    return run
+
+
+def lost_workers(writers: Sequence[StoredWriter], now_micros: int) -> list[StoredWriter]:
+    """The forks and copies that vanished, and so may have taken their last steps with them."""
+    return [
+        writer
+        for writer in writers
+        if writer.record.writer.parent and _end(writer.record) == runs_pb2.END_LOST and not _is_live(writer, now_micros)
+    ]
+
+
+def _latest_attempt(lives: Sequence[Lifetime]) -> list[Lifetime]:
+    """Its calls of `init`.
+
+    One begins a new attempt if it resumes, or if all before it have ended. It then replaces those that have ended,
+    except that one which only evaluates or logs does not replace one that trained.
+    """
+    inits = [life for life in lives if not life.writer.parent] or lives
+    trained = {life.writer.parent or life.writer.id for life in lives if life.has_moved or life.resume_step is not None}
+    attempt: list[Lifetime] = []
+    ended_at = 0
+    for init in inits:
+        if init.resume_step is not None or ended_at < init.started:
+            trains = init.writer.id in trained
+            attempt = [one for one in attempt if one.last >= init.started or (one.writer.id in trained and not trains)]
+        attempt.append(init)
+        ended_at = max(ended_at, init.last)
+    return attempt
+
+
+def _end(record: runs_pb2.WriterRecord) -> "runs_pb2.End":
+    """Of a writer that is not live."""
+    return record.status.end or runs_pb2.END_LOST
+
+
+def _is_live(writer: StoredWriter, now_micros: int) -> bool:
+    record = writer.record
+    # Without its journal, the next news of a live writer is its next flush.
+    expected_at = max(record.heard_at_micros, 0 if writer.is_whole else record.due_at_micros)
+    return not record.status.end and now_micros - expected_at <= SILENCE_SECONDS * 1e6
+
+
+def _rows(record: runs_pb2.WriterRecord, table: str) -> int:
+    """The writer's own count covers what is still in the journal."""
+    sent: int = 0 if table in record.deleted_tables else getattr(record.status, table)
+    return max(sent, sum(part.rows for part in record.parts if part.table == table))
