@@ -102,3 +102,14 @@ def test_its_journal_is_recovered_its_spool_is_sent_and_its_tombstone_holds(stor
     for run in runs.values():
         assert_as_recorded(run)
     assert cli.run(["verify", "--url", str(store)]) == 0
+
+
+def test_a_run_of_format_1_goes_on_from_where_it_stood(store):
+    with rollbook.init("Format 1", id="parquet", url=store) as run:
+        recorder = run.recorder(name="later")
+        recorder.reset(0)
+        recorder.step(0, 0, 1.0, True)
+    stored = rollbook.open(store).run("parquet")
+    before = rollbook.open(KEPT / "store").run("parquet").episodes()
+    assert rows(stored.episodes(), "step", "game") == [*rows(before, "step", "game"), (4, None)]
+    assert [row["transformed"] for row in stored.scan("streams").read_all().to_pylist()] == [None] * 3 + [False]
