@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rollbook._formats.arrow import flat, from_arrow, to_numpy
-from rollbook._formats.column import bounds
+from rollbook._formats.column import Array, bounds
 from rollbook._formats.combine import Variants, merge
 from rollbook._formats.infer import join_mode
 from rollbook._formats.schemas import VALUE_COLUMNS, table_schema
@@ -30,6 +31,7 @@ class EpisodeRows:
     stream: str
     episode: int
     pieces: dict[str, list[pa.Table]] = field(default_factory=lambda: {table: [] for table in _TABLES})
+    run_lost_rewards: bool = False  # looked up only where it matters, by `note_lost_rewards`
 
     @property
     def nbytes(self) -> int:
@@ -38,7 +40,43 @@ class EpisodeRows:
     @cached_property
     def lives(self) -> list[dict[str, Any]]:
         """Its rows of `episodes`."""
-        return self.rows("episodes", ["agent", "life", "length", "seed", "has_steps"])
+        return self.rows("episodes", ["agent", "life", "length", "seed", "has_steps", "total_reward", "outcome"])
+
+    def lost_rewards(self, agent: str, life: int) -> bool:
+        """Whether a null reward of this life is unknown. Otherwise it means that the agent was given none.
+
+        A life that has ended says so with a null `total_reward`. For an open one there is only the run's count.
+        """
+        ended = self._ended.get((agent, life))
+        return self.run_lost_rewards if ended is None else ended["total_reward"] is None
+
+    @cached_property
+    def truncated(self) -> Array:
+        """The column of `steps`, true also at the last step of a life that the loop's own time limit cut."""
+        flags = np.array(to_numpy(self.column("steps", "truncated")))
+        for life in self.lives:
+            if life["outcome"] == "truncated" and life["has_steps"]:
+                own = self.rows_of("steps", life["agent"])
+                if len(own := own[to_numpy(self.column("steps", "life"))[own] == life["life"]]):
+                    flags[own[to_numpy(self.column("steps", "t"))[own].argmax()]] = True
+        return flags
+
+    @cached_property
+    def _ended(self) -> dict[tuple[str, int], dict[str, Any]]:
+        return {(life["agent"], life["life"]): life for life in self.lives}
+
+    def has_open_life_with_null_reward(self) -> bool:
+        unrewarded = (
+            piece.select(["agent", "life"]).filter(piece["reward"].is_null()).drop_null()
+            for piece in self.pieces["steps"]
+            if piece["reward"].null_count
+        )
+        owners = (zip(rows["agent"].to_pylist(), rows["life"].to_pylist(), strict=True) for rows in unrewarded)
+        return any(owner not in self._ended for some in owners for owner in some)
+
+    def rows_of(self, table: str, agent: str) -> Array:
+        """The numbers of an agent's rows."""
+        return np.flatnonzero(to_numpy(pc.equal(self.column(table, "agent"), agent).fill_null(False)))
 
     def rows(self, table: str, columns: Sequence[str]) -> list[dict[str, Any]]:
         return [row for piece in self.pieces[table] for row in piece.select(columns).to_pylist()]
@@ -64,6 +102,7 @@ def fetch(tables: RunTables, keys: Iterable[Key]) -> dict[Key, EpisodeRows]:
     for table, key, rows in _scan(tables, filters):
         if key in found:
             found[key].pieces[table].append(rows)
+    note_lost_rewards(tables, found.values())
     return found
 
 
@@ -77,7 +116,16 @@ def fetch_only(tables: RunTables, filters: Mapping[str, Any]) -> EpisodeRows | N
             found.pieces[table].append(rows)
         elif table in _DEFINING:
             return None
+    note_lost_rewards(tables, [] if found is None else [found])
     return found
+
+
+def note_lost_rewards(tables: RunTables, episodes: Iterable[EpisodeRows]) -> None:
+    """Call it once their steps are read, since a writer counts a loss before it sends the row."""
+    if unsure := [rows for rows in episodes if rows.has_open_life_with_null_reward()]:
+        has_lost = any(run.dropped.get("rewards") for run in tables.source.runs(tables.project, tables.id))
+        for rows in unsure:
+            rows.run_lost_rewards = has_lost
 
 
 def _scan(tables: RunTables, filters: Mapping[str, Any]) -> Iterator[tuple[str, Key, pa.Table]]:

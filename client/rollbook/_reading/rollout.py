@@ -58,6 +58,8 @@ class AgentStep:
 class Rollout:
     """A sequence of `Step`s. Values come back as they were given.
 
+    The last step of a life that the loop's own time limit cut is truncated, though the env did not say so.
+
     Attributes:
         run, stream, episode: Which it is.
     """
@@ -155,7 +157,7 @@ class Rollout:
         The keys are `obs`, `action`, `reward`, `next_obs`, `next_obs_valid`, `terminated` and `truncated`. A reward
         counts toward the agent's latest action, or its first. Dict and Tuple spaces give dicts and tuples of arrays;
         values that vary in shape give arrays of objects. `next_obs` is zeros where it is not valid, and what was not
-        recorded at all is None.
+        recorded at all is None. In a life that lost a reward, each transition that lacks one has NaN.
 
         Raises:
             RollbookError: Steps are missing, or there is no such agent.
@@ -169,6 +171,8 @@ class Rollout:
         if name not in self._columns:
             if name in VALUE_COLUMNS:
                 values = unpack.variant_values(self._rows.variants("steps", name), len(self._column("t")))
+            elif name == "truncated":
+                values = self._rows.truncated.tolist()
             else:
                 values = self._rows.column("steps", name).to_pylist()
             self._columns[name] = list(map(_id_or_none, values)) if name in ("agent", "stage") else values

@@ -10,7 +10,10 @@ import pyarrow as pa
 
 from rollbook._errors import NotFound
 from rollbook._formats import codec
+from rollbook._formats.arrow import flat
 from rollbook._reading.episode_rows import fetch_only
+from rollbook._reading.games import GAME_COLUMNS, RAW_COLUMNS, with_whole_games
+from rollbook._reading.overlay import _is_among
 from rollbook._reading.qtable import QTable, list_qtables
 from rollbook._reading.rollout import Rollout
 from rollbook._reading.rollouts import Rollouts
@@ -19,6 +22,7 @@ from rollbook._reading.source import Source
 from rollbook.v1 import runs_pb2
 
 STATES = ("running", "finished", "exited", "failed", "lost")
+_LIFE = ["stream", "episode", "agent", "life"]
 _EPOCH = datetime.datetime.fromtimestamp(0, datetime.timezone.utc)
 
 
@@ -99,10 +103,14 @@ class StoredRun:
     def rollouts(self, *, superseded: bool = False, **filters: Any) -> Sequence[Rollout]:
         """The episodes that have a row of `episodes` that passes `filters`, in that table's order.
 
-        Their steps are read as the sequence is used, a group at a time.
+        A filter on `raw_reward` or `raw_length` chooses whole games: where lives are episodes, it gives them all.
+        Steps are read as the sequence is used, a group at a time.
         """
         tables = self._view(superseded)
-        rows = tables.read("episodes", ["stream", "episode"], filters)
+        rows = tables.read("episodes", _LIFE, filters)
+        if rows.num_rows and RAW_COLUMNS & filters.keys():
+            lives = tables.read("episodes", GAME_COLUMNS, {"stream": rows["stream"].unique().to_pylist()})
+            rows = lives.filter(flat(with_whole_games(lives, _is_among(lives, rows, _LIFE))))
         keys = dict.fromkeys(zip(rows["stream"].to_pylist(), rows["episode"].to_pylist(), strict=True))
         return Rollouts([(tables, key) for key in keys])
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from rollbook._errors import RollbookError
 from rollbook._formats import codec, unpack
@@ -16,11 +15,7 @@ from rollbook._reading.episode_rows import EpisodeRows
 
 def transitions(episode: EpisodeRows, agent: str) -> dict[str, Any]:
     """See `Rollout.arrays`. `agent` is id text."""
-
-    def own(table: str) -> Array:
-        return np.flatnonzero(to_numpy(pc.equal(episode.column(table, "agent"), agent).fill_null(False)))
-
-    rows = own("steps")
+    rows = episode.rows_of("steps", agent)
     rows = rows[np.argsort(to_numpy(episode.column("steps", "t"))[rows], kind="stable")]
     life, size = to_numpy(episode.column("steps", "life"))[rows], len(rows)
     action = take(episode.variants("steps", "action"), rows)
@@ -35,7 +30,7 @@ def transitions(episode: EpisodeRows, agent: str) -> dict[str, Any]:
                 "they were not sampled, or were dropped. Choose an episode whose has_steps is true"
             )
 
-    finals = own("finals")
+    finals = episode.rows_of("finals", agent)
     final_of = {number: size + at for at, number in enumerate(to_numpy(episode.column("finals", "life"))[finals])}
     held = [(0, variant) for variant in take(episode.variants("steps", "obs"), rows)]
     held += [(size, variant) for variant in take(episode.variants("finals", "obs"), finals)]
@@ -53,19 +48,29 @@ def transitions(episode: EpisodeRows, agent: str) -> dict[str, Any]:
         after = np.append(acted_on[numbered][1:], final if final >= 0 and seen[final] else latest[-1])
         following[numbered] = np.where(after > at, after, -1)  # an observation from before the action is not its next
 
-    def totals(name: str, nothing: Any) -> Array:
-        values = to_numpy(episode.column("steps", name).fill_null(nothing))[rows]
+    def totals(values: Array) -> Array:
         return np.bincount(entry_of_row[entry_of_row >= 0], values[entry_of_row >= 0], len(entries)).astype(float)
 
+    rewards = to_numpy(episode.column("steps", "reward").fill_null(0.0))[rows]
     return {
         "obs": _stacked(obs, acted_on),
         "action": _stacked(merge([(0, variant) for variant in action], size, Join.WIDEN), entries),
-        "reward": totals("reward", 0.0),
+        "reward": totals(np.where(unknown_rewards(episode, agent, rows), np.nan, rewards)),
         "next_obs": _stacked(obs, following),
         "next_obs_valid": following >= 0,
-        "terminated": totals("terminated", False) > 0,
-        "truncated": totals("truncated", False) > 0,
+        "terminated": totals(to_numpy(episode.column("steps", "terminated"))[rows]) > 0,
+        "truncated": totals(episode.truncated[rows]) > 0,
     }
+
+
+def unknown_rewards(episode: EpisodeRows, agent: str, rows: Array) -> Array:
+    """For some of an agent's rows of `steps`, whether the reward may be one that could not be kept."""
+    reward = episode.column("steps", "reward")
+    if not reward.null_count:
+        return np.zeros(len(rows), bool)
+    life = to_numpy(episode.column("steps", "life"))[rows]
+    lost = [number for number in np.unique(life).tolist() if episode.lost_rewards(agent, number)]
+    return np.asarray(to_numpy(reward.is_null())[rows] & np.isin(life, lost))
 
 
 def _is_present(variants: Variants, size: int) -> Array:

@@ -8,6 +8,7 @@ import click
 
 from rollbook import RollbookError
 from rollbook._formats.schemas import TABLES
+from rollbook._reading.stored_run import listed
 from rollbook_service.cli.export.job import Job, Plan
 from rollbook_service.cli.export.selection import Selection
 from rollbook_service.cli.options import open_book, project_option, url_option
@@ -78,6 +79,8 @@ def command(
     print_line(f"Exported {written} of {counted(len(runs), 'run')} to {out}.")
     if selection.left_out:
         print_line(f"Left out {selection.left_out_text()}.")
+    if transformed := selection.transformed_streams():
+        print_line(f"These streams have a transformed reward, which is not the env's own: {listed(transformed, 3)}.")
 
 
 def _check_free(paths: list[Path], force: bool) -> None:

@@ -41,15 +41,14 @@ def _write(job: Job, lives: Iterator[Trajectory], folder: Path) -> int:
     from minari.dataset.minari_storage import MinariStorage
 
     first = next(lives)
-    streams = {row["stream"]: row for run in job.selection.runs for row in run.scan("streams").read_all().to_pylist()}
-    declared = _Declared(streams, first)
+    declared = _Declared(job.selection.streams, first)
     obs_space, action_space = map(space_of, _storable(first), declared.spaces)
     storage = MinariStorage.new(folder, obs_space, action_space, data_format="hdf5", jpeg_encoding=False)
     described: list[dict[str, Any]] = []
 
     def buffer(life: Trajectory) -> EpisodeBuffer:
         declared.check(life)
-        described.append(_described(life))
+        described.append(_described(life) | {"transformed_reward": job.selection.is_transformed(life.rollout.stream)})
         observations, actions = _storable(life)
         columns: dict[str, Any] = {name: getattr(life, name) for name in ("rewards", "terminations", "truncations")}
         infos = _info_arrays(life.infos())

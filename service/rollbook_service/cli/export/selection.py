@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ import pyarrow.compute as pc
 from rollbook import Book, Rollout, StoredRun
 from rollbook._errors import BadQuery, NotFound, RollbookError
 from rollbook._formats.arrow import flat, to_numpy
+from rollbook._reading.games import GAME_COLUMNS, RAW_COLUMNS, with_whole_games
 from rollbook._reading.ordering import in_order
 from rollbook._reading.rollouts import Rollouts
 from rollbook._reading.run_tables import scan_request
 from rollbook._reading.source import Source
 from rollbook._reading.sql import run_query
 from rollbook.v1 import runs_pb2, service_pb2
+from rollbook_service.cli.export.condition import columns_in
 from rollbook_service.cli.output import counted
 
 Advance = Callable[[int, int, str], None]  # what is done, of how much, and of what
@@ -27,6 +30,7 @@ _LIFE = [*_EPISODE, "agent", "life"]
 # The tables whose rows belong to a life or to an episode, and the columns that say to which.
 _OWNERS = {"steps": _LIFE, "finals": _LIFE, "episodes": _LIFE, "annotations": _EPISODE, "messages": _EPISODE}
 WITHOUT_STEPS, WITHOUT_FINAL = "without all steps", "without a final observation"
+WITHOUT_REWARDS = "with a reward that could not be kept"
 _FLAWS = (None, WITHOUT_STEPS, "interrupted", "not ended")  # by the number in the column `flaw`
 _MOST_FILTER_VALUES = 10_000
 _ROLLOUTS_AT_ONCE = 65_536
@@ -46,6 +50,20 @@ class Selection:
         self._source = _SomeRuns(book._source, runs)
         self._where = where
         self._nouns = ("episode", "episodes")
+        self._chosen_streams: set[str] = set()
+
+    @cached_property
+    def streams(self) -> dict[str, dict[str, Any]]:
+        """Each stream's row, by its id."""
+        pieces = self._scan(self.runs, "streams", None, {})
+        return {row["stream"]: row for piece in pieces for row in piece.to_pylist()}
+
+    def is_transformed(self, stream: str) -> bool:
+        return bool(self.streams.get(stream, {}).get("transformed"))
+
+    def transformed_streams(self) -> list[str]:
+        """Those of the lives that have been chosen whose rewards are not the env's own."""
+        return sorted(filter(self.is_transformed, self._chosen_streams))
 
     def counted(self, count: int) -> str:
         """As in "3 episodes", or "3 lives" where an episode may have several."""
@@ -74,7 +92,8 @@ class Selection:
         if not lives.num_rows:
             raise self.nothing_found()
         total, done = pc.sum(lives["length"]).as_py() if table == "steps" else lives.num_rows, 0
-        for piece in self.rows_of(lives, self.runs, table):
+        pieces = self.rows_of(lives, self.runs, table)
+        for piece in self._with_time_limits(pieces, lives) if table == "steps" else pieces:
             done += piece.num_rows
             advance(min(done, total), total, table)
             yield piece
@@ -114,7 +133,7 @@ class Selection:
                     advance(done, lives.num_rows, run.name)
 
     def lives(self, *, need_steps: bool, whole: bool = False) -> pa.Table:
-        """The `run`, `stream`, `episode`, `agent`, `life` and `length` of each chosen life. Counts what is left out.
+        """Each chosen life's `run`, `stream`, `episode`, `agent`, `life`, `length` and more. Counts what is left out.
 
         Args:
             need_steps: A life is also incomplete if its steps were not all kept.
@@ -131,23 +150,35 @@ class Selection:
             counts = np.bincount(to_numpy(flaws.filter(chosen)), minlength=len(_FLAWS)).tolist()
             self.left_out.update({flaw: count for flaw, count in zip(_FLAWS, counts, strict=True) if flaw and count})
             chosen = pc.and_(chosen, pc.equal(flaws, 0))
-        return lives.filter(flat(_Index(episodes.filter(chosen)).holds(lives, _EPISODE)) if whole else chosen)
+        lives = lives.filter(flat(_Index(episodes.filter(chosen)).holds(lives, _EPISODE)) if whole else chosen)
+        self._chosen_streams = set(lives["stream"].unique().to_pylist())
+        return lives
 
     def _ended(self, need_steps: bool) -> pa.Table:
-        lives = self._judged(need_steps, "true")
+        named, ranked = columns_in(self._where or "true")
+        columns = GAME_COLUMNS if named & RAW_COLUMNS else [*_LIFE, "length"]
+        # A life without a reward has no place in a ranking by it, and must not count toward the size of a tenth.
+        among = " or ".join(f"{name} is not null" for name in sorted(ranked & {"total_reward", *RAW_COLUMNS})) or "true"
+        lives = self._judged(columns, need_steps, among)
         is_interrupted = pc.equal(lives["flaw"], _FLAWS.index("interrupted"))
-        if self._where is None or self.keep_incomplete or not pc.any(is_interrupted).as_py():
-            return lives
-        # Where every step costs, those cut short have the best rewards, and would take the places in a best tenth.
-        return pa.concat_tables([self._judged(need_steps, "outcome != 'interrupted'"), lives.filter(is_interrupted)])
+        if self._where is not None and not self.keep_incomplete and pc.any(is_interrupted).as_py():
+            # Where every step costs, those cut short have the best rewards, and would take the places in a best tenth.
+            completed = self._judged(columns, need_steps, f"({among}) and outcome != 'interrupted'")
+            lives = pa.concat_tables([completed, lives.filter(is_interrupted)])
+        if among != "true":
+            lives = pa.concat_tables([lives, self._judged(columns, need_steps, f"not ({among})", "false")])
+        if named & RAW_COLUMNS:
+            chosen = flat(with_whole_games(lives, to_numpy(lives["chosen"])))
+            lives = lives.set_column(lives.num_columns - 1, "chosen", chosen)
+        return lives.select(["run", *_LIFE, "length", "is_cut", "flaw", "chosen"])
 
-    def _judged(self, need_steps: bool, among: str) -> pa.Table:
+    def _judged(self, columns: Sequence[str], need_steps: bool, among: str, where: str | None = None) -> pa.Table:
         """The rows of `episodes` that pass `among`, which are all that a window of `--where` sees."""
         # The condition is a column, where unlike in a WHERE clause it may use a window.
         query = f"""
-            select run, stream, episode, agent, life, length,
+            select run, {", ".join(columns)}, outcome = 'truncated' and has_steps as is_cut,
                 if(outcome = 'interrupted', 2, if({need_steps} and not has_steps, 1, 0))::tinyint as flaw,
-                ({self._where or "true"}
+                ({where or self._where or "true"}
                 ) as chosen
             from episodes where {among}"""
         try:
@@ -170,9 +201,24 @@ class Selection:
             stepped = piece.group_by(keys).aggregate([]).select(keys).drop_null()
             found.append(stepped.filter(flat(~index.holds(stepped, _LIFE))))
         lives = pa.concat_tables(found).group_by(keys).aggregate([]).select(keys)
-        for name, value in (("length", 0), ("flaw", _FLAWS.index("not ended")), ("chosen", self._where is None)):
+        rest = {"length": 0, "is_cut": False, "flaw": _FLAWS.index("not ended"), "chosen": self._where is None}
+        for name, value in rest.items():
             lives = lives.append_column(name, flat(np.full(lives.num_rows, value)))
         yield lives.cast(ended.schema)
+
+    def _with_time_limits(self, steps: Iterator[pa.Table], lives: pa.Table) -> Iterator[pa.Table]:
+        """`steps`, in which the last of a truncated life says so even if the time limit was the loop's own."""
+        cut = lives.filter(lives["is_cut"])
+        if not cut.num_rows:
+            yield from steps
+            return
+        pieces = self.rows_of(cut, self.runs, "steps", ["t"])
+        ends = pa.concat_tables(piece.group_by(_LIFE).aggregate([("t", "max")]) for piece in pieces)
+        ends = ends.group_by(_LIFE).aggregate([("t_max", "max")]).drop_null()
+        index = _Index(ends.select(_LIFE).append_column("t", ends["t_max_max"]))
+        for piece in steps:
+            flags = flat(to_numpy(piece["truncated"]) | index.holds(piece, [*_LIFE, "t"]))
+            yield piece.set_column(piece.schema.get_field_index("truncated"), piece.field("truncated"), flags)
 
     def _scan(
         self, runs: Sequence[StoredRun], table: str, columns: Sequence[str] | None, filters: dict[str, Any]
@@ -198,7 +244,7 @@ class _Index:
     """Keys in order of episode, so that a piece is compared only with those in its own range."""
 
     def __init__(self, keys: pa.Table) -> None:
-        self._keys = keys.select([name for name in _LIFE if name in keys.column_names]).sort_by("episode")
+        self._keys = keys.select([name for name in (*_LIFE, "t") if name in keys.column_names]).sort_by("episode")
         self._episodes = to_numpy(self._keys["episode"])
 
     def holds(self, rows: pa.Table, columns: list[str]) -> Any:

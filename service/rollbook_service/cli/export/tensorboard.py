@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from rollbook import StoredRun
 from rollbook._extras import require_extra
 from rollbook_service.cli.export.job import Job, Plan, drafts
-from rollbook_service.cli.export.selection import Advance, Selection
+from rollbook_service.cli.export.selection import WITHOUT_REWARDS, Advance, Selection
 from rollbook_service.cli.output import counted
 
 _FILE_NAME = "events.out.tfevents.rollbook"
@@ -52,14 +52,18 @@ def _episode_points(selection: Selection, lives: pa.Table, run: StoredRun) -> It
     monitored: set[str] = set()
     for batch in run.scan("episodes", columns=["stream", "raw_reward"]):
         monitored.update(batch["stream"].filter(batch["raw_reward"].is_valid()).unique().to_pylist())
+    transformed = pa.array(selection.transformed_streams(), pa.string())
     for piece in selection.rows_of(lives, [run], "episodes", [*_EPISODE_COLUMNS, "step", "ended_at"]):
         for rows in piece.to_batches():
             is_raw = pc.is_in(rows["stream"], pa.array(monitored, pa.string()))
             score = pc.if_else(is_raw, rows["raw_reward"], rows["total_reward"])
-            yield _points(rows, score, "score")
+            name = pc.if_else(pc.is_in(rows["stream"], transformed), "transformed_reward", "score")
+            if unknown := pc.and_not(score.is_null(), is_raw).true_count:
+                selection.left_out[WITHOUT_REWARDS] += unknown
+            yield _points(rows, score, name)
             yield _points(rows, pc.if_else(is_raw, rows["raw_length"], rows["length"]), "length")
             yield _points(rows, rows["win"], "win_rate")
-            yield _points(rows, score, "teams", rows["team"], "score")
+            yield _points(rows, score, "teams", rows["team"], name)
             yield _points(rows, rows["win"], "teams", rows["team"], "win_rate")
             sums = rows["info_sums"].cast(pa.list_(pa.struct(list(rows["info_sums"].type.field(0).type))))
             keys, values = sums.flatten().flatten()

@@ -11,7 +11,15 @@ from rollbook import RollbookError, Rollout, StoredRun
 from rollbook._formats import codec
 from rollbook._formats.column import Array
 from rollbook._reading.episode_rows import EpisodeRows
-from rollbook_service.cli.export.selection import WITHOUT_FINAL, WITHOUT_STEPS, Advance, Life, Selection
+from rollbook._reading.transitions import unknown_rewards
+from rollbook_service.cli.export.selection import (
+    WITHOUT_FINAL,
+    WITHOUT_REWARDS,
+    WITHOUT_STEPS,
+    Advance,
+    Life,
+    Selection,
+)
 
 
 @dataclass(frozen=True)
@@ -83,7 +91,7 @@ def _alone(rollout: Rollout, life: Life) -> Rollout:
     rows = rollout._rows
     if len(rows.lives) == 1 and len(rollout.agents) == 1 and not pc.max(rows.column("steps", "life")).as_py():
         return rollout
-    own = EpisodeRows(rows.stream, rows.episode)
+    own = EpisodeRows(rows.stream, rows.episode, run_lost_rewards=rows.run_lost_rewards)
     for table in ("episodes", "steps", "finals"):
         for piece in rows.pieces[table]:
             piece = piece.filter(pc.and_(pc.equal(piece["agent"], life[0]), pc.equal(piece["life"], life[1])))
@@ -97,6 +105,8 @@ def _trajectory(run: StoredRun, rollout: Rollout, life: Life, keep_incomplete: b
         arrays = rollout.arrays()
     except RollbookError:
         return WITHOUT_STEPS
+    if unknown_rewards(rollout._rows, life[0], rollout._rows.rows_of("steps", life[0])).any():
+        return WITHOUT_REWARDS
     size, is_valid = len(arrays["reward"]), arrays["next_obs_valid"]
     if arrays["action"] is None or not size:
         return "without actions"
