@@ -180,9 +180,9 @@ def test_a_replay_has_every_pixel_and_digit(ask):
 def test_a_long_episode_has_few_points_and_loses_no_reward(ask):
     episode = episode_of(ask, FRAMES_RUN, "long")
     outline = ask("episode", **episode)
-    traces = {trace["name"]: trace["values"] for trace in outline["traces"]}
-    assert (outline["length"], outline["t"]) == (LONG, list(range(0, LONG, 3)))
-    assert traces["action"] == traces["obs[0]"] == [-value for value in traces["obs[1]"]] == outline["t"]
+    traces, t = {trace["name"]: trace["values"] for trace in outline["traces"]}, outline["traces"][2]["t"]
+    assert (outline["length"], t[0], t[-1]) == (LONG, 0, LONG - 1) and len(t) <= 2000
+    assert traces["action"] == traces["obs[0]"] == [-value for value in traces["obs[1]"]] == t
     assert (sum(traces["reward"]), traces["return"][-1]) == (1, 1)
     last = ask("steps", **episode, start=LONG - 2, stop=LONG + 50)
     assert [(step["t"], step["agents"][0]["action"][0]["text"]) for step in last] == [(4098, "4098"), (4099, "4099")]

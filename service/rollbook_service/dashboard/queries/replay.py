@@ -1,6 +1,7 @@
 """One episode: its outline, and its steps a page at a time. An hour of frames is never in memory at once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,19 @@ import pyarrow.compute as pc
 from rollbook import Book, Rollout, StoredRun
 from rollbook._errors import NotFound
 from rollbook._formats import codec, unpack
-from rollbook._formats.arrow import to_numpy
-from rollbook._reading.episode_rows import EpisodeRows
+from rollbook._formats.arrow import flat, to_numpy
+from rollbook._reading.episode_rows import EpisodeRows, note_lost_rewards
+from rollbook._reading.games import GAME_COLUMNS, scoring_rows
+from rollbook_service.dashboard.queries import traces
 from rollbook_service.dashboard.queries.arguments import Arguments
-from rollbook_service.dashboard.queries.values import as_texts, leaves, shown, text_of
+from rollbook_service.dashboard.queries.values import as_texts, shown, text_of
 
-_MOST_POINTS = 2000  # of a trace
-_MOST_TRACES = 64  # of one column
-_MOST_TRACED_ELEMENTS = 1023
-_TRACED_BYTES = 64 << 20
 _PAGE_BYTES = 4 << 20
 _PAGE_ROWS = 200
-_LIFE = ["agent", "life", "team", "total_reward", "raw_reward", "length", "outcome", "win", "step", "has_steps"]
+_OWNER = ["agent", "life"]
+_RESULT = ["team", "total_reward", "raw_reward", "length", "outcome", "win", "step", "has_steps"]
+_REWARDS = ["t", *_OWNER, "reward"]
+_Life = dict[str, Any]
 
 
 class _Episode:
@@ -29,9 +31,12 @@ class _Episode:
         self.run: StoredRun = arguments.run(book)
         self.stream, self.number = arguments.text("stream"), arguments.whole("episode")
 
+    def scan(self, table: str, columns: Sequence[str] | None = None, **filters: Any) -> Iterator[pa.Table]:
+        filters = {"stream": self.stream, "episode": self.number} | filters
+        return (piece for piece in self.run._view(False).scan(table, columns, filters, True) if piece.num_rows)
+
     def pieces(self, table: str, columns: Sequence[str] | None = None, **filters: Any) -> list[pa.Table]:
-        filters |= {"stream": self.stream, "episode": self.number}
-        return [piece for piece in self.run._view(False).scan(table, columns, filters, True) if piece.num_rows]
+        return list(self.scan(table, columns, **filters))
 
     def rows(self, **pieces: list[pa.Table]) -> EpisodeRows:
         rows = EpisodeRows(self.stream, self.number)
@@ -42,44 +47,64 @@ class _Episode:
         """It has only these rows."""
         return Rollout(self.run.id, self.rows(**pieces))
 
+    def rewards(self, steps: slice | None = None, **owner: Any) -> EpisodeRows:
+        """The rows of `episodes`, and of `steps` the columns `_REWARDS`."""
+        ended = self.pieces("episodes", **owner)  # first: once a life has its row, all its steps are there
+        rows = self.rows(episodes=ended, steps=self.pieces("steps", _REWARDS, **owner, t=steps or slice(0, None)))
+        note_lost_rewards(self.run._view(False), [rows])
+        return rows
+
 
 def outline(book: Book, arguments: Arguments) -> dict[str, Any]:
-    """Its lives and annotations, and one agent's traces."""
+    """Its lives and annotations, and one life's traces: by default those of the first agent's latest life."""
     episode = _Episode(book, arguments)
-    ended = episode.pieces("episodes")  # first: once a life has its row, all its steps are there
-    stepped = episode.rows(steps=episode.pieces("steps", ["t", "agent", "reward"]))
-    t, agent_of_row = to_numpy(stepped.column("steps", "t")), stepped.column("steps", "agent")
-    if not ended and not len(t):
+    is_running = episode.run.state == "running"  # first: once it has ended, all its rows are there
+    rows = episode.rewards()
+    stepped = pa.table({name: rows.column("steps", name) for name in _REWARDS})
+    if not rows.lives and not stepped.num_rows:
         raise NotFound(f"run {episode.run.name!r} has no episode {episode.number} in that stream, or it is superseded")
-    lives = [life for piece in ended for life in piece.select(_LIFE).to_pylist()]
-    agents = sorted({*agent_of_row.unique().drop_null().to_pylist(), *(life["agent"] for life in lives)})
+    lives = _lives(rows, stepped)
+    agents = list(dict.fromkeys(life["agent"] for life in lives))
     agent = arguments.text("agent", "") if arguments.text("agent", "") in agents else next(iter(agents), "")
-    whole = episode.rollout(episodes=ended, annotations=episode.pieces("annotations"))
+    own = {life["life"]: life for life in lives if life["agent"] == agent}
+    number = arguments.whole("life", max(own, default=0))
+    if own and number not in own:
+        raise NotFound(f"{agent!r} has no life {number} in episode {episode.number}; its last is life {max(own)}")
+    chosen = own.get(number)
+    whole = episode.rollout(episodes=rows.pieces["episodes"], annotations=episode.pieces("annotations"))
     notes = {"params": whole.params, "repeat": whole.repeat, "env_config": whole.env_config, "metrics": whole.metrics}
-    streams = episode.run.scan("streams", columns=["name", "phase", "env_id"], stream=episode.stream).read_all()
+    described = episode.run.scan("streams", columns=["name", "phase", "env_id", "transformed"], stream=episode.stream)
     result: dict[str, Any] = {
-        "stream": next(iter(streams.to_pylist()), {}),
+        "stream": next(iter(described.read_all().to_pylist()), {}),
         "seed": None if whole.seed is None else str(whole.seed),
         "annotations": as_texts({name: note for name, note in notes.items() if note is not None and _is_given(note)}),
-        "lives": sorted(lives, key=lambda life: (life["agent"], life["life"])),
+        "lives": lives,
         "agents": agents,
         "agent": agent,
-        "length": int(t.max()) + 1 if len(t) else 0,
-        "finals": _finals(episode),
+        "life": chosen,
+        "is_live": is_running and any(life["outcome"] is None for life in lives),
+        "length": pc.max(stepped["t"]).as_py() + 1 if stepped.num_rows else 0,
+        "rows": stepped.num_rows,
+        "finals": _finals(episode, {life["agent"]: life["life"] for life in lives} | {agent: number}),
+        **_in_lane(episode, rows, lives, chosen),
     }
-    own = to_numpy(pc.equal(agent_of_row, agent).fill_null(False))
-    if not own.any():
+    if chosen is None or chosen["first"] is None:
         return result | {"page": max(1, _PAGE_ROWS // max(1, len(agents))), "traces": [], "untraced": 0, "every": 1}
-    order = np.argsort(t[own], kind="stable")
-    rewards = to_numpy(stepped.column("steps", "reward").fill_null(0.0))[own][order]
-    return result | _traces(episode, agent, t[own][order], rewards, len(agents))
+    return result | _traces(episode, chosen, _of_life(stepped, agent, number), len(agents))
 
 
 def steps(book: Book, arguments: Arguments) -> list[dict[str, Any]]:
-    """Those from `start` and below `stop`, with every agent that has a row there."""
+    """Those from `start` and below `stop`, with every agent that has a row there.
+
+    Given an `agent` and its `life`, each also has `figures`: what that life's traces are at this very step.
+    """
     episode, start = _Episode(book, arguments), arguments.whole("start")
     span = slice(start, min(arguments.whole("stop"), start + _PAGE_ROWS))
-    rollout = episode.rollout(steps=episode.pieces("steps", t=span), messages=episode.pieces("messages", t=span))
+    pieces = episode.pieces("steps", t=span)
+    rollout = episode.rollout(steps=pieces, messages=episode.pieces("messages", t=span))
+    figures = {}
+    if arguments.has("agent"):
+        figures = _figures(episode, pieces, span, arguments.text("agent"), arguments.whole("life"))
     found = []
     for step in rollout[span]:
         held = (step.observations, step.actions, step.rewards, step.terminations, step.truncations, step.infos)
@@ -97,7 +122,8 @@ def steps(book: Book, arguments: Arguments) -> list[dict[str, Any]]:
         ]
         messages = [[text_of(part) for part in message] for message in step.messages]
         stage = None if step.stage is None else text_of(step.stage)
-        found.append({"t": step.t, "stage": stage, "agents": agents, "messages": messages})
+        own = list(figures.get(step.t, {}).items())
+        found.append({"t": step.t, "stage": stage, "agents": agents, "messages": messages, "figures": own})
     return found
 
 
@@ -105,67 +131,94 @@ def _is_given(note: Any) -> bool:
     return not isinstance(note, Mapping) or bool(note)
 
 
-def _finals(episode: _Episode) -> list[dict[str, Any]]:
-    """The observation after the last step of each agent's last life."""
+def _of_life(steps: pa.Table, agent: str, life: int) -> pa.Table:
+    return steps.filter(pc.and_(pc.equal(steps["agent"], agent), pc.equal(steps["life"], life)))
+
+
+def _lives(rows: EpisodeRows, stepped: pa.Table) -> list[_Life]:
+    """In order of agent and number, with the `first` and `last` of their steps. An open one's results are None."""
+    found = {(life["agent"], life["life"]): life for life in rows.rows("episodes", [*_OWNER, *_RESULT])}
+    spans = stepped.group_by(_OWNER).aggregate([("t", "min"), ("t", "max")]).drop_null().to_pylist()
+    steps = {(span["agent"], span["life"]): (span["t_min"], span["t_max"]) for span in spans}
+    return [
+        (found.get(owner) or dict(zip(_OWNER, owner, strict=True)) | dict.fromkeys(_RESULT))
+        | dict(zip(("first", "last"), steps.get(owner, (None, None)), strict=True))
+        | {"lost_rewards": rows.lost_rewards(*owner)}
+        for owner in sorted(found.keys() | steps.keys())
+    ]
+
+
+def _in_lane(episode: _Episode, rows: EpisodeRows, lives: list[_Life], chosen: _Life | None) -> dict[str, Any]:
+    """What the other episodes of its lane tell: the `game` that the life is part of, and whether nothing more can come.
+
+    That every life has ended does not settle it: agents may be born yet, and an interruption may prove a time limit.
+    """
+    if chosen is None or chosen["outcome"] is None:
+        return {"game": None, "is_settled": False}
+    lane = rows.column("episodes", "lane")[0].as_py()
+    pieces = episode.pieces("episodes", GAME_COLUMNS, episode=slice(0, None), lane=lane, agent=chosen["agent"])
+    if not pieces:  # they were superseded or deleted just now
+        return {"game": None, "is_settled": False}
+    others = pa.concat_tables(pieces)
+    numbers, scoring = to_numpy(others["episode"]), scoring_rows(others)
+    is_chosen = (numbers == episode.number) & (to_numpy(others["life"]) == chosen["life"])
+    game, last = None, int(scoring[is_chosen].max(initial=-1))
+    if last >= 0 and np.count_nonzero(scoring == last) > 1:
+        game = {
+            "episodes": np.sort(numbers[scoring == last]).tolist(),
+            "raw_reward": others["raw_reward"][last].as_py(),
+        }
+    has_ended = all(life["outcome"] in ("terminated", "truncated") for life in lives)
+    awaits_score = last < 0 and others["game"].filter(flat(is_chosen)).null_count == 0
+    return {"game": game, "is_settled": has_ended and bool(numbers.max() > episode.number) and not awaits_score}
+
+
+def _finals(episode: _Episode, lives: Mapping[str, int]) -> list[dict[str, Any]]:
+    """The observation after the last step of one life of each agent, if that life has ended."""
     rows = episode.rows(finals=episode.pieces("finals"))
-    if not (owners := rows.rows("finals", ["agent", "life"])):
+    if not (owners := rows.rows("finals", _OWNER)):
         return []
     values = unpack.variant_values(rows.variants("finals", "obs"), len(owners))
-    in_order = sorted(zip(owners, values, strict=True), key=lambda final: (final[0]["agent"], final[0]["life"]))
-    last = {owner["agent"]: value for owner, value in in_order if value is not None}
-    return [{"agent": agent, "obs": shown(value)} for agent, value in last.items()]
+    finals = zip(owners, values, strict=True)
+    found = {
+        own["agent"]: value for own, value in finals if value is not None and lives.get(own["agent"]) == own["life"]
+    }
+    return [{"agent": agent, "obs": shown(found[agent])} for agent in sorted(found)]
 
 
-def _traces(episode: _Episode, agent: str, t: Any, rewards: Any, agents: int) -> dict[str, Any]:
-    """`t` and `rewards` are of the agent's rows. A long episode gives every so many of them."""
-    first = episode.pieces("steps", agent=agent, t=t[:2].tolist())
-    row_bytes = max(sum(piece.nbytes for piece in first) // len(t[:2]), 1)
-    observed = episode.rollout(steps=first).values("obs", codec.id_value(agent), drop_none=True)
-    has_numbers = not observed or any(_numbers(leaf) for _, leaf in leaves(observed[0]))
-    columns = ["action", "obs", "info"] if has_numbers else ["action", "info"]
-    points = max(50, min(_MOST_POINTS, _TRACED_BYTES // row_bytes)) if has_numbers else _MOST_POINTS
-    every = -(-len(t) // points)
-    starts = np.arange(0, len(t), every)
-    at = t[starts].tolist()
-    with np.errstate(all="ignore"):
-        # Summed, not picked, or a rare reward would vanish.
-        sums = np.add.reduceat(rewards, starts)
-        traces = [{"name": "reward", "values": sums}, {"name": "return", "values": np.cumsum(sums)}]
-    wanted: dict[str, Any] = {"t": at} if every > 1 else {}
-    rollout = episode.rollout(steps=episode.pieces("steps", ["t", "agent", *columns], agent=agent, **wanted))
-    untraced = 0
-    for column in columns:
-        values = rollout.values(column, codec.id_value(agent))
-        series, left_out = _series([values[step] if step < len(values) else None for step in at], column)
-        traces += [{"name": name, "values": own} for name, own in series.items()]
-        untraced += left_out
+def _traces(episode: _Episode, life: _Life, rewards: pa.Table, agents: int) -> dict[str, Any]:
+    """`rewards` has the life's rows."""
+    owner, early = {name: life[name] for name in _OWNER}, np.sort(to_numpy(rewards["t"]))[:2].tolist()
+    first = episode.pieces("steps", **owner, t=early)
+    row_bytes = max(sum(piece.nbytes for piece in first) // len(early), 1)
+    # Frames are by far the most to read, and have no traces.
+    observed = [piece for piece in first if piece["obs"].null_count < piece.num_rows]
+    has_numbers = not observed or any(next(traces.series_in(piece, "obs"), None) for piece in observed)
+    columns = [column for column in traces.COLUMNS if has_numbers or column != "obs"]
+    every = traces.stride(life["last"] + 1 - life["first"])
+    pieces = episode.scan("steps", ["t", *columns], **owner, t=slice(life["first"], life["last"] + 1))
+    found, untraced = traces.traced(pieces, columns, every)
+    found[:0] = [traces.thinned(series, every) for series in traces.reward_series(rewards, life["lost_rewards"])]
     page = max(1, min(_PAGE_ROWS // agents, _PAGE_BYTES // (row_bytes * agents)))
-    return {"page": page, "t": at, "every": every, "traces": traces, "untraced": untraced}
+    return {"page": page, "every": every, "traces": [series._asdict() for series in found], "untraced": untraced}
 
 
-def _series(values: list[Any], column: str) -> tuple[dict[str, list[Any]], int]:
-    """A trace for each number in the values, and how many more there would be."""
-    series: dict[str, list[Any]] = {}
-    left_out = set()
-    for point, value in enumerate(values):
-        for path, leaf in leaves(value, column):
-            for index, number in enumerate(_numbers(leaf)):
-                name = path if isinstance(leaf, (int, float, np.generic)) else f"{path}[{index}]"
-                if name not in series and len(series) < _MOST_TRACES:
-                    series[name] = [None] * len(values)
-                if name in series:
-                    series[name][point] = number
-                else:
-                    left_out.add(name)
-    return series, len(left_out)
-
-
-def _numbers(leaf: Any) -> list[float]:
-    """Those of a scalar or a vector. What has more axes is a picture instead."""
-    if isinstance(leaf, tuple) and not all(isinstance(part, (int, float, np.generic)) for part in leaf):
-        return []
-    if not isinstance(leaf, (int, float, tuple, np.generic, np.ndarray)):
-        return []
-    array = np.asarray(leaf)
-    is_vector = sum(side > 1 for side in array.shape) <= 1 and array.size <= _MOST_TRACED_ELEMENTS
-    return list(array.astype(np.float64).ravel().tolist()) if is_vector and array.dtype.kind in "biuf" else []
+def _figures(episode: _Episode, page: list[pa.Table], span: slice, agent: str, life: int) -> dict[int, dict[str, Any]]:
+    """For each step of a page, the life's numbers by the names of their traces. One that is unknown is None."""
+    rows = episode.rewards(slice(0, span.stop), agent=agent, life=life)
+    rewards = pa.table({name: rows.column("steps", name) for name in ("t", "reward")})
+    reward, returns = traces.reward_series(rewards, rows.lost_rewards(agent, life))
+    t = np.sort(to_numpy(rewards["t"]))
+    figures: dict[int, dict[str, Any]] = {}
+    for step in range(span.start, span.stop):
+        # The return holds between the agent's turns.
+        if count := int(np.searchsorted(t, step, "right")):
+            figures[step] = {"return": returns.values[count - 1].item() if count <= len(returns.t) else None}
+            figures[step] |= {"reward": None} if t[count - 1] == step else {}
+    # More than there are traces, since a piece may begin with keys that came too late to get one.
+    most, own = 2 * traces.MOST_TRACES, [_of_life(piece, agent, life) for piece in page]
+    others = (one for piece in own for name in traces.COLUMNS for one in islice(traces.series_in(piece, name), most))
+    for name, steps, values in (reward, *others):
+        for step, value in zip(steps[steps >= span.start].tolist(), values[steps >= span.start].tolist(), strict=True):
+            figures.setdefault(step, {})[name] = float(value)
+    return figures

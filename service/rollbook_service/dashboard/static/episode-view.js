@@ -1,4 +1,4 @@
-// Replays one episode: a slider over its steps, each agent's step, and one agent's traces.
+// Replays one episode: a slider over its steps, each agent's step, and one life's traces.
 
 import * as address from "./address.js";
 import { Query } from "./api.js";
@@ -23,14 +23,17 @@ export function episodeView(root, signal) {
 
   // The slider has one more stop than there are steps, for the observations that followed the last.
   const lastStop = () => outline.result.length - (outline.result.finals.length ? 0 : 1);
-  const position = () => clamp(address.wholeParam("t") ?? 0, 0, lastStop());
+  const position = () => clamp(address.wholeParam("t") ?? opening(), 0, lastStop());
+  const opening = () => (address.wholeParam("life") === null ? 0 : (outline.result.life?.first ?? 0));
+  const isLive = () => outline.result.is_live;
   const go = (t) => address.set({ t: clamp(t, 0, lastStop()) });
 
   function tick() {
-    if (position() >= lastStop()) return pause();
+    if (position() >= lastStop() && !isLive()) return pause();
     const next = position() + 1;
     playing = setTimeout(tick, 1000 / address.choiceParam("speed", SPEEDS));
-    if (next >= outline.result.length || pages.step(next, outline.result)) go(next);
+    // At the last step of a live episode it waits for more.
+    if (next < outline.result.length ? pages.step(next, outline.result) : !isLive()) go(next);
   }
   function pause() {
     clearTimeout(playing);
@@ -40,7 +43,7 @@ export function episodeView(root, signal) {
   function toggle() {
     if (playing) return pause();
     playing = setTimeout(tick, 1000 / address.choiceParam("speed", SPEEDS));
-    go(position() >= lastStop() ? 0 : position());
+    go(position() >= lastStop() && !isLive() ? opening() : position());
   }
   signal.addEventListener("abort", pause);
   addEventListener("keydown", (event) => {
@@ -56,9 +59,8 @@ export function episodeView(root, signal) {
 
   function draw() {
     const run = addressedRun();
-    const hasEnded = outline.result?.agents.every((agent) => outline.result.lives.some((life) => life.agent === agent));
-    if (!hasEnded) version = versionOf([run]);
-    outline.want({ ...subject, agent: address.param("agent") }, version);
+    if (!outline.result?.is_settled) version = versionOf([run]);
+    outline.want({ ...subject, agent: address.param("agent"), life: address.wholeParam("life") }, version);
     const waiting = placeholder(outline, "the episode");
     const episode = waiting ? null : outline.result;
     const unkept = episode && !episode.length && empty("Its steps were not kept", "They were not sampled, or were dropped or deleted. Go back, and tick “Only those that can be replayed”.");
@@ -75,14 +77,14 @@ export function episodeView(root, signal) {
       button("←", () => go(position() - 1), { "aria-label": "Previous step" }),
       button("→", () => go(position() + 1), { "aria-label": "Next step" }),
       h("input", slider),
-      h("output", {}, t < episode.length ? `t = ${count(t)}` : "end", h("span", { class: "muted" }, ` / ${count(episode.length)}`)),
+      h("output", {}, t < episode.length ? `t = ${count(t)}` : isLive() ? "so far" : "end", h("span", { class: "muted" }, ` / ${count(episode.length)}`)),
       menu("Speed", "speed", SPEEDS.toSorted((a, b) => a - b).map((speed) => [speed, `${speed} steps/s`]), { value: address.choiceParam("speed", SPEEDS) }),
     );
     cards.classList.toggle("stale", !step);
     const failed = !step && pages.problem(t, episode);
     const nearby = lastShown && nearbySteps(t, episode, (other) => pages.held(other, episode), go);
     render(cards, failed || (lastShown ? [stepCards(lastShown, episode), nearby] : loading("the steps")));
-    traces.draw(episode, t);
+    traces.draw(episode, t, step);
   }
   return draw;
 }
@@ -105,8 +107,8 @@ class Pages {
   }
 
   /** As `step`, but it asks for nothing. */
-  held(t, { page: size }) {
-    return this.#pages.get(`${t - (t % size)} ${size}`)?.query.result?.[t % size];
+  held(t, episode) {
+    return this.#pages.get(pageKey(t, episode))?.query.result?.[t % episode.page];
   }
 
   problem(t, episode) {
@@ -114,9 +116,10 @@ class Pages {
     return query.error && failure(query.error, () => query.retry());
   }
 
-  #page(t, { page: size, length }) {
+  #page(t, episode) {
+    const { page: size, length, life } = episode;
     const start = t - (t % size);
-    const key = `${start} ${size}`;
+    const key = pageKey(t, episode);
     const ending = new AbortController();
     const page = this.#pages.get(key) ?? { start, ending, query: new Query("steps", AbortSignal.any([this.signal, ending.signal]), this.onChange) };
     this.#pages.delete(key);
@@ -128,23 +131,35 @@ class Pages {
       }
     }
     this.#pages.set(key, page);
-    page.query.want({ ...this.subject, start, stop: Math.min(start + size, length) });
+    // The last step of a live episode may still gain rows.
+    const version = start + size >= length ? episode.rows : null;
+    page.query.want({ ...this.subject, agent: life?.agent, life: life?.life, start, stop: Math.min(start + size, length) }, version);
     return page;
   }
 }
 
+/** A page has the figures of one life. */
+const pageKey = (t, { page: size, life }) => JSON.stringify([t - (t % size), size, life?.agent, life?.life]);
+
 function heading(episodeNumber, episode) {
-  const life = episode?.lives.findLast((one) => one.agent === episode.agent);
-  const neighbour = (label, other) => other >= 0 && h("a", { href: address.here({ episode: other, t: null }), key: label }, label);
+  const { life, game } = episode ?? {};
+  const hasEnded = !!life?.outcome;
+  const isTransformed = !!episode?.stream.transformed;
+  const link = (label, other) => h("a", { href: address.here({ episode: other, life: null, t: null }), key: label }, label);
+  const neighbour = (label, other) => other >= 0 && link(label, other);
+  const steps = (one) => (one.first === null ? "steps not kept" : `t = ${count(one.first)} to ${count(one.last)}`);
+  const lives = episode?.lives.filter((one) => one.agent === episode.agent).map((one) => [one.life, `${one.life}: ${steps(one)}`]) ?? [];
+  const raw = game?.raw_reward ?? life?.raw_reward;
   const agents = episode?.agents.map((agent) => [agent, agentName(agent)]) ?? [];
   const pairs = episode && [
-    ["Outcome", life?.outcome ?? "still open"],
-    ["Return", life && number(life.total_reward, 6)],
-    ["Raw score", life?.raw_reward == null ? null : number(life.raw_reward, 6)],
-    ["Length", life && count(life.length)],
+    ["Outcome", life?.outcome ?? (episode.is_live ? "still open" : "not ended")],
+    hasEnded && [isTransformed ? "Transformed reward" : "Return", life.total_reward === null ? "unknown" : number(life.total_reward, 6)],
+    raw != null && [isTransformed ? "Monitor's transformed reward" : game ? "Raw score of the game" : "Raw score", number(raw, 6)],
+    game && ["Episodes of the game", game.episodes.map((other) => [other === episodeNumber ? `#${other}` : link(`#${other}`, other), " "])],
+    hasEnded && ["Length", count(life.length)],
     ["Team", life?.team],
     ["Won", life?.win == null ? null : life.win ? "yes" : "no"],
-    ["Ended at step", life && count(life.step)],
+    hasEnded && ["Ended at step", count(life.step)],
     ["Seed", episode.seed],
     ["Phase", episode.stream.phase],
     ["Environment", episode.stream.env_id],
@@ -154,7 +169,8 @@ function heading(episodeNumber, episode) {
     "div",
     { class: "card padded episode-heading", key: "heading" },
     h("div", {}, h("h2", {}, `Episode ${episodeNumber ?? ""}`), h("nav", { "aria-label": "Episodes of this stream" }, neighbour("Previous", episodeNumber - 1), neighbour("Next", episodeNumber + 1))),
-    agents.length > 1 && menu("Agent", "agent", agents),
+    agents.length > 1 && menu("Agent", "agent", agents, { also: { life: null } }),
+    lives.length > 1 && menu("Life", "life", lives, { value: life.life, also: { t: null } }),
     pairs && facts(pairs),
   );
 }

@@ -7,10 +7,27 @@ import { empty, table } from "./widgets.js";
 const MOST_AGENTS = 12;
 const NEARBY = 9;
 
+/** The life that an agent's row at step `t` belongs to. */
+const lifeAt = (episode, agent, t) => episode.lives.find((life) => life.agent === agent && life.first !== null && life.first <= t && t <= life.last);
+
+/** A row's reward as text, or null if the agent was given none. */
+function rewardText(row, t, episode, digits) {
+  if (row.reward != null) return number(row.reward, digits);
+  return lifeAt(episode, row.agent, t)?.lost_rewards ? "unknown" : null;
+}
+
+/** A loop's own time limit sets no flag, and truncates a life all the same. */
+function endsOf(row, t, episode) {
+  const life = lifeAt(episode, row.agent, t);
+  const isCut = life?.outcome === "truncated" && life.has_steps && life.last === t;
+  return [row.terminated && "terminated", (row.truncated || isCut) && "truncated"].filter(Boolean);
+}
+
 export function stepCards(step, episode) {
   const isChosen = (one) => one.agent === episode.agent;
   const shown = step.agents.length > MOST_AGENTS ? step.agents.toSorted((a, b) => isChosen(b) - isChosen(a)).slice(0, MOST_AGENTS) : step.agents;
   const hasSeveral = episode.agents.length > 1;
+  const reward = (text) => part(episode.stream.transformed ? "Transformed reward" : "Reward", text === null ? [] : [{ name: "", text }], "reward");
   const card = (one) =>
     h(
       "section",
@@ -20,12 +37,12 @@ export function stepCards(step, episode) {
         {},
         h("h3", {}, hasSeveral ? agentName(one.agent) : step.isFinal ? "After the last step" : `Step ${count(step.t)}`),
         step.stage != null && h("span", { class: "chip" }, `stage ${step.stage}`),
-        ["terminated", "truncated"].map((flag) => one[flag] && h("span", { class: "badge lost", key: flag }, flag)),
+        endsOf(one, step.t, episode).map((flag) => h("span", { class: "badge lost", key: flag }, flag)),
       ),
       part(step.isFinal ? "Final observation" : "Observation", one.obs, "obs"),
       !step.isFinal && [
         part("Action", one.action, "action"),
-        part("Reward", one.reward == null ? [] : [{ name: "", text: number(one.reward, 7) }], "reward"),
+        reward(rewardText(one, step.t, episode, 7)),
         one.info.length > 0 && part("Info", one.info, "info"),
       ],
     );
@@ -51,7 +68,7 @@ export function nearbySteps(t, episode, stepAt, onChoose) {
     episode.agents.length > 1 && ["Agent", (row) => row.agent && agentName(row.agent), "narrow"],
     ["Observation", (row) => brief(row.obs), "code"],
     ["Action", (row) => brief(row.action), "code narrow"],
-    ["Reward", (row) => row.reward != null && number(row.reward), "figure narrow"],
+    ["Reward", (row) => rewardText(row, row.t, episode), "figure narrow"],
   ].filter(Boolean);
   const properties = (row) => ({ "aria-current": row.t === t && "step", onclick: () => onChoose(row.t) });
   return h("section", { class: "card nearby", key: "nearby", "aria-label": "Nearby steps" }, table(columns, rows, properties));
