@@ -5,10 +5,6 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from rollbook._errors import RollbookError
 from rollbook._formats.crc import crc32
 from rollbook._formats.episode_range import episode_range
@@ -18,17 +14,18 @@ from rollbook._formats.limits import MIB
 from rollbook._formats.replay import DAMAGED, REFUSED, replay
 from rollbook._formats.schemas import STORED_TABLES
 from rollbook._formats.store import Store, folder_of, writer_of
+from rollbook._formats.times import now_micros
 from rollbook._reading.folder import FolderSource
 from rollbook._reading.qtable import list_qtables
 from rollbook._reading.run_tables import RunTables
+from rollbook._reading.states import WRITERS_LOST, lost_workers
 from rollbook._reading.stored_run import utc
 from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.writers import StoredWriter
 from rollbook.v1 import runs_pb2, service_pb2
+from rollbook_service.row_checks import mismatches, stored_rows
 
 _Finding = tuple[str, str]  # its kind, and its detail
-_LIFE = ["stream", "episode", "agent", "life"]
-_EXAMPLES = 3
 
 
 def verify(
@@ -111,20 +108,28 @@ def _check_writer(store: Store, unflushed: Unflushed, writer: StoredWriter, part
     yield from losses
     if segments is None and record.due_at_micros:
         yield "unreachable", _beyond_reach(record, unflushed.whereabouts(record))
+    if lost_workers([writer], now_micros()):
+        yield "dropped", _vanished(writer.record)
     for reason, count in sorted(writer.record.status.dropped.items()):
         yield "dropped", f"{reason}: {count:,}"
     if not broken:
-        yield from _check_counts(writer, complete=not losses)
-        if "steps" not in record.deleted_tables:
-            yield from _check_episodes(writer)
+        yield from (("mismatch", detail) for detail in mismatches(writer, has_all_batches=not losses))
         yield from _check_qtables(FolderSource(store, unflushed=unflushed), writer)
 
 
-def _beyond_reach(record: runs_pb2.WriterRecord, whereabouts: str) -> str:
+def _last_news(record: runs_pb2.WriterRecord) -> str:
     heard = utc(record.heard_at_micros).strftime("%Y-%m-%d %H:%M:%S UTC")
+    return f"up to batch {record.flushed} and its own step {record.status.clock:,}, of {heard}"
+
+
+def _beyond_reach(record: runs_pb2.WriterRecord, whereabouts: str) -> str:
+    return f"the store has this writer {_last_news(record)}. Whatever came later is in {whereabouts}"
+
+
+def _vanished(record: runs_pb2.WriterRecord) -> str:
     return (
-        f"the store has this writer up to batch {record.flushed} and step {record.status.clock:,}, of {heard}. "
-        f"Whatever came later is in {whereabouts}"
+        f"{WRITERS_LOST}: the worker {record.writer.id} vanished, and the store has it {_last_news(record)}. "
+        f"`rollbook sync` on {record.writer.host or 'its host'} sends what its spool still holds; the rest is lost"
     )
 
 
@@ -166,72 +171,11 @@ def _check_batches(flushed: runs_pb2.WriterRecord, segments: Iterable[SegmentRea
             yield "damage", place
 
 
-def _read(writer: StoredWriter, table: str, columns: list[str]) -> Iterator[pa.Table]:
-    return (rows for unit in writer.units(table) for rows in unit.read(columns, ()))
-
-
-def _check_counts(writer: StoredWriter, complete: bool) -> Iterator[_Finding]:
-    """A writer counts the rows that it sends. While it lives, its count may include some that are on their way."""
-    record = writer.record
-    for table in ("steps", "episodes"):
-        sent, stored = getattr(record.status, table), sum(rows.num_rows for rows in _read(writer, table, ["episode"]))
-        ended = complete and record.status.end in (runs_pb2.END_FINISHED, runs_pb2.END_FAILED)
-        if sent and ended and stored != sent and table not in record.deleted_tables:
-            yield "mismatch", f"the writer sent {sent:,} rows of {table}, and the store has {stored:,}"
-
-
-def _check_episodes(writer: StoredWriter) -> Iterator[_Finding]:
-    described = [
-        rows.filter(rows["has_steps"])
-        for rows in _read(writer, "episodes", [*_LIFE, "length", "total_reward", "has_steps"])
-    ]
-    if not described:
-        return
-    lives = pa.concat_tables(described)
-    counts = lives.group_by(_LIFE).aggregate([([], "count_all")])
-    yield from _disagreements(counts.filter(pc.greater(counts["count_all"], 1)), "have more than one row of episodes")
-    sums = [_life_sums(rows) for rows in _read(writer, "steps", [*_LIFE, "action", "reward"])]
-    if not sums:
-        yield from _disagreements(lives, "have has_steps and no steps")
-        return
-    names = ("rows", "actions", "reward", "size")
-    totals = pa.concat_tables(sums).group_by(_LIFE).aggregate([(name, "sum") for name in names])
-    joined = lives.join(totals, _LIFE, join_type="left outer")
-    rows, actions, reward, size = (joined[f"{name}_sum"].fill_null(0).to_numpy() for name in names)
-    length, total = joined["length"].to_numpy(), joined["total_reward"].to_numpy()
-    wrong_length = (rows == 0) | ((actions != length) & ((actions > 0) | (rows != length)))
-    with np.errstate(invalid="ignore", over="ignore"):  # the two sums add in different orders, so they may round apart
-        wrong_reward = np.isfinite(size) & ~(np.abs(reward - total) <= 1e-9 * size)
-    yield from _disagreements(joined.filter(wrong_length), "have a length that their steps do not")
-    yield from _disagreements(
-        joined.filter(wrong_reward & ~wrong_length), "have a total_reward that their steps do not"
-    )
-
-
-def _life_sums(steps: pa.Table) -> pa.Table:
-    reward = steps["reward"].fill_null(0.0)
-    columns = {"actions": steps["action"].is_valid().cast(pa.int64()), "reward": reward, "size": pc.abs(reward)}
-    numbers = pa.table({name: steps[name] for name in _LIFE} | columns)
-    sums = numbers.group_by(_LIFE).aggregate([([], "count_all"), *((name, "sum") for name in columns)])
-    return pa.table(
-        {name: sums[name] for name in _LIFE}
-        | {"rows": sums["count_all"]}
-        | {name: sums[f"{name}_sum"] for name in columns}
-    )
-
-
-def _disagreements(lives: pa.Table, what: str) -> Iterator[_Finding]:
-    if lives.num_rows:
-        first = lives.select(_LIFE).sort_by([(name, "ascending") for name in _LIFE])[:_EXAMPLES].to_pylist()
-        examples = "; ".join(f"{life['agent']} in episode {life['episode']} of {life['stream']}" for life in first)
-        yield "mismatch", f"lives that {what}: {lives.num_rows:,}, such as {examples}"
-
-
 def _check_qtables(source: FolderSource, writer: StoredWriter) -> Iterator[_Finding]:
     own = writer.record.writer
     saved = {
         (row["agent"], row["version"])
-        for rows in _read(writer, "qtables", ["agent", "version"])
+        for rows in stored_rows(writer, "qtables", ["agent", "version"])
         for row in rows.group_by(["agent", "version"]).aggregate([]).to_pylist()
     }
     if not saved:

@@ -166,12 +166,12 @@ def test_rows_that_disagree_are_found(server, problems):
         "total_reward": {"steps": [raw.steps()], "episodes": [raw.episodes(total=7.001)]},
         "no steps": {"episodes": [raw.episodes()]},
         "more than one row": {"steps": [raw.steps()], "episodes": [raw.episodes()] * 2},
-        "sent 5 rows of steps": {"steps": [raw.steps()], "status": ended},
+        "sent 5 rows of steps": {"steps": [raw.steps()], "episodes": [raw.episodes()], "status": ended},
         "Q-table": {"qtable_chunks": [partial]},
     }
     for number, (word, fields) in enumerate(cases.items()):
         with raw.Call(server.url, raw.writer(run=f"r{number}")) as call:
-            assert call.send(**fields) == ""
+            assert call.send(streams=raw.whole_batch().streams, **fields) == ""
             if "status" not in fields:
                 call.finish()
         ((kind, detail),) = problems(server.url, f"r{number}")

@@ -19,7 +19,8 @@ from rollbook_service.cli.options import address_of, json_option, open_book, pro
 def command(names: tuple[str, ...], url: str | None, project: str | None, as_json: bool) -> None:
     """Check that runs are whole: every batch there once, parts undamaged, episodes and Q-tables consistent.
 
-    It lists gaps, drops and damage, and exits with 1 if there are any. Without a RUN it checks all.
+    It lists gaps, drops, lost workers, missing rows and damage, and exits with 1 if there are any.
+    Without a RUN it checks all.
     """
     book, address = open_book(url, project), address_of(url)
 
