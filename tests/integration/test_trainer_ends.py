@@ -237,7 +237,7 @@ def test_a_plain_fork_goes_on_with_an_inherited_recorder_and_does_not_end_its_pa
     assert globbed(store) == list(range(40))
 
 
-def test_a_pickled_run_is_a_new_writer_and_a_deep_copy_of_a_recorder_records_nothing(trainer, server, store):
+def test_a_recorder_unpickled_at_home_uses_the_runs_writer_and_a_deep_copy_of_a_recorder_records_nothing(trainer, server, store):
     body = """
         run = start()
         recorder = run.recorder()
@@ -247,7 +247,7 @@ def test_a_pickled_run_is_a_new_writer_and_a_deep_copy_of_a_recorder_records_not
     """
     assert trainer(body, server.url)[0] == 0
     assert globbed(store) == list(range(30))
-    assert len(set(globbed(store, column="writer"))) == 2
+    assert len(set(globbed(store, column="writer"))) == 1
 
 
 def test_many_writers_make_one_run_that_is_running_until_the_last_ends(url, store):

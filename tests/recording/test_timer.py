@@ -139,7 +139,7 @@ def test_a_fork_logs_its_own_time_only(store):
     assert sorted(logged(store, "time/t/total")) == [(0, 1), (0, 10)]
 
 
-def test_an_unpickled_timer_starts_from_zero_and_logs_as_a_new_writer(store, run, advance):
+def test_an_unpickled_timer_starts_from_zero(store, run, advance):
     with run.timer("t") as timer:
         advance(1)
     other_run, other = pickle.loads(pickle.dumps((run, timer)))
@@ -150,8 +150,8 @@ def test_an_unpickled_timer_starts_from_zero_and_logs_as_a_new_writer(store, run
     assert sorted(logged(store, "time/t/total")) == [(0, 1), (0, 10)]
 
 
-def test_a_timer_does_not_keep_a_discarded_copy_of_a_run_open(run):
-    other = pickle.loads(pickle.dumps(run))
+def test_a_timer_does_not_keep_a_discarded_run_open():
+    other = rollbook.init(mode="offline")
     with other.timer("t"):
         session = weakref.ref(other._session)
     del other

@@ -8,11 +8,11 @@ that are due, and goes on waiting.
 `signal.set_wakeup_fd` would tell when a SIGTERM has come, but event loops need it for themselves.
 """
 
-import gc
 import queue
 import signal
-import sys
 import threading
+
+from rollbook._recording import main_thread
 
 _PAUSE_SECONDS = 1.0
 # These go on after a signal. Other code may not: a `connect`, for one, takes itself for done.
@@ -48,18 +48,10 @@ def _nudge_until(stopped: "queue.SimpleQueue[None]", on_sigterm: object) -> None
             return stopped.get(timeout=_PAUSE_SECONDS)
         except queue.Empty:
             are_ours = signal.getsignal(signal.SIGURG) is _ignore and signal.getsignal(signal.SIGTERM) is on_sigterm
-            if are_ours and _is_waiting(main):
+            if are_ours and _is_waiting():
                 signal.pthread_kill(main, signal.SIGURG)
 
 
-def _is_waiting(thread: int) -> bool:
-    # Before Python 3.12, a collection within `_current_frames` can deadlock.
-    must_pause = sys.version_info < (3, 12) and gc.isenabled()
-    if must_pause:
-        gc.disable()
-    try:
-        frame = sys._current_frames().get(thread)
-    finally:
-        if must_pause:
-            gc.enable()
+def _is_waiting() -> bool:
+    frame = main_thread.frame()
     return frame is not None and frame.f_code.co_name in _WAITS.get(frame.f_globals.get("__name__", ""), ())

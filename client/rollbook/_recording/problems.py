@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from collections import Counter
+from collections.abc import Mapping
 
 from rollbook._errors import RollbookError, warn
 from rollbook._formats import limits
@@ -25,6 +26,11 @@ class Problems:
     def counts(self) -> dict[str, int]:
         # No lock: a signal handler may wait for this caller while the code that it interrupted holds it.
         return dict.copy(self._counts)
+
+    def forget(self, counts: Mapping[str, int]) -> None:
+        """Take off what a writer that has ended reported, so that the next does not report it again."""
+        with self._lock:
+            self._counts = self._counts - Counter(dict(counts))
 
     def notice(self, message: str, *, topic: str | None = None) -> None:
         """Warn once for each `topic`, by default each message, of something that loses nothing."""

@@ -1,6 +1,7 @@
 """`init`, and the `Run` that it returns."""
 
 import os
+import sys
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -49,7 +50,8 @@ def init(
         id: The same id joins the same run, from a parallel worker or after a restart. By default `ROLLBOOK_RUN_ID`,
             or a new one.
         group: Names the runs that are seeds of one experiment.
-        config: A mapping, a dataclass or an `argparse.Namespace`.
+        config: Any mapping or config object: a dataclass, or one of argparse, OmegaConf, pydantic, attrs, absl or
+            ml_collections. Secrets are masked; see docs/configs.md.
         resume_step: The checkpoint that this process starts from. It sets the clock, and readers hide what earlier
             attempts recorded beyond it.
         url: A folder, `grpc://host:port`, `grpcs://host:port` or `host:port`. By default `ROLLBOOK_URL`, or
@@ -76,12 +78,17 @@ def init(
 class Run:
     """A run that is being recorded. `rollbook.init` makes it.
 
-    Many threads may use it. A fork or an unpickled copy becomes a new writer of the same run when it first records.
+    Many threads may use it. In another process, a fork or an unpickled copy becomes a new writer of the same run when
+    it first records. A run that nothing can record to any more ends by itself.
     """
 
     def __init__(self, session: Session) -> None:
-        self._session = session
+        self._given_session = session
         self._timers: dict[str, Timer] = {}
+        self._is_unpickled = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _is_unpickled=True)
 
     def __repr__(self) -> str:
         return f"<rollbook.Run {self.name!r} of {self.project!r} at {self._session.settings.address}>"
@@ -90,9 +97,12 @@ class Run:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._session.finish(lifecycle.FINISH_SECONDS, lifecycle.end_after(error))
+        self._finish(lifecycle.FINISH_SECONDS, error)
         if error is None:
             self._session.problems.raise_pending()
+
+    def __copy__(self) -> "Run":
+        return self
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Run":
         """A run is a connection, not a value: an object that holds one may be copied and go on using it."""
@@ -223,11 +233,22 @@ class Run:
         """End open episodes as interrupted, end this writer, and wait until all is Parquet.
 
         It also runs on leaving `with`, at exit, and on a SIGTERM that the program does not handle. On false, the
-        rest is in the spool, and a warning names the command that sends it.
+        rest is in the spool, and a warning names the command that sends it. After Ctrl-C, a server is given at most
+        two seconds.
         """
-        finished = self._session.finish(check_timeout(timeout))
+        finished = self._finish(check_timeout(timeout), sys.exc_info()[1])
         self._session.problems.raise_pending()
         return finished
+
+    @property
+    def _session(self) -> Session:
+        return self._given_session.current
+
+    def _finish(self, timeout_seconds: float | None, error: BaseException | None) -> bool:
+        session = self._session
+        if self._is_unpickled and session.is_original:  # as in a worker, a copy does not end the run for its original
+            return session.flush(timeout_seconds)
+        return session.finish(timeout_seconds, error)
 
 
 def _flattened(values: Mapping[Any, Any], prefix: str = "", parents: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:

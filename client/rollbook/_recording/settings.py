@@ -10,7 +10,6 @@ from typing import Any
 from rollbook._formats import codec, limits
 from rollbook._recording.arguments import check_choice, check_count, check_flag, check_text
 from rollbook._recording.configs import Changes, read_config
-from rollbook._recording.problems import Problems
 from rollbook._transport.address import Address, parse_address
 from rollbook._transport.outbox import SPOOL_BYTES
 from rollbook._transport.spool import spool_root
@@ -54,7 +53,6 @@ def check_settings(
     mode_name = "ROLLBOOK_MODE" if mode is None else "mode"
     mode = os.environ.get("ROLLBOOK_MODE", "").strip().lower() or "online" if mode is None else mode
     entries, config_changes = read_config(config)
-    config_changes.report(Problems(check_flag(strict, "strict")))
     return Settings(
         project=check_text(project, "project"),
         # `secrets` leaves the global generators alone, so recording cannot change a seeded experiment.

@@ -87,7 +87,10 @@ class Timer:
 
     def stop(self) -> float:
         """End this thread's latest section, and return the seconds that it adds to `total`."""
-        now, sections, session = time.perf_counter(), self._sections.open, self._session
+        now, sections, session = time.perf_counter(), self._sections.open, self._session.current
+        if session is not self._session:
+            self._session = session
+            session.on_seal(self._times.news)
         if not sections:
             message = f"the timer {self.name!r} was stopped, but is not running in this thread; call start() first"
             session.problems.lose("timings", message)

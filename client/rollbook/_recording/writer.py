@@ -27,7 +27,7 @@ from rollbook._recording.ledger import Outlet
 from rollbook._recording.logged import LoggedValues
 from rollbook._recording.parcels import message_parcel, qtable_parcels, table_parcels
 from rollbook._recording.problems import Problems
-from rollbook._recording.provenance import describe_writer
+from rollbook._recording.provenance import Origin, describe_writer
 from rollbook._recording.settings import Settings
 from rollbook._recording.stream import Stream
 from rollbook.v1 import qtables_pb2, runs_pb2, steps_pb2
@@ -47,16 +47,25 @@ _NAP_SECONDS = 0.00005
 _DRAGGING_SECONDS = 0.1
 _LEAST_FLUSH_SECONDS = 0.05
 SPOOLING_SECONDS = 10.0  # what a process that is told to stop allows for writing its spool
+_ASKING_SECONDS = 5.0
 _METRICS_A_BATCH = 20_000
 
 
 class Writer:
     def __init__(
-        self, settings: Settings, id: str, parent: str, clock: Clock, problems: Problems, hooks: "Sequence[SealHook]"
+        self,
+        settings: Settings,
+        id: str,
+        origin: Origin | None,
+        clock: Clock,
+        problems: Problems,
+        hooks: "Sequence[SealHook]",
     ) -> None:
         """Raises `RollbookError` if the store is a folder that cannot be written."""
         self.id = id
         self.finished = False
+        self.ending_since = math.inf
+        self.has_server = settings.mode == "online" and settings.address.folder is None
         # Held while a seal gathers. Each seal has its own, so that an interrupted waiter cannot block the next.
         self._gathering = threading.Lock()
         self.delivery: Delivery | None = None
@@ -75,12 +84,13 @@ class Writer:
         self.owes_seal = self._was_at_work = False
         self._idle_until = 0.0  # while the sealing thread waits for a task: when it will stop waiting
         self._deadline: float | None = None  # of `finish`
+        self._finishes_when: tuple[Callable[[], bool], float] | None = None
         self._complaint: str | None = None
         self._told = False
         self._threaded = settings.mode != "disabled"
         if self._threaded:
             keep_freed_memory()
-            described = describe_writer(settings, id, parent, clock.first_step)
+            described = describe_writer(settings, id, origin, clock.first_step)
             self.delivery = Delivery(settings, described, problems, lambda: clock.value)
             threading.Thread(target=self._run, args=(self.delivery,), name="rollbook-seal", daemon=True).start()
             _running.add(self)
@@ -126,6 +136,16 @@ class Writer:
         """End a stream's open episodes, and forget it."""
         closing = (self._clock.value, time.time())
         self.submit(lambda: self._close(stream, closing))
+
+    def has_no_streams(self) -> bool:
+        """On the sealing thread: whether every stream has been closed, or has lost its recorder."""
+        return all(stream.is_abandoned for stream in self._streams)
+
+    def has_recorded_since(self, seconds: float) -> bool:
+        """Whether a step, a metric or a Q-table came after that time. Also true if a seal cannot tell at once."""
+        if self.delivery is None or not self.call(self.seal, _ASKING_SECONDS):
+            return True
+        return self.delivery.status.recorded_at_micros > seconds * 1e6
 
     def log(self, items: list[Any]) -> None:
         """Take some metrics, as `LoggedValues.add` does."""
@@ -233,9 +253,20 @@ class Writer:
             return False
         return self.delivery.wait_until_durable(timeout_seconds and max(0, began + timeout_seconds - time.monotonic()))
 
+    def spool(self) -> None:
+        """Write to the spool every sealed batch that the store has not acknowledged."""
+        if self.delivery is not None and self._threaded:
+            self.call(partial(self.delivery.spill, 0), SPOOLING_SECONDS)
+
     def end_soon(self, end: "runs_pb2.End", deadline: float) -> None:
-        self.finished = True
+        """The first call gives the end, and the earliest `deadline` holds."""
+        self.finished, self.ending_since = True, min(self.ending_since, time.monotonic())
         self.submit(lambda: self._end(end, deadline))
+
+    def finish_when(self, condition: Callable[[], bool], timeout_seconds: float) -> None:
+        """Seal now, and end as finished once `condition` holds. The sealing thread asks it at least once a second."""
+        self._finishes_when = condition, timeout_seconds
+        self.submit(self.seal)
 
     def finish(self, timeout_seconds: float | None, end: "runs_pb2.End") -> bool:
         deadline = time.monotonic() + (math.inf if timeout_seconds is None else timeout_seconds)
@@ -276,6 +307,7 @@ class Writer:
                 if time.monotonic() - self._sealed_at >= _SEAL_SECONDS:
                     self._attempt(self.seal)
                 self._attempt(spill)
+                self._attempt(self._finish_if_due)
             while not delivery.wait_until_stored(0.05) and time.monotonic() < self._deadline:
                 self._attempt(spill)
                 while not self._tasks.empty():
@@ -286,6 +318,12 @@ class Writer:
         finally:
             self._threaded = False
             _running.discard(self)
+
+    def _finish_if_due(self) -> None:
+        if self._finishes_when is not None and not self.finished:
+            condition, timeout_seconds = self._finishes_when
+            if condition():
+                self.end_soon(runs_pb2.END_FINISHED, time.monotonic() + timeout_seconds)
 
     def _next_task(self, most_seconds: float) -> Callable[[], object] | None:
         """None after so long, or when a seal is due."""
@@ -331,7 +369,7 @@ class Writer:
                 self._close(stream, (self._clock.value, time.time()))
             else:
                 self.drain(stream)
-        if self.delivery is None:
+        if self.delivery is None or self._deadline is not None:  # after the end, the hooks are the next writer's
             return
         for hook in self._hooks:
             self._metrics.add(hook(self, closing))

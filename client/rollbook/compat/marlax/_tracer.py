@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -157,8 +156,8 @@ class Tracer:
             name = self._folder.resolve().name.encode(errors="replace").decode() or None
             self._run = rollbook.init(pointer.project, name=name, id=pointer.run, url=self._url, mode=self._mode)
             self._run.set_step(pointer.step)
-            # A sweep makes a tracer for each seed and closes none, and would otherwise keep threads for every one.
-            weakref.finalize(self, lifecycle.finish_soon, self._run._session.writer()).atexit = False
+            # The writer holds an open stream's recorder for its frames, so the run would never be dropped by itself.
+            lifecycle.drop_with(self._run._session.writer(), self)
         return self._run
 
     def _recorder_for(self, agents: int, width: int) -> FrameRecorder | None:
