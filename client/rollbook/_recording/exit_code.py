@@ -7,11 +7,10 @@ from one of the stand-ins here. That there was one still shows: the program's ou
 import _sitebuiltins
 import dis
 import functools
-import gc
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from types import FrameType, TracebackType
+from types import FrameType
 from typing import Any
 
 from rollbook._recording import main_thread
@@ -83,13 +82,6 @@ def follows_ctrl_c(earlier: BaseException | None = None) -> bool:
     if error is not earlier and _has_interrupt(error):
         return True
     return _has_interrupt(uncaught()) or (_exit is not None and _exit[1])
-
-
-def is_unwinding(frame: FrameType | None) -> bool:
-    """Whether an exception is passing through `frame`, or has left the last one. It looks at every object."""
-    if frame is None or sys.exc_info()[1] is not None:
-        return True
-    return any(type(held) is TracebackType and held.tb_lasti == frame.f_lasti for held in gc.get_referrers(frame))
 
 
 class _Witness:

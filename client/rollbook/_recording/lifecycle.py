@@ -26,7 +26,7 @@ _CTRL_C_SECONDS = 2.0  # a parent may first wait that long for its workers, and 
 _CLOSE_SECONDS = 4.0
 _AFTER_CLOSE_SECONDS = 10.0  # a vector env's `close` also waits for its workers to exit
 _IMPATIENT_SECONDS = 0.25  # for a server that has just let one of these short waits run out
-_GRACE_SECONDS = 1.0  # a program that exits this soon after dropping a run gives it its own end
+_GRACE_SECONDS = 1.0  # a program that ends this soon after dropping a run gives it its own end
 # Each writer has threads and files, so a long sweep must not pile them up.
 _FEW_HELD = 3
 _MOST_SHARED = 32
@@ -38,7 +38,7 @@ _ENDING_SECONDS = 5.0  # what the oldest of too many ending writers is allowed, 
 class _Drop:
     at: float
     place: tuple[int, int] | None  # the frame and the instruction that dropped it. None if a collection here did
-    by_error: bool  # an exception was on its way
+    by_exit: bool  # no code was running: the frames that held it were freed with the exit that had left them
 
 
 @dataclass(eq=False)
@@ -139,7 +139,7 @@ def _dropped(writer: Writer, _: object) -> None:
     frame = sys._getframe().f_back
     place = None if _is_collecting else (id(frame), frame.f_lasti if frame else 0)
     watched.sharing.let_go()
-    watched.drop = _Drop(time.monotonic(), place, not _is_collecting and exit_code.is_unwinding(frame))
+    watched.drop = _Drop(time.monotonic(), place, by_exit=frame is None)
     writer.finish_when(partial(_program_goes_on, watched, watched.drop), FINISH_SECONDS)
 
 
@@ -149,8 +149,7 @@ def _program_goes_on(watched: _Watched, drop: _Drop) -> bool:
         return False
     if exit_code.is_over():
         return exit_code.program_end() == runs_pb2.END_FINISHED
-    error = main_thread.exception()
-    return error is None or not (drop.by_error or isinstance(error, SystemExit))
+    return main_thread.exception() is None  # or else it may be in a slow `finally` block on its way out
 
 
 def _tidy(*, for_new_run: bool) -> None:
@@ -202,13 +201,10 @@ def _collect() -> None:
 def _end_of(watched: _Watched, end: "runs_pb2.End", by_signal: bool) -> "runs_pb2.End":
     """How a writer ends with a program that has come to the bad `end`. It is not to blame if it was done before."""
     drop = watched.drop
-    if drop is None or drop.by_error:
+    if drop is None or drop.by_exit:
         return end
-    if _was_replaced(watched, drop):
-        return runs_pb2.END_FINISHED
-    # A signal frees nothing, and an uncaught exception keeps the frames that it left.
-    was_done = by_signal or (exit_code.uncaught() is not None and drop.place is not None)
-    return runs_pb2.END_FINISHED if was_done and not watched.is_shared else end
+    is_dismissed = by_signal and signals.in_worker() and not watched.is_shared  # as a pool is, once its tasks are done
+    return runs_pb2.END_FINISHED if is_dismissed or _was_replaced(watched, drop) else end
 
 
 def _was_replaced(watched: _Watched, drop: _Drop) -> bool:
