@@ -9,10 +9,10 @@ import numpy as np
 from rollbook._formats.batches import Rows
 from rollbook._formats.column import Array, element_counts
 from rollbook._formats.scores import smoothed
+from rollbook._formats.times import SILENCE_SECONDS
 from rollbook.v1 import runs_pb2
 
 FORGET_SECONDS = 3600.0  # a silent run keeps its series for this long, so that an alert can see the silence
-_SILENCE_SECONDS = 60.0  # after which a reader no longer calls a run `running`
 _SETTLED_EPISODES = 60  # by then the first episode has under 5% of the weight in the smoothed score
 _BAD_ENDS = {runs_pb2.END_FAILED: "failed", runs_pb2.END_LOST: "lost"}
 
@@ -49,6 +49,8 @@ class _Score:
 class _OpenWriter:
     heard_at: float
     dropped: int
+    is_copy: bool
+    batch: int  # its latest, counted over the run
 
 
 class LiveRun:
@@ -60,7 +62,15 @@ class LiveRun:
         self.steps = self.episodes = self.nonfinite = self.dropped = 0
         self._score = _Score(is_raw=False)
         self._writers: dict[str, _OpenWriter] = {}
-        self._deciding: str | None = None  # the writer without a parent that was heard last
+        self._transformed_reward = _Score(is_raw=False)
+        self._transformed_streams: set[str] = set()
+        self._scored_streams: set[str] = set()
+        self._batches = 0
+        # These three are by the id of a writer that `init` made.
+        self._first_batches: dict[str, int] = {}
+        self._bad_ends: dict[str, tuple[str, int]] = {}  # the kind of incident, and its batch
+        self._trainers: set[str] = set()  # those that resumed or took steps, themselves or through a copy
+        self._lost_workers: set[str] = set()
 
     @property
     def score(self) -> float | None:
@@ -71,6 +81,11 @@ class LiveRun:
         """None until there have been enough episodes to trust it and the score."""
         variance = self._score.variance
         return None if variance is None or self._score.count < _SETTLED_EPISODES else math.sqrt(variance)
+
+    @property
+    def transformed_reward(self) -> float | None:
+        """As `score`, for the streams whose rewards are not the env's own. These stay out of the score."""
+        return self._transformed_reward.mean
 
     @property
     def has_ended(self) -> bool:
@@ -98,22 +113,53 @@ class LiveRun:
             incidents.append("dropped")
 
         self.last_seen = now
+        self._batches += 1
         if not status.end:
-            self._writers[writer.id] = _OpenWriter(now, dropped)
+            self._writers[writer.id] = _OpenWriter(now, dropped, bool(writer.parent), self._batches)
+        if writer.HasField("resume_step") or status.clock > writer.first_step:
+            self._trainers.add(writer.parent or writer.id)
         if not writer.parent:
-            self._deciding = writer.id
+            self._first_batches.setdefault(writer.id, self._batches)
             if status.end in _BAD_ENDS:
-                incidents.append(_BAD_ENDS[status.end])
+                self._bad_ends[writer.id] = _BAD_ENDS[status.end], self._batches
+            elif status.end == runs_pb2.END_EXITED:
+                incidents.append("exited")
+        elif status.end == runs_pb2.END_LOST:
+            incidents += self._lose_worker(writer.id)
+        # The alert takes a run that is heard after its failure for resumed, so the failure is repeated until it is.
+        self._bad_ends = {id: end for id, end in self._bad_ends.items() if not self._is_replaced(id, end[1])}
+        return [*incidents, *(kind for kind, _ in self._bad_ends.values())]
+
+    def give_up_on_silent_writers(self, now: float) -> list[str]:
+        """Forget them, and return the kinds of incident that this shows.
+
+        The silence of a writer that decides the run's state is an alarm, so that one is kept for an hour. An attempt
+        that was killed and then resumed is none. A silent worker counts as a loss, unless all its run is silent.
+        """
+        silent = {id: writer for id, writer in self._writers.items() if now - writer.heard_at >= SILENCE_SECONDS}
+        deciding = {id for id, one in silent.items() if not one.is_copy and not self._is_replaced(id, one.batch)}
+        is_outage = bool(deciding) and len(silent) == len(self._writers)
+        incidents = []
+        for id, writer in silent.items():
+            if writer.is_copy and not is_outage:
+                incidents += self._lose_worker(id)
+            if id not in deciding or now - writer.heard_at >= FORGET_SECONDS:
+                del self._writers[id]
         return incidents
 
-    def give_up_on_silent_writers(self, now: float) -> None:
-        """Only the silence of the writer that decides the run's state is an alarm.
+    def _is_replaced(self, id: str, batch: int) -> bool:
+        """Whether a new attempt began after that batch of a writer. One that only evaluates replaces no trainer."""
+        return any(
+            first > batch and (other in self._trainers or id not in self._trainers)
+            for other, first in self._first_batches.items()
+        )
 
-        An attempt that was killed and then resumed to its end is none, nor is a worker that was killed with its pool.
-        """
-        if not any(now - writer.heard_at < _SILENCE_SECONDS for writer in self._writers.values()):
-            self._writers = {id: writer for id, writer in self._writers.items() if id == self._deciding}
-        self._writers = {id: writer for id, writer in self._writers.items() if now - writer.heard_at < FORGET_SECONDS}
+    def _lose_worker(self, id: str) -> list[str]:
+        if id in self._lost_workers:
+            return []
+        self._lost_workers.add(id)
+        self.dropped += 1
+        return ["dropped"]
 
     def _add(self, rows: Rows) -> None:
         if rows.table in ("steps", "metrics"):
@@ -121,19 +167,38 @@ class LiveRun:
             self.nonfinite += len(numbers) - int(np.isfinite(numbers).sum())
         if rows.table == "steps":
             self.steps += rows.size
+        elif rows.table == "streams":
+            self._mark(rows.message.id, rows.message.transformed)
+        elif rows.table == "amendments" and rows.message.HasField("transformed"):
+            self._mark(rows.message.stream, rows.message.transformed)
         elif rows.table == "episodes" and rows.size:
             self.episodes += rows.size
             if rows.message.phase == "train":
                 self._add_scores(rows)
 
+    def _mark(self, stream: str, is_transformed: bool) -> None:
+        if not is_transformed:
+            self._transformed_streams.discard(stream)
+            return
+        self._transformed_streams.add(stream)
+        if stream in self._scored_streams:  # its episodes so far were no scores either
+            self._score = _Score(is_raw=False)
+            self._scored_streams.clear()
+
     def _add_scores(self, rows: Rows) -> None:
         outcome, raw = rows.columns["outcome"], rows.columns["raw_reward"]
         if raw.count and not self._score.is_raw:
             self._score = _Score(is_raw=True)
-        column = raw if self._score.is_raw else rows.columns["total_reward"]
+            self._scored_streams.clear()
+        score = self._transformed_reward
+        if raw.count or rows.message.stream not in self._transformed_streams:
+            score = self._score
+        if score is self._score and not score.is_raw:
+            self._scored_streams.add(rows.message.stream)
+        column = raw if score.is_raw else rows.columns["total_reward"]
         completed = element_counts(outcome) != len("interrupted")  # the three outcomes differ in length
         kept = completed[column.rows]
-        self._score.add(column.data[kept], rows.columns["episode"].data[column.rows][kept])
+        score.add(column.data[kept], rows.columns["episode"].data[column.rows][kept])
 
 
 def _has_nonfinite_total(rows: Rows) -> bool:

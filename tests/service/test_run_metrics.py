@@ -19,9 +19,10 @@ class Watched:
         self._registry = CollectorRegistry()
         self._monitor = Monitor(self._registry, lambda: self.now)
 
-    def send(self, id="w1", run="r1", parent="", **fields):
+    def send(self, id="w1", run="r1", parent="", resume_step=None, **fields):
         batch = service_pb2.Batch(**fields)
-        self._monitor.stored(raw.writer(id, run=run, parent=parent), batch.status, list(decode_batch(batch)))
+        writer = raw.writer(id, run=run, parent=parent, resume_step=resume_step)
+        self._monitor.stored(writer, batch.status, list(decode_batch(batch)))
 
     def value(self, name):
         return self._registry.get_sample_value(f"rollbook_run_{name}", {"project": "raw", "run": "r1"})
@@ -52,9 +53,16 @@ def test_a_run_that_diverges_and_dies_between_scrapes_is_seen_for_an_hour(watche
 
 
 @pytest.mark.parametrize(
-    ("parent", "end", "kinds"), [("", "END_FINISHED", []), ("", "END_LOST", ["lost"]), ("w0", "END_FAILED", [])]
+    ("parent", "end", "kinds"),
+    [
+        ("", "END_FINISHED", []),
+        ("", "END_LOST", ["lost"]),
+        ("", "END_EXITED", ["exited"]),
+        ("w0", "END_FAILED", []),
+        ("w0", "END_LOST", ["dropped"]),
+    ],
 )
-def test_only_a_bad_end_of_the_run_itself_is_an_incident(watched, parent, end, kinds):
+def test_the_end_of_a_writer_is_the_incident_that_a_reader_would_show(watched, parent, end, kinds):
     watched.send(parent=parent, steps=[raw.steps()], episodes=[raw.episodes()], status={"end": end})
     assert [kind for _, kind in watched.incidents()] == kinds
 
@@ -93,6 +101,62 @@ def test_a_silent_run_keeps_its_series_only_if_it_is_lost(watched, writers, stay
     assert watched.value("last_seen_timestamp_seconds") == 0
     watched.now = 3000
     assert watched.value("last_seen_timestamp_seconds") == (0 if stays else None)
+
+
+def test_a_learners_failure_stays_the_latest_news_beside_an_evaluator_until_it_is_resumed(watched):
+    watched.send("evaluator")
+    watched.send("learner", status={"clock": 10, "end": "END_FAILED"})
+    for watched.now, id in ((15, "evaluator"), (30, "another")):
+        watched.send(id)
+        assert watched.incidents() == {("r1", "failed"): watched.value("last_seen_timestamp_seconds")}
+    watched.now = 45
+    watched.send("again", resume_step=10)
+    assert (watched.incidents(), watched.value("last_seen_timestamp_seconds")) == ({("r1", "failed"): 30}, 45)
+
+
+@pytest.mark.parametrize("evaluator_begins", ["beside it", "after it"])
+def test_a_killed_learner_keeps_its_series_though_an_evaluator_ends_cleanly(watched, evaluator_begins):
+    if evaluator_begins == "beside it":
+        watched.send("evaluator")
+    watched.send("learner", status={"clock": 10})
+    watched.send("evaluator", status={"end": "END_FINISHED"})
+    watched.now = 3000
+    assert watched.value("last_seen_timestamp_seconds") == 0
+
+
+def test_a_worker_that_falls_silent_is_one_drop_even_if_sync_ends_it_later(watched):
+    watched.send("worker", parent="w1")
+    watched.now = 61
+    watched.send()
+    assert watched.value("dropped_total") == 1
+    watched.send("worker", parent="w1", status={"end": "END_LOST"})
+    assert watched.value("dropped_total") == 1
+
+
+def test_workers_that_are_cut_off_with_their_whole_run_are_no_drop(watched):
+    watched.send()
+    watched.send("worker", parent="w1")
+    watched.now = 61
+    assert (watched.value("dropped_total"), watched.incidents()) == (0, {})
+
+
+def test_an_episode_without_a_total_is_no_score_and_no_incident(watched):
+    unknown, some = raw.episodes(), many_episodes([0.0, 8.0], numbers=[1, 2])
+    unknown.ClearField("total_reward")
+    some.total_reward.CopyFrom(raw.numbers("float64", [8.0], present=b"\2"))
+    watched.send(episodes=[unknown])
+    assert (watched.value("episodes_total"), watched.value("score")) == (1, None)
+    watched.send(episodes=[some])
+    assert (watched.value("score"), watched.incidents()) == (pytest.approx(8), {})
+
+
+@pytest.mark.parametrize("known", ["at once", "later"])
+def test_a_transformed_reward_is_no_score(watched, known):
+    stream = {"id": raw.STREAM, "name": "env", "phase": "train", "lanes": 1, "sample": 1}
+    watched.send(streams=[stream | {"transformed": known == "at once"}], episodes=[raw.episodes(12.0)])
+    if known == "later":
+        watched.send(amendments=[{"stream": raw.STREAM, "transformed": True}], episodes=[raw.episodes(12.0)])
+    assert watched.value("score") is None
 
 
 def test_the_deviation_is_that_of_the_episodes_in_the_score_once_there_are_enough(watched):
