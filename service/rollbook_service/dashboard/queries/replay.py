@@ -96,7 +96,8 @@ def outline(book: Book, arguments: Arguments) -> dict[str, Any]:
 def steps(book: Book, arguments: Arguments) -> list[dict[str, Any]]:
     """Those from `start` and below `stop`, with every agent that has a row there.
 
-    Given an `agent` and its `life`, each also has `figures`: what that life's traces are at this very step.
+    Given an `agent` and its `life`, each also has `figures`: what that life's traces are at this very step. The
+    return among them counts from the step `since`, so that a late page need not read all the rewards before it.
     """
     episode, start = _Episode(book, arguments), arguments.whole("start")
     span = slice(start, min(arguments.whole("stop"), start + _PAGE_ROWS))
@@ -104,7 +105,8 @@ def steps(book: Book, arguments: Arguments) -> list[dict[str, Any]]:
     rollout = episode.rollout(steps=pieces, messages=episode.pieces("messages", t=span))
     figures = {}
     if arguments.has("agent"):
-        figures = _figures(episode, pieces, span, arguments.text("agent"), arguments.whole("life"))
+        owner = arguments.text("agent"), arguments.whole("life")
+        figures = _figures(episode, pieces, span, arguments.whole("since", 0), *owner)
     found = []
     for step in rollout[span]:
         held = (step.observations, step.actions, step.rewards, step.terminations, step.truncations, step.infos)
@@ -203,18 +205,20 @@ def _traces(episode: _Episode, life: _Life, rewards: pa.Table, agents: int) -> d
     return {"page": page, "every": every, "traces": [series._asdict() for series in found], "untraced": untraced}
 
 
-def _figures(episode: _Episode, page: list[pa.Table], span: slice, agent: str, life: int) -> dict[int, dict[str, Any]]:
+def _figures(
+    episode: _Episode, page: list[pa.Table], span: slice, since: int, agent: str, life: int
+) -> dict[int, dict[str, Any]]:
     """For each step of a page, the life's numbers by the names of their traces. One that is unknown is None."""
-    rows = episode.rewards(slice(0, span.stop), agent=agent, life=life)
+    rows = episode.rewards(slice(since, span.stop), agent=agent, life=life)
     rewards = pa.table({name: rows.column("steps", name) for name in ("t", "reward")})
     reward, returns = traces.reward_series(rewards, rows.lost_rewards(agent, life))
-    t = np.sort(to_numpy(rewards["t"]))
+    t, sums = np.sort(to_numpy(rewards["t"])), np.concatenate([[0.0], returns.values])
     figures: dict[int, dict[str, Any]] = {}
     for step in range(span.start, span.stop):
         # The return holds between the agent's turns.
-        if count := int(np.searchsorted(t, step, "right")):
-            figures[step] = {"return": returns.values[count - 1].item() if count <= len(returns.t) else None}
-            figures[step] |= {"reward": None} if t[count - 1] == step else {}
+        count = int(np.searchsorted(t, step, "right"))
+        figures[step] = {"return": sums[count].item() if count < len(sums) else None}
+        figures[step] |= {"reward": None} if count and t[count - 1] == step else {}
     # More than there are traces, since a piece may begin with keys that came too late to get one.
     most, own = 2 * traces.MOST_TRACES, [_of_life(piece, agent, life) for piece in page]
     others = (one for piece in own for name in traces.COLUMNS for one in islice(traces.series_in(piece, name), most))

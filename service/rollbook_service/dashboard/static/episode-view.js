@@ -99,11 +99,14 @@ class Pages {
 
   /** Undefined until it has come. */
   step(t, episode) {
-    const { query, start } = this.#page(t, episode);
+    const { query, start, returned } = this.#page(t, episode);
     if (!query.result) return undefined;
     if (start + episode.page < episode.length) this.#page(start + episode.page, episode);
     if (start > 0 && t - start < 10) this.#page(start - 1, episode);
-    return query.result[t - start] ?? (query.isOutdated ? undefined : { t, agents: [], messages: [] });
+    const step = query.result[t - start];
+    if (!step) return query.isOutdated ? undefined : { t, agents: [], messages: [] };
+    const figures = step.figures.map(([name, value]) => [name, name === "return" && value !== null ? returned + Number(value) : value]);
+    return { ...step, figures };
   }
 
   /** As `step`, but it asks for nothing. */
@@ -121,7 +124,7 @@ class Pages {
     const start = t - (t % size);
     const key = pageKey(t, episode);
     const ending = new AbortController();
-    const page = this.#pages.get(key) ?? { start, ending, query: new Query("steps", AbortSignal.any([this.signal, ending.signal]), this.onChange) };
+    const page = this.#pages.get(key) ?? { start, ending, ...returnBefore(start, episode), query: new Query("steps", AbortSignal.any([this.signal, ending.signal]), this.onChange) };
     this.#pages.delete(key);
     // Dragging the slider passes over many pages, and only the last is worth waiting for.
     for (const [otherKey, other] of this.#pages) {
@@ -133,9 +136,18 @@ class Pages {
     this.#pages.set(key, page);
     // The last step of a live episode may still gain rows.
     const version = start + size >= length ? episode.rows : null;
-    page.query.want({ ...this.subject, agent: life?.agent, life: life?.life, start, stop: Math.min(start + size, length) }, version);
+    const isOfLife = life?.first != null && life.first < start + size && start <= life.last;
+    const traced = isOfLife ? { agent: life.agent, life: life.life, since: page.since } : {};
+    page.query.want({ ...this.subject, ...traced, start, stop: Math.min(start + size, length) }, version);
     return page;
   }
+}
+
+/** The latest return before step `start` that the trace has, and the step from which rewards are to be added to it. */
+function returnBefore(start, { traces }) {
+  const { t = [], values } = traces.find(({ name }) => name === "return") ?? {};
+  const at = t.findLastIndex((step) => step < start);
+  return at < 0 ? { returned: 0, since: 0 } : { returned: Number(values[at]), since: t[at] + 1 };
 }
 
 /** A page has the figures of one life. */

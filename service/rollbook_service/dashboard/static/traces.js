@@ -18,7 +18,7 @@ export class Traces {
     if (!episode.traces.length) return;
     const { first, last } = episode.life;
     this.element.style.setProperty("--cursor", `${100 * clamp(share(t, [first, last + 1]), 0, 1)}%`);
-    const figures = new Map(step?.figures);
+    const figures = new Map(first <= t && t <= last ? step?.figures : []);
     if (step?.isFinal) figures.set("return", episode.life.lost_rewards ? null : episode.traces[1].values.at(-1));
     episode.traces.forEach(({ name }, place) => {
       this.#values[place].firstChild.data = figures.get(name) === null ? "unknown" : number(figures.get(name));
