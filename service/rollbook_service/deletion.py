@@ -13,6 +13,7 @@ from rollbook._formats.log import LOCK_NAME, Log, segments
 from rollbook._formats.schemas import STORED_TABLES
 from rollbook._formats.store import Store, folder_of, writer_of
 from rollbook._formats.times import now_micros
+from rollbook._transport.interface import TurnedAway
 from rollbook.v1 import runs_pb2, service_pb2
 
 # What may go while the run stays, with what goes along. A run makes no sense without the other tables.
@@ -21,8 +22,11 @@ _ROLE = "delete"
 _T = TypeVar("_T")
 
 
-class RunDeleted(Exception):
+class RunDeleted(TurnedAway):
     """A writer's run has a tombstone."""
+
+    def __init__(self) -> None:
+        super().__init__(service_pb2.TurnedAway.REASON_RUN_DELETED)
 
 
 def delete(store: Store, request: service_pb2.DeleteRequest) -> service_pb2.DeleteResponse:
@@ -64,11 +68,11 @@ def delete_table(store: Store, record: runs_pb2.WriterRecord, table: str, dry_ru
     return response
 
 
-def is_deleted(store: Store, writer: runs_pb2.Writer, *, wait: bool = True) -> bool:
-    """`wait` is that of `Store.read_tombstone`."""
+def is_deleted(store: Store, writer: runs_pb2.Writer, *, wait: bool = True, by_time: bool = True) -> bool:
+    """`wait` is that of `Store.read_tombstone`. Judge `by_time` only with the skew that the store knows of."""
     tombstone = store.read_tombstone(writer, wait=wait)
     return tombstone is not None and (
-        writer.started_at_micros <= tombstone.deleted_at_micros
+        (by_time and writer.started_at_micros + writer.skew_micros <= tombstone.deleted_at_micros)
         or bool({writer.id, writer.parent} & set(tombstone.writers))
     )
 
@@ -94,9 +98,8 @@ def _bury(store: Store, records: list[runs_pb2.WriterRecord]) -> None:
     first = records[0].writer
     earlier = store.read_tombstone(first) or runs_pb2.Tombstone()
     writers = sorted({*earlier.writers, *(record.writer.id for record in records)})
-    tombstone = runs_pb2.Tombstone(
-        project=first.project, run=first.run, deleted_at_micros=now_micros(), writers=writers
-    )
+    deleted_at = max(now_micros(), earlier.deleted_at_micros)  # which another host may have written
+    tombstone = runs_pb2.Tombstone(project=first.project, run=first.run, deleted_at_micros=deleted_at, writers=writers)
     store.write_tombstone(first, tombstone)
 
 

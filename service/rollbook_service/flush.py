@@ -23,6 +23,7 @@ from rollbook._formats.schemas import STORED_TABLES, VALUE_COLUMNS
 from rollbook._formats.store import Store, path_name
 from rollbook._formats.tables import Piece, pieces
 from rollbook.v1 import runs_pb2, service_pb2
+from rollbook_service.declared import MOST_IN_A_RECORD
 from rollbook_service.futures import fulfil
 from rollbook_service.parquet import encode
 
@@ -43,6 +44,7 @@ class Encoded:
 
     after: int  # the number of the batch before them
     parts: list[_Part]
+    streams: list[str]  # that they declare
 
 
 def encode_segment(writer: runs_pb2.Writer, path: Path) -> Encoded | None:
@@ -53,13 +55,14 @@ def encode_segment(writer: runs_pb2.Writer, path: Path) -> Encoded | None:
         seen.append((batch.number, batch.HasField("status")))
         return batch
 
+    replayed = runs_pb2.WriterRecord()
     with SegmentReader(path) as segment:
-        waiting = list(pieces(writer, map(noted, replay(segment, runs_pb2.WriterRecord()))))
+        waiting = list(pieces(writer, map(noted, replay(segment, replayed))))
         numbers = [frame.number for frame in segment.frames() if frame.kind != FrameKind.HELLO]
     is_whole = seen and [number for number, _ in seen] == numbers == list(range(numbers[0], numbers[-1] + 1))
-    if not is_whole or segment.damage or not seen[-1][1]:
+    if not is_whole or segment.damage or replayed.has_placeholder or not seen[-1][1]:
         return None
-    return Encoded(numbers[0] - 1, list(_parts(writer, waiting)))
+    return Encoded(numbers[0] - 1, list(_parts(writer, waiting)), list(replayed.streams))
 
 
 def flush_segment(
@@ -72,7 +75,10 @@ def flush_segment(
     updated = runs_pb2.WriterRecord()
     updated.CopyFrom(record)
     updated.due_at_micros = due_at_micros
-    encoded = ahead.parts if ahead and ahead.after == record.flushed else None
+    encoded = None
+    if ahead and ahead.after == record.flushed:
+        encoded = ahead.parts
+        updated.streams.extend(ahead.streams)
     with SegmentReader(path) as segment:
         batches = replay(segment, updated, rows=encoded is None)
         waiting = list(pieces(record.writer, batches, STORED_TABLES if encoded is None else ()))
@@ -83,6 +89,7 @@ def flush_segment(
             store.files.put(store.part_key(record.writer, entry), data)
             stored[place] = entry
     updated.parts.extend(stored[place] for place in sorted(stored))
+    del updated.streams[MOST_IN_A_RECORD:]
     if updated != record:
         store.write_record(updated)
     if segment.torn_at is not None:

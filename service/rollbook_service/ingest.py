@@ -12,19 +12,22 @@ from rollbook._errors import RollbookError
 from rollbook._formats import limits
 from rollbook._formats.batches import Rows, check_status, check_writer, decode_batch
 from rollbook._formats.disk import is_full
-from rollbook._formats.frames import FrameKind
+from rollbook._formats.fields import STORED_FIELDS, check_known
 from rollbook._formats.locks import Locked
+from rollbook._formats.times import SKEW_MICROS, now_micros
 from rollbook._formats.wire import Malformed
-from rollbook._transport.interface import CallFailed
+from rollbook._transport.interface import BUSY, CallFailed
 from rollbook.v1 import service_pb2
 from rollbook.v1.replicas_pb2 import Replica
-from rollbook_service.deletion import RunDeleted
+from rollbook_service.admission import must_be_known, skew_in_folder
 from rollbook_service.journal import Journal
 from rollbook_service.journals import Journals
 from rollbook_service.observer import Observer
 from rollbook_service.replicas.ownership import UnknownWriter
 
 FLUSHED = service_pb2.RecordResponse(flushed=service_pb2.Flushed())
+_COMPARISONS = 3  # of the time. The first also takes as long as connecting does, and any may be held up
+_NAMED_STREAMS = 100  # in a refusal or an `Ack`
 
 
 class OwnedElsewhere(Exception):
@@ -43,10 +46,18 @@ class RecordCall:
         journals: Journals,
         observer: Observer,
         other_owner: Callable[[service_pb2.Hello], Replica | None] | None = None,
+        *,
+        is_in_process: bool = False,
     ) -> None:
-        """A replica passes `other_owner`, which gives None for a writer of its own."""
+        """A replica passes `other_owner`, which gives None for a writer of its own.
+
+        A store that `is_in_process` has no time of its own to compare a writer's with.
+        """
+        self.hello = service_pb2.Hello()  # the latest
         self._other_owner = other_owner
-        self._newcomer: service_pb2.Hello | None = None  # welcomed at first contact, and without a batch so far
+        self._is_in_process = is_in_process
+        self._comparisons = 0
+        self._is_newcomer = False  # welcomed at first contact, and without a batch so far
         self._journals = journals
         self._observer = observer
         self._journal: Journal | None = None
@@ -71,12 +82,12 @@ class RecordCall:
             request.Clear()
         try:
             if (journal := self._journal) is None:
-                if self._newcomer is None:
-                    return service_pb2.RecordResponse(welcome=self._welcome(request))
-                journal = self._open(self._newcomer)
+                if not self._is_newcomer:
+                    return self._greet(request, payload)
+                journal = self._open(self.hello)
             return service_pb2.RecordResponse(ack=self._acknowledge(journal, request, payload))
-        except RunDeleted:
-            raise CallFailed(grpc.StatusCode.NOT_FOUND, "the run was deleted") from None
+        except Locked:
+            raise CallFailed(grpc.StatusCode.ABORTED, BUSY) from None
         except OSError as error:
             code = grpc.StatusCode.RESOURCE_EXHAUSTED if is_full(error) else grpc.StatusCode.UNAVAILABLE
             raise CallFailed(code, f"the store cannot be written: {error}") from error
@@ -94,66 +105,92 @@ class RecordCall:
             self._observer.disconnected(journal.record.writer)
             self._journals.release(journal)
 
-    def _welcome(self, request: service_pb2.RecordRequest) -> service_pb2.Welcome:
+    def _greet(self, request: service_pb2.RecordRequest, payload: bytes) -> service_pb2.RecordResponse:
         if not request.HasField("hello"):
             raise CallFailed(grpc.StatusCode.INVALID_ARGUMENT, "the first message of a call must be a Hello")
-        hello = request.hello
-        with _refusals(hello):
+        with _refusals(request.hello):
+            check_known(request, payload)
+            self.hello = hello = request.hello
             check_writer(hello.writer)
             if hello.acknowledged > 2**53:
                 raise Malformed("acknowledged is above 2**53")
+            if hello.time_micros and not self._is_in_process:
+                is_off = self._comparisons or abs(now_micros() - hello.time_micros) > SKEW_MICROS
+                if is_off and self._comparisons < _COMPARISONS:
+                    self._comparisons += 1
+                    return service_pb2.RecordResponse(store_time={"time_micros": now_micros()})
+                hello.writer.skew_micros = hello.writer.skew_micros  # it is now known, even if it is 0
+            elif hello.time_micros and hello.first_contact:
+                hello.writer.skew_micros = skew_in_folder(self._journals.store, hello.writer)
             if self._other_owner is not None:
                 if hello.first_contact and not hello.journal and not hello.acknowledged:
                     # This welcome may be lost, and another replica's taken. Only a batch shows that it was not.
-                    self._newcomer = hello
-                    return service_pb2.Welcome(next=1, journal=self._journals.id)
+                    self._is_newcomer = True
+                    return self._welcome(1, False)
                 if (owner := self._other_owner(hello)) is not None:
                     raise OwnedElsewhere(owner, hello)
         journal = self._open(hello)
         with journal.lock:
-            return service_pb2.Welcome(next=journal.last + 1, ended=journal.ended, journal=self._journals.id)
+            return self._welcome(journal.last + 1, journal.ended)
+
+    def _welcome(self, next: int, ended: bool) -> service_pb2.RecordResponse:
+        journal, place = self._journals.id, self._journals.store.place
+        welcome = service_pb2.Welcome(next=next, ended=ended, journal=journal, fields=STORED_FIELDS, place=place)
+        return service_pb2.RecordResponse(welcome=welcome)
 
     def _open(self, hello: service_pb2.Hello) -> Journal:
         with _refusals(hello):
             # Finding a writer's owner has already shown that this is its store.
-            must_exist = hello.acknowledged > 0 and self._other_owner is None
+            must_exist = must_be_known(self._journals.store, hello) and self._other_owner is None
             self._journal = journal = self._journals.acquire(hello.writer, must_exist=must_exist)
         self._observer.connected(journal.record.writer)
         with journal.lock:
-            journal.last = max(journal.last, hello.acknowledged)  # the gap, if any, shows as a loss when it is read
+            journal.skip_to(hello.acknowledged)
         return journal
 
     def _acknowledge(self, journal: Journal, request: service_pb2.RecordRequest, payload: bytes) -> service_pb2.Ack:
         began, result = time.perf_counter(), "failed"
         try:
-            if journal.is_deleted:
+            if (word := journal.turned_away) is not None:
                 journal.roll()  # its flush clears it away
-                raise RunDeleted
+                raise word
+            journal.mend()
             with journal.lock:
-                number = request.batch.number if request.HasField("batch") else journal.last + 1
-                if not 0 < number <= journal.last + 1:
-                    cause = f"batch {number} came where {journal.last + 1} is next"
+                ack = service_pb2.Ack(number=request.batch.number if request.HasField("batch") else journal.last + 1)
+                if not 0 < ack.number <= journal.last + 1:
+                    cause = f"batch {ack.number} came where {journal.last + 1} is next"
                     raise CallFailed(grpc.StatusCode.OUT_OF_RANGE, cause)
-                result, refusal = ("duplicate", "") if number <= journal.last else self._take(journal, request, payload)
+                result = "duplicate" if ack.number <= journal.last else self._take(journal, request, payload, ack)
         finally:
             self._observer.answered(result, time.perf_counter() - began)
             if journal.has_waiting:
                 self._journals.wake()
-        return service_pb2.Ack(number=number, refusal=refusal)
+        return ack
 
-    def _take(self, journal: Journal, request: service_pb2.RecordRequest, payload: bytes) -> tuple[str, str]:
+    def _take(self, journal: Journal, request: service_pb2.RecordRequest, payload: bytes, ack: service_pb2.Ack) -> str:
         try:
             rows = _validated(request, payload, journal)
+            used = {part.message.stream for part in rows if part.size and hasattr(part.message, "stream")}
+            lost = journal.lost_declarations(used.difference(stream.id for stream in request.batch.streams))
             is_wide = journal.info_keys.admit(rows)
         except Malformed as error:
-            journal.append(FrameKind.REFUSAL, str(error).encode(errors="replace"), ends=journal.ended)
-            return "refused", str(error)
-        unpacked_bytes = sum(part.nbytes for part in rows)
-        journal.append(FrameKind.BATCH, payload, ends=bool(request.batch.status.end), unpacked_bytes=unpacked_bytes)
+            ack.refusal = str(error).encode(errors="replace").decode()
+            journal.refuse(ack.refusal, _declared_by(request))
+            return "refused"
+        journal.append(request.batch, payload, sum(part.nbytes for part in rows))
         if is_wide:
             journal.roll()
+        ack.undeclared.extend(lost[:_NAMED_STREAMS])
         self._observer.stored(journal.record.writer, request.batch.status, rows)
-        return "stored", ""
+        return "stored"
+
+
+def _declared_by(refused: service_pb2.RecordRequest) -> list[str]:
+    """As `Loss.streams`."""
+    streams = refused.batch.streams
+    if not refused.HasField("batch") or len(streams) > _NAMED_STREAMS:
+        return [""]
+    return [stream.id for stream in streams if 0 < len(stream.id) <= 2 * limits.NAME_BYTES]
 
 
 @contextlib.contextmanager
@@ -166,8 +203,6 @@ def _refusals(hello: service_pb2.Hello) -> Iterator[None]:
     except UnknownWriter:
         cause = f"batches 1 to {hello.acknowledged} of this writer went to another store, and so must the rest"
         raise CallFailed(grpc.StatusCode.FAILED_PRECONDITION, cause) from None
-    except Locked:
-        raise CallFailed(grpc.StatusCode.ABORTED, "this writer's journal is in other hands for now") from None
     except OSError:  # a bucket's failure is a RollbookError too, and passes
         raise
     except RollbookError as error:
@@ -181,5 +216,6 @@ def _validated(request: service_pb2.RecordRequest, payload: bytes, journal: Jour
         raise Malformed(f"the message has {len(payload):,} bytes; the limit is 64 MiB")
     if journal.ended:
         raise Malformed("this writer has ended; record with a new writer id")
+    check_known(request, payload)
     check_status(request.batch.status)
     return list(decode_batch(request.batch))

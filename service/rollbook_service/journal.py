@@ -1,22 +1,39 @@
 """One writer's journal: it takes each batch number once, and knows which segments wait for a flush."""
 
+import logging
+import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rollbook._formats.frames import FrameKind, SegmentReader, framed
-from rollbook._formats.log import SEGMENT_BYTES, Log, segments
-from rollbook._formats.replay import replay
+from rollbook._formats.log import SEGMENT_BYTES, Log, read_writer, segments
+from rollbook._formats.replay import MISSING, REFUSED, add_loss, note_streams, replay, set_status, write_off
 from rollbook._formats.store import Store, folder_of
 from rollbook._formats.times import SILENCE_SECONDS, now_micros
-from rollbook.v1 import runs_pb2
-from rollbook_service.deletion import is_deleted, remove_writer
+from rollbook._transport.interface import TurnedAway
+from rollbook.v1 import runs_pb2, service_pb2
+from rollbook_service.admission import RunEnded, completed
+from rollbook_service.declared import lost_declarations
+from rollbook_service.deletion import RunDeleted, is_deleted, remove_writer
 from rollbook_service.flush import flush_segment
 from rollbook_service.info_keys import InfoKeys
 from rollbook_service.lookahead import Lookahead
+
+_log = logging.getLogger("rollbook.service")
+
+
+@dataclass
+class _Segment:
+    path: Path
+    size_bytes: int = 0
+    # What it adds to the writer's record, but for parts. Its `flushed` is the number of its last batch.
+    summary: runs_pb2.WriterRecord = field(default_factory=runs_pb2.WriterRecord)
+    was_removed: bool = False
 
 
 class Journal:
@@ -29,10 +46,12 @@ class Journal:
     def __init__(self, store: Store, folder: Path, monotonic: Callable[[], float] = time.monotonic) -> None:
         self.folder = folder
         self.lock = threading.RLock()
+        self.writer = runs_pb2.Writer()  # with all that any call or the store has said of it
         self.record = runs_pb2.WriterRecord()
         self.last = 0  # the number of the last batch that is durable
         self.ended = False
         self.is_settled = False
+        self.is_late_copy = False
         self.size_bytes = 0
         self.info_keys = InfoKeys()
         self.stored: Future[None] = Future()  # done once the writer has ended and nothing waits
@@ -43,7 +62,11 @@ class Journal:
         self._storing = threading.Lock()  # held to write the record
         self._log: Log | None = None
         self._inherited: list[Path] = []  # the segments that an earlier process left
-        self._waiting: deque[tuple[Path, int]] = deque()  # finished segments, with their sizes
+        self._waiting: deque[_Segment] = deque()  # finished segments
+        self._current: _Segment | None = None  # the one being written
+        self._missing_through = 0  # the last batch that is known to be in no segment
+        self._declared: set[str] = set()  # some of the streams that the store has a declaration of
+        self._doubts_parts = False  # something has removed files, and perhaps those of the record too
         self._segment_began = self._heard_at = monotonic()
         self._unpacked_bytes = 0  # of the segment that is being written
 
@@ -59,12 +82,14 @@ class Journal:
     def is_encoding_oldest(self) -> bool:
         """Whether a flush would repeat what a task of `encode_ahead` is doing."""
         encoding = self._lookahead.encoding
-        return bool(encoding) and any(path in encoding for path, _ in list(self._waiting)[:1])
+        return bool(encoding) and any(segment.path in encoding for segment in list(self._waiting)[:1])
 
     @property
-    def is_deleted(self) -> bool:
-        """As far as can be told without waiting for a bucket."""
-        return is_deleted(self._store, self.record.writer, wait=False)
+    def turned_away(self) -> TurnedAway | None:
+        """Why the store takes nothing from this writer, as far as can be told without waiting for a bucket."""
+        if is_deleted(self._store, self.writer, wait=False, by_time=self.is_settled):
+            return RunDeleted()
+        return RunEnded() if self.is_late_copy else None
 
     @property
     def is_silent(self) -> bool:
@@ -78,23 +103,26 @@ class Journal:
         """
         log = Log(self.folder, role, self._store.disk)
         try:
-            replayed, found = runs_pb2.WriterRecord(), []
+            found: list[_Segment] = []
             for path in segments(self.folder):
                 # A killed process may have written a batch without syncing it, and we are about to vouch for it.
                 self._store.disk.sync_path(path)
+                summary = runs_pb2.WriterRecord(flushed=found[-1].summary.flushed if found else 0)
                 with SegmentReader(path) as segment:
-                    deque(replay(segment, replayed), maxlen=0)
-                found.append((path, segment.size))
+                    deque(replay(segment, summary), maxlen=0)
+                found.append(_Segment(path, segment.size, summary))
             if found:
                 self._store.disk.sync_path(self.folder)
+                writer = completed(read_writer(self.folder) or writer, writer)
         except BaseException:
             log.close()
             raise
-        self.record = runs_pb2.WriterRecord(writer=writer, heard_at_micros=now_micros())
-        self._log, self.last, self.ended = log, replayed.flushed, bool(replayed.status.end)
-        self._inherited = [path for path, _ in found]
+        self.writer, self.record = writer, runs_pb2.WriterRecord(writer=writer, heard_at_micros=now_micros())
+        self._log, self.last = log, found[-1].summary.flushed if found else 0
+        self.ended = any(segment.summary.status.end for segment in found)
+        self._inherited = [segment.path for segment in found]
         self._waiting.extend(found)
-        self.size_bytes = sum(size for _, size in found)
+        self.size_bytes = sum(segment.size_bytes for segment in found)
 
     def settle(self, find_record: Callable[[], runs_pb2.WriterRecord]) -> None:
         """`find_record` gives the writer's record, once the store has it."""
@@ -102,91 +130,214 @@ class Journal:
             if self.is_settled:
                 return
             record = find_record()
-            if self._inherited and not is_deleted(self._store, record.writer):  # a deleted run has no folders to sync
+            if self._inherited and not self._is_unwanted(record.writer):  # or else it has no folders to sync
                 self._store.files.sync(folder_of(self._store.record_key(record.writer)))
                 self._withdraw_unlisted_parts(record)
             with self.lock:
+                self.writer = completed(record.writer, self.writer)
                 self.record, self.is_settled = record, True
                 self.last = max(self.last, record.flushed)
                 self.ended |= bool(record.status.end)
                 self._note_stored()
 
-    def append(self, kind: FrameKind, payload: bytes, *, ends: bool = False, unpacked_bytes: int = 0) -> None:
-        """Make the next batch, or its refusal, durable. `unpacked_bytes` is what a flush will hold of it in memory.
+    def skip_to(self, acknowledged: int) -> None:
+        """Go on after that batch. The gap, if any, shows as a loss when it is read."""
+        if acknowledged > self.last:
+            self.last = self._missing_through = acknowledged
+
+    def mend(self) -> None:
+        """Make again what something has removed of the journal's folder or the store's. Do not hold `lock`.
+
+        Raises:
+            Locked, OSError: It may be tried again.
+        """
+        with self.lock:
+            if self._log is not None and self._log.was_removed:
+                self.roll()
+                self._note_removed()
+                self._log.restore()
+        if self._may_lack_files():
+            with self._storing:
+                self._mend_record()
+
+    def lost_declarations(self, streams: Collection[str]) -> list[str]:
+        """Those of `streams` that the writer should declare again.
+
+        Raises:
+            Malformed: It never declared one of them.
+        """
+        if self._declared.issuperset(streams):
+            return []
+        held = [*self._waiting, *([self._current] if self._current else [])]
+        summaries = [segment.summary for segment in held if not segment.was_removed]
+        if self._missing_through:
+            summaries.append(runs_pb2.WriterRecord(losses=[{"last": self._missing_through, "reason": MISSING}]))
+        if not self.is_settled and any(loss.reason == MISSING for some in summaries for loss in some.losses):
+            return []  # only the bucket knows what those batches declared
+        lost = lost_declarations(set(streams) - self._declared, self.record, summaries) or []
+        self._declared.update(set(streams).difference(lost))
+        return lost
+
+    def append(self, batch: service_pb2.Batch, payload: bytes, unpacked_bytes: int) -> None:
+        """Make the next batch durable. `unpacked_bytes` is what a flush will hold of it in memory.
 
         Raises:
             OSError: Nothing was written; the same batch may be tried again.
         """
-        log = self._log
-        if log is None:
-            raise OSError("the journal is closed")
-        segment, before = log.segment, log.segment_bytes
-        try:
-            log.append(self.record.writer, [framed(kind, self.last + 1, now_micros(), payload)])
-        except OSError:
-            if segment is not None:  # the log has retired it; flushing it may free the room that is lacking
-                self._waiting.append((segment, before))
-            raise
-        self._heard_at = self._monotonic()
-        if segment is None:
-            self._segment_began, self._unpacked_bytes = self._heard_at, 0
-        self._unpacked_bytes += max(log.segment_bytes - before, unpacked_bytes)
-        self.last += 1
-        self.size_bytes += log.segment_bytes - before
-        self.ended = ends
-        if ends or self._unpacked_bytes >= SEGMENT_BYTES:
-            self.roll()
+        summary = self._append(FrameKind.BATCH, payload, unpacked_bytes)
+        note_streams(summary, batch)
+        if batch.HasField("status"):
+            summary.status.CopyFrom(batch.status)
+        self.ended = bool(batch.status.end)
+        self._roll_if_complete()
+
+    def refuse(self, cause: str, streams: Collection[str]) -> None:
+        """As `append`, for the refusal of the next batch, which declares those streams."""
+        loss = runs_pb2.Loss(first=self.last + 1, last=self.last + 1, reason=REFUSED, detail=cause, streams=streams)
+        self._append(FrameKind.LOSS, loss.SerializeToString(), 0).losses.append(loss)
+        self._roll_if_complete()
 
     def is_due(self, flush_seconds: float) -> bool:
         """Whether the segment that is being written should be flushed although it is not full."""
-        writing = self._log is not None and self._log.segment is not None
+        writing = self._current is not None
         return writing and (self.is_silent or self._monotonic() - self._segment_began >= flush_seconds)
 
     def roll(self) -> None:
         with self.lock:
-            if self._log is not None and self._log.segment is not None:
-                self._waiting.append((self._log.segment, self._log.segment_bytes))
+            if self._log is not None and self._current is not None:
+                self._waiting.append(self._current)
+                self._current = None
                 self._log.roll()
 
     def encode_ahead(self) -> Callable[[], None] | None:
         """A task that may run beside a flush, and shortens a later one."""
-        return self._lookahead.task(self.record.writer, (path for path, _ in list(self._waiting)))
+        return self._lookahead.task(self.writer, (segment.path for segment in list(self._waiting)))
 
     def flush(self, due_at: Callable[[int], int]) -> None:
         """Flush the oldest segment that waits, or else only bring the record's `due_at_micros` up to date.
 
         `due_at` gives that for the bytes that stay in the journal.
         """
-        path, size = self._waiting[0] if self._waiting else (None, 0)
-        ahead = None if path is None else self._lookahead.take(path)
-        updated = runs_pb2.WriterRecord()
-        updated.CopyFrom(self.record)
-        updated.due_at_micros = due_at(self.size_bytes - size)
+        segment = self._waiting[0] if self._waiting else None
+        ahead = None if segment is None else self._lookahead.take(segment.path)
+        due_at_micros = due_at(self.size_bytes - (segment.size_bytes if segment else 0))
         with self._storing:
-            if is_deleted(self._store, updated.writer):
-                self.record = updated
-            elif path is None:
-                self._store.write_record(updated)
-                self.record = updated
+            if not (is_unwanted := self._is_unwanted(self.writer)):
+                self._store.upgrade()
+                self._mend_record()
+            updated = runs_pb2.WriterRecord()
+            updated.CopyFrom(self.record)
+            updated.writer.CopyFrom(self.writer)
+            if segment is not None and not is_unwanted and segment.path.exists():
+                updated = flush_segment(self._store, updated, segment.path, due_at_micros, ahead)
             else:
-                self.record = flush_segment(self._store, self.record, path, updated.due_at_micros, ahead)
+                updated.due_at_micros = due_at_micros
+                if not is_unwanted:
+                    if segment is not None:
+                        self._write_off(segment, updated)
+                    self._store.write_record(updated)
+            self.record = updated
             # Asked again, since a flush that ran beside the deletion has brought files back.
-            if is_deleted(self._store, updated.writer):
+            if self._is_unwanted(updated.writer):
                 remove_writer(self._store, updated.writer)
-                if path is not None:
-                    self._store.disk.remove(path)
-        if path is None:
+                if segment is not None:
+                    self._store.disk.remove(segment.path)
+        if segment is None:
             return
         with self.lock:
             self._waiting.popleft()
-            self.size_bytes -= size
+            self.size_bytes -= segment.size_bytes
+            if updated.losses:  # the flush may have found a declaration damaged or gone
+                self._declared.clear()
             self._note_stored()
 
     def close(self) -> None:
         with self.lock:
             if self._log is not None:
                 self._log.close()
-                self._log = None
+                self._log = self._current = None
+
+    def _append(self, kind: FrameKind, payload: bytes, unpacked_bytes: int) -> runs_pb2.WriterRecord:
+        """Returns the summary of the segment that has the frame."""
+        log, now = self._log, now_micros()
+        if log is None:
+            raise OSError("the journal is closed")
+        try:
+            log.append(self.writer, [framed(kind, self.last + 1, now, payload)])
+        except OSError as error:
+            self.roll()  # the log has retired the segment; flushing it may free the room that is lacking
+            if isinstance(error, FileNotFoundError):
+                self._note_removed()
+            raise
+        self._heard_at = self._monotonic()
+        if self._current is None:
+            assert log.segment is not None
+            self._current, self._segment_began, self._unpacked_bytes = _Segment(log.segment), self._heard_at, 0
+        added = log.segment_bytes - self._current.size_bytes
+        self._unpacked_bytes += max(added, unpacked_bytes)
+        self._current.size_bytes += added
+        self.size_bytes += added
+        self.last += 1
+        self._current.summary.flushed, self._current.summary.heard_at_micros = self.last, now
+        return self._current.summary
+
+    def _roll_if_complete(self) -> None:
+        if self.ended or self._unpacked_bytes >= SEGMENT_BYTES:
+            self.roll()
+
+    def _is_unwanted(self, writer: runs_pb2.Writer) -> bool:
+        return self.is_late_copy or is_deleted(self._store, writer)
+
+    def _note_removed(self) -> None:
+        for segment in self._waiting:
+            if not segment.path.exists():
+                segment.was_removed = True
+                self._missing_through = max(self._missing_through, segment.summary.flushed)
+        self._declared.clear()
+        self._doubts_parts = True
+
+    def _write_off(self, segment: _Segment, record: runs_pb2.WriterRecord) -> None:
+        """For a segment that is gone. Its last status is not, so a writer that ended there has still ended."""
+        if segment.summary.flushed > record.flushed:
+            _log.error("%s was removed before it became Parquet; its batches count as missing", segment.path)
+            write_off(record, segment.summary.flushed, f"something removed {segment.path} before its flush")
+            record.heard_at_micros = segment.summary.heard_at_micros
+            if segment.summary.HasField("status"):
+                set_status(record, segment.summary.status)
+
+    def _may_lack_files(self) -> bool:
+        files = self._store.files
+        if files.is_remote or not self.is_settled:
+            return False
+        return self._doubts_parts or not os.path.exists(files.url(self._store.record_key(self.writer)))
+
+    def _mend_record(self) -> None:
+        """Write the record again, without the parts that are gone. Hold `_storing`."""
+        store = self._store
+        if not self._may_lack_files() or self._is_unwanted(self.writer):
+            return
+        record = runs_pb2.WriterRecord()
+        record.CopyFrom(self.record)
+        kept = [
+            part for part in self.record.parts if os.path.exists(store.files.url(store.part_key(self.writer, part)))
+        ]
+        if has_lost := len(kept) < len(record.parts):
+            del record.parts[:], record.losses[:]
+            record.parts.extend(kept)
+            if not any(part.table == "streams" for part in kept):
+                del record.streams[:]
+            add_loss(record, 1, record.flushed, MISSING, f"something removed their parts from {store.url}")
+        store.upgrade()
+        store.write_record(record)
+        if has_lost:
+            _log.error(
+                "parts of run %r were removed from %s; their batches count as missing", self.writer.run, store.url
+            )
+        with self.lock:
+            self.record, self._doubts_parts = record, False
+            self._declared.clear()
+        if self._is_unwanted(self.writer):  # asked again, since it may be a deletion that removed them
+            remove_writer(store, self.writer)
 
     def _withdraw_unlisted_parts(self, record: runs_pb2.WriterRecord) -> None:
         """A segment may have changed since a flush of it was cut short, and its rows would then be in two parts."""

@@ -18,6 +18,7 @@ from rollbook._formats.log import LOCK_NAME, Log, first_number, read_writer, seg
 from rollbook._formats.store import Store, log_name
 from rollbook._formats.times import now_micros
 from rollbook.v1 import runs_pb2
+from rollbook_service.admission import as_known, completed, is_late_copy
 from rollbook_service.deletion import RunDeleted, is_deleted, remove_writer
 from rollbook_service.futures import fulfil
 from rollbook_service.journal import Journal
@@ -63,7 +64,7 @@ class Journals:
         self.folder = folder
         self.id = "" if membership is None else membership.journal
         self._membership = membership
-        self._store = store
+        self.store = store
         self._role = role
         self._flush_seconds = flush_seconds
         self._observer = observer
@@ -108,21 +109,21 @@ class Journals:
         Raises:
             Locked: Another process has it, or one on another host may.
             UnknownWriter: It `must_exist`, and does not.
-            RunDeleted: It belongs to a run that was deleted.
+            TurnedAway: Its run was deleted, or it is a copy that comes too late.
         """
-        if is_deleted(self._store, writer, wait=False):
+        if is_deleted(self.store, writer, wait=False, by_time=False):
             raise RunDeleted
         if not self._may_take(log_name(writer)):
             raise Locked(log_name(writer))
         journal = self._open(writer)
         try:
             settle = partial(self._settle, journal, must_exist)
-            if not self._store.files.is_remote:
+            if not self.store.files.is_remote:
                 settle()
             elif not journal.is_settled and not self._in_time(journal, settle):
                 self._defer(journal)
-            if journal.is_deleted:
-                raise RunDeleted
+            if (word := journal.turned_away) is not None:
+                raise word
         except BaseException:
             self.release(journal)
             raise
@@ -207,7 +208,7 @@ class Journals:
 
     def _writers(self) -> list[runs_pb2.Writer]:
         with self._changed:
-            return [held.journal.record.writer for held in self._held.values() if held.journal.is_open]
+            return [held.journal.writer for held in self._held.values() if held.journal.is_open]
 
     def _retry_now(self) -> None:
         with self._changed:
@@ -221,13 +222,14 @@ class Journals:
             if self._closing:
                 raise Locked(name)
             if name not in self._held:
-                self._held[name] = _Held(Journal(self._store, self.folder / name, self._monotonic))
+                self._held[name] = _Held(Journal(self.store, self.folder / name, self._monotonic))
             self._held[name].users += 1
             journal = self._held[name].journal
         try:
             with journal.lock:
                 if not journal.is_open:
                     journal.open(self._role, writer)
+                journal.writer = completed(journal.writer, writer)
         except BaseException:
             self.release(journal)
             raise
@@ -236,16 +238,16 @@ class Journals:
     def _take_up(self, name: str) -> None:
         if (writer := read_writer(self.folder / name)) is None or log_name(writer) != name:
             with self._watch.asking():
-                record = self._store.read_record(self._store.record_key_of_log(name))
+                record = self.store.read_record(self.store.record_key_of_log(name))
             if record is None:  # it died before its first batch
                 with self._changed:  # or its writer, calling again just now, would find it locked
                     if name not in self._held:
-                        Log(self.folder / name, self._role, self._store.disk).close()
+                        Log(self.folder / name, self._role, self.store.disk).close()
                 return
             writer = record.writer
         journal = self._open(writer)
         try:
-            if self._store.files.is_remote:
+            if self.store.files.is_remote:
                 self._defer(journal)
             else:
                 self._settle(journal, must_exist=False)
@@ -279,25 +281,33 @@ class Journals:
                 self._held[journal.folder.name].deferred = True
                 record = runs_pb2.WriterRecord(journal=str(self.folder), owner=self.id)
                 record.MergeFrom(journal.record)
-                self._store.unwritten[self._store.record_key_of_log(journal.folder.name)] = record
+                self.store.unwritten[self.store.record_key_of_log(journal.folder.name)] = record
 
     def _settle(self, journal: Journal, must_exist: bool) -> None:
         with self._watch.asking():
             journal.settle(lambda: self._record(journal, must_exist))
         with self._changed:
-            self._store.unwritten.pop(self._store.record_key_of_log(journal.folder.name), None)
+            self.store.unwritten.pop(self.store.record_key_of_log(journal.folder.name), None)
 
     def _record(self, journal: Journal, must_exist: bool) -> runs_pb2.WriterRecord:
-        """The writer's record, which the store has once this returns, unless its run was deleted."""
-        writer = journal.record.writer
-        if is_deleted(self._store, writer):
+        """The writer's record, which the store has once this returns, unless it turns the writer away."""
+        if is_deleted(self.store, journal.writer, by_time=False):
             return journal.record
-        stored = self._store.read_message(self._store.record_key(writer), runs_pb2.WriterRecord())
+        stored = self.store.read_message(self.store.record_key(journal.writer), runs_pb2.WriterRecord())
+        writer = as_known(self.store, journal.writer, stored)
+        if is_deleted(self.store, writer, wait=False):
+            return runs_pb2.WriterRecord(writer=writer)
+        # A server of an older release writes a record, and takes no batch.
+        is_new = stored is None or not (stored.flushed or stored.writer.HasField("unpickled_at_micros"))
+        if is_new and not must_exist and is_late_copy(self.store, writer):
+            journal.is_late_copy = True
+            remove_writer(self.store, writer)
+            return runs_pb2.WriterRecord(writer=writer)
         first = first_number(journal.folder)
         if stored is None and must_exist and not segments(journal.folder):
             raise UnknownWriter(writer.id)
         if stored is not None and not stored.owner and (first is None or first > stored.flushed + 1):
-            other = self._store.journal_of(stored)
+            other = self.store.journal_of(stored)
             if segments(other) and not other.samefile(journal.folder):
                 # Going on here would put those batches down as lost, and a later recovery would skip them.
                 raise RollbookError(
@@ -305,16 +315,20 @@ class Journals:
                 )
         record = runs_pb2.WriterRecord()
         record.CopyFrom(stored or journal.record)
+        record.writer.CopyFrom(writer)
         if record.owner != self.id:
-            take_over(self._store, record, self.id)
-        record.journal = "" if self.folder == self._store.inner_journal else str(self.folder)
+            take_over(self.store, record, self.id)
+        record.journal = "" if self.folder == self.store.inner_journal else str(self.folder)
         record.due_at_micros = self._due_at(record, expects_more=not record.status.end)
         # In a folder, which may be full while the journal has room, a new `due_at_micros` is left to the workers.
-        has_moved = stored is not None and (record.journal, record.owner) != (stored.journal, stored.owner)
-        if stored is None or has_moved or (self._store.files.is_remote and record != stored):
-            self._store.write_record(record)
-            if is_deleted(self._store, writer):  # asked again, since a deletion may have run meanwhile
-                remove_writer(self._store, writer)
+        before = stored and (stored.journal, stored.owner, stored.writer)
+        has_news = (record.journal, record.owner, record.writer) != before
+        if has_news or not record.journal:
+            self.store.upgrade()
+        if stored is None or has_news or (self.store.files.is_remote and record != stored):
+            self.store.write_record(record)
+            if is_deleted(self.store, writer):  # asked again, since a deletion may have run meanwhile
+                remove_writer(self.store, writer)
             return record
         return stored
 
@@ -407,4 +421,4 @@ class Journals:
         if not (journal.size_bytes or journal.has_waiting) or not (journal.is_settled or held.deferred):
             journal.close()
             del self._held[journal.folder.name]
-            self._store.unwritten.pop(self._store.record_key_of_log(journal.folder.name), None)
+            self.store.unwritten.pop(self.store.record_key_of_log(journal.folder.name), None)

@@ -39,7 +39,7 @@ class FolderTransport:
         self._closed = threading.Event()
 
     def record(self, requests: Iterator[bytes]) -> Iterator[service_pb2.RecordResponse]:
-        call = RecordCall(self._journals, self._observer)
+        call = RecordCall(self._journals, self._observer, is_in_process=True)
         try:
             for payload in requests:
                 yield call.answer(payload)

@@ -15,7 +15,7 @@ from rollbook._formats.store import Store
 from rollbook._reading.folder import FolderSource
 from rollbook._reading.remote import WARNING, scan_responses
 from rollbook._reading.source import Source
-from rollbook._transport.interface import OWNER_AWAY, CallFailed
+from rollbook._transport.interface import OWNER_AWAY, CallFailed, TurnedAway
 from rollbook.v1 import service_pb2
 from rollbook_service import deletion, verification
 from rollbook_service.access import Tokens
@@ -110,7 +110,10 @@ class Methods:
                     await asyncio.wrap_future(stored)
                     yield FLUSHED
         except CallFailed as failure:
-            await context.abort(failure.code, str(failure))
+            if not (isinstance(failure, TurnedAway) and call.hello.hears_turned_away):
+                await context.abort(failure.code, str(failure))
+            else:
+                yield service_pb2.RecordResponse(turned_away={"writer": call.hello.writer.id, "reason": failure.reason})
         finally:
             if answer is not None:  # a cancelled call's thread may still be at work
                 answer.add_done_callback(lambda _: call.close())

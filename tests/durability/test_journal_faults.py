@@ -38,7 +38,7 @@ def sealed_batches(spool, with_steps):
             merged.append(service_pb2.RecordRequest())
     assert len(merged) == 4
     for request in merged:  # all tables are flushed alike, and each one more multiplies the cases
-        for table in ("streams", "finals", "episodes"):
+        for table in ("finals", "episodes", "clock"):
             request.batch.ClearField(table)
     return [request.SerializeToString() for request in merged]
 

@@ -237,7 +237,9 @@ def test_a_plain_fork_goes_on_with_an_inherited_recorder_and_does_not_end_its_pa
     assert globbed(store) == list(range(40))
 
 
-def test_a_recorder_unpickled_at_home_uses_the_runs_writer_and_a_deep_copy_of_a_recorder_records_nothing(trainer, server, store):
+def test_a_recorder_unpickled_at_home_uses_the_runs_writer_and_a_deep_copy_of_a_recorder_records_nothing(
+    trainer, server, store
+):
     body = """
         run = start()
         recorder = run.recorder()

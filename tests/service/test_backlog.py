@@ -26,6 +26,7 @@ class StallingDisk(Disk):
 def test_a_stalled_server_reads_little_ahead_and_then_stores_everything(store):
     disk, welcomed, sent = StallingDisk(), threading.Event(), []
     batches = [service_pb2.Batch(number=n + 1, steps=[raw.steps([1.0] * ROWS, episode=n)]) for n in range(BATCHES)]
+    batches[0].streams.append(raw.stream())
 
     def requests():
         yield service_pb2.RecordRequest(hello=service_pb2.Hello(writer=raw.writer()))

@@ -23,7 +23,7 @@ def _small_limits(monkeypatch):
 
 def test_a_stream_cannot_pass_the_limit_a_message_at_a_time(server):
     with raw.Call(server.url) as call:
-        assert call.send(steps=[steps(range(6), 0)]) == ""
+        assert call.send(streams=[raw.stream(), raw.stream("other")], steps=[steps(range(6), 0)]) == ""
         assert "11 info keys; the limit is 10" in call.send(steps=[steps(range(6, 9), 1), steps(range(9, 11), 2)])
         assert call.send(steps=[steps([0, 20, 21, 22, 23], 3)]) == ""  # the refused keys took no room
         assert call.send(steps=[steps(range(30, 40), 0, "other")]) == ""
@@ -33,6 +33,7 @@ def test_a_stream_cannot_pass_the_limit_a_message_at_a_time(server):
 
 def test_ever_new_streams_with_ever_new_keys_are_flushed_a_few_at_a_time(server, store):
     with raw.Call(server.url) as call:
+        assert call.send(streams=[raw.stream(f"s{number}") for number in range(9)]) == ""
         for number in range(9):
             assert call.send(steps=[steps(range(10 * number, 10 * number + 10), 0, f"s{number}")]) == ""
         call.finish()

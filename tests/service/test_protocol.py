@@ -244,7 +244,9 @@ def test_no_name_leaves_the_store(server, store, tmp_path):
     names = ["..", ".", "../out", str(tmp_path / "out"), "a/b", "a\\b", "a\0b", "_journal", "A", "a", "a\n", "é" * 500]
     for name in names:
         with Call(server.url, raw.writer(project=name, run=name)) as call:
-            assert call.send(changed("steps.stream", name)) == ""
+            batch = changed("steps.stream", name)
+            batch.streams.append(raw.stream(name))
+            assert call.send(batch) == ""
             call.finish()
     assert [path.name for path in tmp_path.iterdir()] == ["store"]
     assert len(list(store.glob("*/metrics/*/*.parquet"))) == len(names)

@@ -39,7 +39,7 @@ def frames_of(segment):
     while start < len(segment):
         magic, version, kind, length, number, _, payload_crc, crc = struct.unpack_from("<2sBBIQqII", segment, start)
         payload = segment[start + 32 : start + 32 + length]
-        assert (magic, version) == (b"RB", 1)
+        assert (magic, version) == (b"RB", 2)
         assert (payload_crc, crc) == (zlib.crc32(payload), zlib.crc32(segment[start : start + 28]))
         frames.append(Frame(start, start + 32 + length, kind, number, payload))
         start = frames[-1].end

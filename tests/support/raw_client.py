@@ -34,6 +34,10 @@ def writer(id="w1", project="raw", run="r1", **more):
     return runs_pb2.Writer(id=id, project=project, run=run, started_at_micros=NOW, **more)
 
 
+def stream(id=STREAM):
+    return steps_pb2.Stream(id=id, name="env", phase="train", lanes=1, sample=1, created_at_micros=NOW)
+
+
 def steps(rewards=(1.0, 2.0, 4.0), episode=0):
     """One whole episode, in which step t observes [t, -t] and takes action t."""
     rows = len(rewards)
@@ -110,7 +114,7 @@ def whole_batch():
     one = {"stream": STREAM, "rows": 1, "episode": numbers("int64", [0])}
     return service_pb2.Batch(
         status=runs_pb2.WriterStatus(time_micros=NOW, clock=3, steps=3, episodes=1),
-        streams=[steps_pb2.Stream(id=STREAM, name="env", phase="train", lanes=1, sample=1, created_at_micros=NOW)],
+        streams=[stream()],
         steps=[steps()],
         finals=[
             steps_pb2.Finals(

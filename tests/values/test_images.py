@@ -137,7 +137,7 @@ def test_bits_that_only_fill_the_last_byte_of_the_changes_mean_nothing(server, s
     steps = raw.steps()
     steps.obs.CopyFrom(as_changes(shape=[4104], data=bytes(4104) + b"12345678", changed=bytes(128) + b"\xfe"))
     with raw.Call(server.url) as call:
-        assert not call.send(steps=[steps])
+        assert not call.send(streams=[raw.stream()], steps=[steps])
         call.finish()
     found = pq.read_table(next(store.glob("*/steps/*/*")))["obs"].to_pylist()
     assert found == [bytes(4104), bytes(4104), bytes(4096) + b"12345678"]
@@ -158,7 +158,7 @@ def test_another_clients_changes_are_unpacked_or_refused_with_the_cause(server, 
         for name, column, cause in [*wrong, ("obs", as_changes(), "")]:
             steps = raw.steps()
             getattr(steps, name).CopyFrom(column)
-            refusal = call.send(steps=[steps])
+            refusal = call.send(streams=[raw.stream()], steps=[steps])
             assert cause in refusal if cause else not refusal
         call.finish()
     second = bytes(8) + b"12345678" + bytes(4080)

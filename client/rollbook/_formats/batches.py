@@ -169,6 +169,9 @@ def check_writer(writer: runs_pb2.Writer) -> None:
     if writer.config:
         _check_json(writer.config, "writer.config", dict)
     _check_time(writer.started_at_micros, "writer.started_at_micros")
+    _check_time(writer.unpickled_at_micros, "writer.unpickled_at_micros")
+    if abs(writer.skew_micros) > _LATEST_MICROS:
+        raise Malformed("writer.skew_micros is not a difference of two times")
     if writer.ByteSize() > 2 * limits.CONFIG_BYTES:
         raise Malformed(f"writer has {writer.ByteSize():,} bytes; the limit is {2 * limits.CONFIG_BYTES:,}")
 

@@ -2,13 +2,35 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 import secrets
 from pathlib import Path
 
+_ENOTSUPP = 524  # Linux's own, which some cluster file systems let out
+_UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, errno.ENOTTY, _ENOTSUPP)
+
 
 def is_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def is_unsupported(error: OSError) -> bool:
+    """Whether the file system lacks the call, so that trying again cannot help."""
+    return error.errno in _UNSUPPORTED
+
+
+def sync_file(fd: int) -> None:
+    """Make a file or a folder as durable as its file system can. Some cannot sync a folder, and a few nothing."""
+    # On macOS, `fsync` stops at the drive's cache.
+    full = getattr(fcntl, "F_FULLFSYNC", None)
+    for sync in (os.fsync,) if full is None else (lambda fd: fcntl.fcntl(fd, full), os.fsync):
+        try:
+            sync(fd)
+            return
+        except OSError as error:
+            if not is_unsupported(error):
+                raise
 
 
 class Disk:
@@ -22,7 +44,7 @@ class Disk:
             rest = rest[os.write(fd, rest) :]
 
     def sync(self, fd: int) -> None:
-        os.fsync(fd)
+        sync_file(fd)
 
     def truncate(self, path: Path, size: int) -> None:
         os.truncate(path, size)

@@ -11,8 +11,8 @@ from typing import BinaryIO
 from rollbook._errors import RollbookError
 from rollbook._formats.crc import crc32
 
+FORMAT = 2  # of frames, and of a store
 _MAGIC = b"RB"
-_VERSION = 1
 _FIELDS = struct.Struct("<2sBBIQqI")  # magic, version, kind, length, number, time, the payload's CRC
 HEADER_BYTES = _FIELDS.size + 4  # and the CRC of those
 
@@ -20,7 +20,8 @@ HEADER_BYTES = _FIELDS.size + 4  # and the CRC of those
 class FrameKind(enum.IntEnum):
     HELLO = 1  # opens every segment
     BATCH = 2
-    REFUSAL = 3  # stands for a batch that was refused; the payload is the cause
+    REFUSAL = 3  # in format 1, it stands for a batch that was refused; the payload is the cause
+    LOSS = 4  # likewise since then; the payload is a `Loss`
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +50,7 @@ class Damage:
 
 
 def framed(kind: FrameKind, number: int, time_micros: int, payload: bytes) -> bytes:
-    fields = _FIELDS.pack(_MAGIC, _VERSION, kind, len(payload), number, time_micros, crc32(payload))
+    fields = _FIELDS.pack(_MAGIC, FORMAT, kind, len(payload), number, time_micros, crc32(payload))
     return b"".join((fields, crc32(fields).to_bytes(4, "little"), payload))
 
 
@@ -120,6 +121,6 @@ class SegmentReader:
         magic, version, kind, length, number, time_micros, crc = _FIELDS.unpack(fields)
         if magic != _MAGIC:
             return None
-        if version > _VERSION:
-            raise RollbookError(f"{self.path} has format {version}, and this Rollbook reads {_VERSION}; upgrade it")
+        if version > FORMAT:
+            raise RollbookError(f"{self.path} has format {version}, and this Rollbook reads {FORMAT}; upgrade it")
         return Frame(kind, number, time_micros, offset, length, crc)

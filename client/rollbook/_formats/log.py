@@ -9,7 +9,7 @@ from pathlib import Path
 from rollbook._formats.disk import Disk
 from rollbook._formats.frames import FrameKind, SegmentReader, framed
 from rollbook._formats.limits import MIB
-from rollbook._formats.locks import FileLock
+from rollbook._formats.locks import FileLock, is_removed
 from rollbook.v1 import runs_pb2, service_pb2
 
 SEGMENT_BYTES = 16 * MIB
@@ -25,9 +25,9 @@ def segments(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(names) if name.endswith(".seg") and name[:-4].isdigit()]
 
 
-def hello_payload(writer: runs_pb2.Writer, acknowledged: int = 0, journal: str = "", first: bool = False) -> bytes:
-    hello = service_pb2.Hello(writer=writer, acknowledged=acknowledged, journal=journal, first_contact=first)
-    return service_pb2.RecordRequest(hello=hello).SerializeToString()
+def _hello_frame(writer: runs_pb2.Writer) -> bytes:
+    request = service_pb2.RecordRequest(hello=service_pb2.Hello(writer=writer))
+    return framed(FrameKind.HELLO, 0, 0, request.SerializeToString())
 
 
 def read_writer(folder: Path) -> runs_pb2.Writer | None:
@@ -57,15 +57,26 @@ class Log:
         """Raises `Locked` if another has the log. `needs_note` is that of `FileLock`."""
         self.folder = folder
         self._disk = disk
-        while True:
-            disk.make_folders(folder)
-            with contextlib.suppress(FileNotFoundError):  # its last holder has just removed the folder
-                self._lock = FileLock(folder / LOCK_NAME, role, needs_note=needs_note)
-                break
+        self._role, self._needs_note = role, needs_note
+        self._lock = self._locked()
         self._serial = max((int(name[:8]) for name in os.listdir(folder) if name[:8].isdigit()), default=0)
         self._fd = -1
         self.segment: Path | None = None  # the one being written
         self.segment_bytes = 0
+
+    @property
+    def was_removed(self) -> bool:
+        return self._lock.was_removed
+
+    def restore(self) -> None:
+        """Make the folder again after it `was_removed`, and lock it. No segment's name is used a second time.
+
+        Raises:
+            Locked, OSError: It may be tried again.
+        """
+        self.roll()
+        self._lock.release(remove=False)
+        self._lock = self._locked()
 
     def append(self, writer: runs_pb2.Writer, frames: Iterable[bytes]) -> None:
         """Make `frames` durable. Once this returns, they survive a crash or a power cut.
@@ -74,7 +85,7 @@ class Log:
             OSError: They are not in the log; the same frames may be tried again.
         """
         fresh = self.segment is None
-        data = b"".join((framed(FrameKind.HELLO, 0, 0, hello_payload(writer)), *frames) if fresh else frames)
+        data = b"".join((_hello_frame(writer), *frames) if fresh else frames)
         if fresh:
             self._serial += 1
             path = self.folder / f"{self._serial:08}.seg"
@@ -85,7 +96,8 @@ class Log:
             self._disk.sync(self._fd)
             if fresh:
                 self._disk.sync_path(self.folder)
-            if not os.fstat(self._fd).st_nlink:  # writing to a removed file succeeds, and keeps nothing
+            assert self.segment is not None
+            if is_removed(self._fd, self.segment):
                 raise FileNotFoundError(errno.ENOENT, "something has removed it", str(self.segment))
         except OSError:
             self._retire()
@@ -108,6 +120,12 @@ class Log:
         if empty:
             with contextlib.suppress(OSError):
                 self.folder.rmdir()
+
+    def _locked(self) -> FileLock:
+        while True:
+            self._disk.make_folders(self.folder)
+            with contextlib.suppress(FileNotFoundError):  # its last holder has just removed the folder
+                return FileLock(self.folder / LOCK_NAME, self._role, needs_note=self._needs_note)
 
     def _retire(self) -> None:
         """After a failed sync the kernel may have dropped the pages, so a retry in that file could succeed falsely."""

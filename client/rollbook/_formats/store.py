@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,12 +15,13 @@ from google.protobuf.message import Message
 from rollbook._errors import RollbookError
 from rollbook._formats.disk import Disk
 from rollbook._formats.files import Files, FolderFiles
+from rollbook._formats.frames import FORMAT
 from rollbook._formats.limits import MIB
 from rollbook.v1 import runs_pb2
 
-FORMAT = 1
 JOURNAL_ID_NAME = "replica"  # a file in a replica's journal folder, which holds its id alone while it is in use
 _MARKER = "_format.json"
+_PROBE = "_probe"
 _PARSED_BYTES = 4 * MIB
 _WORTH_KEEPING_BYTES = 4096
 _Message = TypeVar("_Message", bound=Message)
@@ -70,28 +72,51 @@ class Store:
         )
         # By key, the records that this process will write once the bucket answers. They are read as if it had.
         self.unwritten: dict[str, runs_pb2.WriterRecord] = {}
+        self._is_current = False  # a bucket's marker is known to name this format; a folder's is read each time
         self._tombstones: dict[str, runs_pb2.Tombstone] = {}
         self._parsed: dict[tuple[type, bytes], bytes] = {}  # JSON that was read lately, to its binary form
 
+    @property
+    def place(self) -> str:
+        """As `Welcome.place`."""
+        return hashlib.sha256(os.fsencode(self.url.rstrip("/"))).hexdigest()[:16]
+
     def create(self) -> None:
-        """Make the place a store if it is none yet. Nothing in it is removed."""
+        """Make the place a store if it is none yet. Nothing in it is removed, and an older format stays."""
         self.files.check()
+        version = self._format()
         # In a bucket, only writing shows that one may.
-        if not self.exists() or self.files.is_remote:
-            self.files.put(_MARKER, json.dumps({"format": FORMAT}).encode() + b"\n", shared=True)
+        if version is None or (self.files.is_remote and version == FORMAT):
+            self._mark()
+        elif self.files.is_remote:  # writing the old marker again could undo another replica's upgrade
+            self.files.put(_PROBE, b"", shared=True)
+            self.files.remove(_PROBE)
+        self._is_current = self.files.is_remote and version in (None, FORMAT)
+
+    def upgrade(self) -> None:
+        """Call it before writing what an older release would misread. It also marks a store that was removed."""
+        if not self._is_current and self._format() != FORMAT:
+            self._mark()
+        self._is_current = self.files.is_remote
 
     def exists(self) -> bool:
         """Raises `RollbookError` for a store of a newer format."""
+        return self._format() is not None
+
+    def _format(self) -> int | None:
         try:
             version = int(json.loads(self.files.read(_MARKER))["format"])
         except (FileNotFoundError, NotADirectoryError):
-            return False
+            return None
         except (ValueError, KeyError, TypeError):
             marker = self.files.url(_MARKER)
             raise RollbookError(f'{marker} is damaged; it should read {{"format": {FORMAT}}}') from None
         if version > FORMAT:
             raise RollbookError(f"{self.url} has format {version}, and this Rollbook reads {FORMAT}; upgrade it")
-        return True
+        return version
+
+    def _mark(self) -> None:
+        self.files.put(_MARKER, json.dumps({"format": FORMAT}).encode() + b"\n", shared=True)
 
     def projects(self, project: str | None) -> list[str]:
         """The folder of that project, or those of all."""

@@ -19,7 +19,7 @@ from rollbook._recording.parcels import BATCH_BYTES, Parcel
 from rollbook._recording.problems import Problems
 from rollbook._recording.settings import Settings
 from rollbook._transport.connect import connect
-from rollbook._transport.interface import CallFailed, Transport
+from rollbook._transport.interface import CallFailed, ServerTooOld, Transport, TurnedAway
 from rollbook._transport.outbox import UNREADABLE, Outbox
 from rollbook._transport.sender import Sender
 from rollbook._transport.spool import Spool
@@ -46,7 +46,8 @@ class Delivery:
         self._parcel_bytes = self._largest_bytes = self._unpacked_bytes = 0
         self._sealed_at = time.monotonic()
         self._refusals = self._losses_told = self._damage_told = 0
-        self._closed = self._deleted = False
+        self._closed = False
+        self._turned_away: TurnedAway | None = None
         spool = Spool(settings.spool / log_name(writer), writer, f"{settings.mode} {settings.address}", Disk())
         self._outbox = Outbox(spool, settings.spool_bytes)
         self._sender: Sender | None = None
@@ -78,6 +79,9 @@ class Delivery:
             fits = total <= 8 * BATCH_BYTES and self._unpacked_bytes + parcel.unpacked_bytes <= UNPACKED_BYTES
             if self._parcels and (total - largest > BATCH_BYTES or not fits):
                 self.seal()
+            if parcel.stream:
+                declares = parcel.table in ("streams", "amendments")
+                self._outbox.declarations.note(parcel.stream, b"".join(parcel.pieces) if declares else b"")
             self._parcels += parcel.pieces
             self._parcel_bytes += parcel.size
             self._unpacked_bytes += parcel.unpacked_bytes
@@ -104,7 +108,7 @@ class Delivery:
             self._sealed_at = time.monotonic()
 
     def spill(self, older_than_seconds: float) -> None:
-        self._discard_if_deleted()
+        self._discard_if_turned_away()
         self._outbox.spill(0 if self._sender is None else older_than_seconds)
         if (error := self._outbox.spool_error) is not None:
             message = (
@@ -122,7 +126,7 @@ class Delivery:
         acknowledged = outbox.acknowledged >= last
         lost, told = self._refusals + len(outbox.unreadable), self._losses_told
         self._losses_told = lost
-        return acknowledged and lost == told and not self._deleted
+        return acknowledged and lost == told and not self._turned_away
 
     def wait_until_stored(self, timeout_seconds: float) -> bool:
         """Whether there is no more to wait for after the last batch."""
@@ -140,14 +144,14 @@ class Delivery:
         """Let go of everything. Returns what the user must know if the data is not yet where it belongs."""
         self.takes_parcels, self._closed = False, True
         failure = self._sender and self._sender.failure
-        self._discard_if_deleted()
+        self._discard_if_turned_away()
         self._outbox.close()
         self._tell_of_damage()
         if self._sender is not None:
             self._sender.stop()
         outbox, address = self._outbox, self._settings.address
-        if self._deleted:
-            return f"the run was deleted from {address}, so what it recorded is discarded"
+        if (word := self._turned_away) is not None:
+            return f"{word.cause(address)}, so what it recorded is discarded" if word.run_was_deleted else None
         if outbox.in_memory:
             return (
                 f"{outbox.in_memory:,} batches are lost: they reached neither {address} nor the spool "
@@ -160,12 +164,14 @@ class Delivery:
         if outbox.acknowledged >= outbox.last:
             return f"everything is safe in the journal of {address}, and is readable, but is not yet Parquet"
         cause = f"cannot be used ({failure})" if failure else "did not answer in time"
+        if isinstance(failure, ServerTooOld):  # which they have been told
+            cause = "cannot store this run yet"
         command = shlex.join(["rollbook", "sync", str(outbox.spool.folder), "--url", str(address)])
         return f"{address} {cause}. The rest of the run is safe in the spool; send it with: {command}"
 
-    def _discard_if_deleted(self) -> None:
+    def _discard_if_turned_away(self) -> None:
         """No store will take these batches, so they must not fill the spool."""
-        if self._deleted:
+        if self._turned_away:
             self._outbox.acknowledge(self._outbox.last)
 
     def _tell_of_damage(self) -> None:
@@ -176,17 +182,16 @@ class Delivery:
             self._problems.lose(UNREADABLE, f"{cause}, so batches are lost; check the spool's disk", count)
 
     def _failed(self, failure: CallFailed, seconds: float) -> None:
-        if failure.run_was_deleted:
-            self._deleted = True
-            self._problems.notice(
-                f"the run was deleted from {self._settings.address}. Training goes on, and nothing of it is kept; "
-                "call init again to record the rest",
-                topic="deleted",
-            )
+        if isinstance(failure, TurnedAway):
+            self._turned_away = failure
+            outcome = "Training goes on, and nothing of it is kept; call init again to record the rest"
+            if not failure.run_was_deleted:
+                outcome = "That run is unchanged, and nothing is recorded; to record, wrap the env in a new run"
+            self._problems.notice(f"{failure.cause(self._settings.address)}. {outcome}", topic="turned away")
         elif failure.lasts or seconds >= _QUIET_SECONDS:
             self._problems.notice(
                 f"{self._settings.address} takes no batches ({failure}). Training goes on; they wait in the spool",
-                topic=f"call {failure.code}",
+                topic=f"{type(failure).__name__} {failure.code}",
             )
 
     def _refused(self, cause: str) -> None:

@@ -25,6 +25,8 @@ class Parcel:
     pieces: Pieces
     size: int
     unpacked_bytes: int  # that the changes of its images stand for
+    table: str
+    stream: str  # that it is about, if any
 
 
 @dataclass
@@ -73,7 +75,8 @@ def message_parcel(table: str, message: Any, columns: Mapping[str, Column] | Non
         unpacked += wire.unpacked_bytes(message.obs) if name == "obs" else 0
     batch = splice.field(service_pb2.Batch, table, [message.SerializeToString(), *large])
     pieces = splice.field(service_pb2.RecordRequest, "batch", batch)
-    return Parcel(pieces, splice.size(pieces), unpacked)
+    stream = message.id if table == "streams" else getattr(message, "stream", "")
+    return Parcel(pieces, splice.size(pieces), unpacked, table, stream)
 
 
 def table_parcels(

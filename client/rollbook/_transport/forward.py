@@ -1,7 +1,6 @@
 """Copies to a store what a spool holds while its writer may still be adding to it."""
 
 import contextlib
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -9,11 +8,12 @@ from typing import NamedTuple
 import grpc
 
 from rollbook._formats.frames import Frame, FrameKind, SegmentReader
-from rollbook._formats.log import hello_payload, read_writer, segments
-from rollbook._transport.interface import CallFailed, Transport
-from rollbook._transport.spool import leave_to_store, read_journal, read_target
-from rollbook._transport.sync import Sent
-from rollbook.v1 import runs_pb2
+from rollbook._formats.log import read_writer, segments
+from rollbook._transport.greeting import Greeting
+from rollbook._transport.interface import CallFailed, Transport, TurnedAway
+from rollbook._transport.spool import leave_to_store, read_journal, read_place, read_target
+from rollbook._transport.sync import Sent, ran_here
+from rollbook.v1 import runs_pb2, service_pb2
 
 
 class _Place(NamedTuple):
@@ -37,7 +37,7 @@ class Forwarder:
         self._trimmed = 0  # batches that were acknowledged and removed before we first looked
         self._place = _Place()  # the store has all before it
         self._journal = ""  # that last welcomed it
-        self._deleted = False
+        self._turned_away: TurnedAway | None = None
 
     def forward(self, transport: Transport) -> Sent:
         """Send the batches that are new since the last time. If there are none, it makes no call.
@@ -47,17 +47,20 @@ class Forwarder:
         """
         self._writer = self._writer or read_writer(self._folder)
         sent = Sent(self._writer)
-        if self._writer is not None and not self._deleted and self._has_news():
+        if self._writer is not None and not self._turned_away and self._has_news():
             if read_target(self._folder)[0] != "offline":
                 leave_to_store(self._folder)
-            hello = hello_payload(self._writer, self._trimmed, self._journal or read_journal(self._folder))
+            hello = service_pb2.Hello(
+                writer=self._writer,
+                acknowledged=self._trimmed,
+                journal=self._journal or read_journal(self._folder),
+                place=read_place(self._folder),
+            )
             try:
-                self._call(transport, hello, sent)
-            except CallFailed as failure:
-                if not failure.run_was_deleted:
-                    raise
-                self._deleted = True
-        sent.deleted = self._deleted
+                self._call(transport, Greeting(hello, on_writers_host=ran_here(self._writer)), sent)
+            except TurnedAway as word:
+                self._turned_away = word
+        sent.turned_away = self._turned_away
         return sent
 
     def _has_news(self) -> bool:
@@ -67,13 +70,12 @@ class Forwarder:
             return True
         return False
 
-    def _call(self, transport: Transport, hello: bytes, sent: Sent) -> None:
-        welcomed, due, acknowledged, reached = threading.Event(), 0, 0, self._place
+    def _call(self, transport: Transport, greeting: Greeting, sent: Sent) -> None:
+        due, acknowledged, reached = 0, 0, self._place
 
         def requests() -> Iterator[bytes]:
             nonlocal due, reached
-            yield hello
-            welcomed.wait()
+            yield from greeting.requests()
             if not due:
                 return
             if due <= reached.number:  # the store has lost some, and the spool may still have them
@@ -89,17 +91,17 @@ class Forwarder:
                 reached = _Place(frame.number, segment.path.name, frame.end)
 
         try:
-            for response in transport.record(requests()):
+            for response in greeting.checked(transport.record(requests())):
                 if response.HasField("welcome"):
                     due, acknowledged = response.welcome.next, response.welcome.next - 1
                     self._journal = response.welcome.journal
-                    welcomed.set()
+                    greeting.end()
                 elif response.HasField("ack"):
                     acknowledged = response.ack.number
                     sent.batches += 1
                     sent.note_refusal(response.ack)
         finally:
-            welcomed.set()
+            greeting.end()
         if not due or acknowledged < reached.number:
             raise CallFailed(grpc.StatusCode.UNAVAILABLE, "the server ended the call")
         self._place = reached

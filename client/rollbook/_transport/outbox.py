@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rollbook._formats.limits import MIB
 from rollbook._formats.splice import Pieces
+from rollbook._transport.declarations import Declarations
 from rollbook._transport.spool import Spool
 from rollbook.v1 import runs_pb2, service_pb2
 
@@ -40,6 +41,7 @@ class Outbox:
         self.flushed = False  # and the store has made Parquet of everything
         self.spool_error: OSError | None = None
         self.unreadable: set[int] = set()  # the batches that were due and that the spool no longer had
+        self.declarations = Declarations()
         self._status = runs_pb2.WriterStatus()  # of the newest batch
         self._spool_bytes = spool_bytes
         self._memory: deque[_Waiting] = deque()  # all of these are newer than what the spool holds
@@ -86,7 +88,7 @@ class Outbox:
     def get(self, number: int, given_up: Callable[[], bool]) -> bytes | None:
         """That batch, once it exists. None after the last one, or once `given_up`, which is asked after `wake`."""
         with self._changed:
-            self._changed.wait_for(lambda: number <= self.last or self.ended or self._closed or given_up())
+            self._changed.wait_for(lambda: self._is_ready(number) or self._closed or given_up())
             if number > self.last or self._closed or given_up():
                 return None
             is_last = self.ended and number == self.last
@@ -101,17 +103,22 @@ class Outbox:
             payload = batch_header(number, self._status if is_last else None)
             if number > self.acknowledged:
                 self.unreadable.add(number)
+            if not is_last:
+                return payload  # with nothing else, by which the store knows it
         if is_last and self.unreadable:  # it may have been sealed before they were found, and has the last word
             payload += batch_header(number, runs_pb2.WriterStatus(dropped={UNREADABLE: len(self.unreadable)}))
-        return payload
+        return payload + self.declarations.for_batch(number)
 
-    def keep_journal(self, journal: str, *, first_contact: bool) -> bool:
-        """As `Spool.keep_journal`."""
+    def keep_welcome(self, welcome: service_pb2.Welcome, *, first_contact: bool) -> bool:
+        """As `Spool.keep_place` and `Spool.keep_journal`."""
         self.spool.is_unsent = False
-        if journal in ("", self.spool.journal):
+        if welcome.place != self.spool.place:
+            with self._spool_lock:
+                self.spool.keep_place(welcome.place)
+        if welcome.journal in ("", self.spool.journal):
             return True
         with self._spool_lock:
-            return self.spool.keep_journal(journal, first_contact=first_contact)
+            return self.spool.keep_journal(welcome.journal, first_contact=first_contact)
 
     def acknowledge(self, number: int) -> None:
         with self._changed:
@@ -142,6 +149,12 @@ class Outbox:
             self._closed = True
             self.spool.close()
         self.wake()
+
+    def _is_ready(self, number: int) -> bool:
+        """The last batch waits for the answers to the others, since it is the last that can bring a declaration."""
+        if self.ended and number == self.last:
+            return self.acknowledged >= number - 1
+        return number <= self.last or self.ended
 
     def _due(self, sealed_before: float) -> list[_Waiting]:
         due, size = [], 0

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 
 import grpc
 
-from rollbook._formats.log import hello_payload
-from rollbook._transport.interface import CallFailed, Transport
+from rollbook._transport.greeting import Greeting
+from rollbook._transport.interface import CallFailed, Transport, TurnedAway
 from rollbook._transport.outbox import Outbox
 from rollbook.v1 import runs_pb2, service_pb2
 
@@ -19,16 +19,25 @@ _LASTING_RETRY_SECONDS = 5.0
 class Call:
     """One attempt to send the rest of an outbox."""
 
-    def __init__(self, transport: Transport, writer: runs_pb2.Writer, outbox: Outbox) -> None:
+    def __init__(
+        self, transport: Transport, writer: runs_pb2.Writer, outbox: Outbox, *, on_writers_host: bool = True
+    ) -> None:
         self._outbox = outbox
         self._next = 0  # known once the server has welcomed the call
         self._over = False
         self._responses: Iterator[service_pb2.RecordResponse] | None = None
         self._failure = "the server ended the call"
         self._is_first_contact = outbox.spool.is_unsent
-        hello = hello_payload(writer, outbox.acknowledged, outbox.spool.journal, self._is_first_contact)
+        hello = service_pb2.Hello(
+            writer=writer,
+            acknowledged=outbox.acknowledged,
+            journal=outbox.spool.journal,
+            first_contact=self._is_first_contact,
+            place=outbox.spool.place,
+        )
+        self._greeting = Greeting(hello, on_writers_host=on_writers_host)
         try:
-            self._responses = transport.record(self._requests(hello))
+            self._responses = transport.record(self._requests())
         except (RuntimeError, ValueError, OSError) as error:  # no thread or process can start, or it was closed
             self._failure = str(error)
 
@@ -39,27 +48,29 @@ class Call:
             CallFailed: The call broke before that.
         """
         try:
-            for response in self._responses or ():
+            for response in self._greeting.checked(self._responses or iter(())):
                 on_response(response)
                 if response.HasField("flushed"):
                     self._outbox.note_flushed()
                     return
                 if response.HasField("welcome"):
-                    if not self._outbox.keep_journal(response.welcome.journal, first_contact=self._is_first_contact):
+                    if not self._outbox.keep_welcome(response.welcome, first_contact=self._is_first_contact):
                         raise CallFailed(grpc.StatusCode.ABORTED, "the spool could not keep the journal's id")
                     self._next = response.welcome.next
                     self._outbox.acknowledge(self._next - 1)
+                    self._greeting.end()
                 elif response.HasField("ack"):
+                    self._outbox.declarations.ask_for(response.ack.undeclared, response.ack.number)
                     self._outbox.acknowledge(response.ack.number)
             raise CallFailed(grpc.StatusCode.UNAVAILABLE, self._failure)
         finally:
             self._over = True
+            self._greeting.end()
             self._outbox.wake()
             self._responses = None  # which ends the call
 
-    def _requests(self, hello: bytes) -> Iterator[bytes]:
-        yield hello
-        self._outbox.wait(lambda: self._over or self._next > 0, None)
+    def _requests(self) -> Iterator[bytes]:
+        yield from self._greeting.requests()
         while (payload := self._outbox.get(self._next, lambda: self._over)) is not None:
             yield payload
             self._next += 1
@@ -114,7 +125,9 @@ class Sender:
             self._on_failure(failure, time.monotonic() - failing_since)
             self.failure = failure
             self._outbox.wake()
-            if self._stopped.wait(_LASTING_RETRY_SECONDS if failure.lasts else delay):
+            if isinstance(failure, TurnedAway) or self._stopped.wait(
+                _LASTING_RETRY_SECONDS if failure.lasts else delay
+            ):
                 return
             delay = min(2 * delay, _LAST_RETRY_SECONDS)
             call = Call(self._transport, self._writer, self._outbox)

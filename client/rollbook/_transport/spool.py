@@ -18,6 +18,7 @@ from rollbook.v1 import runs_pb2
 TARGET_NAME = "target"  # a file beside the segments: "<mode> <url>", which says where the batches belong
 # Another: the id of the replica's journal that takes them. It is empty if the store has to say which that is.
 JOURNAL_NAME = "journal"
+_PLACE_NAME = "place"  # another: the `Welcome.place` of the store that has its earlier batches
 SENDER = "sync"  # the role in which another process than its writer holds a spool
 _ROLE = "spool"
 
@@ -38,8 +39,17 @@ def read_target(folder: Path) -> tuple[str, str]:
 
 def read_journal(folder: Path) -> str:
     """The id to present for this spool's writer, or an empty text."""
+    return _read_id(folder / JOURNAL_NAME)
+
+
+def read_place(folder: Path) -> str:
+    """The place to present, likewise."""
+    return _read_id(folder / _PLACE_NAME)
+
+
+def _read_id(path: Path) -> str:
     try:
-        text = (folder / JOURNAL_NAME).read_text(errors="replace")
+        text = path.read_text(errors="replace")
     except FileNotFoundError:
         return ""
     return text if re.fullmatch(r"[0-9a-f]{16}", text) else ""
@@ -65,7 +75,7 @@ class Spool:
     def __init__(self, folder: Path, writer: runs_pb2.Writer, target: str, disk: Disk) -> None:
         self.folder = folder
         self.damage: list[Damage] = []
-        self.journal = ""  # the id to present
+        self.journal = self.place = ""  # to present
         self.is_unsent = True  # by this process, and as far as it knows by any other
         self._writer = writer
         self._target = target
@@ -99,7 +109,7 @@ class Spool:
         """
         # Sending is what empties a full disk, and a second sender on another host would store nothing twice.
         self._log = Log(self.folder, SENDER, self._disk, needs_note=False)
-        self.journal, self.is_unsent = read_journal(self.folder), False
+        self.journal, self.place, self.is_unsent = read_journal(self.folder), read_place(self.folder), False
         for path in segments(self.folder):
             with SegmentReader(path) as segment:
                 numbers = [frame.number for frame in segment.frames() if frame.kind == FrameKind.BATCH]
@@ -108,6 +118,13 @@ class Spool:
                 self._segments.append(_Segment(path, numbers[0], numbers[-1], segment.size))
             else:
                 self._discard(path)
+
+    def keep_place(self, place: str) -> None:
+        """Note which store has welcomed the writer."""
+        self.place = place
+        if self._segments:
+            with contextlib.suppress(OSError):  # it matters only if that store is removed
+                self._disk.put(self.folder / _PLACE_NAME, place.encode())
 
     def keep_journal(self, journal: str, *, first_contact: bool) -> bool:
         """Note which journal has welcomed the writer. False if no batch may follow, and the store must be asked."""
@@ -139,8 +156,9 @@ class Spool:
             self._log = Log(self.folder, _ROLE, self._disk)
         if not self._segments:
             self._disk.put(self.folder / TARGET_NAME, os.fsencode(self._target))
-            if self.journal:
-                self._disk.put(self.folder / JOURNAL_NAME, self.journal.encode())
+            for name, text in ((JOURNAL_NAME, self.journal), (_PLACE_NAME, self.place)):
+                if text:
+                    self._disk.put(self.folder / name, text.encode())
         frames = [framed(FrameKind.BATCH, number, now_micros(), payload) for number, payload in batches]
         self._log.append(self._writer, frames)
         assert self._log.segment is not None
@@ -178,13 +196,16 @@ class Spool:
         if self._log is not None:
             if not self._segments:
                 with contextlib.suppress(OSError):
-                    self._disk.remove(self.folder / TARGET_NAME)
-                    self._disk.remove(self.folder / JOURNAL_NAME)
+                    for name in (TARGET_NAME, JOURNAL_NAME, _PLACE_NAME):
+                        self._disk.remove(self.folder / name)
             self._log.close()
             self._log = None
 
     def _put_once(self, path: Path, data: bytes) -> None:
-        """Raises `FileExistsError` if another was first. Nobody sees the file without its data."""
+        """Raises `FileExistsError` if another was first. Nobody sees the file without its data.
+
+        Where there are no links it raises another `OSError`, and so leaves the choice to the store as well.
+        """
         draft = path.with_name(f".{path.name}.new")
         self._disk.put(draft, data)
         try:

@@ -2,16 +2,17 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+import socket
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rollbook._errors import warn
+from rollbook._errors import RollbookError, warn
 from rollbook._formats.disk import Disk
 from rollbook._formats.locks import Locked, last_holder
 from rollbook._formats.log import LOCK_NAME, read_writer, segments
 from rollbook._transport.address import Address
-from rollbook._transport.interface import CallFailed, Transport
+from rollbook._transport.interface import Transport, TurnedAway
 from rollbook._transport.outbox import Outbox
 from rollbook._transport.sender import Call
 from rollbook._transport.spool import Spool, read_target
@@ -24,7 +25,7 @@ class Sent:
 
     writer: runs_pb2.Writer | None  # None if no segment says whose it is
     batches: int = 0
-    deleted: bool = False  # its run had been deleted, so the store takes none of it
+    turned_away: TurnedAway | None = None  # why the store takes none of it
     problems: list[str] = field(default_factory=list)  # refusals, and damage with its file and offset
 
     def note_refusal(self, ack: service_pb2.Ack) -> None:
@@ -42,10 +43,26 @@ def spools(root: Path) -> Iterator[Path]:
         )
 
 
+def originals_first(folders: Iterable[Path]) -> list[Path]:
+    """The order in which to send spools, since the store judges a copy by what it has of the original."""
+
+    def is_copy(folder: Path) -> bool:
+        with contextlib.suppress(RollbookError, OSError):  # sending it reports that
+            return (writer := read_writer(folder)) is not None and bool(writer.parent)
+        return False
+
+    return sorted(folders, key=is_copy)
+
+
+def ran_here(writer: runs_pb2.Writer) -> bool:
+    return writer.host == socket.gethostname()
+
+
 def send_spool(folder: Path, transport: Transport, progress: Callable[[int, int], None] | None = None) -> Sent:
     """Send a spool, wait until it is Parquet, and remove it. A writer that never ended is ended as lost.
 
-    The spool of a deleted run is removed unsent. `progress` is told the batches acknowledged so far, and their total.
+    If the store turns the writer away, its spool is removed unsent. `progress` is told the batches acknowledged so
+    far, and their total.
 
     Raises:
         Locked: Its writer lives, or another process is sending it.
@@ -85,12 +102,10 @@ def _send(spool: Spool, transport: Transport, sent: Sent, progress: Callable[[in
             progress(min(max(response.ack.number - first + 1, 0), sent.batches), sent.batches)
 
     try:
-        Call(transport, sent.writer, outbox).run(heard)
-    except CallFailed as failure:
-        if not failure.run_was_deleted:
-            raise
-        sent.deleted = True
-    spool.trim(spool.last if sent.deleted else outbox.acknowledged)
+        Call(transport, sent.writer, outbox, on_writers_host=ran_here(sent.writer)).run(heard)
+    except TurnedAway as word:
+        sent.turned_away = word
+    spool.trim(spool.last if sent.turned_away else outbox.acknowledged)
     if outbox.unreadable and not spool.damage:
         sent.problems.append(f"{len(outbox.unreadable):,} batches are missing from {spool.folder}")
 
@@ -100,14 +115,15 @@ def send_orphans(root: Path, address: Address, transport: Transport, stopped: Ca
 
     `transport` is the caller's own: for a folder, it is the one that holds the dead writers' journals.
     """
-    for folder in spools(root):
+    meant = (folder for folder in spools(root) if read_target(folder) == ("online", str(address)))
+    for folder in originals_first(meant):
         if stopped():
             return
-        if read_target(folder) != ("online", str(address)) or not last_holder(folder / LOCK_NAME)[1]:
+        if not last_holder(folder / LOCK_NAME)[1]:
             continue
         with contextlib.suppress(Locked):
             sent = send_spool(folder, transport)
-            if sent.deleted:
-                warn(f"the spool {folder.name} was discarded, because its run was deleted from {address}")
+            if sent.turned_away:
+                warn(f"the spool {folder.name} was discarded, because {sent.turned_away.cause(address)}")
             for problem in sent.problems:
                 warn(f"while sending an earlier run's spool: {problem}")

@@ -18,16 +18,18 @@ RUN_STATE_RUNNING: RunState
 RUN_STATE_UNSPECIFIED: RunState
 
 class Loss(_message.Message):
-    __slots__ = ["detail", "first", "last", "reason"]
+    __slots__ = ["detail", "first", "last", "reason", "streams"]
     DETAIL_FIELD_NUMBER: _ClassVar[int]
     FIRST_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    STREAMS_FIELD_NUMBER: _ClassVar[int]
     detail: str
     first: int
     last: int
     reason: str
-    def __init__(self, first: _Optional[int] = ..., last: _Optional[int] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ...) -> None: ...
+    streams: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, first: _Optional[int] = ..., last: _Optional[int] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ..., streams: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Part(_message.Message):
     __slots__ = ["crc32", "max_episode", "min_episode", "path", "rows", "size_bytes", "table"]
@@ -101,7 +103,7 @@ class Tombstone(_message.Message):
     def __init__(self, project: _Optional[str] = ..., run: _Optional[str] = ..., deleted_at_micros: _Optional[int] = ..., writers: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Writer(_message.Message):
-    __slots__ = ["config", "first_step", "git_commit", "group", "host", "id", "name", "parent", "project", "resume_step", "run", "started_at_micros", "unpickled_at_micros", "user", "versions"]
+    __slots__ = ["config", "first_step", "git_commit", "group", "host", "id", "name", "parent", "project", "resume_step", "run", "skew_micros", "started_at_micros", "unpickled_at_micros", "user", "versions"]
     class VersionsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -120,6 +122,7 @@ class Writer(_message.Message):
     PROJECT_FIELD_NUMBER: _ClassVar[int]
     RESUME_STEP_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
+    SKEW_MICROS_FIELD_NUMBER: _ClassVar[int]
     STARTED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     UNPICKLED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
@@ -135,35 +138,40 @@ class Writer(_message.Message):
     project: str
     resume_step: int
     run: str
+    skew_micros: int
     started_at_micros: int
     unpickled_at_micros: int
     user: str
     versions: _containers.ScalarMap[str, str]
-    def __init__(self, id: _Optional[str] = ..., project: _Optional[str] = ..., run: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., config: _Optional[str] = ..., started_at_micros: _Optional[int] = ..., resume_step: _Optional[int] = ..., parent: _Optional[str] = ..., user: _Optional[str] = ..., host: _Optional[str] = ..., git_commit: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., first_step: _Optional[int] = ..., unpickled_at_micros: _Optional[int] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., project: _Optional[str] = ..., run: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., config: _Optional[str] = ..., started_at_micros: _Optional[int] = ..., resume_step: _Optional[int] = ..., parent: _Optional[str] = ..., user: _Optional[str] = ..., host: _Optional[str] = ..., git_commit: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., first_step: _Optional[int] = ..., unpickled_at_micros: _Optional[int] = ..., skew_micros: _Optional[int] = ...) -> None: ...
 
 class WriterRecord(_message.Message):
-    __slots__ = ["deleted_tables", "due_at_micros", "flushed", "heard_at_micros", "journal", "losses", "owner", "parts", "status", "writer"]
+    __slots__ = ["deleted_tables", "due_at_micros", "flushed", "has_placeholder", "heard_at_micros", "journal", "losses", "owner", "parts", "status", "streams", "writer"]
     DELETED_TABLES_FIELD_NUMBER: _ClassVar[int]
     DUE_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     FLUSHED_FIELD_NUMBER: _ClassVar[int]
+    HAS_PLACEHOLDER_FIELD_NUMBER: _ClassVar[int]
     HEARD_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     JOURNAL_FIELD_NUMBER: _ClassVar[int]
     LOSSES_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     PARTS_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
+    STREAMS_FIELD_NUMBER: _ClassVar[int]
     WRITER_FIELD_NUMBER: _ClassVar[int]
     deleted_tables: _containers.RepeatedScalarFieldContainer[str]
     due_at_micros: int
     flushed: int
+    has_placeholder: bool
     heard_at_micros: int
     journal: str
     losses: _containers.RepeatedCompositeFieldContainer[Loss]
     owner: str
     parts: _containers.RepeatedCompositeFieldContainer[Part]
     status: WriterStatus
+    streams: _containers.RepeatedScalarFieldContainer[str]
     writer: Writer
-    def __init__(self, writer: _Optional[_Union[Writer, _Mapping]] = ..., journal: _Optional[str] = ..., flushed: _Optional[int] = ..., status: _Optional[_Union[WriterStatus, _Mapping]] = ..., heard_at_micros: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., losses: _Optional[_Iterable[_Union[Loss, _Mapping]]] = ..., deleted_tables: _Optional[_Iterable[str]] = ..., owner: _Optional[str] = ..., due_at_micros: _Optional[int] = ...) -> None: ...
+    def __init__(self, writer: _Optional[_Union[Writer, _Mapping]] = ..., journal: _Optional[str] = ..., flushed: _Optional[int] = ..., status: _Optional[_Union[WriterStatus, _Mapping]] = ..., heard_at_micros: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., losses: _Optional[_Iterable[_Union[Loss, _Mapping]]] = ..., deleted_tables: _Optional[_Iterable[str]] = ..., owner: _Optional[str] = ..., due_at_micros: _Optional[int] = ..., streams: _Optional[_Iterable[str]] = ..., has_placeholder: bool = ...) -> None: ...
 
 class WriterStatus(_message.Message):
     __slots__ = ["clock", "dropped", "end", "episodes", "recorded_at_micros", "skew_micros", "steps", "time_micros"]

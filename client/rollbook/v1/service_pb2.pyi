@@ -6,6 +6,7 @@ from rollbook.v1 import rollouts_pb2 as _rollouts_pb2
 from rollbook.v1 import runs_pb2 as _runs_pb2
 from rollbook.v1 import steps_pb2 as _steps_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
@@ -27,12 +28,14 @@ class AbandonResponse(_message.Message):
     def __init__(self, replica: _Optional[_Union[_replicas_pb2.Replica, _Mapping]] = ..., writers: _Optional[int] = ...) -> None: ...
 
 class Ack(_message.Message):
-    __slots__ = ["number", "refusal"]
+    __slots__ = ["number", "refusal", "undeclared"]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    UNDECLARED_FIELD_NUMBER: _ClassVar[int]
     number: int
     refusal: str
-    def __init__(self, number: _Optional[int] = ..., refusal: _Optional[str] = ...) -> None: ...
+    undeclared: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, number: _Optional[int] = ..., refusal: _Optional[str] = ..., undeclared: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Batch(_message.Message):
     __slots__ = ["amendments", "annotations", "clock", "episodes", "finals", "messages", "metrics", "number", "qtable_chunks", "status", "steps", "streams"]
@@ -101,16 +104,22 @@ class Flushed(_message.Message):
     def __init__(self) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ["acknowledged", "first_contact", "journal", "writer"]
+    __slots__ = ["acknowledged", "first_contact", "hears_turned_away", "journal", "place", "time_micros", "writer"]
     ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
     FIRST_CONTACT_FIELD_NUMBER: _ClassVar[int]
+    HEARS_TURNED_AWAY_FIELD_NUMBER: _ClassVar[int]
     JOURNAL_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    TIME_MICROS_FIELD_NUMBER: _ClassVar[int]
     WRITER_FIELD_NUMBER: _ClassVar[int]
     acknowledged: int
     first_contact: bool
+    hears_turned_away: bool
     journal: str
+    place: str
+    time_micros: int
     writer: _runs_pb2.Writer
-    def __init__(self, writer: _Optional[_Union[_runs_pb2.Writer, _Mapping]] = ..., acknowledged: _Optional[int] = ..., journal: _Optional[str] = ..., first_contact: bool = ...) -> None: ...
+    def __init__(self, writer: _Optional[_Union[_runs_pb2.Writer, _Mapping]] = ..., acknowledged: _Optional[int] = ..., journal: _Optional[str] = ..., first_contact: bool = ..., time_micros: _Optional[int] = ..., hears_turned_away: bool = ..., place: _Optional[str] = ...) -> None: ...
 
 class ListReplicasRequest(_message.Message):
     __slots__ = []
@@ -171,14 +180,18 @@ class RecordRequest(_message.Message):
     def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ...) -> None: ...
 
 class RecordResponse(_message.Message):
-    __slots__ = ["ack", "flushed", "welcome"]
+    __slots__ = ["ack", "flushed", "store_time", "turned_away", "welcome"]
     ACK_FIELD_NUMBER: _ClassVar[int]
     FLUSHED_FIELD_NUMBER: _ClassVar[int]
+    STORE_TIME_FIELD_NUMBER: _ClassVar[int]
+    TURNED_AWAY_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     ack: Ack
     flushed: Flushed
+    store_time: StoreTime
+    turned_away: TurnedAway
     welcome: Welcome
-    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., flushed: _Optional[_Union[Flushed, _Mapping]] = ...) -> None: ...
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., flushed: _Optional[_Union[Flushed, _Mapping]] = ..., store_time: _Optional[_Union[StoreTime, _Mapping]] = ..., turned_away: _Optional[_Union[TurnedAway, _Mapping]] = ...) -> None: ...
 
 class RunKey(_message.Message):
     __slots__ = ["id", "project"]
@@ -212,6 +225,25 @@ class ScanResponse(_message.Message):
     ends_piece: bool
     def __init__(self, arrow: _Optional[bytes] = ..., ends_piece: bool = ...) -> None: ...
 
+class StoreTime(_message.Message):
+    __slots__ = ["time_micros"]
+    TIME_MICROS_FIELD_NUMBER: _ClassVar[int]
+    time_micros: int
+    def __init__(self, time_micros: _Optional[int] = ...) -> None: ...
+
+class TurnedAway(_message.Message):
+    __slots__ = ["reason", "writer"]
+    class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = []
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    REASON_RUN_DELETED: TurnedAway.Reason
+    REASON_RUN_ENDED: TurnedAway.Reason
+    REASON_UNSPECIFIED: TurnedAway.Reason
+    WRITER_FIELD_NUMBER: _ClassVar[int]
+    reason: TurnedAway.Reason
+    writer: str
+    def __init__(self, writer: _Optional[str] = ..., reason: _Optional[_Union[TurnedAway.Reason, str]] = ...) -> None: ...
+
 class VerifyRequest(_message.Message):
     __slots__ = ["run"]
     RUN_FIELD_NUMBER: _ClassVar[int]
@@ -229,11 +261,15 @@ class VerifyResponse(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., writer: _Optional[str] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ["ended", "journal", "next"]
+    __slots__ = ["ended", "fields", "journal", "next", "place"]
     ENDED_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
     JOURNAL_FIELD_NUMBER: _ClassVar[int]
     NEXT_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
     ended: bool
+    fields: _containers.RepeatedScalarFieldContainer[str]
     journal: str
     next: int
-    def __init__(self, next: _Optional[int] = ..., ended: bool = ..., journal: _Optional[str] = ...) -> None: ...
+    place: str
+    def __init__(self, next: _Optional[int] = ..., ended: bool = ..., journal: _Optional[str] = ..., fields: _Optional[_Iterable[str]] = ..., place: _Optional[str] = ...) -> None: ...

@@ -68,7 +68,7 @@ class RollbookServiceServicer(object):
         the writer has ended. Keep each batch until it is acknowledged. After any break, call again and send from
         Welcome.next. A bad Hello ends the call with INVALID_ARGUMENT, and a full disk with RESOURCE_EXHAUSTED.
         ABORTED means that another process has this writer's journal for now: call again.
-        NOT_FOUND means that the run was deleted: this writer's batches will never be taken.
+        Discard batches only on a TurnedAway, and never on a status, which may be a proxy's.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

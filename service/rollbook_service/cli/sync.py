@@ -19,7 +19,7 @@ from rollbook._transport.connect import connect
 from rollbook._transport.forward import Forwarder
 from rollbook._transport.interface import CallFailed, Transport
 from rollbook._transport.spool import SENDER, read_target, spool_root
-from rollbook._transport.sync import Sent, send_spool, spools
+from rollbook._transport.sync import Sent, originals_first, send_spool, spools
 from rollbook_service.cli import output
 from rollbook_service.cli.options import address_of, json_option
 from rollbook_service.journals import GUEST, Journals
@@ -27,6 +27,7 @@ from rollbook_service.local import DEFAULT_FLUSH_SECONDS
 from rollbook_service.observer import Observer
 
 _SPOOL_NAME = re.compile(r"[^.]+\.[^.]+\.[0-9a-f]{16}")
+_OR_NO_LOCKS = "or its file system has no locks; if that job has ended, pass --recover"
 _SWEEP_SECONDS = 1.0
 _BUSY_SECONDS = 3.0  # another sync that is only looking for orphans lets go of a journal within this
 
@@ -104,7 +105,7 @@ class _Sweeper:
     def sweep(self) -> Iterator[_Outcome]:
         self._visited, self._unreachable = set(), {}
         yield from self._visit(self._chosen or address_of(None))
-        folders = list(spools(self._root))
+        folders = originals_first(spools(self._root))
         self._forwarders = {folder: self._forwarders.get(folder) or Forwarder(folder) for folder in folders}
         for folder in folders:
             try:
@@ -144,7 +145,7 @@ class _Sweeper:
             with contextlib.suppress(Locked):
                 return self._send(folder, address)
         role, here = last_holder(folder / LOCK_NAME)
-        holder = "a live process has it" if here else "another host has it; if that job has ended, pass --recover"
+        holder = "a live process has it" if here else f"another host has it, {_OR_NO_LOCKS}"
         # An online writer sends for itself, unless it is on a host that cannot reach the server.
         sends_itself = read_target(folder)[0] == "online" and (here or address.folder is not None)
         if sends_itself or (here and role == SENDER):
@@ -166,8 +167,8 @@ class _Sweeper:
         if sent.writer is not None and sent.batches:
             batches = f"{output.counted(sent.batches, 'batch', 'batches')} of {sent.writer.name or sent.writer.run}"
             result, detail = "sent", f"Sent {batches} to {address}"
-            if sent.deleted:
-                result, detail = "discarded", f"Discarded {batches}: the run was deleted from {address}"
+            if sent.turned_away:
+                result, detail = "discarded", f"Discarded {batches}: {sent.turned_away.cause(address)}"
             outcomes.append(_Outcome(str(folder), result, detail, sent.batches))
         return outcomes + _failures(folder, sent)
 
@@ -176,8 +177,8 @@ class _Sweeper:
         sent = forwarder.forward(self._transport(address))
         if sent.writer is None:
             return [_skipped(folder, holder)]
-        if sent.deleted:
-            return [_skipped(folder, f"its run was deleted from {address}, and {holder}")]
+        if sent.turned_away:
+            return [_skipped(folder, f"{sent.turned_away.cause(address)}, and {holder}")]
         extent = "up to a batch that cannot be read" if forwarder.is_blocked else "so far"
         detail = f"Forwarded {sent.writer.name or sent.writer.run} {extent} to {address}. Its spool stays: {holder}"
         return [_Outcome(str(folder), "forwarded", detail, sent.batches), *_failures(folder, sent)]
@@ -215,7 +216,7 @@ def _finish_journals(store: Store, other_hosts: bool) -> Iterator[_Outcome]:
         if not segments(folder):
             yield _Outcome(str(folder), "recovered", f"Finished the journal {folder.name}")
         elif not other_hosts and not last_holder(folder / LOCK_NAME)[1]:
-            yield _skipped(folder, "another host has this journal; if that job has ended, pass --recover")
+            yield _skipped(folder, f"another host has this journal, {_OR_NO_LOCKS}")
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from rollbook._transport.interface import CallFailed
 from rollbook.v1 import runs_pb2, service_pb2
 from rollbook.v1.replicas_pb2 import JOURNAL_STATE_ABANDONED, JOURNAL_STATE_RELEASED, Replica
 from rollbook_service import deletion, verification
+from rollbook_service.admission import must_be_known
 from rollbook_service.journals import Journals
 from rollbook_service.replicas.membership import Membership
 from rollbook_service.replicas.ownership import owner_of
@@ -44,7 +45,7 @@ class Cluster:
         if not is_live(owner := self._roster.seen(hello.journal)):
             if (outage := self._journals.outage) is not None:
                 raise StoreUnavailable(outage)
-            owner = self._owner(hello.writer, hello.journal, must_exist=hello.acknowledged > 0)
+            owner = self._owner(hello.writer, hello.journal, must_exist=must_be_known(self._store, hello))
         return None if owner is None or owner.journal == self.journal else owner
 
     def has_changed(self, replica: Replica) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import grpc
 
 from rollbook._transport.channel import RECORD
+from rollbook._transport.interface import TurnedAway
 from rollbook.v1 import service_pb2
 from rollbook.v1.replicas_pb2 import Replica
 from rollbook_service.replicas.peers import Peers, Unreachable
@@ -23,7 +24,14 @@ async def forward(
     Raises:
         Unreachable, CallFailed
     """
-    addressed = service_pb2.Hello(writer=hello.writer, acknowledged=hello.acknowledged, journal=owner.journal)
+    # The times have been compared, and the caller passes a TurnedAway on in the form that its client understands.
+    addressed = service_pb2.Hello(
+        writer=hello.writer,
+        acknowledged=hello.acknowledged,
+        journal=owner.journal,
+        hears_turned_away=True,
+        place=hello.place,
+    )
     async with peers.open(owner, grpc.aio) as channel:
         try:
             # If a server refuses a call while it is being written to, gRPC loses the reason.
@@ -53,6 +61,8 @@ async def forward(
             response = await asyncio.wait_for(greet(), _WELCOME_SECONDS)
             passing = asyncio.create_task(pass_on())
             while response is not grpc.aio.EOF:
+                if response.HasField("turned_away"):
+                    raise TurnedAway(response.turned_away.reason)
                 yield response
                 response = await call.read()
         except asyncio.TimeoutError:

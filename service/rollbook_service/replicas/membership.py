@@ -63,6 +63,8 @@ class Membership:
 
     def refresh(self) -> None:
         """Learn of other replicas, and whether this one was given up."""
+        if not self._file.exists():  # the folder was removed, and the next start would leave this id's writers waiting
+            self._note("")
         live = self.roster.live()
         others = [replica for replica in live if replica.journal != self.journal]
         if len(others) == len(live) or not self._is_entered:

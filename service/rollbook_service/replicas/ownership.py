@@ -5,6 +5,7 @@ from rollbook._formats.replay import MISSING, add_loss
 from rollbook._formats.store import Store
 from rollbook.v1 import runs_pb2
 from rollbook.v1.replicas_pb2 import JOURNAL_STATE_ABANDONED, Replica
+from rollbook_service.admission import as_known
 from rollbook_service.deletion import RunDeleted, is_deleted
 from rollbook_service.replicas.election import elect
 from rollbook_service.replicas.roster import Roster, describe, is_live
@@ -28,7 +29,9 @@ def owner_of(
     owner = roster.recall(presented)
     if owner is not None and is_live(owner):
         return owner
-    if is_deleted(store, writer):
+    if is_deleted(store, writer) and is_deleted(
+        store, as_known(store, writer, store.read_record(store.record_key(writer)))
+    ):
         raise RunDeleted
     elections = store.owners_folder(writer)
     if owner is None:

@@ -21,6 +21,7 @@ _NO_ANSWER = (
     grpc.StatusCode.DEADLINE_EXCEEDED,
     grpc.StatusCode.CANCELLED,
     grpc.StatusCode.INTERNAL,
+    grpc.StatusCode.NOT_FOUND,  # a proxy's, and some clients would take it to mean that their run was deleted
 )
 
 

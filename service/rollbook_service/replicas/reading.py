@@ -30,7 +30,7 @@ from rollbook_service.replicas.peers import Peers, Unreachable
 from rollbook_service.replicas.roster import Roster
 
 _MESSAGE_BYTES = 2 * MIB
-_CONSULTED = ("streams", "episodes", "annotations")  # a scan of any table may need these
+_CONSULTED = ("streams", "episodes", "annotations", "clock", "amendments")  # a scan of any table may need these
 
 
 def journal_responses(store: Store, request: ReadJournalRequest) -> Iterator[ReadJournalResponse]:
