@@ -26,7 +26,8 @@ def test_the_last_share_starts_just_after_its_edge_and_runs_without_a_group_stan
         ]
     table = curves(runs, metric="x", by="lr", bins=2)
     assert columns(table, "group", "step", "value") == [(1, 50, 25), (1, 100, 80), (None, 50, 25), (None, 100, 80)]
-    assert columns(curves(runs, metric="same", by=None, bins=10), "value", "low", "high")[-1] == (0.1, 0.1, 0.1)
+    with pytest.warns(rollbook.RollbookWarning, match="runs that differ in 'lr' are pooled"):
+        assert columns(curves(runs, metric="same", by=None, bins=10), "value", "low", "high")[-1] == (0.1, 0.1, 0.1)
 
 
 def test_a_live_resumed_run_shows_its_second_attempt_and_its_evaluations_at_their_training_step(url):

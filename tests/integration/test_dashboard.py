@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 import rollbook
+from rollbook.v1 import runs_pb2
 from rollbook_service.server import Settings, serving_in_thread
-from support import dashboard
+from support import dashboard, raw_client
 from support.counting import record_steps
 from support.dashboard import MARKUP
+from support.scores import play, record_uneven_seeds, send_episodes
 
 pytestmark = pytest.mark.timeout(300)
 PATIENCE_MILLISECONDS = 90_000
@@ -212,6 +214,78 @@ def test_dragging_zooms_in_on_finer_points_and_back_undoes_it(page, expect, reco
     )
     page.go_back()
     page.wait_for_function("([plot, stop]) => plot.data.at(-1).x.at(-1) > stop", arg=[plot.element_handle(), stop])
+
+
+def test_the_legend_has_the_final_score_of_all_seeds_and_a_line_is_dotted_without_some(server, store, page, expect):
+    record_uneven_seeds(store)
+    page.goto(f"{server.http_url}/#/curves?project=uneven&stat=median")
+    score = chart(page, "Score")
+    expect(score.locator(".legend button")).to_have_text(["strong92", "weak32"])
+    expect(score.locator(".notes")).to_have_text("where seeds are missing")
+    expect(score.locator(".js-line").first).to_be_attached()
+    dotted, solid = score.locator(".plot").evaluate("plot => plot.data.slice(2, 4)")
+    assert (solid["line"]["dash"], solid["y"]) == ("solid", [92, 92, *[None] * 8])
+    assert (dotted["line"]["dash"] != "solid", list(filter(None, dotted["x"]))) == (True, list(range(2, 11)))
+
+
+def test_unlike_runs_have_lines_of_their_own_and_the_phase_outlasts_other_views(server, store, page, expect):
+    for lr, id in [(0.1, "CartPole-v1"), (0.001, "CartPole-v1"), (0.001, "Acrobot-v1")]:
+        with rollbook.init(name="dqn", config={"lr": lr}, url=store) as run:
+            env = run.wrap(gymnasium.make(id, max_episode_steps=3), phase="eval")
+            env.reset()
+            for _ in range(3):
+                env.step(0)
+            recorder = run.recorder()
+            play(recorder, 1, 50)
+            play(recorder, 1, 50, ends=False)
+    page.goto(f"{server.http_url}/#/curves")
+    expect(chart(page, "Score in train").locator(".notes")).to_have_text("3 interrupted episodes left out")
+    page.get_by_label("Phase").select_option("eval")
+    score = chart(page, "Score in eval")
+    labels = ["dqn, lr=0.001, Acrobot-v1", "dqn, lr=0.1, CartPole-v1", "dqn, lr=0.001, CartPole-v1"]
+    tabs = page.locator("#sections")
+    for way in (None, tabs.get_by_role("link", name="Curves"), page.get_by_role("link", name="Curves of 3 runs")):
+        if way:
+            tabs.get_by_role("link", name="Runs").click()
+            way.click()
+        expect(score.locator(".legend .label")).to_have_count(3)
+        assert set(score.locator(".legend .label").all_inner_texts()) == set(labels)
+        expect(page).to_have_title(re.compile("^Curves in eval"))
+
+    page.get_by_label("Group by").select_option("name")
+    expect(score.locator(".legend button")).to_have_text(["dqn, Acrobot-v1-3", "dqn, CartPole-v13"])
+    expect(score.locator(".notes")).to_have_text("Pooled runs differ in lr")
+    score.locator(".area").press("Enter")
+    expect(page.locator(".episodes td.value")).to_have_text(["-3"])
+    page.locator(".episodes td a").click()
+    page.locator(".run-header .tabs").get_by_role("link", name="Curves").click()
+    expect(score.locator(".legend b")).to_have_text(["-3"])
+
+
+def test_a_transformed_reward_is_never_called_a_score(server, page, expect):
+    send_episodes(server.url, "true", [210])
+    send_episodes(server.url, "clipped", [12, None], transformed=True)
+    page.goto(f"{server.http_url}/#/curves")
+    both = chart(page, "Score and transformed reward")
+    expect(both.locator(".legend button")).to_have_text(["g210", "g, transformed reward12"])
+    expect(both.locator(".notes")).to_have_text("1 with a lost reward left out")
+    page.get_by_label("Filter").fill("clipped")
+    chart(page, "Transformed reward").locator(".area").press("Enter")
+    expect(page.locator(".episodes th.value")).to_have_text("Transformed reward")
+
+
+def test_the_list_shows_and_filters_exited_runs_and_lost_writers(server, page, expect, command):
+    rollbook.init("raw", name="whole", url=server.url).finish()
+    for writer, end in [({"id": "w1"}, runs_pb2.END_EXITED), ({"id": "w2", "parent": "w1"}, runs_pb2.END_LOST)]:
+        with raw_client.Call(server.url, raw_client.writer(**writer)) as call:
+            assert not call.send(status=runs_pb2.WriterStatus(time_micros=raw_client.NOW, end=end))
+    page.goto(server.http_url)
+    expect(page.locator("td.name")).to_have_count(2)
+    page.get_by_label("State").select_option("exited")
+    expect(page.locator("td .badge")).to_have_text(["exited", "1 writer lost"])
+    for arguments in (("runs", "--state", "exited"), ("show", "r1")):
+        printed = str(command(*arguments, "--url", server.url))
+        assert ("exited" in printed, "writers lost: 1" in printed, "whole" in printed) == (True, True, False)
 
 
 def test_a_q_tables_versions_policy_and_changes(page, expect, recorded):

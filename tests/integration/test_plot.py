@@ -10,11 +10,13 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 import rollbook
 from rollbook.analysis import compare, curves, lives, plot, team_report
 from rollbook_service import cli
+from support.scores import play, record_uneven_seeds, send_episodes
 
 HOSTILE = ["_$\\frac$ <b>&\x1b", "=1+1"]
 
@@ -77,6 +79,44 @@ def test_a_curve_shows_its_band_and_where_a_seed_ended_and_names_stay_text(seeds
     assert bands == {(1, 1), (2, 2), (3, 3), (1, 3), (2, 4), (3, 5)}
     labels = {"$5 or $6", "=1+1 (n = 1)", "_$\\frac$ <b>&\\x1b (n = 2)", "after a seed ended", "score (IQM, 95% CI)"}
     assert labels <= set(texts("new/figure.svg"))
+
+
+def test_the_legend_has_the_final_score_of_all_seeds_and_a_line_is_dotted_without_some(store):
+    record_uneven_seeds(store)
+    table = curves(rollbook.open(store).runs(), bins=5, stat="median", resamples=10)
+    figure = plot(table, "uneven.svg")
+    legend = ["strong (n = 5)\nfinal 92", "weak (n = 5)\nfinal 32", "after a seed ended"]
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == legend
+    solid, dotted = figure.axes[0].lines[:2]
+    assert (points(solid), points(dotted)[0], points(dotted)[-1]) == ([(2, 92)], (2, 92), (10, 20))
+    assert (solid.get_linestyle(), dotted.is_dashed()) == ("-", True)
+    # Rows that only the last seed reaches must not pass for those of all five.
+    late = plot(table.filter(pc.field("step") > 8), "late.svg")
+    assert [points(line) for line in late.axes[0].lines[:2]] == [[], [(10, 20)]]
+    assert late.legends[0].get_texts()[0].get_text() == legend[0]
+
+
+def test_a_figure_names_its_phase_the_keys_that_it_pools_and_the_interrupted(store):
+    for lr in (0.1, 0.001):
+        with rollbook.init(url=store, group="g", config={"lr": lr, "seed": lr}) as run:
+            recorder = run.recorder(phase="eval")
+            play(recorder, 1, 1)
+            play(recorder, 1, 1, ends=False)
+    for function in (curves, compare):
+        with pytest.warns(rollbook.RollbookWarning, match="runs that differ in 'lr' are pooled as seeds in 'g'"):
+            plot(function(rollbook.open(store).runs(), phase="eval", resamples=10), "notes.svg")
+        written = " ".join(texts("notes.svg"))
+        assert "Pooled runs differ in 'lr'. 2 interrupted episodes are left out." in written
+        assert "score in eval" in written
+
+
+@pytest.mark.parametrize("kind", ["curves", "compare", "teams", "lives"])
+def test_the_command_calls_a_transformed_reward_so_in_its_figure_and_its_table(server, capsys, kind):
+    send_episodes(server.url, "clipped", [12, 14], transformed=True)
+    assert cli.run(["plot", "--url", server.url, "--kind", kind, "--out", "a.svg", "--csv"]) == 0
+    assert {row["metric"] for row in csv.DictReader(io.StringIO(capsys.readouterr().out))} == {"transformed reward"}
+    assert "transformed reward" in texts("a.svg")
+    assert not [text for text in texts("a.svg") if "score" in text]
 
 
 def test_a_comparison_has_a_bar_for_each_interval_and_its_pdf_is_fit_to_submit(seeds):

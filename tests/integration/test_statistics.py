@@ -16,6 +16,7 @@ from rollbook.analysis._charts import Charts
 from rollbook_service.server import Settings, serving_in_thread
 from support.scores import columns, play
 
+pytestmark = pytest.mark.filterwarnings("ignore:rollbook. runs that differ in")
 STATS = {
     "iqm": lambda values: statistics.fmean(sorted(values)[len(values) // 4 : len(values) - len(values) // 4]),
     "mean": statistics.fmean,
@@ -81,6 +82,8 @@ def assert_scipy_agrees(stats, row, strata, stat, ci):
 
     def pooled(*samples, axis):
         statistic = partial(stats.trim_mean, proportiontocut=0.25) if stat == "iqm" else getattr(np, stat)
+        if stat != "iqm" and len(samples) > 1:  # the paper takes these two over the tasks' means
+            samples = [sample.mean(axis=axis, keepdims=True) for sample in samples]
         return statistic(np.concatenate(samples, axis=axis), axis=axis)
 
     options = {"n_resamples": 20_000, "method": "percentile", "random_state": np.random.default_rng(1)}

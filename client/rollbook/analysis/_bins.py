@@ -1,13 +1,13 @@
 """From each run's sums in the bins of the clock to a line over seeds."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from rollbook._formats.column import Array
 from rollbook.analysis._bootstrap import Bootstrap, Estimates
-from rollbook.analysis._groups import Label, grouped
 from rollbook.analysis._threads import for_each
 
 
@@ -21,9 +21,13 @@ class Sums(NamedTuple):
     def of(bins: Array, values: Array, size: int = 0) -> "Sums":
         return Sums(np.bincount(bins, values, size), np.bincount(bins, minlength=size))
 
+    def best(self) -> float:
+        """The highest mean of a bin."""
+        return float(np.fmax.reduce(_means(self, best_so_far=False)))
+
 
 class Band(NamedTuple):
-    group: Label
+    group: int
     team: str | None
     places: list[int]  # of the runs that it is over
     bins: Array  # those in which any of them has a value
@@ -31,26 +35,35 @@ class Band(NamedTuple):
 
 
 def bands(
-    by_run: Sequence[Mapping[str | None, Sums]], labels: Sequence[Label], bootstrap: Bootstrap, best_so_far: bool
+    by_run: Sequence[Mapping[str | None, Sums]],
+    groups: Iterable[Sequence[int]],
+    bootstrap: Bootstrap,
+    best_so_far: bool,
 ) -> list[Band]:
     """A band for each group and team, in their order. Each run gives its mean in a bin. All sums have one length."""
 
-    def band(line: tuple[Label, str | None, list[int]]) -> Band:
+    def band(line: tuple[int, str | None, list[int]]) -> Band:
         _, team, places = line
         means = np.column_stack([_means(by_run[place][team], best_so_far) for place in places])
         bins = np.flatnonzero(~np.isnan(means).all(axis=1))
         return Band(*line, bins, bootstrap.of_rows(means[bins]))
 
-    return [one for one in for_each(lines(by_run, labels), band) if len(one.bins)]
+    return [one for one in for_each(lines(by_run, groups), band) if len(one.bins)]
 
 
 def lines(
-    teams: Sequence[Collection[str | None]], labels: Sequence[Label]
-) -> Iterator[tuple[Label, str | None, list[int]]]:
-    """Each group and team in order, with the places of its runs, given each run's teams and label."""
-    for group, members in grouped(labels).items():
+    teams: Sequence[Collection[str | None]], groups: Iterable[Sequence[int]]
+) -> Iterator[tuple[int, str | None, list[int]]]:
+    """Each group's number and team in order, with the places of its runs, given each run's teams."""
+    for group, members in enumerate(groups):
         for team in sorted({team for place in members for team in teams[place]}, key=lambda team: team or ""):
             yield group, team, [place for place in members if team in teams[place]]
+
+
+def final_value(finals: Iterable[float], bootstrap: Bootstrap) -> float | None:
+    """Where a line ends, over all its seeds. Its last bin would hold only those that ran longest."""
+    finite = [final for final in finals if math.isfinite(final)]
+    return bootstrap.of_values(np.array(finite)) if finite else None
 
 
 def _means(sums: Sums, best_so_far: bool) -> Array:

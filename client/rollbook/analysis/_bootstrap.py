@@ -42,23 +42,44 @@ class Bootstrap:
             found[:, rows] = self._estimate(ordered[rows, :count], [np.arange(count)])
         return Estimates(found[0], found[1], found[2], counts)
 
-    def of_strata(self, values: Array, strata: Array) -> Estimates:
-        """For all of `values` together, with each resampled among those of its own stratum."""
-        order = np.lexsort((strata, values))
-        ranks = [np.flatnonzero(strata[order] == stratum) for stratum in np.unique(strata)]
-        value, low, high = self._estimate(values[order][None], ranks)
+    def of_values(self, values: Array) -> float:
+        """The statistic alone."""
+        return float(self._estimate(np.sort(values)[None], [])[0, 0])
+
+    def of_tasks(self, values: Array, tasks: Array) -> Estimates:
+        """As Agarwal et al. define them: the IQM of all `values`, and the mean and the median of the tasks' means.
+
+        Each value is resampled among those of its own task.
+        """
+        order = np.lexsort((tasks, values))
+        ranks = [np.flatnonzero(tasks[order] == task) for task in np.unique(tasks)]
+        estimate = self._estimate if self.stat == "iqm" else self._estimate_over_means
+        value, low, high = estimate(values[order][None], ranks)
         return Estimates(value, low, high, np.array([len(values)]))
 
+    def _estimate_over_means(self, ordered: Array, strata: list[Array]) -> Array:
+        """As `_estimate`, of one row, for the statistic of the strata's means."""
+        scale, found = _scale(ordered), np.full((3, 1), np.nan)
+        scaled, statistic = ordered[0] * scale, np.mean if self.stat == "mean" else np.median
+        found[0] = statistic([scaled[ranks].mean() for ranks in strata])
+        if len(scaled) > len(strata):
+            sizes = np.array([len(ranks) for ranks in strata])
+            starts = np.cumsum(sizes) - sizes
+            means = (np.add.reduceat(scaled[draws], starts, axis=1) / sizes for draws in self._draws(strata))
+            resampled = np.concatenate([statistic(own, axis=1) for own in means])
+            found[1:, 0] = np.quantile(resampled, [(1 - self.ci) / 2, (1 + self.ci) / 2])
+        within: Array = np.clip(found, scaled[0], scaled[-1]) / scale
+        return within
+
     def _estimate(self, ordered: Array, strata: list[Array]) -> Array:
-        """The value, low and high of each sorted row. `strata` lists the columns of each."""
+        """The value, low and high of each sorted row. `strata` lists the columns of each; none, for no interval."""
         count = ordered.shape[1]
         cut = {"mean": 0, "iqm": count // 4, "median": (count - 1) // 2}[self.stat]
         kept, found = count - 2 * cut, np.full((3, len(ordered)), np.nan)
-        # By a power of two, which is exact, so that no sum overflows.
-        scale = 2.0 ** -(count.bit_length() + 1) if np.abs(ordered).max() > 1e300 else 1.0
+        scale = _scale(ordered)
         scaled = ordered * scale
         found[0] = scaled[:, cut : count - cut].sum(axis=1) / kept
-        if count > len(strata):
+        if 0 < len(strata) < count:
             weights = np.concatenate(list(self._middles(strata, count, cut))).T.copy()
             step, few = max(1, _CACHED_CELLS // self.resamples), max(1, _SMALL_PRODUCT // weights.size)
             for start in range(0, len(ordered), step):
@@ -74,14 +95,23 @@ class Bootstrap:
 
     def _middles(self, strata: list[Array], count: int, cut: int) -> Iterator[Array]:
         """For each resample, how often its middle holds each rank."""
+        for draws in self._draws(strata):
+            draws.sort(axis=1)
+            cells = draws[:, cut : count - cut] + np.arange(len(draws))[:, None] * count
+            yield np.bincount(cells.ravel(), minlength=draws.size).reshape(draws.shape).astype(float)
+
+    def _draws(self, strata: list[Array]) -> Iterator[Array]:
+        """Some resamples at a time, each a row of ranks, stratum by stratum."""
         # A generator for each sample, so that an interval does not depend on what else is computed with it.
         random = np.random.default_rng(self.seed)
-        for start in range(0, self.resamples, step := max(1, _CELLS // count)):
+        for start in range(0, self.resamples, step := max(1, _CELLS // sum(map(len, strata)))):
             size = min(step, self.resamples - start)
-            draws = np.hstack([ranks[random.integers(len(ranks), size=(size, len(ranks)))] for ranks in strata])
-            draws.sort(axis=1)
-            cells = draws[:, cut : count - cut] + np.arange(size)[:, None] * count
-            yield np.bincount(cells.ravel(), minlength=size * count).reshape(size, count).astype(float)
+            yield np.hstack([ranks[random.integers(len(ranks), size=(size, len(ranks)))] for ranks in strata])
+
+
+def _scale(rows: Array) -> float:
+    """A power of two, by which multiplying is exact, that keeps the sum of any row from overflowing."""
+    return float(2.0 ** -(rows.shape[1].bit_length() + 1)) if np.abs(rows).max() > 1e300 else 1.0
 
 
 def _quantile(rows: Array, share: float) -> Array:

@@ -12,14 +12,17 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from rollbook._formats.arrow import to_numpy
 from rollbook._formats.column import Array
 from rollbook._formats.limits import MIB
 from rollbook._reading.stored_run import StoredRun, state_name
 from rollbook._recording.arguments import check_choice, check_count
-from rollbook.analysis._bins import Band, Sums, bands
+from rollbook.analysis._bins import Band, Sums, bands, final_value
 from rollbook.analysis._bootstrap import STATS, Bootstrap
-from rollbook.analysis._groups import Label, group_labels
-from rollbook.analysis._measures import Measure, Offer, offered, read, united
+from rollbook.analysis._envs import TRANSFORMED, Env, streams_of
+from rollbook.analysis._experiments import differing_keys, experiments
+from rollbook.analysis._groups import Label, Member
+from rollbook.analysis._measures import Measure, Offer, Reading, interrupted, offered, read, united, within
 from rollbook.analysis._threads import for_each
 
 MOST_POINTS = 2000
@@ -33,8 +36,12 @@ class Line:
     """A point covers the steps above `after`, up to `step`. `low` and `high` are NaN where one run has a value."""
 
     group: Label
+    details: tuple[str, ...]  # what `group` says beyond the value of `by`
+    place: int  # among the groups, with or without values, so that it is the same in the charts of other metrics
     team: str | None
-    runs: list[StoredRun]
+    members: list[Member]
+    differing: list[str]  # the keys in which its runs differ besides their seeds
+    final: float | None  # over all its runs, each at its own end, whatever the range of steps
     after: Array
     step: Array
     value: Array
@@ -52,17 +59,23 @@ class Line:
 class Chart:
     lines: list[Line] = field(default_factory=list)
     run_lines: list[Line] = field(default_factory=list)
+    groups: int = 0  # with or without values
     width: int = 1
-    nonfinite: int = 0  # values that were left out
+    # What was left out: values, lives of which a reward was lost, and episodes.
+    nonfinite: int = 0
+    lost: int = 0
+    interrupted: int = 0
 
 
 class _Summed(NamedTuple):
-    """One run in bins of `2**shift` steps, of which the first starts after the chart's origin."""
+    """One member in bins of `2**shift` steps, of which the first starts after the chart's origin."""
 
     by_team: dict[str | None, Sums]
     shift: int
     largest: int
+    finals: dict[str | None, float]
     nonfinite: int
+    lost: int
 
 
 class Charts:
@@ -95,30 +108,31 @@ class Charts:
         measure, bins = Measure.of(metric, phase), min(check_count(bins, "bins", least=1), MOST_POINTS)
         start = 0 if start is None else check_count(start, "start")
         stop = None if stop is None else check_count(stop, "stop", least=start)
-        bootstrap, labels = Bootstrap(check_choice(stat, "stat", STATS), 0.95, _RESAMPLES, 0), group_labels(runs, by)
+        bootstrap = Bootstrap(check_choice(stat, "stat", STATS), 0.95, _RESAMPLES, 0)
         origin = max(start - 1, 0)  # step 0 joins the first bin
-
-        def summed(run: StoredRun) -> _Summed:
-            question = (measure, bins, start, stop)
-            return self._remembered(run, question, lambda: _sum(run, measure, bins, origin, start, stop), _size)
-
-        found = for_each(runs, summed)
+        by_run = for_each(runs, lambda run: self._summed(run, measure, bins, origin, start, stop))
+        members = [Member(run, env) for run, (by_env, _) in zip(runs, by_run, strict=True) for env in by_env]
+        found, cut = [one for by_env, _ in by_run for one in by_env.values()], sum(count for _, count in by_run)
         shift, largest = max((one.shift for one in found), default=0), max((one.largest for one in found), default=0)
-        by_run = [{t: _widened(sums, shift - one.shift, bins) for t, sums in one.by_team.items()} for one in found]
+        sums = [{t: _widened(sums, shift - one.shift, bins) for t, sums in one.by_team.items()} for one in found]
+        # Charts of anything but a reward have no lines of transformed rewards, so those take the last places.
+        groups = sorted(experiments(members, by), key=lambda group: TRANSFORMED in group.details)
+        group_of = {place: number for number, group in enumerate(groups) for place in group.places}
 
-        def line(band: Band, group: Label, own: list[StoredRun]) -> Line:
+        def line(band: Band) -> Line:
+            place, own = group_of[band.places[0]], [members[at] for at in band.places]
+            final = final_value((found[at].finals.get(band.team, np.nan) for at in band.places), bootstrap)
             after = origin + (band.bins << shift)
-            step = after + np.minimum(1 << shift, largest - after)
-            return Line(group, band.team, own, np.where(band.bins == 0, start - 1, after), step, *band.estimates)
+            points = np.where(band.bins == 0, start - 1, after), after + np.minimum(1 << shift, largest - after)
+            label, details, _ = groups[place]
+            return Line(label, details, place, band.team, own, differing_keys(own), final, *points, *band.estimates)
 
-        together = bands(by_run, labels, bootstrap, measure.is_record)
-        apart = bands(by_run, range(len(runs)), bootstrap, measure.is_record) if each_run else ()
-        return Chart(
-            [line(band, band.group, [runs[place] for place in band.places]) for band in together],
-            [line(band, labels[band.places[0]], [runs[band.places[0]]]) for band in apart],
-            1 << shift,
-            sum(one.nonfinite for one in found),
+        together = bands(sums, (group.places for group in groups), bootstrap, measure.is_record)
+        apart = (
+            bands(sums, ([place] for place in range(len(members))), bootstrap, measure.is_record) if each_run else ()
         )
+        left_out = sum(one.nonfinite for one in found), sum(one.lost for one in found), cut
+        return Chart(list(map(line, together)), list(map(line, apart)), len(groups), 1 << shift, *left_out)
 
     def offered(self, runs: Sequence[StoredRun]) -> Offer:
         """What any of `runs` has curves of."""
@@ -127,6 +141,29 @@ class Charts:
             return self._remembered(run, "offer", lambda: offered(run), lambda offer: 100 * sum(map(len, offer)))
 
         return united(runs, of)
+
+    def _summed(
+        self, run: StoredRun, measure: Measure, bins: int, origin: int, start: int, stop: int | None
+    ) -> tuple[dict[Env, _Summed], int]:
+        """The run's sums in each of its envs, and how many of its episodes in the range were interrupted."""
+        envs = measure.envs(self._remembered(run, "streams", lambda: streams_of(run), lambda own: 400 * len(own)))
+
+        def summed(origin: int, start: int, stop: int | None) -> dict[Env, _Summed]:
+            def answer() -> dict[Env, _Summed]:
+                readings = read(run, measure, envs, start, stop)
+                return {env: _sum(reading, bins, origin, measure.is_record) for env, reading in readings.items()}
+
+            return self._remembered(run, (measure, bins, start, stop), answer, _size)
+
+        by_env = summed(origin, start, stop)
+        if start or stop is not None:
+            whole = summed(0, 0, None)
+            by_env = {env: _part_of(own, whole.get(env, own)) for env, own in by_env.items()}
+        if measure.kind == "log":
+            return by_env, 0
+        question = ("interrupted", measure.phase)
+        cut = self._remembered(run, question, lambda: interrupted(run, measure.phase), lambda rows: rows.nbytes)
+        return by_env, int(within(to_numpy(cut["step"]), start, stop).sum())
 
     def _remembered(
         self, run: StoredRun, question: Hashable, answer: Callable[[], _Result], size: Callable[[_Result], int]
@@ -152,8 +189,8 @@ class Charts:
         return found
 
 
-def _sum(run: StoredRun, measure: Measure, bins: int, origin: int, start: int, stop: int | None) -> _Summed:
-    by_team, nonfinite = read(run, measure, start, stop)
+def _sum(reading: Reading, bins: int, origin: int, is_record: bool) -> _Summed:
+    by_team, nonfinite, lost = reading
     largest = max((int(points.steps.max()) for points in by_team.values()), default=origin)
     shift = (max(largest - origin - 1, 0) // bins).bit_length()
     summed = {}
@@ -161,7 +198,14 @@ def _sum(run: StoredRun, measure: Measure, bins: int, origin: int, start: int, s
         places = steps - (origin + 1)
         places >>= shift
         summed[team] = Sums.of(np.maximum(places, 0, out=places), values)
-    return _Summed(summed, shift, largest, nonfinite)
+    finals = {team: summed[team].best() if is_record else points.final() for team, points in by_team.items()}
+    return _Summed(summed, shift, largest, finals, nonfinite, lost)
+
+
+def _part_of(part: _Summed, whole: _Summed) -> _Summed:
+    """A seed that has no value in a range of steps is still one of its line's, and still ends where it does."""
+    empty = Sums.of(np.empty(0, np.int64), np.empty(0))
+    return part._replace(by_team=dict.fromkeys(whole.by_team, empty) | part.by_team, finals=whole.finals)
 
 
 def _widened(sums: Sums, shift: int, size: int) -> Sums:
@@ -169,5 +213,5 @@ def _widened(sums: Sums, shift: int, size: int) -> Sums:
     return Sums(np.bincount(places, sums.totals, size), np.bincount(places, sums.counts, size))
 
 
-def _size(summed: _Summed) -> int:
-    return sum(array.nbytes for sums in summed.by_team.values() for array in sums)
+def _size(by_env: dict[Env, _Summed]) -> int:
+    return sum(array.nbytes for summed in by_env.values() for sums in summed.by_team.values() for array in sums)

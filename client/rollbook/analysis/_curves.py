@@ -1,27 +1,37 @@
 """Learning curves and final scores, over seeds."""
 
-import difflib
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from rollbook._errors import BadQuery, NotFound, warn
+from rollbook._errors import BadQuery, warn
 from rollbook._formats.column import Array
-from rollbook._reading.stored_run import StoredRun, listed
+from rollbook._reading.stored_run import StoredRun
 from rollbook._recording.arguments import check_choice, check_count
 from rollbook.analysis._arguments import check_runs, check_share
-from rollbook.analysis._bins import Sums, bands, lines
+from rollbook.analysis._bins import Sums, bands, final_value, lines
 from rollbook.analysis._bootstrap import STATS, Bootstrap, Estimates
-from rollbook.analysis._groups import Label, group_labels, grouped, label_type
-from rollbook.analysis._measures import Measure, Points, read, united
-from rollbook.analysis._threads import for_each
+from rollbook.analysis._captions import Caption, with_captions, with_value_names
+from rollbook.analysis._envs import value_name
+from rollbook.analysis._groups import Label, grouped, label_type
+from rollbook.analysis._measures import Measure, Points
+from rollbook.analysis._study import Study
 
 _Key = str | Sequence[str] | None
 _MOST_BINS = 1_000_000
+
+
+class _Rows(NamedTuple):
+    """Those of one experiment and team."""
+
+    experiment: int
+    team: str | None
+    across: Array | list[str]  # the steps, or the names of the statistics
+    estimates: Estimates
 
 
 def curves(
@@ -40,15 +50,18 @@ def curves(
 
     The bins are equal, from 0 to the largest step of any value, and are closed and labelled at the right. Each run
     gives its mean in a bin, and `value` is `stat` over the `n_runs` that have one. Empty bins are left out, and so are
-    superseded and interrupted episodes, and, with a warning, values that are not finite. `low` and `high` bound the
-    percentile bootstrap interval from resampling those runs; with one run they are null.
+    superseded and interrupted episodes, and, with a warning, values that are not finite and lives of which a reward was
+    lost. `low` and `high` bound the percentile bootstrap interval from resampling those runs; with one run they are
+    null. If some values are rewards that were changed beneath the recorder, the column `metric` says which.
 
     Args:
         metric: `score`, `length`, a logged name, `info:<key>` for an episode's sum of that info, or `team:reward`,
             `team:top_reward` or `team:win_rate`, which add the column `team`. `log:<name>` is always a logged name.
         phase: Whose episodes count. Logged values have no phase.
-        by: What makes runs seeds of one experiment: `group` (without one, a run's name), `name`, `run`, `project`,
-            `user`, a config key (nested ones as `a/b`), a list of these, or None for all runs together.
+        by: What makes runs seeds of one experiment: `group`, `name`, `run`, `project`, `user`, a config key (nested
+            ones as `a/b`), a list of these, or None for all runs together. Runs without a group go by their name and
+            their config, apart from its seeds. Different env ids never share a line, and nor do scores and transformed
+            rewards. A warning names any other config keys in which the runs of a line differ.
         stat: `iqm` (the mean without the lowest and the highest quarter), `mean` or `median`.
         ci: The interval's confidence.
         seed, resamples: Of the bootstrap.
@@ -59,22 +72,26 @@ def curves(
     runs, measure = check_runs(runs), Measure.of(metric, phase)
     if (bins := check_count(bins, "bins", least=1)) > _MOST_BINS:
         raise ValueError(f"bins must be at most {_MOST_BINS:,}, not {bins:,}")
-    bootstrap, labels = _bootstrap(stat, ci, resamples, seed), group_labels(runs, by)
-    readings = for_each(runs, lambda run: read(run, measure))
-    _report(runs, measure, [bool(one.by_team) for one in readings], [one.nonfinite for one in readings])
+    bootstrap = _bootstrap(stat, ci, resamples, seed)
+    study = Study(runs, measure, by, None, keep=lambda points: points)
 
-    largest = max((int(points.steps.max()) for one in readings for points in one.by_team.values()), default=0)
+    largest = max((int(points.steps.max()) for own in study.by_member for points in own.values()), default=0)
     # In whole numbers, so that rounding never moves a step that lies on an edge.
     last_steps = np.array([largest * edge // bins for edge in range(1, bins + 1)])
     edges = np.array([largest * edge / bins for edge in range(1, bins + 1)])
-    by_run = [
+    sums = [
         {team: Sums.of(np.searchsorted(last_steps, steps), values, bins) for team, (steps, values) in by_team.items()}
-        for by_team, _ in readings
+        for by_team in study.by_member
     ]
-    schema = _schema(measure, labels, pa.field("step", pa.float64()), by=by, stat=stat, ci=ci)
-    found = bands(by_run, labels, bootstrap, measure.is_record)
-    parts = (_rows(schema, band.group, band.team, edges[band.bins], band.estimates) for band in found)
-    return pa.Table.from_batches(parts, schema).combine_chunks()
+    parts, captions = [], list(study.captions)
+    for group, team, places, filled, estimates in bands(
+        sums, (one.places for one in study.experiments), bootstrap, measure.is_record
+    ):
+        finals = (sums[at][team].best() if measure.is_record else study.by_member[at][team].final() for at in places)
+        line = (team, len(places), final_value(finals, bootstrap))
+        captions[group] = captions[group]._replace(finals=[*captions[group].finals, line])
+        parts.append(_Rows(group, team, edges[filled], estimates))
+    return _table(study, pa.field("step", pa.float64()), parts, captions, by, stat=stat, ci=ci)
 
 
 def compare(
@@ -96,8 +113,9 @@ def compare(
     the `iqm`, `mean` and `median` over a group's runs. Other arguments, and what is left out, are as in `curves`.
 
     Args:
-        task: What tells tasks apart, in the terms of `by`. The bootstrap is then stratified: runs are resampled
-            within their task. If no task has two runs, `low` and `high` are null.
+        task: What tells tasks apart, in the terms of `by`, or `env_id`. A group then spans its tasks: the `iqm` is over
+            all its runs, and the `mean` and the `median` are over the tasks' means. Runs are resampled within their
+            task. If no task has two runs, `low` and `high` are null.
         normalize: For each task, the scores that count as 0 and as 1, such as a random policy's and a human's.
     """
     runs, measure = check_runs(runs), Measure.of(metric, phase)
@@ -105,43 +123,34 @@ def compare(
         raise BadQuery("team:top_reward is the best of a curve's bins, so only curves has it; compare team:reward")
     share = Fraction(str(check_share(last, "last", may_be_all=True)))  # as it was written: 0.1 is a tenth
     bootstraps = [_bootstrap(stat, ci, resamples, seed) for stat in STATS]
-    labels, tasks = group_labels(runs, by), group_labels(runs, task, "task")
-    if task is not None and None in tasks:
-        lacking = listed([run.name for run, own in zip(runs, tasks, strict=True) if own is None])
-        raise BadQuery(f"these runs have no {task!r}, and so no task: {lacking}; leave them out")
-    scales = _scales(normalize, tasks)
 
-    def final(run: StoredRun) -> tuple[dict[str | None, float], int]:
-        reading = read(run, measure)
-        means = {team: _final_mean(points, share) for team, points in reading.by_team.items()}
-        return {team: mean for team, mean in means.items() if math.isfinite(mean)}, reading.nonfinite
+    def final(points: Points) -> float | None:
+        return mean if math.isfinite(mean := points.final(share)) else None
 
-    finals = for_each(runs, final)
-    _report(runs, measure, [bool(means) for means, _ in finals], [nonfinite for _, nonfinite in finals])
-    strata = {label: number for number, label in enumerate(grouped(tasks))}
-    shown = f"normalized {measure.label}" if normalize is not None else measure.label
-    schema = _schema(measure, labels, pa.field("stat", pa.string()), by=by, ci=ci, metric=shown)
+    study = Study(runs, measure, by, task, keep=final)
+    scales = _scales(normalize, study.tasks)
+    numbers = {label: number for number, label in enumerate(grouped(study.tasks))}
     parts, mixes = [], set()
-    for group, team, places in lines([means for means, _ in finals], labels):
-        values = np.array([(finals[place][0][team] - scales[place][0]) / scales[place][1] for place in places])
-        own = np.array([strata[tasks[place]] for place in places])
-        mixes.add(frozenset(own.tolist()))
-        parts += [_rows(schema, group, team, [one.stat], one.of_strata(values, own)) for one in bootstraps]
+    for group, team, places in lines(study.by_member, (one.places for one in study.experiments)):
+        # A run is one seed of a task, however many envs it played there.
+        seeds: dict[tuple[StoredRun, int], list[float]] = {}
+        for place in places:
+            value = (study.by_member[place][team] - scales[place][0]) / scales[place][1]
+            seeds.setdefault((study.members[place].run, numbers[study.tasks[place]]), []).append(value)
+        values, tasks = np.array([sum(own) / len(own) for own in seeds.values()]), np.array([at for _, at in seeds])
+        mixes.add(frozenset(tasks.tolist()))
+        for one in bootstraps:
+            estimates = one.of_rows(values[None]) if task is None else one.of_tasks(values, tasks)
+            parts.append(_Rows(group, team, [one.stat], estimates))
     if len(mixes) > 1:
         warn("the groups were not all run on the same tasks, so their statistics are not comparable")
-    return pa.Table.from_batches(parts, schema).combine_chunks()
+    across = pa.field("stat", pa.string())
+    return _table(study, across, parts, study.captions, by, ci=ci, scale="" if normalize is None else "normalized")
 
 
 def _bootstrap(stat: Any, ci: Any, resamples: Any, seed: Any) -> Bootstrap:
     stat, ci = check_choice(stat, "stat", STATS), check_share(ci, "ci", may_be_all=False)
     return Bootstrap(stat, ci, check_count(resamples, "resamples", least=2), check_count(seed, "seed"))
-
-
-def _final_mean(points: Points, share: Fraction) -> float:
-    largest = int(points.steps.max())
-    after = math.floor(largest * (1 - share)) if share < 1 and largest else -1
-    with np.errstate(all="ignore"):
-        return float(points.values[points.steps > after].mean())
 
 
 def _scales(normalize: Any, tasks: Sequence[Label]) -> list[tuple[float, float]]:
@@ -164,39 +173,30 @@ def _scales(normalize: Any, tasks: Sequence[Label]) -> list[tuple[float, float]]
     return [scales[task] for task in tasks]
 
 
-def _report(runs: Sequence[StoredRun], measure: Measure, has_values: list[bool], nonfinite: list[int]) -> None:
-    """Warn of what is left out, and raise if nothing was found because a name is wrong."""
-    if total := sum(nonfinite):
-        names = listed([run.name for run, count in zip(runs, nonfinite, strict=True) if count])
-        warn(f"NaN or infinite values of {measure.label!r} are left out: {total:,} in {names}")
-    if any(has_values) and not all(has_values):
-        names = listed([run.name for run, has in zip(runs, has_values, strict=True) if not has])
-        warn(f"these runs have no value of {measure.label!r}, and are left out: {names}")
-    if total or any(has_values) or not runs:
-        return
-    offer = united(runs)
-    if measure.kind != "log" and offer.phases and measure.phase not in offer.phases:
-        raise NotFound(f"no run has a completed episode in phase {measure.phase!r}; they have {listed(offer.phases)}")
-    if measure.key not in {"log": offer.logged, "info": offer.infos}.get(measure.kind, [measure.key]):
-        metric = measure.key if measure.kind == "log" else f"info:{measure.key}"
-        choices = ["score", "length", *offer.logged, *(f"info:{key}" for key in offer.infos)]
-        near = difflib.get_close_matches(metric, choices) or choices
-        raise NotFound(f"no run has the metric {metric!r}; they have {listed(near)}")
-
-
-def _schema(measure: Measure, labels: Sequence[Label], across: pa.Field, **described: Any) -> pa.Schema:
-    """The metadata tells `plot` what to write on the axes."""
+def _table(
+    study: Study[Any], across: pa.Field, parts: Sequence[_Rows], captions: Sequence[Caption], by: Any, **described: Any
+) -> pa.Table:
+    """`described` tells `plot` what to write on the axes."""
+    measure, labels = study.measure, [one.label for one in study.experiments]
     fields = [("group", label_type(labels)), *[("team", pa.string())] * (measure.kind == "team"), across]
     fields += [("value", pa.float64()), ("low", pa.float64()), ("high", pa.float64()), ("n_runs", pa.int64())]
-    described = {"metric": measure.label} | described
-    described["by"] = described["by"] if isinstance(described["by"], str) else ""
-    return pa.schema(fields, {f"rollbook.{name}": str(value) for name, value in described.items()})
+    schema = pa.schema(fields)
+    batches = [_batch(schema, labels[part.experiment], part) for part in parts]
+    kinds = [study.is_transformed(part.experiment) for part in parts]
+    is_transformed = np.repeat(np.array(kinds, bool), np.array([batch.num_rows for batch in batches], int))
+    table = pa.Table.from_batches(batches, schema).combine_chunks()
+    table = with_value_names(table, measure.label, ~is_transformed, is_transformed)
+    described |= {"metric": value_name(measure.label, kinds), "by": by if isinstance(by, str) else ""}
+    return with_captions(table, captions, phase="" if measure.kind == "log" else measure.phase, **described)
 
 
-def _rows(
-    schema: pa.Schema, group: Label, team: str | None, across: Array | list[str], estimates: Estimates
-) -> pa.RecordBatch:
-    value, low, high, n_runs = estimates
-    columns = {"group": [group] * len(value), "team": [team] * len(value), "step": across, "stat": across}
+def _batch(schema: pa.Schema, group: Label, rows: _Rows) -> pa.RecordBatch:
+    value, low, high, n_runs = rows.estimates
+    columns = {
+        "group": [group] * len(value),
+        "team": [rows.team] * len(value),
+        "step": rows.across,
+        "stat": rows.across,
+    }
     figures = {"value": value, "low": pa.array(low, mask=np.isnan(low)), "high": pa.array(high, mask=np.isnan(high))}
     return pa.RecordBatch.from_pydict({**columns, **figures, "n_runs": n_runs}, schema)

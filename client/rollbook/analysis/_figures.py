@@ -12,6 +12,9 @@ from rollbook._errors import BadQuery
 from rollbook._formats.arrow import to_numpy
 from rollbook._formats.column import Array
 from rollbook._reading.stored_run import listed
+from rollbook.analysis._captions import captions_of, described
+from rollbook.analysis._envs import TRANSFORMED
+from rollbook.analysis._groups import label_text
 from rollbook.analysis._sheet import Sheet, short
 
 _LARGEST = 1e300  # beyond this, an axis's own arithmetic overflows
@@ -21,34 +24,48 @@ _SO_FAR = {"reward": "top_reward", "win_rate": "mean_win_rate"}
 _LIFE_POINTS = 50
 _LIVES_A_POINT = 25
 _MOST_CATEGORIES = 6
+_SHORT_NAME = 18  # characters; beside a longer one, the statistic would run off a y axis
 
 
 def _curves(table: pa.Table, columns: Sequence[str] | None) -> Sheet:
     _refuse(columns)
     series = _series(table, ["group", "team"])
-    sheet, any_ended = Sheet(1, list(series)), False
+    lines = {(own.group, team): (runs, final) for own in captions_of(table) for team, runs, final in own.finals}
+    sheet, any_ended, any_skipped = Sheet(1, list(series)), False, False
     (panel,) = sheet.panels
     for number, (key, rows) in enumerate(series.items()):
         rows, color = rows.sort_by("step"), sheet.look(number)["color"]
         step, value, low, high, n_runs = (_numbers(rows, name) for name in ("step", "value", "low", "high", "n_runs"))
-        # A seed may skip a bin, but one that never comes back has ended, and what follows is only the survivors.
-        whole = int(np.flatnonzero(n_runs == n_runs.max())[-1]) + 1
-        sheet.line(panel, number, step, np.where(np.arange(len(step)) < whole, value, np.nan))
-        if whole < len(step):
-            panel.plot(step[whole - 1 :], value[whole - 1 :], color=color, linestyle=_DOTTED)
-            any_ended = True
+        runs, final = lines.get((key[0], key[1] if len(key) > 1 else None), (n_runs.max(), None))
+        is_whole = n_runs >= runs
+        sheet.line(panel, number, step, np.where(is_whole, value, np.nan))
+        if not is_whole.all():
+            _draw_dotted(sheet, number, step, value, is_whole)
+            is_tail = bool(is_whole[0] and (np.diff(n_runs) <= 0).all())
+            any_ended, any_skipped = any_ended or is_tail, any_skipped or not is_tail
         panel.fill_between(step, low, high, color=color, alpha=0.18, linewidth=0)
         banded = np.pad(~np.isnan(low), 1)
         alone = banded[1:-1] & ~banded[:-2] & ~banded[2:]
         panel.vlines(step[alone], low[alone], high[alone], color=color, alpha=0.3, linewidth=3)
-        sheet.name(number, _group_name(table, key, rows))
-    if any_ended:
-        sheet.explain(_DOTTED, "after a seed ended")
+        sheet.name(number, _group_name(table, key, runs) + ("" if final is None else f"\nfinal {_rounded(final)}"))
+    if any_ended or any_skipped:
+        sheet.explain(_DOTTED, "where seeds are missing" if any_skipped else "after a seed ended")
     sheet.count_along(panel, "environment steps")
-    stat, ci = _described(table, "stat"), _described(table, "ci")
-    how = f" ({_STAT_NAMES.get(stat, stat)}, {float(ci) * 100:g}% CI)" if ci and _has_numbers(table, "low") else ""
-    panel.set_ylabel(short(_described(table, "metric") or "value") + how)
+    stat, ci = described(table, "stat"), described(table, "ci")
+    how = f"({_STAT_NAMES.get(stat, stat)}, {float(ci) * 100:g}% CI)" if ci and _has_numbers(table, "low") else ""
+    name = _value_name(table)
+    panel.set_ylabel((" " if len(name) <= _SHORT_NAME else "\n").join(filter(None, (name, how))))
+    _add_notes(sheet, table)
     return sheet
+
+
+def _draw_dotted(sheet: Sheet, series: int, step: Array, value: Array, is_whole: Array) -> None:
+    """Every piece of a line that has a point at either end where some seeds have no value."""
+    edges = np.flatnonzero(np.diff(np.pad(~is_whole, 1)))
+    stretches = [np.arange(max(start - 1, 0), min(stop + 1, len(step))) for start, stop in edges.reshape(-1, 2)]
+    x, y = (np.concatenate([np.append(own[places], np.nan) for places in stretches])[:-1] for own in (step, value))
+    look: dict[str, Any] = sheet.look(series) | ({"markerfacecolor": "none"} if len(step) == 1 else {"marker": ""})
+    sheet.panels[0].plot(x, y, linestyle=_DOTTED, **look)
 
 
 def _comparison(table: pa.Table, columns: Sequence[str] | None) -> Sheet:
@@ -62,10 +79,10 @@ def _comparison(table: pa.Table, columns: Sequence[str] | None) -> Sheet:
             if not np.isnan(high - low).any():
                 panel.barh(number, high - low, 0.6, low, color=sheet.look(number)["color"], alpha=0.6, linewidth=0)
             panel.vlines(value, number - 0.3, number + 0.3, color="black", linewidth=1.2)
-        names = (_group_name(table, key, rows) for key, rows in series.items())
+        names = (_group_name(table, key, _numbers(rows, "n_runs").max()) for key, rows in series.items())
         panel.set_yticks(range(len(series)), list(names) if panel is sheet.panels[0] else [])
         panel.set(title=short(_STAT_NAMES.get(stat, stat)), ylim=(len(series) - 0.4, -0.6))
-        panel.set_xlabel(short(_described(table, "metric") or "value"))
+        panel.set_xlabel(_value_name(table))
         panel.use_sticky_edges = False
         if panel is not sheet.panels[0]:
             panel.sharex(sheet.panels[0])
@@ -74,6 +91,7 @@ def _comparison(table: pa.Table, columns: Sequence[str] | None) -> Sheet:
         panel.tick_params(axis="y", length=0, labelsize=8)
         panel.grid(False, axis="y")
         panel.spines["left"].set_visible(False)
+    _add_notes(sheet, table)
     return sheet
 
 
@@ -91,13 +109,14 @@ def _team_report(table: pa.Table, columns: Sequence[str] | None) -> Sheet:
                 color = sheet.look(number)["color"]
                 panel.plot(x, _numbers(rows, beside[name]), color=color, linestyle=_DASHED, linewidth=0.8)
         sheet.count_along(panel, "environment steps" if is_timed else "episodes")
-        panel.set_ylabel(short(name.replace("_", " ")))
+        panel.set_ylabel(_column_name(table, name, name.replace("_", " ")))
         if name.endswith("win_rate"):
             panel.set_ylim(-0.03, 1.03)
             panel.yaxis.set_major_formatter(PercentFormatter(1))
     _name_teams(sheet, series)
     if beside:
         sheet.explain(_DASHED, f"{' and '.join(beside.values()).replace('_', ' ')} so far")
+    _add_notes(sheet, table)
     return sheet
 
 
@@ -120,8 +139,10 @@ def _lives(table: pa.Table, columns: Sequence[str] | None) -> Sheet:
             sheet.line(panel, number, (filled + 1) * len(table) / points, means)
         sheet.count_along(panel, "lives ended")
         kind, _, category = name.partition("_")
-        panel.set_ylabel(short(f"{kind}: {category}" if category and kind in ("counts", "unique", "explore") else name))
+        label = f"{kind}: {category}" if category and kind in ("counts", "unique", "explore") else name
+        panel.set_ylabel(_column_name(table, name, label))
     _name_teams(sheet, series)
+    _add_notes(sheet, table)
     return sheet
 
 
@@ -152,25 +173,55 @@ def _series(table: pa.Table, keys: list[str]) -> dict[tuple[Any, ...], pa.Table]
     return {key: table.take(own) for key, own in places.items()}
 
 
-def _group_name(table: pa.Table, key: tuple[Any, ...], rows: pa.Table) -> str:
+def _group_name(table: pa.Table, key: tuple[Any, ...], runs: float) -> str:
     group, *team = key
-    by = _described(table, "by").removeprefix("config:")
-    if group is None:
-        group = f"no {by}" if by else "all runs"
-    elif by and not isinstance(group, str):
-        group = f"{by} = {short(group)}"
-    seeds = f" (n = {_numbers(rows, 'n_runs').max():.0f})" if _numbers(table, "n_runs").max() > 1 else ""
-    return short(group, *filter(None, team)) + seeds
+    seeds = f" (n = {runs:.0f})" if max(runs, _numbers(table, "n_runs").max()) > 1 else ""
+    return short(label_text(described(table, "by"), group), *filter(None, team)) + seeds
+
+
+def _rounded(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def _value_name(table: pa.Table) -> str:
+    """What the column `value` holds."""
+    name = _metrics(table) or described(table, "metric") or "value"
+    return _in_phase(table, f"{described(table, 'scale')} {name}".strip())
+
+
+def _column_name(table: pa.Table, column: str, label: str) -> str:
+    """For a panel of one run's figures."""
+    is_reward = column in ("reward", "top_reward")
+    return _in_phase(table, label.replace("reward", _metrics(table) or "reward") if is_reward else label)
+
+
+def _metrics(table: pa.Table) -> str:
+    """What the rows call their values, which they do only beside a transformed reward."""
+    names = table["metric"].unique().drop_null().to_pylist() if "metric" in table.column_names else []
+    parts = {part for name in names for part in str(name).split(" and ")}
+    return " and ".join(sorted(parts, key=lambda part: (part == TRANSFORMED, part)))
+
+
+def _in_phase(table: pa.Table, name: str) -> str:
+    phase = described(table, "phase")
+    return short(name) if phase in ("", "train") else f"{short(name)} in {short(phase)}"
+
+
+def _add_notes(sheet: Sheet, table: pa.Table) -> None:
+    """What a reader must know to trust the figure."""
+    captions = captions_of(table)
+    if keys := sorted({key for caption in captions for key in caption.differing}):
+        sheet.note(f"Pooled runs differ in {listed(list(map(short, keys)), 20)}.")
+    if count := sum(caption.interrupted for caption in captions):
+        sheet.note(f"{count:,} interrupted {'episode is' if count == 1 else 'episodes are'} left out.")
+    if count := sum(caption.lost for caption in captions):
+        sheet.note(f"{count:,} {'life has' if count == 1 else 'lives have'} no total, as a reward was lost.")
 
 
 def _name_teams(sheet: Sheet, series: dict[tuple[Any, ...], pa.Table]) -> None:
     for number, (team,) in enumerate(series):
         if team is not None or len(series) > 1:
             sheet.name(number, "no team" if team is None else short(team))
-
-
-def _described(table: pa.Table, name: str) -> str:
-    return str((table.schema.metadata or {}).get(f"rollbook.{name}".encode(), b"").decode())
 
 
 def _numbers(table: pa.Table, name: str) -> Array:

@@ -1,49 +1,77 @@
-"""Which runs are seeds of one experiment, and what that experiment is called."""
+"""The values of `by` and `task` for each run."""
 
 import difflib
-import json
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from rollbook._errors import BadQuery
-from rollbook._formats import codec
-from rollbook._formats.strict_json import jsonable
 from rollbook._reading.stored_run import StoredRun, listed
 from rollbook._recording.arguments import check_text
+from rollbook.analysis._configs import flattened, value_text
+from rollbook.analysis._envs import Env
 
 Label = str | int | float | bool | None
 
+ENV_ID = "env_id"
 _ATTRIBUTES = {"run": "id", "name": "name", "project": "project", "user": "user"}
 
 
-def group_labels(runs: Sequence[StoredRun], by: Any, argument: str = "by") -> list[Label]:
-    """A label for each run: all numbers, all flags or all text, and None for a run that lacks the config key.
+class Member(NamedTuple):
+    """What a run recorded in one env. Most runs have just one."""
+
+    run: StoredRun
+    env: Env
+
+
+def group_labels(members: Sequence[Member], by: Any, argument: str = "by") -> list[Label]:
+    """A label for each member: all numbers, all flags or all text, and None for a run that lacks the config key.
 
     Args:
-        by: `group`, `run`, `name`, `project`, `user`, a config key, a list of those, or None.
+        by: `group`, `run`, `name`, `project`, `user`, a config key, a list of those, or None. If no config has
+            `env_id`, that is the id of the env.
 
     Raises:
         BadQuery: No run has the config key.
     """
-    if by is None or not runs:
-        return [None] * len(runs)
+    if by is None or not members:
+        return [None] * len(members)
     if isinstance(by, (list, tuple)) and by:
-        parts = [[_part(key, label) for label in group_labels(runs, key, argument)] for key in by]
+        parts = [[_part(key, label) for label in group_labels(members, key, argument)] for key in by]
         return [", ".join(own) for own in zip(*parts, strict=True)]
     if check_text(by, argument) == "group":
         # Nothing says that runs without a group are one experiment, and an interval over them would claim it.
-        return [run.group or run.name for run in runs]
+        return [run.group or run.name for run, _ in members]
     if by in _ATTRIBUTES:
-        return [getattr(run, _ATTRIBUTES[by]) for run in runs]
-    key, configs = by.removeprefix("config:"), [dict(_flattened(run.config)) for run in runs]
-    if not any(key in config for config in configs):
-        keys = sorted({name for config in configs for name in config})
-        near = difflib.get_close_matches(key, keys) or keys
-        choices = f"a config key such as {listed(near)}, or " if near else ""
-        raise BadQuery(f"no run's config has {key!r}; {argument} takes {choices}group, {', '.join(_ATTRIBUTES)}")
-    return _of_one_type([config.get(key) for config in configs])
+        return [getattr(run, _ATTRIBUTES[by]) for run, _ in members]
+    key, configs = by.removeprefix("config:"), [dict(flattened(run.config)) for run, _ in members]
+    if any(key in config for config in configs):
+        return _of_one_type([config.get(key) for config in configs])
+    if by == ENV_ID:
+        return [env.id for _, env in members]
+    keys = sorted({name for config in configs for name in config})
+    near = difflib.get_close_matches(key, keys) or keys
+    choices = f"a config key such as {listed(near)}, or " if near else ""
+    others = ", ".join(["group", *_ATTRIBUTES, ENV_ID])
+    raise BadQuery(f"no run's config has {key!r}; {argument} takes {choices}{others}")
+
+
+def keys_of(by: Any) -> list[str]:
+    return [key for key in (by if isinstance(by, (list, tuple)) else [by]) if isinstance(key, str)]
+
+
+def config_keys(by: Any) -> list[str]:
+    return [key.removeprefix("config:") for key in keys_of(by) if key != "group" and key not in _ATTRIBUTES]
+
+
+def label_text(by: Any, label: Label) -> str:
+    """A label as a legend has it. A bare number would not say what it is the value of."""
+    key = by.removeprefix("config:") if isinstance(by, str) else ""
+    if label is None:
+        return f"no {key}" if key else "all runs"
+    text = f"{label:.12g}" if isinstance(label, float) else str(label)
+    return f"{key} = {text}" if key and not isinstance(label, str) else text
 
 
 def grouped(labels: Sequence[Label]) -> dict[Label, list[int]]:
@@ -63,13 +91,6 @@ def _part(key: Any, label: Label) -> str:
     return str(label) if key in ("group", "name") else f"{key}={label}"
 
 
-def _flattened(config: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        yield f"{prefix}{key}", value
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{key}/")
-
-
 def _of_one_type(values: list[Any]) -> list[Label]:
     given = [value for value in values if value is not None]
     types = set(map(type, given))
@@ -77,10 +98,4 @@ def _of_one_type(values: list[Any]) -> list[Label]:
         return values
     if types <= {int, float} and all(abs(value) <= 2**53 for value in given):  # which no NaN is
         return [None if value is None else float(value) for value in values]
-    return [None if value is None else _text(value) for value in values]
-
-
-def _text(value: Any) -> str:
-    plain = jsonable(value)
-    text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False, sort_keys=True)
-    return text if codec.is_unicode(text) else ascii(text)
+    return [None if value is None else value_text(value) for value in values]

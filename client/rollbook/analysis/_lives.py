@@ -15,7 +15,10 @@ from rollbook._formats.column import Array
 from rollbook._formats.layout import NULL
 from rollbook._reading.stored_run import StoredRun
 from rollbook.analysis._arguments import check_run
+from rollbook.analysis._captions import Caption, with_captions, with_value_names
+from rollbook.analysis._envs import streams_of
 from rollbook.analysis._infos import InfoKey
+from rollbook.analysis._measures import interrupted
 from rollbook.analysis._numbering import Numbering
 from rollbook.analysis._visits import Visits
 
@@ -36,7 +39,8 @@ def lives(
     The columns are `agent`, `team`, `lifetime`, `reward` (its sum) and `value` (its mean, or null), and then for each
     category `counts_<c>` (steps on it) and, given `position`, `unique_<c>` (distinct positions on it) and
     `explore_<c>` (unique over counts, or null). With `position` alone they are `unique` and `explore`, over all steps
-    that have one.
+    that have one. `reward` is null if one of the life's rewards was lost. If some rewards were changed beneath the
+    recorder, the column `metric` calls those `transformed reward`.
 
     Args:
         category, position, value: Info keys, nested ones as `a/b`. A step without the key is left out of its columns.
@@ -67,7 +71,11 @@ def lives(
             columns |= totals.columns()
         elif category is None and position is not None:
             columns |= {"unique": pa.array([], pa.int64()), "explore": pa.array([], pa.float64())}
-    return pa.table(columns)
+    changed = {stream.id for stream in streams_of(run) if stream.env.transformed}
+    is_transformed = np.array([stream in changed for stream in streams.values], bool)[to_numpy(ended["stream"])]
+    table = with_value_names(pa.table(columns), "reward", ~is_transformed, is_transformed)
+    caption = Caption(interrupted=interrupted(run, phase).num_rows, lost=ended["total_reward"].null_count)
+    return with_captions(table, [caption], phase=phase or "")
 
 
 def _ended(run: StoredRun, streams: Numbering, filters: Mapping[str, Any]) -> pa.Table:

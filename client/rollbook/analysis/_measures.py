@@ -1,7 +1,9 @@
 """What a curve can be drawn of, and one run's values of it along the clock."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +15,11 @@ from rollbook._formats.arrow import to_numpy
 from rollbook._formats.column import Array
 from rollbook._reading.stored_run import StoredRun
 from rollbook._recording.arguments import check_text
+from rollbook.analysis._envs import Env, Envs, Stream
 from rollbook.analysis._teams import team_wins
 from rollbook.analysis._threads import for_each
 
+FINAL_SHARE = Fraction(1, 10)
 _COMPLETED = ["terminated", "truncated"]
 _OF_TEAMS = ("reward", "top_reward", "win_rate")
 
@@ -45,9 +49,18 @@ class Measure:
         return self.key.replace("_", " ") if self.kind == "team" else self.key or self.kind
 
     @property
+    def is_reward(self) -> bool:
+        return self.kind == "score" or (self.kind == "team" and self.key != "win_rate")
+
+    @property
     def is_record(self) -> bool:
         """Whether its curve shows the best bin so far."""
         return (self.kind, self.key) == ("team", "top_reward")
+
+    def envs(self, streams: Sequence[Stream]) -> Envs:
+        if self.kind == "log":
+            return Envs.of_logs(streams)
+        return Envs.of_episodes(streams, self.phase, is_reward=self.is_reward)
 
 
 class Points(NamedTuple):
@@ -56,10 +69,20 @@ class Points(NamedTuple):
     steps: Array
     values: Array
 
+    def final(self, share: Fraction = FINAL_SHARE) -> float:
+        """The mean over the last `share` of the steps up to the last value."""
+        largest = int(self.steps.max())
+        after = math.floor(largest * (1 - share)) if share < 1 and largest else -1
+        with np.errstate(all="ignore"):
+            return float(self.values[self.steps > after].mean())
+
 
 class Reading(NamedTuple):
+    """What one run has in one env."""
+
     by_team: dict[str | None, Points]  # none is empty; the only key is None unless the measure is of teams
-    nonfinite: int  # how many values were left out for being NaN or infinite
+    nonfinite: int = 0  # how many values were left out for being NaN or infinite
+    lost: int = 0  # how many lives were left out because one of their rewards could not be kept
 
 
 class Offer(NamedTuple):
@@ -71,41 +94,51 @@ class Offer(NamedTuple):
     teams: list[str]
 
 
-def read(run: StoredRun, measure: Measure, start: int | None = None, stop: int | None = None) -> Reading:
-    """The values from step `start` to step `stop`, both included."""
-    found: dict[str | None, tuple[Array, Array]]
+def read(
+    run: StoredRun, measure: Measure, envs: Envs, start: int | None = None, stop: int | None = None
+) -> dict[Env, Reading]:
+    """The values from step `start` to step `stop`, both included. Each of `envs` has an entry."""
     if measure.kind == "log":
         rows = _scan(run, "metrics", ["step", "value"], name=measure.key, **_span(start, stop))
-        found = {None: (to_numpy(rows["step"]), to_numpy(rows["value"]))}
-    elif measure.kind != "team":
-        rows = _valued(run, measure, [], start, stop)
-        found = {None: (to_numpy(rows["step"]), to_numpy(rows["value"]))}
+    elif measure.kind == "team" and measure.key == "win_rate":
+        rows = team_wins(run, measure.phase)
+        rows = rows.filter(within(to_numpy(rows["step"]), start, stop))
     else:
-        found = team_wins(run, measure.phase) if measure.key == "win_rate" else _team_rewards(run, measure, start, stop)
-        if len(found) > 1:
-            found.pop(None, None)  # beside teams, agents without one are no team
-    by_team, nonfinite = {}, 0
-    for team, (steps, values) in found.items():
-        if len(steps) and (steps.min() < (start or 0) or (stop is not None and steps.max() > stop)):
-            within = (steps >= (start or 0)) & (steps <= (steps.max() if stop is None else stop))
-            steps, values = steps[within], values[within]
-        if not (finite := np.isfinite(values)).all():
-            nonfinite += int((~finite).sum())
-            steps, values = steps[finite], values[finite]
-        if len(steps):
-            by_team[team] = Points(steps, values)
-    return Reading(by_team, nonfinite)
+        rows = _valued(run, measure, [*envs.columns, *["team"] * (measure.kind == "team")], start, stop)
+    return {env: Reading({}) for env in envs.distinct} | {env: _reading(own) for env, own in envs.split(rows)}
+
+
+def interrupted(run: StoredRun, phase: str | None, columns: Sequence[str] = ()) -> pa.Table:
+    """`step`, and `stream` if `columns` has it, of each episode in which a life was cut short. None is all phases."""
+    filters = {"outcome": "interrupted"} | ({} if phase is None else {"phase": phase})
+    keys = ["episode", *columns]
+    rows = _scan(run, "episodes", [*keys, "step"], **filters)
+    # Only where two lives have one number is it worth reading whether they are of one stream.
+    if not columns and len(numbers := rows["episode"].unique()) < rows.num_rows:
+        keys.append("stream")
+        rows = _scan(run, "episodes", [*keys, "step"], episode=numbers.to_pylist(), **filters)
+    episodes = rows.group_by(keys, use_threads=False).aggregate([("step", "max")])
+    return episodes.select(list(columns)).append_column("step", episodes["step_max"])
 
 
 def valued_episodes(
-    run: StoredRun, metric: str, phase: str, columns: Sequence[str], start: int | None = None, stop: int | None = None
+    run: StoredRun,
+    metric: str,
+    phase: str,
+    columns: Sequence[str],
+    start: int | None = None,
+    stop: int | None = None,
+    superseded: bool = False,
 ) -> pa.Table:
-    """`columns`, `step` and `value` of the rows of `episodes` behind a curve, with the values that are not finite.
+    """`columns`, `step` and `value` of the rows of `episodes` behind a curve.
 
-    The value of a team's metric is the life's `total_reward`, and that of a logged one is its score.
+    It has the values that are not finite, and a null where a reward was lost. The value of a team's metric is the
+    life's `total_reward`, and that of a logged one is its score.
     """
     measure = Measure.of(metric, phase)
-    return _valued(run, Measure.of("score", phase) if measure.kind == "log" else measure, columns, start, stop)
+    return _valued(
+        run, Measure.of("score", phase) if measure.kind == "log" else measure, columns, start, stop, superseded
+    )
 
 
 def offered(run: StoredRun) -> Offer:
@@ -125,6 +158,10 @@ def united(runs: Sequence[StoredRun], offer_of: Callable[[StoredRun], Offer] = o
     return Offer(*(sorted({name for offer in offers for name in offer[at]}) for at in range(len(Offer._fields))))
 
 
+def within(steps: Array, start: int | None, stop: int | None) -> Array:
+    return (steps >= (start or 0)) & (stop is None or steps <= stop)
+
+
 def _span(start: int | None, stop: int | None) -> dict[str, slice]:
     return {} if not start and stop is None else {"step": slice(start, None if stop is None else stop + 1)}
 
@@ -133,47 +170,69 @@ def _scan(run: StoredRun, table: str, columns: Sequence[str], **filters: Any) ->
     return run.scan(table, columns=list(dict.fromkeys(columns)), **filters).read_all()
 
 
-def _valued(run: StoredRun, measure: Measure, columns: Sequence[str], start: int | None, stop: int | None) -> pa.Table:
+def _reading(rows: pa.Table) -> Reading:
+    found = {None: rows}
+    if "team" in rows.column_names:
+        teams = rows["team"].unique().to_pylist()
+        if teams != [None]:  # beside teams, agents without one are no team
+            found = {team: rows.filter(pc.equal(rows["team"], team)) for team in teams if team is not None}
+    by_team: dict[str | None, Points] = {}
+    nonfinite, lost = 0, sum(own["value"].null_count for own in found.values())
+    for team, own in found.items():
+        own = own.filter(own["value"].is_valid()) if own["value"].null_count else own
+        steps, values = to_numpy(own["step"]), to_numpy(own["value"])
+        if len(steps) and steps.min() < 0:
+            steps, values = steps[steps >= 0], values[steps >= 0]
+        if not (finite := np.isfinite(values)).all():
+            nonfinite += int((~finite).sum())
+            steps, values = steps[finite], values[finite]
+        if len(steps):
+            by_team[team] = Points(steps, values)
+    return Reading(by_team, nonfinite, lost)
+
+
+def _valued(
+    run: StoredRun,
+    measure: Measure,
+    columns: Sequence[str],
+    start: int | None,
+    stop: int | None,
+    superseded: bool = False,
+) -> pa.Table:
     kept, span = list(dict.fromkeys([*columns, "step"])), _span(start, stop)
-    filters: dict[str, Any] = {"phase": measure.phase, "outcome": _COMPLETED, **span}
+    filters: dict[str, Any] = {"phase": measure.phase, "outcome": _COMPLETED, "superseded": superseded, **span}
     if measure.kind == "info":
         # A batch at a time, since the sums of all keys together are far larger than those of one.
         reader = run.scan("episodes", columns=list(dict.fromkeys([*kept, "info_sums"])), **filters)
         schema = pa.schema([*map(reader.schema.field, kept), ("value", pa.float64())])
         sums = ((batch, pc.map_lookup(batch["info_sums"], measure.key, "first")) for batch in reader)
         rows = pa.Table.from_batches((batch.select(kept).append_column("value", of) for batch, of in sums), schema)
-    elif measure.kind == "team":
+        return rows.filter(rows["value"].is_valid()) if rows["value"].null_count else rows
+    if measure.kind == "team":
         rows = _scan(run, "episodes", [*kept, "total_reward"], **filters)
-        rows = rows.select(kept).append_column("value", rows["total_reward"])
-    else:
-        rows = _monitored_or_own(run, measure, kept, filters, is_whole=not span)
-    return rows.filter(rows["value"].is_valid()) if rows["value"].null_count else rows
+        return rows.select(kept).append_column("value", rows["total_reward"])
+    return _monitored_or_own(run, measure, kept, filters, is_whole=not span)
 
 
 def _monitored_or_own(
     run: StoredRun, measure: Measure, kept: list[str], filters: dict[str, Any], is_whole: bool
 ) -> pa.Table:
-    """`value` is the monitor's in a stream that has one, whose other rows are left out; elsewhere the life's own."""
+    """In a stream with a monitor or with games, `value` is that of the whole game, and other lives are left out.
+
+    Elsewhere it is the life's own.
+    """
     own, raw = ("total_reward", "raw_reward") if measure.kind == "score" else ("length", "raw_length")
     columns = [*kept, own, raw, "raw_reward"]
-    rows = _scan(run, "episodes", columns, **filters)
-    # Stream ids cost more to read than all the rest, and matter only if just some rows have a monitor's score.
-    missing = rows["raw_reward"].null_count
-    if missing and (missing < rows.num_rows or not is_whole):
-        scored = run.scan("episodes", columns=["stream"], phase=measure.phase, raw_reward=slice(None))
-        if monitored := {stream for batch in scored for stream in batch["stream"].unique().to_pylist()}:
+    rows = _scan(run, "episodes", [*columns, "game"], **filters)
+    # Stream ids cost more to read than all the rest, and matter only if just some rows end a game.
+    missing, has_games = rows["raw_reward"].null_count, rows["game"].null_count < rows.num_rows
+    if missing and (missing < rows.num_rows or has_games or not is_whole):
+        scope = {name: filters[name] for name in ("phase", "superseded")}
+        signs: list[dict[str, Any]] = [{"raw_reward": slice(None)}, *[{"game": slice(None)}] * has_games]
+        batches = (batch for sign in signs for batch in run.scan("episodes", columns=["stream"], **scope, **sign))
+        if monitored := {stream for batch in batches for stream in batch["stream"].unique().to_pylist()}:
             rows = _scan(run, "episodes", [*columns, "stream"], **filters)
             is_monitored = pc.is_in(rows["stream"], pa.array(list(monitored), pa.string()))
             rows = rows.filter(pc.or_(rows["raw_reward"].is_valid(), pc.invert(is_monitored)))
     values = rows[own] if rows[raw].null_count == rows.num_rows else pc.coalesce(rows[raw], rows[own])
     return rows.select(kept).append_column("value", values.cast(pa.float64(), safe=False))
-
-
-def _team_rewards(
-    run: StoredRun, measure: Measure, start: int | None, stop: int | None
-) -> dict[str | None, tuple[Array, Array]]:
-    rows = _valued(run, measure, ["team"], start, stop)
-    teams = pc.dictionary_encode(rows["team"].combine_chunks(), null_encoding="encode")
-    numbers, steps, values = to_numpy(teams.indices), to_numpy(rows["step"]), to_numpy(rows["value"])
-    owned = ((team, numbers == number) for number, team in enumerate(teams.dictionary.to_pylist()))
-    return {team: (steps[own], values[own]) for team, own in owned}

@@ -1,6 +1,7 @@
 """The look that all figures share: panels, colours, labels and the legend. Importing this loads matplotlib."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.ticker import Formatter, MaxNLocator
 
@@ -51,6 +53,7 @@ _MARKS_A_LINE = 6
 _LONGEST_LABEL = 44
 _MOST_IN_LEGEND = 30
 _PANELS_A_ROW = 3
+_NOTE_CHARACTERS_AN_INCH = 20
 
 
 class _Steps(Formatter):
@@ -76,6 +79,7 @@ class Sheet:
         self._series = len(series)
         self._colors = _colors(series)
         self._legend: list[tuple[Line2D, str]] = []
+        self._notes: list[str] = []
 
     def look(self, series: int) -> dict[str, Any]:
         return {"color": self._colors[series], "marker": _MARKERS[series % len(_MARKERS)]}
@@ -106,6 +110,9 @@ class Sheet:
     def explain(self, linestyle: Any, label: str) -> None:
         self._legend.append((Line2D([], [], color="0.35", linestyle=linestyle, linewidth=1), label))
 
+    def note(self, sentence: str) -> None:
+        self._notes.append(sentence)
+
     def finish(
         self, title: str | None, xlabel: str | None, ylabel: str | None, size: tuple[float, float] | None
     ) -> Figure:
@@ -117,18 +124,24 @@ class Sheet:
             panel.set_xlabel(printable(xlabel))
         if ylabel is not None:
             self.panels[0].set_ylabel(printable(ylabel))
-        taken = (self._add_legend(width) if self._legend else 0) + 0.2 * bool(title)
+        taken = (self._add_legend(width) if self._legend or self._notes else 0) + 0.2 * bool(title)
         self.figure.set_size_inches(width, height if size else height + taken)
         return self.figure
 
     def _add_legend(self, width: float) -> float:
-        """Below the panels, where it hides no data, in as few rows as fit. Returns its height in inches."""
-        handles, labels = zip(*self._legend, strict=True)
+        """Below the panels, where it hides no data, in as few rows as fit. Returns its height in inches.
+
+        The notes are its title, so that the layout makes room for them too.
+        """
+        handles, labels = [handle for handle, _ in self._legend], [label for _, label in self._legend]
+        notes = "\n".join(textwrap.wrap(printable(" ".join(self._notes)), int(width * _NOTE_CHARACTERS_AN_INCH)))
         renderer = FigureCanvasAgg(self.figure).get_renderer()  # type: ignore[no-untyped-call,unused-ignore]
         spacing = {"columnspacing": 1.2, "handlelength": 1.8, "handletextpad": 0.5, "borderpad": 0.1}
-        for across in sorted({math.ceil(len(labels) / rows) for rows in range(1, len(labels) + 1)}, reverse=True):
+        for across in sorted({1, *(math.ceil(len(labels) / (rows + 1)) for rows in range(len(labels)))}, reverse=True):
             # The labels are set afterwards, because matplotlib leaves out one that starts with an underscore.
             legend = self.figure.legend(handles, "x" * len(labels), loc="outside lower center", ncols=across, **spacing)
+            legend.set_title(notes, FontProperties(size=6))
+            legend.get_title().set(color="0.35", multialignment="center")
             for text, label in zip(legend.get_texts(), labels, strict=True):
                 text.set_text(label)
             box = legend.get_window_extent(renderer)

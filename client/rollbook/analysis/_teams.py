@@ -1,23 +1,25 @@
 """Each team's reward and win rate, window by window."""
 
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rollbook._errors import warn
 from rollbook._formats.arrow import to_numpy
 from rollbook._formats.column import Array
 from rollbook._reading.stored_run import StoredRun
 from rollbook._recording.arguments import check_count, check_text
 from rollbook.analysis._arguments import check_run
+from rollbook.analysis._captions import Caption, with_captions, with_value_names
 from rollbook.analysis._numbering import Numbering
 
 _FIGURES = ("reward", "top_reward", "win_rate", "mean_win_rate")
 _SCHEMA = pa.schema(
     {"team": pa.string(), "episodes": pa.int64(), "step": pa.int64()} | dict.fromkeys(_FIGURES, pa.float64())
 )
+_WINS = pa.schema({"stream": pa.string(), "team": pa.string(), "step": pa.int64(), "value": pa.float64()})
 _NO_TEAM = 0
 
 
@@ -28,17 +30,19 @@ def team_report(run: StoredRun, *, every: int | None, phase: str = "train") -> p
     is left out. Without teams, all agents are one team whose name is null. The columns are:
 
         team, episodes, step: The team; the episodes completed so far; the clock at the window's end.
-        reward: The mean `total_reward` of the team's lives in the window.
+        reward: The mean `total_reward` of the team's lives in the window, without those of which a reward was lost.
         top_reward: The best `reward` so far that is not NaN, or null.
         win_rate: The share of the window's episodes in which the team was ranked first, or one of its agents won.
         mean_win_rate: The mean of the team's win rates so far.
+        metric: Only if some rewards were changed beneath the recorder: `transformed reward` in those rows.
 
     Args:
         every: The episodes in a window; the last may have fewer. With None each stream is a window, as suits test runs.
     """
     check_run(run)
     every = None if every is None else check_count(every, "every", least=1)
-    described = run.scan("streams", columns=["created_at", "teams"], phase=check_text(phase, "phase")).read_all()
+    phase = check_text(phase, "phase")
+    described = run.scan("streams", columns=["stream", "created_at", "teams", "transformed"], phase=phase).read_all()
     declared = pc.list_flatten(described.sort_by("created_at")["teams"]).to_pylist()
     teams = Numbering([None, *declared])
     known = len(teams)
@@ -46,7 +50,10 @@ def team_report(run: StoredRun, *, every: int | None, phase: str = "train") -> p
     lives = _read(run, phase, teams, streams)
     if not lives:
         return _SCHEMA.empty_table()
+    changed = set(described["stream"].filter(described["transformed"]).to_pylist())
+    is_transformed = np.array([stream in changed for stream in streams.values])[lives["stream"]]
     episode, ends = _episodes(lives)
+    interrupted = int(ends["interrupted"].sum())
     ends["interrupted"][_still_open(run, streams, ends)] = True
     window, sizes, steps = _windows(ends, every)
     if not len(sizes):
@@ -61,7 +68,15 @@ def team_report(run: StoredRun, *, every: int | None, phase: str = "train") -> p
     del episode, team
     cells = np.unique(cell[cell >= 0])
     row = np.where(cell < 0, len(cells), np.searchsorted(cells, cell))
-    reward = np.bincount(row, lives.pop("total_reward"))[: len(cells)] / np.bincount(row)[: len(cells)]
+    lost = int((~lives["has_reward"] & (cell >= 0)).sum())
+    row_of_reward = np.where(lives.pop("has_reward"), row, len(cells))
+    counts, totals = (
+        np.bincount(row_of_reward, weights, len(cells))[: len(cells)] for weights in (None, lives.pop("total_reward"))
+    )
+    reward = np.divide(totals, counts, out=np.full(len(cells), np.nan), where=counts > 0)
+    # For each row, whether it has a life whose rewards are as the env gave them, and one whose are not.
+    kinds = np.zeros((len(cells) + 1, 2), bool)
+    kinds[row, is_transformed.astype(np.int8)] = True
     wins = np.bincount(row[winners], minlength=len(cells))
 
     window, team = np.divmod(cells, len(names))
@@ -72,29 +87,35 @@ def team_report(run: StoredRun, *, every: int | None, phase: str = "train") -> p
     for own in np.split(by_team, np.flatnonzero(np.diff(team[by_team])) + 1):
         top[own] = np.fmax.accumulate(reward[own])
         mean_win_rate[own] = np.cumsum(win_rate[own]) / np.arange(1, len(own) + 1)
-    columns = [pa.array(names, pa.string()).take(team), np.cumsum(sizes)[window], steps[window], reward]
-    return pa.table([*columns, pa.array(top, mask=np.isnan(top)), win_rate, mean_win_rate], schema=_SCHEMA)
+    columns = [pa.array(names, pa.string()).take(team), np.cumsum(sizes)[window], steps[window]]
+    rewards = [pa.array(reward, mask=counts[shown] == 0), pa.array(top, mask=np.isnan(top))]
+    table = pa.table([*columns, *rewards, win_rate, mean_win_rate], schema=_SCHEMA)
+    if lost:
+        warn(f"lives of which a reward was lost are left out of the teams' rewards: {lost:,} in {run.name!r}")
+    table = with_value_names(table, "reward", *kinds[:-1][shown].T)
+    return with_captions(table, [Caption(interrupted=interrupted, lost=lost)], phase=phase)
 
 
-def team_wins(run: StoredRun, phase: str) -> dict[Any, tuple[Array, Array]]:
-    """For each team, None included: the steps at which its episodes ended, and whether it won each.
+def team_wins(run: StoredRun, phase: str) -> pa.Table:
+    """A row for each episode and each team that played in it, null included. Its `value` is 1 for a win, or else 0.
 
     The episodes are those that `team_report` counts.
     """
     teams, streams = Numbering(), Numbering()
     lives = _read(run, phase, teams, streams)
     if not lives:
-        return {}
+        return _WINS.empty_table()
     episode, ends = _episodes(lives)
     ends["interrupted"][_still_open(run, streams, ends)] = True
-    found = {}
+    stream_ids, found = pa.array(streams.values, pa.string()), []
     for number, team in enumerate(teams.values):
         own = lives["team"] == number
         played, won = np.zeros((2, len(ends["step"])), bool)
         played[episode[own]], won[episode[own & lives["win"]]] = True, True
         played &= ~ends["interrupted"]
-        found[team] = ends["step"][played], won[played]
-    return found
+        columns = [stream_ids.take(ends["stream"][played]), pa.repeat(pa.scalar(team, pa.string()), int(played.sum()))]
+        found.append(pa.table([*columns, ends["step"][played], won[played].astype(float)], schema=_WINS))
+    return pa.concat_tables(found)
 
 
 def _read(run: StoredRun, phase: str, teams: Numbering, streams: Numbering) -> dict[str, Array]:
@@ -103,6 +124,7 @@ def _read(run: StoredRun, phase: str, teams: Numbering, streams: Numbering) -> d
     chunks: dict[str, list[Array]] = defaultdict(list)
     for batch in run.scan("episodes", columns=[*plain, "stream", "team", "win", "outcome", "ended_at"], phase=phase):
         columns = {name: to_numpy(batch[name].fill_null(0)) for name in plain} | {
+            "has_reward": to_numpy(batch["total_reward"].is_valid()),
             "stream": streams.of_column(batch["stream"]),
             "team": teams.of_column(batch["team"]),
             "win": to_numpy(batch["win"].fill_null(False)),

@@ -13,7 +13,8 @@ from click.core import ParameterSource
 from rollbook import Book, RollbookError, StoredRun, analysis
 from rollbook._reading.stored_run import listed
 from rollbook.analysis._bootstrap import STATS
-from rollbook.analysis._groups import group_labels, grouped
+from rollbook.analysis._envs import Envs, streams_of
+from rollbook.analysis._groups import Member, group_labels, grouped
 from rollbook.analysis._plot import check_figure_path
 from rollbook_service.cli import output
 from rollbook_service.cli.cells import csv_cell, plain_rows
@@ -43,7 +44,7 @@ _OPTIONS = {
 @click.option("--stat", type=click.Choice(STATS), help="Over seeds.  [default: iqm]")
 @click.option("--ci", type=float, help="The intervals' confidence.  [default: 0.95]")
 @click.option("--seed", type=int, help="Of the bootstrap.  [default: 0]")
-@click.option("--task", metavar="KEY", multiple=True, help="compare: the config key that tells tasks apart.")
+@click.option("--task", metavar="KEY", multiple=True, help="compare: the config key that tells tasks apart, or env_id.")
 @click.option("--last", type=float, help="compare: the share of each run's clock that counts.  [default: 0.1]")
 @click.option("--every", type=int, help="teams: episodes a window.  [default: a fiftieth; outside train, a stream]")
 @click.option("--category", metavar="KEY", help="lives: the info that says what an agent is on.")
@@ -145,8 +146,11 @@ def _window(run: StoredRun, phase: str) -> int | None:
 
 def _refuse_mixed_projects(runs: list[StoredRun], by: Any, task: Any) -> None:
     """Two projects may each have a group "ppo". Nothing in a figure would show that they were taken for seeds."""
-    tasks = group_labels(runs, task, "task")
-    for label, places in grouped(group_labels(runs, by)).items():
+    if len({run.project for run in runs}) == 1:
+        return
+    members = [Member(run, Envs.of_logs(streams_of(run)).default) for run in runs]
+    tasks = group_labels(members, task, "task")
+    for label, places in grouped(group_labels(members, by)).items():
         if len({(runs[at].project, tasks[at]) for at in places}) > len({tasks[at] for at in places}):
             projects = listed(sorted({runs[at].project for at in places}))
             raise RollbookError(f"{label!r} has runs in the projects {projects}; pass --project, or add --by project")

@@ -7,6 +7,7 @@ import click
 
 from rollbook import RollbookError, Rollout, StoredRun
 from rollbook._errors import NotFound
+from rollbook.analysis._envs import TRANSFORMED
 from rollbook_service.cli import output, statistics
 from rollbook_service.cli.options import json_option, open_book, project_option, superseded_option, url_option
 from rollbook_service.cli.runs import overview
@@ -85,10 +86,16 @@ def _print_run(run: dict[str, Any]) -> None:
         [name for name in _STREAM_COLUMNS if name != "name"],
         optional=("sample", "lanes", "observation space", "action space"),
     )
-    _print_records("Scores", run["phases"])
+    _print_scores(run["phases"])
     _print_records("Metrics", run["metrics"])
     versions = [saved | {"saved_at": f"{saved['saved_at']:%Y-%m-%d %H:%M:%S} UTC"} for saved in run["qtables"]]
     _print_records("Q-tables", [saved | {"agent": output.value_text(saved["agent"])} for saved in versions])
+
+
+def _print_scores(phases: list[dict[str, Any]]) -> None:
+    for title, metric in (("Scores", "score"), ("Transformed rewards", TRANSFORMED)):
+        if rows := [row for row in phases if row.get("metric", "score") == metric]:
+            _print_records(title, rows, [name for name in rows[0] if name != "metric"])
 
 
 def _print_records(

@@ -7,19 +7,38 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollbook import StoredRun
+from rollbook.analysis._envs import Envs, streams_of, value_name
+from rollbook.analysis._measures import valued_episodes
 
 _RECENT = 100
 
 
 def by_phase(run: StoredRun, superseded: bool) -> list[dict[str, Any]]:
-    """Statistics over lives, without the interrupted, and without those that lack their stream's raw reward."""
-    columns = ["stream", "phase", "outcome", "total_reward", "raw_reward", "length", "raw_length", "ended_at"]
-    lives = run.episodes(columns=columns, superseded=superseded).sort_by("ended_at")
-    monitored = lives["stream"].filter(lives["raw_reward"].is_valid()).unique()
-    is_raw = pc.is_in(lives["stream"], monitored)
-    lives = lives.append_column("score", pc.if_else(is_raw, lives["raw_reward"], lives["total_reward"]))
-    phases = lives["phase"].unique().to_pylist()
-    return [_of_phase(phase, lives.filter(pc.equal(lives["phase"], phase))) for phase in phases]
+    """Statistics of the values that curves draw, for each phase and env, and apart for transformed rewards.
+
+    The rows have `env_id`, `metric` and `reward_lost` only if that tells something of one of them.
+    """
+    streams = streams_of(run, superseded)
+    ended = run.scan("episodes", columns=["stream", "phase", "outcome", "ended_at"], superseded=superseded).read_all()
+    found = []
+    for phase in ended.sort_by("ended_at")["phase"].unique().to_pylist():
+        envs = Envs.of_episodes(streams, phase, is_reward=True)
+        scores, lengths = (
+            dict(envs.split(valued_episodes(run, metric, phase, ["stream", "ended_at"], superseded=superseded)))
+            for metric in ("score", "length")
+        )
+        for env, lives in sorted(
+            envs.split(ended.filter(pc.equal(ended["phase"], phase))), key=lambda own: str(own[0])
+        ):
+            interrupted = pc.sum(pc.equal(lives["outcome"], "interrupted")).as_py()
+            described = {"phase": phase, "env_id": env.id, "metric": value_name("score", [env.transformed])}
+            found.append(described | _summed_up(scores.get(env), lengths.get(env), interrupted))
+    telling = {
+        "env_id": len({row["env_id"] for row in found}) > 1,
+        "metric": any(row["metric"] != "score" for row in found),
+        "reward_lost": any(row["reward_lost"] for row in found),
+    }
+    return [{name: value for name, value in row.items() if telling.get(name, True)} for row in found]
 
 
 def by_metric(run: StoredRun, superseded: bool) -> list[dict[str, Any]]:
@@ -36,11 +55,9 @@ def by_metric(run: StoredRun, superseded: bool) -> list[dict[str, Any]]:
     return [{"name": row["name"]} | {name: row["_".join(source)] for name, source in wanted.items()} for row in rows]
 
 
-def _of_phase(phase: str, lives: pa.Table) -> dict[str, Any]:
-    completed = lives.filter(pc.not_equal(lives["outcome"], "interrupted"))
-    scored = completed.filter(completed["score"].is_valid())
-    scores = scored["score"].to_numpy()
-    lengths = pc.coalesce(scored["raw_length"], scored["length"]).to_numpy()
+def _summed_up(scored: pa.Table | None, timed: pa.Table | None, interrupted: int) -> dict[str, Any]:
+    """`reward_lost` counts the episodes that have no score, because one of their rewards could not be kept."""
+    scores, lengths = _values(scored), _values(timed)
     measures = {
         "mean": (np.mean, scores),
         "std": (np.std, scores),
@@ -51,7 +68,15 @@ def _of_phase(phase: str, lives: pa.Table) -> dict[str, Any]:
     }
     with np.errstate(all="ignore"):
         found = {name: _measured(*measure) for name, measure in measures.items()}
-    return {"phase": phase, "episodes": len(scores), "interrupted": lives.num_rows - completed.num_rows} | found
+    episodes = 0 if scored is None else scored.num_rows
+    return {"episodes": episodes, "interrupted": interrupted, "reward_lost": episodes - len(scores)} | found
+
+
+def _values(rows: pa.Table | None) -> Any:
+    """Those that are known, in order of their end. The run's clock comes first, since hosts may differ on the time."""
+    if rows is None:
+        return np.empty(0)
+    return rows.sort_by([("step", "ascending"), ("ended_at", "ascending")])["value"].drop_null().to_numpy()
 
 
 def _measured(measure: Any, values: Any) -> float | None:

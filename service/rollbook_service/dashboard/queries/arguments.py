@@ -8,6 +8,7 @@ from rollbook import Book, StoredRun
 from rollbook._errors import BadQuery, NotFound
 from rollbook._formats import limits
 from rollbook._formats.codec import is_unicode
+from rollbook.analysis._envs import Env
 
 RunKey = tuple[str, str]  # a project and an id
 _FEW_RUNS = 8  # more are found sooner by listing all
@@ -59,6 +60,13 @@ class Arguments:
     def flag(self, name: str) -> bool:
         return self._given.get(name) is True
 
+    def envs(self) -> set[Env] | None:
+        if not self.has("envs"):
+            return None
+        if not isinstance(envs := self._given["envs"], list) or not all(map(_is_env, envs)):
+            raise BadQuery("envs must list pairs of an env id and a flag")
+        return {Env(*env) for env in envs}
+
     def runs(self, book: Book) -> list[StoredRun]:
         """Without those that have been deleted meanwhile."""
         if not isinstance(keys := self._given.get("runs"), list):
@@ -86,6 +94,10 @@ def _run_key(value: Any) -> RunKey:
     if not (isinstance(value, list) and len(value) == 2 and all(_is_text(part) and part for part in value)):
         raise BadQuery("a run is named by its project and its id; check the address")
     return value[0], value[1]
+
+
+def _is_env(value: Any) -> bool:
+    return isinstance(value, list) and list(map(type, value)) in ([str, bool], [type(None), bool])
 
 
 def _is_text(value: Any) -> bool:

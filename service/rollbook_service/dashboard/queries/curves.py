@@ -44,8 +44,11 @@ def curve(book: Book, arguments: Arguments) -> dict[str, Any]:
     return {
         "lines": list(map(_line, chart.lines)),
         "run_lines": list(map(_line, chart.run_lines)) if each_run else [],
+        "groups": chart.groups,
         "width": chart.width,
         "nonfinite": chart.nonfinite,
+        "lost": chart.lost,
+        "interrupted": chart.interrupted,
     }
 
 
@@ -59,14 +62,18 @@ def span(arguments: Arguments) -> tuple[int, int | None]:
 
 def _attendance(chart: Chart) -> float:
     """Over all points, the share of the runs that have a value there, of those whose values go that far."""
-    ends = {(own.team, own.runs[0].project, own.runs[0].id): own.after[-1] for own in chart.run_lines}
+    ends = {(own.team, own.members[0]): own.after[-1] for own in chart.run_lines}
     present = expected = 0
     for line in chart.lines:
-        last = np.sort([ends.get((line.team, run.project, run.id), -np.inf) for run in line.runs])
+        last = np.sort([ends.get((line.team, member), -np.inf) for member in line.members])
         present += int(line.n_runs.sum())
         expected += int((len(last) - np.searchsorted(last, line.after)).sum())
     return present / expected if expected else 1.0
 
 
 def _line(line: Line) -> dict[str, Any]:
-    return {"group": line.group, "team": line.team, "runs": [(run.project, run.id) for run in line.runs]} | line.plain()
+    described = {name: getattr(line, name) for name in ("group", "details", "place", "team", "differing", "final")}
+    runs, envs = zip(*(((run.project, run.id), env) for run, env in line.members), strict=True)
+    return (
+        described | {"runs": runs, "envs": list(dict.fromkeys(envs)), "transformed": envs[0].transformed} | line.plain()
+    )

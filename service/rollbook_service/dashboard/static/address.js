@@ -1,6 +1,7 @@
 // The address holds all that a view shows, as `#/view?name=value`, so each can be bookmarked and sent on.
 
 const WRITE_MILLISECONDS = 350; // browsers refuse a page that rewrites its address much more often
+const LASTING = ["phase", "stat", "points", "scale", "seeds"];
 
 let current = read();
 let written = location.hash;
@@ -38,7 +39,8 @@ export const wholeParam = (name) => (/^\d{1,15}$/.test(param(name) ?? "") ? Numb
 /** The parameter if it is one of `choices`, or else the first of those. */
 export const choiceParam = (name, choices) => (choices.includes(param(name)) ? param(name) : choices[0]);
 
-export function link(view, values = {}, base = "") {
+/** A link to any view. It keeps the settings of the curves, so that they mean the same on coming back to them. */
+export function link(view, values = {}, base = [...current.params].filter(([name]) => LASTING.includes(name))) {
   const query = String(changed(base, values));
   return `#/${view}${query && "?"}${query}`;
 }

@@ -24,18 +24,19 @@ export class Chart {
   #settings = null;
 
   /** `onAnswer` is called when new curves have come. */
-  constructor(metric, title, signal, onAnswer) {
-    Object.assign(this, { metric, title });
+  constructor(metric, name, signal, onAnswer) {
+    Object.assign(this, { metric, name });
     this.query = new Query("curve", signal, onAnswer);
     this.head = h("header");
     this.canvas = h("div", { class: "plot", "aria-hidden": "true" });
     this.overlay = h("div", { class: "overlay" });
     this.message = h("div", { class: "message" });
     this.legend = h("div", { class: "legend" });
-    this.area = h("div", { class: "area", tabindex: 0, role: "application", "aria-label": `${title}. ${KEYS}`, ...this.#handlers() }, this.overlay);
+    this.notes = h("div", { class: "notes" });
+    this.area = h("div", { class: "area", tabindex: 0, role: "application", ...this.#handlers() }, this.overlay);
     this.area.style.inset = `${MARGIN.t}px ${MARGIN.r}px ${MARGIN.b}px ${MARGIN.l}px`;
     const frame = h("div", { class: "frame" }, this.canvas, this.area, this.message);
-    this.element = h("section", { class: "card chart", "data-metric": metric }, this.head, frame, this.legend);
+    this.element = h("section", { class: "card chart", "data-metric": metric }, this.head, frame, this.legend, this.notes);
     // A run may log hundreds of names, so only the cards in sight are read.
     const sight = new IntersectionObserver((entries) => this.#redraw((this.#isInSight = entries.at(-1).isIntersecting)), { rootMargin: "200px" });
     const size = new ResizeObserver(() => this.#redraw());
@@ -50,19 +51,30 @@ export class Chart {
     loadPlotly().then(() => (this.#script.isLoaded = true), (error) => (this.#script.error = error)).then(() => this.#redraw());
   }
 
-  /** `request`, `binsOf` and `version` make the query, and `styled` gives a line its `key`, `label`, `colour` and `dash`. */
+  /** `request`, `binsOf` and `version` make the query, `styled` gives a line its `key`, `label`, `colour` and `dash`, and `namedPhase` is for the title. */
   draw(settings) {
     this.#settings = settings;
     this.#redraw();
   }
 
   get lines() {
-    return this.query.result?.lines.map(this.#settings.styled).sort((a, b) => naturally(a.key, b.key)) ?? [];
+    return this.#styled(this.query.result?.lines ?? []).sort((a, b) => naturally(a.key, b.key));
+  }
+
+  /** What the values are, and of which phase. */
+  get title() {
+    const name = valueName(this.name, this.query.result?.lines ?? []);
+    const phase = !this.metric.startsWith("log:") && this.#settings.namedPhase;
+    return phase ? `${name} in ${phase}` : name;
+  }
+
+  #styled(lines) {
+    return lines.map((line) => this.#settings.styled(line, this.query.result.groups));
   }
 
   #redraw() {
     if (!this.#settings) return;
-    const { request, binsOf, version, styled, scale } = this.#settings;
+    const { request, binsOf, version, scale } = this.#settings;
     if (this.#isInSight || address.param("metric") === this.metric) this.query.want({ ...request, metric: this.metric, bins: binsOf(this.metric) }, version);
     const { result } = this.query;
     const hidden = address.params("hide");
@@ -77,10 +89,12 @@ export class Chart {
     render(this.message, problem);
     render(this.head, this.#heading(result, scale));
     render(this.legend, all.map((line) => this.#legendItem(line, hidden)));
+    render(this.notes, result && !this.query.error && notes(result, this.#lines));
+    this.area.setAttribute("aria-label", `${this.title}. ${KEYS}`);
     const inputs = [result, theme(), scale, String(hidden), String(this.#axes?.x), this.canvas.clientWidth, this.canvas.clientHeight];
     if (!problem && this.#isInSight && inputs.some((input, at) => input !== this.#plotted[at])) {
       this.#plotted = inputs;
-      plot(this.canvas, this.#lines, result.run_lines.map(styled).filter(isShown), this.#axes);
+      plot(this.canvas, this.#lines, this.#styled(result.run_lines).filter(isShown), this.#axes);
     }
     this.#drawOverlay();
   }
@@ -90,7 +104,9 @@ export class Chart {
     const waiting = placeholder(this.query, "the curve") ?? (this.#script.isLoaded ? null : loading("the curve"));
     if (waiting || this.#lines.length) return waiting;
     if (all.length) return empty("All lines are hidden", "Press one in the legend to show it.");
-    return empty("No values here", this.query.result.nonfinite ? "All of them are NaN or infinite." : "Try another phase, or a wider range of steps.");
+    const { nonfinite, lost } = this.query.result;
+    const cause = nonfinite ? "All of them are NaN or infinite." : lost ? "Each episode lost a reward." : "Try another phase, or a wider range of steps.";
+    return empty("No values here", cause);
   }
 
   #heading(result, scale) {
@@ -110,8 +126,8 @@ export class Chart {
   #legendItem(line, hidden) {
     const isHidden = hidden.includes(line.key);
     const toggle = () => address.set({ hide: isHidden ? hidden.filter((key) => key !== line.key) : [...hidden, line.key] });
-    const content = [swatch(line), h("span", { class: "label" }, line.label), h("b", {}, number(line.value.at(-1)))];
-    const title = `${line.label}: ${plural(line.runs.length, "run")}, and the latest value. Press to ${isHidden ? "show" : "hide"} it.`;
+    const content = [swatch(line), h("span", { class: "label" }, line.label), h("b", {}, number(line.final))];
+    const title = `${line.label}: the final value over ${plural(line.runs.length, "run")}, each in the last tenth of its steps. Press to ${isHidden ? "show" : "hide"} it.`;
     return button(content, toggle, { key: line.key, "aria-pressed": String(!isHidden), title });
   }
 
@@ -240,6 +256,26 @@ export class Chart {
     event.preventDefault();
     action();
   }
+}
+
+/** What a reader must know to trust the lines. */
+function notes({ interrupted, lost }, lines) {
+  const keys = [...new Set(lines.flatMap((line) => line.differing))].sort(naturally);
+  const pooled = lines.filter((line) => line.differing.length).map((line) => `${line.label}: ${line.differing.join(", ")}`);
+  const hasGaps = lines.some((line) => line.n_runs.some((runs) => runs < line.runs.length));
+  return [
+    keys.length > 0 && h("span", { class: "pooled", key: "pooled", title: pooled.join("\n") }, `Pooled runs differ in ${keys.join(", ")}`),
+    hasGaps && h("span", { key: "gaps" }, swatch({ dash: "dot", colour: "currentColor" }), "where seeds are missing"),
+    interrupted > 0 && h("span", { key: "interrupted" }, `${plural(interrupted, "interrupted episode")} left out`),
+    lost > 0 && h("span", { key: "lost" }, `${count(lost)} with a lost reward left out`),
+  ];
+}
+
+/** What to call some values together, each of which says whether it is `transformed`. */
+export function valueName(plain, values) {
+  if (!values.some((value) => value.transformed)) return plain;
+  if (!values.every((value) => value.transformed)) return `${plain} and transformed reward`;
+  return plain.startsWith("Top") ? "Top transformed reward" : "Transformed reward";
 }
 
 const zoom = (from, to) => address.set({ from: Math.max(0, Math.floor(from)), to: Math.ceil(to) }, { remember: true });

@@ -15,7 +15,7 @@ const STATS = [["iqm", "IQM"], ["mean", "mean"], ["median", "median"]];
 const DETAILS = [["", "auto"], ["32", "coarse"], ["128", "medium"], ["512", "fine"], ["2000", "finest"]];
 const SCALES = [["full", "full"], ["trim", "without outliers"], ["log", "logarithmic"]];
 const EPISODES_A_POINT = 8;
-const DASHES = ["solid", "dash", "dot"];
+const DASHES = ["solid", "dash", "longdashdot"]; // dots are for where seeds are missing
 const chosen = (name, options) => address.choiceParam(name, options.map(([value]) => value));
 
 export function curvesView(root, signal) {
@@ -49,7 +49,8 @@ export function curvesView(root, signal) {
     const selected = address.param("at")?.match(/^(\d{1,15})-(\d{1,15})$/)?.slice(1).map(Number);
     render(top, store.runs.length > 0 && controls(runs, phases, request));
     render(message, !sections.length && nothing(runs, offer));
-    cards.show(sections, { request, binsOf: binning(runs), version, selected, scale: chosen("scale", SCALES), styled: styler(runs, request.by, offer.result?.teams ?? []) });
+    const namedPhase = (phases.length > 1 || request.phase !== "train") && request.phase;
+    cards.show(sections, { request, namedPhase, binsOf: binning(runs), version, selected, scale: chosen("scale", SCALES), styled: styler(runs, request.by, offer.result?.teams ?? []) });
     drawEpisodes(selected && cards.get(address.param("metric")), selected, request.phase, runs);
   }
   return draw;
@@ -112,25 +113,23 @@ function binning(runs) {
   return (metric) => Number(chosen("points", DETAILS)) || (metric.startsWith("log:") ? 256 : ofEpisodes);
 }
 
-/** Gives a line the same label and colour in every chart. */
+/** Gives a line the same label and colour in every chart. The server has decided which runs share it. */
 function styler(runs, by, teams) {
   const namesProject = by !== "project" && runs.some((run) => run.project !== runs[0].project);
-  const labelOf = (run, by) => (namesProject ? `${run.project} / ` : "") + groupLabel(run, by);
-  const groupOf = (run) => labelOf(run, by) + (by === "run" ? ` ${run.id}` : "");
-  const groups = [...new Set(runs.map(groupOf))].sort(naturally);
   const byKey = new Map(runs.map((run) => [keyText(run), run]));
-  return (line) => {
-    const own = line.runs.map((key) => byKey.get(JSON.stringify(key))).filter(Boolean);
-    const [group, label] = own.length ? [groupOf(own[0]), labelOf(own[0], runs.length === 1 ? "run" : by)] : ["", "…"];
-    const [place, team] = [Math.max(groups.indexOf(group), 0), Math.max(teams.indexOf(line.team), 0)];
-    const isOfTeam = line.team !== null;
-    const isAlone = groups.length === 1;
+  return (line, groups) => {
+    const run = line.runs.map((key) => byKey.get(JSON.stringify(key))).find(Boolean);
+    const name = run ? (namesProject ? `${run.project} / ` : "") + groupLabel(run, runs.length === 1 ? "run" : by) : "…";
+    const label = [name, ...line.details].join(", ");
+    const group = label + (by === "run" ? ` ${run?.id}` : "");
+    const team = Math.max(teams.indexOf(line.team), 0);
+    const [isOfTeam, hasOneGroup] = [line.team !== null, groups === 1];
     return {
       ...line,
       key: isOfTeam ? `${group} / ${line.team}` : group,
-      label: isOfTeam ? (isAlone ? line.team : `${label} / ${line.team}`) : label,
-      colour: seriesColour(isOfTeam && isAlone ? team : place),
-      dash: DASHES[(isOfTeam && !isAlone ? team : Math.floor(place / COLOURS)) % DASHES.length],
+      label: isOfTeam ? (hasOneGroup ? line.team : `${label} / ${line.team}`) : label,
+      colour: seriesColour(isOfTeam && hasOneGroup ? team : line.place),
+      dash: DASHES[(isOfTeam && !hasOneGroup ? team : Math.floor(line.place / COLOURS)) % DASHES.length],
     };
   };
 }

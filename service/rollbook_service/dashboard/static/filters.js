@@ -6,7 +6,7 @@ import { naturally } from "./format.js";
 import { store } from "./runs.js";
 import { empty, menu, search } from "./widgets.js";
 
-const STATES = ["running", "finished", "failed", "lost"];
+const STATES = ["running", "finished", "exited", "failed", "lost"];
 
 /** The parameters that carry the choice from one view to another. */
 export const choice = () => Object.fromEntries(["project", "state", "q", "by", "run"].map((name) => [name, address.params(name)]));

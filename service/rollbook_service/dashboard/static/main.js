@@ -56,7 +56,8 @@ function drawTop(view, run) {
   const live = store.error ? 0 : store.runs?.filter((one) => one.state === "running").length;
   render(document.getElementById("live"), live > 0 && h("a", { class: "badge running", href: address.link("runs", { state: "running" }) }, plural(live, "live run")));
   const subject = address.params("run").length === 1 ? run?.name : address.param("project");
-  document.title = [view.title, subject, "Rollbook"].filter(Boolean).join(" · ");
+  const phase = address.view() === "curves" && address.param("phase");
+  document.title = [phase ? `${view.title} in ${phase}` : view.title, subject, "Rollbook"].filter(Boolean).join(" · ");
 }
 
 addEventListener("keydown", (event) => {

@@ -53,8 +53,20 @@ export function plot(element, lines, faint, axes) {
     ...(line.step.length === 1 && line.low[0] != null && { error_y: { array: [line.high[0] - line.value[0]], arrayminus: [line.value[0] - line.low[0]] } }),
     opacity,
   });
+  // Where some seeds have no value, the line is of the others alone, and is dotted.
+  const strokes = (line) => {
+    const [whole, isWhole] = [stroke(line, 2, 1), line.n_runs.map((runs) => runs === line.runs.length)];
+    if (isWhole.every(Boolean)) return [whole];
+    const dotted = stretches(isWhole.map((is) => !is)).flatMap((places) => [places[0] - 1, ...places, places.at(-1) + 1, -1]);
+    const [x, y] = [whole.x, whole.y].map((values) => dotted.map((at) => values[at] ?? null));
+    const marker = { ...whole.marker, color: line.colour, symbol: "circle-open" };
+    return [
+      { ...whole, x, y, marker, error_y: undefined, line: { ...whole.line, dash: "2px,4px" } },
+      { ...whole, y: whole.y.map((value, at) => (isWhole[at] ? value : null)) },
+    ];
+  };
   const band = (line) => {
-    const outline = stretches(line).map((places) => [...places.map((at) => [at, line.high]), ...places.reverse().map((at) => [at, line.low])]);
+    const outline = stretches(line.low.map((low, at) => low != null && line.high[at] != null)).map((places) => [...places.map((at) => [at, line.high]), ...places.reverse().map((at) => [at, line.low])]);
     return {
       x: outline.flatMap((corners) => [...corners.map(([at]) => line.step[at]), null]),
       y: outline.flatMap((corners) => [...bounded(corners.map(([at, edge]) => edge[at])), null]),
@@ -77,7 +89,7 @@ export function plot(element, lines, faint, axes) {
     xaxis: { ...axis, range: axes.x, exponentformat: notation(axes.x), nticks: Math.round(element.clientWidth / 70) },
     yaxis: { ...axis, range: axes.y, type: axes.isLog ? "log" : "linear", exponentformat: notation(axes.isLog ? axes.y.map((power) => 10 ** power) : axes.y), nticks: 7 },
   };
-  const traces = [...lines.map(band), ...faint.map((line) => stroke(line, 1, 0.35)), ...lines.map((line) => stroke(line, 2, 1))];
+  const traces = [...lines.map(band), ...faint.map((line) => stroke(line, 1, 0.35)), ...lines.flatMap(strokes)];
   Plotly.react(element, traces, layout, { staticPlot: true });
 }
 
@@ -88,9 +100,9 @@ export function erase(element) {
   window.Plotly?.purge(element);
 }
 
-/** The unbroken stretches of points that have an interval. */
-function stretches(line) {
+/** The places of each unbroken stretch of true flags. */
+function stretches(flags) {
   const found = [[]];
-  line.low.forEach((low, at) => (low == null || line.high[at] == null ? found.push([]) : found.at(-1).push(at)));
+  flags.forEach((flag, at) => (flag ? found.at(-1).push(at) : found.push([])));
   return found.filter((places) => places.length);
 }

@@ -5,7 +5,7 @@ import { h, render } from "./dom.js";
 import { choice, filterControls, noMatch, noRuns } from "./filters.js";
 import { compact, count, duration, moment, naturally, plural } from "./format.js";
 import { filtered, groupLabel, groupings, keyText, store, varyingKeys } from "./runs.js";
-import { button, dropsText, menu, stateBadge } from "./widgets.js";
+import { WRITERS_LOST, button, dropsText, menu, stateBadge } from "./widgets.js";
 
 const PAGE = 200;
 const MOST_CHIPS = 6;
@@ -124,5 +124,7 @@ function chips(run, varying) {
 
 function drops(run) {
   if (!run.dropped.length) return h("span", { class: "muted" }, "–");
-  return h("a", { class: "badge lost", href: ownLink("run", run), title: dropsText(run) }, compact(dropCount(run)));
+  const writers = new Map(run.dropped).get(WRITERS_LOST) ?? 0;
+  const parts = [dropCount(run) > writers && compact(dropCount(run) - writers), writers > 0 && `${plural(writers, "writer")} lost`];
+  return h("a", { class: "badge lost", href: ownLink("run", run), title: dropsText(run) }, parts.filter(Boolean).join(", "));
 }

@@ -4,11 +4,17 @@ import * as address from "./address.js";
 import { h } from "./dom.js";
 import { count } from "./format.js";
 
+export const WRITERS_LOST = "writers lost"; // a count of processes, each of which took an unknown number of steps with it
+const STATE_HINTS = {
+  exited: "The program asked to exit with a code that could not be learned, so it may have failed",
+  lost: "The program vanished without saying how it ended",
+};
+
 export const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
 export const loading = (what) => h("div", { class: "state loading", key: "loading" }, `Reading ${what}…`);
 export const empty = (title, ...advice) => h("div", { class: "state", key: "empty" }, h("strong", {}, title), h("p", {}, advice));
 export const button = (label, onclick, more) => h("button", { type: "button", onclick, ...more }, label);
-export const stateBadge = (state) => h("span", { class: `badge ${state}` }, state);
+export const stateBadge = (state) => h("span", { class: `badge ${state}`, title: STATE_HINTS[state] }, state);
 
 export function failure(error, retry) {
   const action = retry && button("Try again", retry);
@@ -70,7 +76,7 @@ export function runHeader(run) {
     run.group && !run.group.includes('"') && crumb(run.group, siblings),
     h("h1", {}, run.name),
     stateBadge(run.state),
-    run.dropped.length > 0 && h("a", { class: "badge lost", href: address.link("run", own), title: dropsText(run) }, "has drops"),
+    run.dropped.length > 0 && h("a", { class: "badge lost", href: address.link("run", own), title: dropsText(run) }, run.dropped.some(([reason]) => reason === WRITERS_LOST) ? "lost a writer" : "has drops"),
     h("nav", { class: "tabs", "aria-label": "Views of this run" }, tab("curves", "Curves"), tab("qtable", "Q-tables"), tab("run", "Details")),
   );
 }

@@ -1,0 +1,84 @@
+"""Where the configs of runs differ, apart from their seeds."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from rollbook._formats import codec
+from rollbook._formats.strict_json import jsonable
+from rollbook._reading.stored_run import StoredRun
+
+# These are matched against a key's words. `seed_steps` and `num_seeds` are settings, so "seed" anywhere will not do.
+_SEEDED = r"env|envs|model|net|agent|policy|data|init|train|eval|test|np|numpy|torch|rng|random"
+_SEED = re.compile(
+    rf"(^|/)(?!(n|num|number|max|min|total) )([^/]* )?[a-z]*seeds?( (\d+|id|idx|index|value|offset|base|{_SEEDED}))?$"
+    rf"|(^|/)seeds?/(\d+|{_SEEDED})$"
+    r"|(^|/)(random state|p?rng( key)?)$"
+)
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
+_UNSET = object()  # the value of a key that a config lacks
+
+
+def flattened(config: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every entry at any depth, with nested keys as `a/b`."""
+    for key, value in config.items():
+        yield f"{prefix}{key}", value
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{key}/")
+
+
+def value_text(value: Any) -> str:
+    plain = jsonable(value)
+    text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False, sort_keys=True)
+    return text if codec.is_unicode(text) else ascii(text)
+
+
+def differences(runs: Sequence[StoredRun], ignored: Collection[str] = ()) -> dict[str, list[str]]:
+    """Each key in which the configs differ, with each run's value as text. Two values are equal if their texts are.
+
+    Keys that name a seed are left out, and so are the `ignored` keys with all that is nested in them.
+    """
+    if len({run._summary.config for run in runs}) < 2:
+        return {}
+    configs, found = [dict(_leaves(run.config)) for run in runs], {}
+    for key in sorted({key for config in configs for key in config}):
+        values = [config.get(key, _UNSET) for config in configs]
+        if _are_plainly_equal(values) or any(f"{key}/".startswith(f"{other}/") for other in ignored):
+            continue
+        if not _names_seed(key, values) and len(set(texts := _texts(values))) > 1:
+            found[value_text(key)] = texts
+    return found
+
+
+def _leaves(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A list of mappings is entered too, since each may have a seed."""
+    for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        has_mappings = isinstance(item, (list, tuple)) and any(isinstance(one, Mapping) for one in item)
+        if has_mappings or (isinstance(item, Mapping) and item):
+            yield from _leaves(item, f"{prefix}{key}/")
+        else:
+            yield f"{prefix}{key}", item
+
+
+def _are_plainly_equal(values: Sequence[Any]) -> bool:
+    """Most keys are, and this spares them the cost of a text."""
+    first = values[0]
+    return isinstance(first, (str, int, float)) and all(type(one) is type(first) and one == first for one in values)
+
+
+def _names_seed(key: str, values: Sequence[Any]) -> bool:
+    """A flag such as `fix_seed` is a setting."""
+    words = "/".join(" ".join(_WORD.findall(part)).lower() for part in re.split(r"[/.]", key))
+    return bool(_SEED.search(words)) and not any(isinstance(value, bool) for value in values)
+
+
+def _texts(values: Sequence[Any]) -> list[str]:
+    """1 and 1.0 are one value. Text is quoted where it would read as another value."""
+
+    def text(value: Any) -> str:
+        is_whole = isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
+        return "(not set)" if value is _UNSET else value_text(int(value) if is_whole else value)
+
+    others = {text(value) for value in values if not isinstance(value, str)}
+    return [json.dumps(value) if isinstance(value, str) and value in others else text(value) for value in values]
