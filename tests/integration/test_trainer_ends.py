@@ -3,58 +3,15 @@
 import signal
 import subprocess
 import sys
-import textwrap
 import threading
+import time
 
 import pytest
 
 import rollbook
 from support.counting import globbed, read, record_steps
 from support.processes import eventually
-
-PRELUDE = """
-import copy, multiprocessing, os, pickle, signal, sys, time
-import rollbook
-
-def record(recorder, first, stop):
-    recorder.reset(first)
-    for number in range(first, stop):
-        recorder.step(number, number + 1, 1.0, False)
-
-def work(run, first):
-    record(run.recorder(), first, first + 10)
-
-def start():
-    run = rollbook.init(url=sys.argv[1], id="r")
-    work(run, 0)
-    return run
-
-def exit_code_of_worker(target):
-    child = multiprocessing.get_context("fork").Process(target=target)
-    child.start()
-    child.join()
-    return child.exitcode
-
-def receive(number):
-    os.kill(os.getpid(), number)
-    time.sleep(60)
-
-if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
-"""
-
-
-@pytest.fixture
-def trainer(tmp_path):
-    """Runs a script to its end, and returns its exit code and what it wrote to the standard error."""
-
-    def run(body, url):
-        (tmp_path / "trainer.py").write_text(PRELUDE + textwrap.indent(textwrap.dedent(body), "    "))
-        ended = subprocess.run([sys.executable, "trainer.py", str(url)], capture_output=True, text=True, timeout=100)
-        return ended.returncode, ended.stderr
-
-    return run
-
+from support.trainers import trainer, trainer_command
 
 ENDS = {
     "finish": ("start().finish()", 0, "finished"),
@@ -84,7 +41,7 @@ ENDS = {
     ("end", "through"),
     [*((end, "grpc") for end in ENDS), *((end, "folder") for end in ("no finish", "ctrl-c", "sigterm"))],
 )
-def test_all_steps_are_stored_and_the_state_is_true(trainer, store, request, end, through):
+def test_all_steps_are_stored_and_the_state_is_true(store, request, end, through):
     body, code, state = ENDS[end]
     exit_code, errors = trainer(body, store if through == "folder" else request.getfixturevalue("server").url)
     run = rollbook.open(store).run("r")
@@ -94,7 +51,135 @@ def test_all_steps_are_stored_and_the_state_is_true(trainer, store, request, end
     assert run.episodes()["outcome"].to_pylist() == ["interrupted"]
 
 
-def test_after_kill_9_the_next_init_recovers_the_journal_and_the_spool(trainer, store, spool):
+MAIN = "def main():\n    run = start()\n    {}\n"
+EXITS = {
+    "main returns 1": (MAIN.format("return 1") + "sys.exit(main())", 1, "exited"),
+    "main returns 1 to a variable": (MAIN.format("return 1") + "code = main(); sys.exit(code)", 1, "failed"),
+    "main returns 1 before a slow finally": (
+        MAIN.format("return 1") + "try: sys.exit(main())\nfinally: time.sleep(2.5)",
+        1,
+        "exited",
+    ),
+    "main returns": (MAIN.format("return 1") + "main()", 0, "finished"),
+    "main raises": (MAIN.format("1 / 0") + "main()", 1, "failed"),
+    "main raises SystemExit": (MAIN.format("raise SystemExit(1)") + "main()", 1, "exited"),
+    "a generator holds the run": (MAIN.format("yield") + "for _ in main(): 1 / 0", 1, "failed"),
+    "SystemExit": ("run = start(); raise SystemExit(1)", 1, "exited"),
+    "SystemExit with no number in with": ("with start(): raise SystemExit('')", 1, "failed"),
+    "from sys import exit": ("from sys import exit\nrun = start(); exit(1)", 1, "exited"),
+    "exit(1)": ("run = start(); exit(1)", 1, "failed"),
+    "quit() through finally": ("run = start()\ntry: quit()\nfinally: time.sleep(0)", 0, "finished"),
+    "exit 0 turned into 1": (
+        MAIN.format("try: sys.exit(0)\n    except SystemExit: raise SystemExit(1)") + "main()",
+        1,
+        "exited",
+    ),
+    "argparse": ("import argparse\nrun = start(); argparse.ArgumentParser().parse_args(['-x'])", 2, "failed"),
+    "click succeeds": ("import click\n@click.command()\n" + MAIN.format("pass") + "main([])", 0, "finished"),
+    "click fails": (
+        "import click\n@click.command()\n" + MAIN.format("raise click.ClickException('no')") + "main([])",
+        1,
+        "failed",
+    ),
+    "finish at exit": ("import atexit\natexit.register(start().finish); raise SystemExit(1)", 1, "exited"),
+    "finish at exit after an exception": ("import atexit\natexit.register(start().finish); 1 / 0", 1, "failed"),
+    "finish in a destructor": (
+        "class Logger:\n    def __del__(self): self.run.finish()\n"
+        + MAIN.format("logger = Logger(); logger.run = run; sys.exit(1)")
+        + "main()",
+        1,
+        "failed",
+    ),
+}
+
+
+def logged_run(store, id="r"):
+    """The state of a run and its actions."""
+    run = rollbook.open(store).run(id)
+    return run.state, read(run)
+
+
+@pytest.mark.parametrize("exit", EXITS)
+def test_only_a_program_that_ends_well_reads_finished(server, store, exit):
+    body, code, state = EXITS[exit]
+    exit_code, errors = trainer(body, server.url)
+    assert (exit_code, *logged_run(store)) == (code, state, list(range(10))), errors
+    assert "rollbook:" not in errors and "Exception ignored" not in errors
+
+
+@pytest.mark.parametrize(("last", "state"), [("pass", "finished"), ("raise SystemExit(1)", "exited")])
+def test_a_module_that_is_run_by_name_ends_as_a_script_does(server, store, last, state):
+    trainer(f"run = start(); {last}", server.url, launch=("-m", "trainer"))
+    assert logged_run(store)[0] == state
+
+
+def test_the_code_that_an_absl_main_returns_is_not_taken_for_success(require_module, server, store):
+    require_module("absl")
+    assert trainer("from absl import app\napp.run(lambda _: start() and 1)", server.url)[0] == 1
+    assert logged_run(store)[0] == "exited"
+
+
+@pytest.mark.parametrize(("last", "state"), [("", "finished"), ("exit(1)", "failed")])
+def test_a_mistake_at_a_prompt_is_not_how_the_run_ends(server, store, last, state):
+    typed = f"import rollbook\nrun = rollbook.init(url={server.url!r}, id='r')\n1 / 0\n{last}\n"
+    subprocess.run([sys.executable, "-i"], input=typed, capture_output=True, text=True, timeout=100)
+    assert rollbook.open(store).run("r").state == state
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_worker_that_calls_init_ends_its_run_by_its_own_exit_code(server, store, method):
+    functions = """
+        def job(last):
+            run = start(last)
+            exec(last)
+    """
+    ends = {"pass": "finished", "raise SystemExit": "finished", "raise SystemExit(1)": "failed", "1 / 0": "failed"}
+    body = f"""
+        jobs = [multiprocessing.get_context({method!r}).Process(target=job, args=(last,)) for last in {list(ends)}]
+        for child in jobs:
+            child.start()
+    """
+    assert trainer(body, server.url, functions=functions)[0] == 0
+    assert {run.id: run.state for run in rollbook.open(store).runs()} == ends
+
+
+def test_sigterm_ends_a_trainer_that_is_its_containers_first_process(require_program, server, store):
+    contained = [require_program("unshare"), "--pid", "--fork", "--kill-child"]
+    if subprocess.run([*contained, "true"], capture_output=True).returncode:
+        pytest.skip("this user may not make a PID namespace")
+    command = trainer_command("run = start(); assert os.getpid() == 1; receive(signal.SIGTERM)", server.url)
+    assert subprocess.run([*contained, *command], timeout=50).returncode == 128 + signal.SIGTERM
+    assert logged_run(store) == ("failed", list(range(10)))
+
+
+INTERRUPTED = {
+    "with": "with start(): wait()",
+    "finish in finally": "run = start()\ntry: wait()\nfinally: run.flush(); run.finish()",
+    "at exit": "run = start(); wait()",
+    "an exit of its own": "run = start()\ntry: wait()\nexcept KeyboardInterrupt: sys.exit(130)",
+}
+
+
+def test_one_ctrl_c_does_not_wait_for_a_frozen_server_and_leaves_the_rest_in_the_spool(serve, store, command):
+    server = serve()
+    server.process.send_signal(signal.SIGSTOP)
+    functions = "def wait(): print(flush=True); time.sleep(60)"
+    children = []
+    for name, body in INTERRUPTED.items():
+        started = trainer_command(body.replace("start()", f"start({name!r})"), server.url, functions=functions)
+        children.append(subprocess.Popen(started, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True))
+        children[-1].stdout.readline()
+    began = time.monotonic()
+    for child in children:
+        child.send_signal(signal.SIGINT)
+    assert all("safe in the spool" in child.communicate(timeout=100)[1] for child in children)
+    assert time.monotonic() - began < 5
+    server.process.send_signal(signal.SIGCONT)
+    assert command("sync", "--url", server.url)[0] == 0
+    assert [logged_run(store, name) for name in INTERRUPTED] == [("failed", list(range(10)))] * len(INTERRUPTED)
+
+
+def test_after_kill_9_the_next_init_recovers_the_journal_and_the_spool(store, spool):
     body = """
         from rollbook._formats.disk import Disk
         run = start()
@@ -123,7 +208,7 @@ def test_after_kill_9_the_next_init_recovers_the_journal_and_the_spool(trainer, 
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
-def test_every_process_has_its_rows_stored_once(trainer, url, store, method):
+def test_every_process_has_its_rows_stored_once(url, store, method):
     body = f"""
         context = multiprocessing.get_context({method!r})
         with start() as run:
@@ -143,7 +228,7 @@ def test_every_process_has_its_rows_stored_once(trainer, url, store, method):
 
 
 @pytest.mark.parametrize("wait", ["tasks.get", "get_behind_another_worker"])
-def test_a_worker_ends_on_a_sigterm_that_does_not_interrupt_its_wait(trainer, store, wait):
+def test_a_worker_ends_on_a_sigterm_that_does_not_interrupt_its_wait(store, wait):
     """A pool's SIGTERM can come just before the wait begins. One that another thread receives has the same effect."""
     body = f"""
         import threading
@@ -169,7 +254,7 @@ def test_a_worker_ends_on_a_sigterm_that_does_not_interrupt_its_wait(trainer, st
     assert globbed(store) == list(range(20))
 
 
-def test_a_worker_keeps_its_wakeup_descriptor_and_its_waits_and_has_its_signals_back(trainer, store):
+def test_a_worker_keeps_its_wakeup_descriptor_and_its_waits_and_has_its_signals_back(store):
     body = """
         import ctypes
         def look():
@@ -186,7 +271,7 @@ def test_a_worker_keeps_its_wakeup_descriptor_and_its_waits_and_has_its_signals_
     assert code == 0, errors
 
 
-def test_a_worker_that_takes_sigterm_for_itself_gets_no_signals_while_it_waits(trainer, store):
+def test_a_worker_that_takes_sigterm_for_itself_gets_no_signals_while_it_waits(store):
     body = """
         import threading
         def wait():
@@ -205,7 +290,7 @@ def test_a_worker_that_takes_sigterm_for_itself_gets_no_signals_while_it_waits(t
     assert code == 0, errors
 
 
-def test_a_fork_waits_for_a_call_that_is_connecting_but_not_for_ever(trainer, store):
+def test_a_fork_waits_for_a_call_that_is_connecting_but_not_for_ever(store):
     body = """
         import socket
         silent = socket.create_server(("127.0.0.1", 0))
@@ -221,7 +306,7 @@ def test_a_fork_waits_for_a_call_that_is_connecting_but_not_for_ever(trainer, st
     assert code == 0, errors
 
 
-def test_a_plain_fork_goes_on_with_an_inherited_recorder_and_does_not_end_its_parent(trainer, url, store):
+def test_a_plain_fork_goes_on_with_an_inherited_recorder_and_does_not_end_its_parent(url, store):
     body = """
         with start() as run:
             recorder = run.recorder()
@@ -237,9 +322,7 @@ def test_a_plain_fork_goes_on_with_an_inherited_recorder_and_does_not_end_its_pa
     assert globbed(store) == list(range(40))
 
 
-def test_a_recorder_unpickled_at_home_uses_the_runs_writer_and_a_deep_copy_of_a_recorder_records_nothing(
-    trainer, server, store
-):
+def test_a_recorder_unpickled_at_home_uses_the_runs_writer_and_a_deep_copy_of_a_recorder_records_nothing(server, store):
     body = """
         run = start()
         recorder = run.recorder()
