@@ -10,15 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rollbook
-from support.episode_model import AgentModel, LaneModel, assert_stored_as_modelled
+from support.episode_model import LOST, AgentModel, LaneModel, assert_stored_as_modelled
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*stepped after its end")
+pytestmark = pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
 
 # Hypothesis chooses the calls and their order. Each call's values come from a seed, which is far cheaper to generate.
 SEEDS = st.integers(0, 2**16)
 CUTS = ["summary", "summary", "done", "flush"]
-LANE_CALLS = ["step"] * 14 + ["reset"] * 2 + ["annotate"] * 4 + ["close", "extend", *CUTS]
-AGENT_CALLS = ["step"] * 14 + ["reset"] * 2 + ["annotate"] * 4 + ["close", *CUTS]
+LANE_CALLS = ["step"] * 14 + ["reset"] * 2 + ["annotate"] * 4 + ["close", "extend", "timed", "timed", *CUTS]
+AGENT_CALLS = ["step"] * 14 + ["reset"] * 2 + ["annotate"] * 4 + ["close", "timed", "timed", *CUTS]
 PHASES = st.sampled_from(["train", "train", "eval"])
 IDS = ["a", "~a", 7, ("car", 2), 2.5, "../b"]
 
@@ -55,10 +55,11 @@ def some_info(rng, teams, keys):
         "word": f"w{rng.integers(3)}",
         "deep": {"n": int(rng.integers(5))},
         "win": bool(rng.integers(2)),
-        "episode": {"r": float(rng.integers(100)), "l": int(rng.integers(100))},
+        "episode": {"r": rng.integers(100).item() + 0.125, "l": int(rng.integers(100))},
         "team_ranking": rng.permutation(len(teams)).tolist() if teams else None,
     }
-    return {key: choices[key] for key in keys if choices[key] is not None and rng.random() < 0.5}
+    games = {"points": float(rng.integers(50)), "over": rng.random() < 0.4} if "points" in keys else {}
+    return {key: choices[key] for key in keys if choices.get(key) is not None and rng.random() < 0.5} | games
 
 
 INFO_KEYS = st.lists(st.sampled_from(["cost", "hit", "word", "deep", "win", "episode", "team_ranking"]), unique=True)
@@ -88,6 +89,7 @@ class LaneLoop:
         self.recorder, self.model, self.single, self.by_agent = recorder, model, single, by_agent
         self.team_rewards, self.info_keys, self.ends, self.acts = team_rewards, info_keys, ends, acts
         self.lanes, self.agents = self.shape = (len(model.lanes), len(model.agents))
+        self.limit, self.loses_rewards = 4, False
         self.counter = itertools.count()
         self.nothing = [[None] * self.agents] * self.lanes
 
@@ -105,6 +107,15 @@ class LaneLoop:
             self.recorder.reset(self.given(obs), self.batched(rng, infos), seed=seed, mask=mask)
         self.model.reset(obs.tolist(), shared, seeds, mask)
 
+    def timed(self, rng):
+        """An episode under the loop's own time limit."""
+        self.reset(rng)
+        ends, self.ends = self.ends, 0
+        for _ in range(self.limit):
+            self.step(rng)
+        self.ends = ends
+        self.reset(rng)
+
     def step(self, rng):
         arguments, expected = self.transition(rng)
         infos, shared = self.infos(rng, self.info_keys)
@@ -112,7 +123,9 @@ class LaneLoop:
         info = infos[0] if self.single else self.batched(rng, infos)
         if not self.single and rng.random() < 0.3:
             extra["active"] = active = (rng.random(self.lanes) < 0.6).tolist()
-        if self.model.autoreset == "same_step" and (style := rng.integers(4)):
+        style = rng.integers(4) if self.model.autoreset == "same_step" else 0
+        style = 1 if self.model.autoreset is None and rng.random() < 0.1 else style
+        if style:
             ended = (np.array(expected[3]) | np.array(expected[4])).all(axis=1)
             final = self.obs()
             finals, own = final.tolist(), list(self.given(final))
@@ -129,7 +142,7 @@ class LaneLoop:
                 for lane in np.flatnonzero(ended):
                     info["final_obs"][lane] = own[lane]
         self.recorder.step(*arguments, info, **extra)
-        self.model.step(*expected, shared, active, finals, reset_infos)
+        self.model.step(*expected, shared, active, finals, reset_infos, type(info) is dict and not style)
 
     def extend(self, rng):
         if self.single:
@@ -173,6 +186,8 @@ class LaneLoop:
     def transition(self, rng, regular=False):
         """The first five arguments of a step, for the recorder and for the model."""
         action, obs, reward = rng.integers(9, size=self.shape), self.obs(), rng.integers(-8, 8, self.shape) / 4
+        if not self.model.named and rng.random() < 0.5:
+            reward *= 0
         flags = [np.repeat(rng.random((self.lanes, 1)) < self.ends, self.agents, axis=1) for _ in range(2)]
         arguments = list(map(self.given, (action, obs, reward, *flags)))
         if self.by_agent and not regular and rng.random() < 0.5:
@@ -187,6 +202,8 @@ class LaneLoop:
         for index, share in enumerate([1 - self.acts, 0.05, 0.1]):
             if not regular and rng.random() < share:
                 arguments[index], expected[index] = None, self.nothing
+        if self.loses_rewards and not regular and rng.random() < 0.1:
+            arguments[2], expected[2] = "much", [[LOST] * self.agents] * self.lanes
         return arguments, expected
 
     def infos(self, rng, keys):
@@ -206,10 +223,10 @@ class LaneLoop:
         return infos if rng.random() < 0.5 else masked(infos)
 
 
-def play(calls, begin):
+def play(calls, begin, strict=True):
     """`begin(run)` gives the recorder, the model, and what makes a call on both."""
     with tempfile.TemporaryDirectory() as store:
-        with rollbook.init(url=store, strict=True) as run:
+        with rollbook.init(url=store, strict=strict) as run:
             recorder, model, loop = begin(run)
             for name, seed in calls:
                 if name in CUTS:
@@ -246,8 +263,8 @@ def test_a_single_loop_is_stored_as_it_happened(calls, phase, info_keys, ends, a
     play(calls, begin)
 
 
-@pytest.mark.parametrize("autoreset", ["same_step", "next_step", "disabled"])
-@settings(max_examples=18)
+@pytest.mark.parametrize("autoreset", ["same_step", "next_step", "disabled", None])
+@settings(max_examples=14)
 @given(
     lanes=st.integers(1, 4),
     agents=st.integers(0, 3),
@@ -273,7 +290,26 @@ def test_a_vector_loop_is_stored_as_it_happened(
         model = LaneModel(lanes, ids, autoreset, phase, teams, limits, starts_again=True)
         return recorder, model, LaneLoop(recorder, model, False, agents, teamwork == "rewards", info_keys, ends, acts)
 
-    play(calls, begin)
+    play(calls, begin, strict=autoreset is not None)
+
+
+@settings(max_examples=12)
+@given(
+    calls=calls_of(LANE_CALLS),
+    lanes=st.integers(1, 3),
+    autoreset=st.sampled_from(["same_step", "next_step", "disabled"]),
+    options=st.sampled_from([{"raw_reward": "points", "game_over": "over"}, {"raw_reward": "points"}, {}]),
+)
+def test_games_and_lost_rewards_are_scored_as_it_happened(calls, lanes, autoreset, options):
+    def begin(run):
+        recorder = run.vector_recorder(lanes, autoreset=autoreset, **options)
+        model = LaneModel(lanes, ["agent"], autoreset, "train", None, None, starts_again=True)
+        model.raw_key, model.over_key = options.get("raw_reward"), options.get("game_over")
+        loop = LaneLoop(recorder, model, False, 0, False, ["points"], 0.3, 1)
+        loop.loses_rewards = True
+        return recorder, model, loop
+
+    play(calls, begin, strict=False)
 
 
 class AgentLoop:
@@ -289,6 +325,13 @@ class AgentLoop:
         seed = int(rng.integers(9)) if rng.random() < 0.5 else None
         self.recorder.reset(obs, infos, seed=seed)
         self.model.reset(obs, infos, seed)
+
+    def timed(self, rng):
+        """An episode under the loop's own time limit."""
+        self.reset(rng)
+        for _ in range(4):
+            self.step(rng)
+        self.reset(rng)
 
     def step(self, rng):
         action = self.some(rng, lambda: int(rng.integers(3))) if self.acts else {}

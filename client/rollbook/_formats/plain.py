@@ -60,13 +60,14 @@ def plain(value: Any, unkeepable: Unkeepable, _parents: tuple[int, ...] = ()) ->
             return None
         parents = (*_parents, id(value))
         if kind is dict or isinstance(value, Mapping):
+            pairs = value.items() if kind is dict else list(value.items())  # a TensorDict's `len` is its batch size
             copy = {
                 key if type(key) is str else plain_key(key, unkeepable): (
                     item if type(item) in IMMUTABLE else plain(item, unkeepable, parents)
                 )
-                for key, item in value.items()
+                for key, item in pairs
             }
-            if len(copy) < len(value):
+            if len(copy) < len(pairs):
                 unkeepable.lost("another key of its dict has the same name or repr")
             return copy
         if isinstance(value, (set, frozenset)):

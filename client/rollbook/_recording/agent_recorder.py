@@ -6,7 +6,8 @@ from typing import Any
 
 from rollbook._formats import codec
 from rollbook._formats.plain import quick_copy
-from rollbook._recording.agents import ALL, SEEN, AgentTrack
+from rollbook._recording.agents import EVERY_REWARD_LOST, SEEN, AgentTrack
+from rollbook._recording.flags import ALL
 from rollbook._recording.ledger import Ledger
 from rollbook._recording.options import EnvFacts, Options
 from rollbook._recording.pad import Pad
@@ -25,9 +26,15 @@ class AgentRecorder(BaseRecorder):
     an id that appears again begins another.
     """
 
+    _has_lanes = False
     _seal_entries = 40_000  # with several entries for each row, this makes a fair batch; more only fragment the heap
 
     def __init__(self, session: Session, options: Options, facts: EnvFacts, late_finals: bool = False) -> None:
+        if options.game_over is not None:
+            raise ValueError(
+                "game_over= ties together the episodes of a lane, and agents that come and go have no lanes; "
+                "leave it out, or record with run.vector_recorder(lanes, agents=...)"
+            )
         self._late_finals = late_finals
         super().__init__(session, options, facts)
 
@@ -66,7 +73,7 @@ class AgentRecorder(BaseRecorder):
         values = (
             self._each(action, self._copy_action, self._of_action),
             self._observations(obs),
-            self._each(reward, self._reward, self._of_reward),
+            self._rewards(reward),
             terminated,
             truncated,
             self._infos(info),
@@ -119,6 +126,10 @@ class AgentRecorder(BaseRecorder):
             if value is not None and (copied := copy(value)) is not None
         }
 
+    def _rewards(self, reward: Any) -> dict[Hashable, float]:
+        rewards = self._each(reward, self._reward, self._of_reward)
+        return rewards if rewards or reward is None or isinstance(reward, Mapping) else EVERY_REWARD_LOST
+
     def _observation(self, obs: Any) -> Any:
         return self._copy(obs, self._of_obs) if self._keeps_obs else SEEN
 
@@ -133,7 +144,7 @@ class AgentRecorder(BaseRecorder):
         if type(info) is dict and not info:
             return None
         copied = self._copy_info(info)
-        return {} if copied is None and isinstance(info, Mapping) and info else copied
+        return {} if copied is None and isinstance(info, Mapping) and list(info.keys()) else copied
 
     def _ends(self, flags: Any) -> dict[Hashable, bool]:
         if type(flags) is not dict and not isinstance(flags, Mapping):

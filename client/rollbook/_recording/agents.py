@@ -1,5 +1,7 @@
 """From the tape of an agent recorder to blocks: who is alive, who has a row at each step, and whose life ends."""
 
+import math
+from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import chain
@@ -12,16 +14,19 @@ from rollbook._formats.column import coded, numbers, texts
 from rollbook._formats.combine import only
 from rollbook._formats.infer import columns_of
 from rollbook._recording.block import INTERRUPTED, OPEN, TERMINATED, TRUNCATED, Block, Lives
+from rollbook._recording.flags import ALL
 from rollbook._recording.ledger import Ledger
 from rollbook._recording.options import Options
 from rollbook._recording.parcels import Spans
 from rollbook._recording.problems import Problems
 from rollbook._recording.roll import Roll
-from rollbook._recording.tape import OBS, WIDTH, AgentStep, Annotate, Close, Observe, Reset
+from rollbook._recording.tape import LOST_REWARD, OBS, WIDTH, AgentStep, Annotate, Close, Observe, Reset
+from rollbook._recording.time_limit import TimeLimit
 
-ALL = "__all__"
+EVERY_REWARD_LOST: dict[Hashable, float] = {ALL: LOST_REWARD}  # for rewards that came in no dict by agent
 SEEN = ...  # stands for an observation that is not kept, since it still gives its agent a row
 _ROW_WIDTH = 8
+_MOST_LAST_REWARDS = 10_000  # of lives that have ended; an endless episode has ever more of them
 
 
 @dataclass(slots=True, eq=False)
@@ -35,7 +40,10 @@ class _Life:
     fresh: bool = True
     reset: tuple[int | None, Any] | None = None
     rows: list[Any] = field(default_factory=list)  # flat: t, stage, obs, action, reward, terminated, truncated, info
+    last_reward: float | None = None
     outcome: int = OPEN
+    ended_itself: bool = False
+    at_limit: bool = False
     ended_at: float = 0.0
     clock: int = 0
     has_actions: bool = False
@@ -65,6 +73,8 @@ class AgentTrack:
             self._holding = dict(last[OBS] or {})
         self._owed_finals: dict[Hashable, _Life] = {}
         self._roll = Roll()
+        self._last_rewards: OrderedDict[Hashable, float | None] = OrderedDict()
+        self._limit = TimeLimit()
         self._free_slots: list[int] = []
         self._slots = 1  # slot 0 is for the steps in which no agent has a row
         self._waiting: list[Annotate] = []
@@ -92,7 +102,7 @@ class AgentTrack:
             elif isinstance(event, Observe):
                 self._observe(event.agent, obs)
             elif isinstance(event, (Reset, Close)):
-                self._end_episode(self._all_gone, clock, time)
+                self._cut_episode(isinstance(event, Reset), clock, time)
                 if isinstance(event, Reset):
                     self._was_reset, self._seed, self._reset_at = True, event.seeds[0] if event.seeds else None, time
                     self._holding, self._reset_infos = dict(obs), dict(info)
@@ -103,10 +113,7 @@ class AgentTrack:
                 if terminated or truncated:  # with no account of who lives, any end may be the episode's
                     self._last_ended = None
         self._send()
-        if self._ledger.tally.has_unsettled:
-            self._ledger.tally.settle(
-                but={-1 if number is None else number for number in (self._episode, self._last_ended)}
-            )
+        self._ledger.settle_wins(lambda: [number for number in (self._episode, self._last_ended) if number is not None])
 
     def _took_usual(self, action: dict[Hashable, Any], obs: dict[Hashable, Any], reward: dict[Hashable, float]) -> bool:
         """A quicker `_step`, where just the living observe, act and get rewards. False if it did nothing."""
@@ -115,7 +122,8 @@ class AgentTrack:
             return False
         for agent, held in self._holding.items():
             life = living[agent]
-            life.rows += (t, None, None if held is SEEN else held, action[agent], reward[agent], False, False, None)
+            life.last_reward = paid = reward[agent]
+            life.rows += (t, None, None if held is SEEN else held, action[agent], paid, False, False, None)
             self._touched[life] = None
         self._holding, self._t, self._has_actions = dict(obs), t + 1, True
         return True
@@ -140,17 +148,23 @@ class AgentTrack:
         stage, holding, rows = event and event.stage, self._holding, 0
         all_terminated, all_truncated = ALL in terminated, ALL in truncated
         everyone = self._living if all_terminated or all_truncated else ()
+        if reward is EVERY_REWARD_LOST:
+            reward = dict.fromkeys(chain(self._living, holding, action), LOST_REWARD)
         self._holding = dict(obs)
         for agent in dict.fromkeys(chain(holding, action, reward, info, terminated, truncated, everyone)):
             life = self._living.get(agent)
             if life is None:
-                has_more = agent in holding or agent in action or agent in reward or agent in info
+                has_more = agent in holding or agent in action
+                if all_terminated or all_truncated:  # some envs give every agent's last values once more here
+                    has_more = has_more or self._is_new_reward(agent, reward.get(agent))
+                else:
+                    has_more = has_more or agent in reward or agent in info
                 if agent == ALL or (not has_more and self._roll.lives(self._name(agent))):
                     self._holding.pop(agent, None)
                     continue  # an end flag that is repeated does not begin a life
                 life = self._begin_life(agent, time)
             ends = (all_terminated or agent in terminated, all_truncated or agent in truncated)
-            held = holding.get(agent)
+            held, life.last_reward = holding.get(agent), reward.get(agent, life.last_reward)
             life.rows += (
                 self._t,
                 stage,
@@ -163,6 +177,7 @@ class AgentTrack:
             self._touched[life] = None
             rows += 1
             if ends[0] or ends[1]:
+                life.ended_itself = True
                 self._end_life(agent, TERMINATED if ends[0] else TRUNCATED, clock, time)
         if not rows:
             nobody = _Life(None, None, self._episode, 0, 0, time)
@@ -172,7 +187,14 @@ class AgentTrack:
             self._messages.append((self._episode, self._t, index, sender, receiver, payload))
         self._t += 1
         if all_terminated or all_truncated:
-            self._end_episode(True, clock, time)
+            self._end_episode(True)
+
+    def _is_new_reward(self, agent: Hashable, reward: float | None) -> bool:
+        """Whether an agent whose life has ended is given a reward other than the last one that it had."""
+        if not reward or agent not in self._last_rewards:
+            return False
+        last = self._last_rewards[agent]
+        return last is None or (reward != last and not (math.isnan(reward) and math.isnan(last)))
 
     def _observe(self, agent: Hashable, obs: Any) -> None:
         if agent in self._owed_finals:
@@ -186,18 +208,38 @@ class AgentTrack:
             self._ledger.annotate(self._episode, waiting.annotation)
         self._waiting = []
 
-    def _end_episode(self, completed: bool, clock: int, time: float) -> None:
-        for agent in list(self._living):
-            self._end_life(agent, INTERRUPTED, clock, time)
+    def _cut_episode(self, by_reset: bool, clock: int, time: float) -> None:
+        """End the open episode, if there is one, at a reset or a close."""
+        if self._episode is None or self._all_gone:
+            self._end_episode(self._all_gone)
+            return
+        episode, length = self._episode, np.array([self._t])
+        cuts = self._limit.judge(length, length, np.array([by_reset]))
+        if cuts.earlier_shown_by >= 0:
+            self._ledger.truncate_episode_in_doubt()
+            self._completed += 1
+        is_truncated = bool(cuts.shown_by[0] >= 0)
+        for agent, life in list(self._living.items()):
+            life.at_limit = bool(cuts.at_limit[0])
+            self._end_life(agent, TRUNCATED if is_truncated else INTERRUPTED, clock, time)
+        self._end_episode(is_truncated)
+        if cuts.in_doubt >= 0:  # the ledger must hold it before the next cut
+            self._ledger.forget_episode_in_doubt()
+            self._send(in_doubt=episode)
+
+    def _end_episode(self, completed: bool) -> None:
+        """None of its agents is alive any more."""
         self._finals += [(life, None) for life in self._owed_finals.values()]
         if self._episode is not None:
             self._last_ended, self._episode = self._episode, None
             self._completed += completed
+            self._limit.note_length(self._t)
         elif self._is_unrecorded:
             self._last_ended = None  # the one that ended last was not recorded
         self._holding, self._reset_infos, self._owed_finals = {}, {}, {}
         self._was_reset, self._is_unrecorded, self._seed = False, False, None
         self._roll.clear()
+        self._last_rewards.clear()
 
     def _name(self, agent: Hashable) -> str:
         return self._problems.name(codec.id_text(agent), "an agent's id")
@@ -227,7 +269,10 @@ class AgentTrack:
         life.outcome, life.clock, life.ended_at, life.has_actions = outcome, clock, time, self._has_actions
         self._touched[life] = None
         self._free_slots.append(life.slot)
-        if self._late_finals and outcome != INTERRUPTED:
+        self._last_rewards[agent] = life.last_reward
+        if len(self._last_rewards) > _MOST_LAST_REWARDS:
+            self._last_rewards.popitem(last=False)
+        if self._late_finals and life.ended_itself:
             self._owed_finals[agent] = life
         else:
             self._finals.append((life, self._holding.pop(agent, None)))
@@ -243,7 +288,7 @@ class AgentTrack:
         elif not beyond_quota:
             self._problems.lose("annotations", "annotate(ended=True) came before any episode had ended")
 
-    def _send(self) -> None:
+    def _send(self, in_doubt: int = -1) -> None:
         touched, finals, messages = list(self._touched), self._finals, self._messages
         self._touched, self._finals, self._messages = {}, [], []
         if finals:
@@ -257,7 +302,7 @@ class AgentTrack:
                 | {"sender": texts(sender), "receiver": texts(receiver), "payload": coded(payload)}
             )
         if touched:
-            block = _block(touched)
+            block = _block(touched, in_doubt)
             for life in touched:
                 life.rows, life.fresh, life.reset = [], False, None
             self._ledger.add(block)
@@ -273,7 +318,7 @@ def _identities(lives: list[_Life]) -> Lives:
     )
 
 
-def _block(lives: list[_Life]) -> Block:
+def _block(lives: list[_Life], in_doubt: int) -> Block:
     flat = list(chain.from_iterable(life.rows for life in lives))
     t, stage, obs, action, reward, terminated, truncated, info = (flat[item::_ROW_WIDTH] for item in range(_ROW_WIDTH))
     rows = np.array([len(life.rows) // _ROW_WIDTH for life in lives])
@@ -286,6 +331,8 @@ def _block(lives: list[_Life]) -> Block:
         fresh=np.array([life.fresh for life in lives]),
         started_at=np.array([life.started_at for life in lives]),
         outcome=np.array([life.outcome for life in lives]),
+        ended_itself=np.array([life.ended_itself for life in lives]),
+        at_limit=np.array([life.at_limit for life in lives]),
         ended_at=np.array([life.ended_at for life in lives]),
         clock=np.array([life.clock for life in lives]),
         has_actions=np.array([life.has_actions for life in lives]),
@@ -300,4 +347,5 @@ def _block(lives: list[_Life]) -> Block:
         truncated=np.array(truncated, bool),
         info=only(columns_of(info, True), len(t)),
         stage=texts(stage),
+        in_doubt=in_doubt,
     )

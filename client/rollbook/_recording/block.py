@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from rollbook._formats.column import Array, Column, numbers, texts
 from rollbook._formats.combine import Variants
 
@@ -19,6 +21,11 @@ class Lives:
     episode: Array
     lane: Array
     life: Array
+    game: Array | None = None  # the ledger fills it in, where the stream can tell when a game is over
+
+    def take(self, chosen: Array) -> "Lives":
+        game = None if self.game is None else self.game[chosen]
+        return Lives(self.names, self.agent[chosen], self.episode[chosen], self.lane[chosen], self.life[chosen], game)
 
     def columns(self) -> dict[str, Column]:
         return {
@@ -40,6 +47,8 @@ class Block:
     fresh: Array  # it began here
     started_at: Array  # in seconds; read where it is fresh
     outcome: Array
+    ended_itself: Array  # its last row has an end flag
+    at_limit: Array  # it was cut at a length that is the loop's time limit, or that might have turned out to be
     ended_at: Array  # this and the next two are read where it is not OPEN
     clock: Array
     has_actions: Array  # the stream had had an action by then
@@ -56,3 +65,18 @@ class Block:
     truncated: Array
     info: Column
     stage: Column
+
+    in_doubt: int = -1  # an interrupted episode that a later cut may yet show to be truncated
+    forgotten: Array | None = None  # for each life, the return and the length that resets wiped from its monitor
+
+    def last_infos(self) -> Column:
+        """The info of each life that ended itself. Whether another's is at hand depends on where blocks were cut."""
+        return self.info.take(np.where(self.ended_itself, np.cumsum(self.rows) - 1, -1))
+
+
+def added(totals: Array, owners: Array, values: Array) -> Array:
+    """`totals[owner] += value` for each pair in turn: the sums of a plain loop, wherever blocks were cut."""
+    totals = totals.astype(float)
+    with np.errstate(all="ignore"):
+        np.add.at(totals, owners, values.astype(float, copy=False))
+    return totals

@@ -1,7 +1,7 @@
 """What a stream makes of its infos: the keys that it keeps, the numbers that it adds up, and an episode's result."""
 
 from collections.abc import Hashable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,23 @@ from rollbook._formats.layout import NUMERIC, Kind, Layout
 from rollbook._recording.problems import Problems
 
 MONITOR_KEY = "episode"
-RESULT_KEYS = frozenset({MONITOR_KEY, "win", "team_ranking"})  # read even where infos are not kept
+GYMNAX_OVER, _GYMNAX_SCORE, _GYMNAX_LENGTH = "returned_episode", "returned_episode_returns", "returned_episode_lengths"
+ENVPOOL_RAW, ENVPOOL_OVER, ENVPOOL_FRAME = "reward", "terminated", "elapsed_step"
+ENVPOOL_KEYS = frozenset({ENVPOOL_RAW, ENVPOOL_OVER, ENVPOOL_FRAME})  # of its Atari games
+ALE_FRAME, ALE_LIVES, ALE_LANE = "episode_frame_number", "lives", "env_id"
+# These are read even where infos are not kept.
+RESULT_KEYS = ENVPOOL_KEYS | {MONITOR_KEY, "win", "team_ranking", ALE_FRAME, ALE_LIVES, ALE_LANE}
+RESULT_KEYS |= {GYMNAX_OVER, _GYMNAX_SCORE, _GYMNAX_LENGTH}
+
+
+class Figures(NamedTuple):
+    """What a monitor reported in each of some infos."""
+
+    found: Array
+    score: Array
+    length: Array
+    has_length: Array
+    counts_steps: Array  # it has the form of Gymnasium's and Stable-Baselines3's, whose length is a count of steps
 
 
 class InfoKeys:
@@ -120,14 +136,24 @@ def numeric_scalars(info: Column, path: str = "", rows: Array | None = None) -> 
             yield from numeric_scalars(field, f"{name}/", rows)
 
 
-def scalar_at(info: Column, path: tuple[str, ...], kinds: str) -> tuple[Array, Array]:
-    """The number under `path` in each row, as a float, and where there is one of the NumPy `kinds`."""
+def monitor_figures(info: Column) -> Figures:
+    """Those of gymnax's `LogWrapper`, or else of Gymnasium's or Stable-Baselines3's monitors."""
+    if GYMNAX_OVER in info.layout.keys:
+        (score, found), (length, has_length) = scalar_at(info, (_GYMNAX_SCORE,)), scalar_at(info, (_GYMNAX_LENGTH,))
+        is_new = scalar_at(info, (GYMNAX_OVER,))[0] != 0  # at other steps it repeats the last episode's
+        return Figures(found & is_new, score, length, has_length, np.zeros(info.size, bool))
+    (score, found), (length, has_length), (_, has_time) = (scalar_at(info, (MONITOR_KEY, key)) for key in "rlt")
+    return Figures(found, score, length, has_length, has_length & has_time)
+
+
+def scalar_at(info: Column, path: tuple[str, ...]) -> tuple[Array, Array]:
+    """The number or boolean under `path` in each row, as a float, and where there is one."""
     values, found = np.zeros(info.size), np.zeros(info.size, bool)
     for field in (field for key, field in info.items() if key == path[0]):
         if len(path) > 1 and field.layout.kind is Kind.INFO:
-            inner, given = scalar_at(field, path[1:], kinds)
+            inner, given = scalar_at(field, path[1:])
             rows, data = np.flatnonzero(given), inner[given]
-        elif len(path) == 1 and field.layout.kind in NUMERIC and field.data.dtype.kind in kinds:
+        elif len(path) == 1 and field.layout.kind in NUMERIC:
             if (element_counts(field) != 1).any():  # Gymnasium 0.29's monitor gives arrays of one number
                 continue
             rows, data = field.rows, field.data.ravel()

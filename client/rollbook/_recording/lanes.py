@@ -8,6 +8,7 @@ done for each episode and not for each step.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -23,9 +24,9 @@ from rollbook._recording.ledger import Ledger
 from rollbook._recording.packing import Packing
 from rollbook._recording.problems import Problems
 from rollbook._recording.stretch import Calls, Extension, Interleaved, Rows, Stretch
-from rollbook._recording.tape import WIDTH, Annotate, Close, Observe, Padded, Reset, Steps, VectorStep
+from rollbook._recording.tape import WIDTH, Annotate, Autoreset, Close, Observe, Padded, Reset, Steps, VectorStep
+from rollbook._recording.time_limit import TimeLimit
 
-AUTORESETS = ("same_step", "next_step", "disabled")
 _ABSENT, _STEP, _RESET, _CLOSE = range(4)
 _NEVER = np.iinfo(np.int64).max
 
@@ -35,9 +36,10 @@ class LaneSetup:
     lanes: int
     names: Sequence[str]  # the agents' id texts
     teams: Sequence[str | None]
-    autoreset: str
+    autoreset: str | None  # None until the tape settles it
     packing: Packing | None  # for a single recorder, whose tape holds plain values and not batched ones
     quotas: Sequence[int] | None
+    is_inferred: bool = False  # nobody named the autoreset mode
 
 
 @dataclass
@@ -50,6 +52,10 @@ class _Events:
     kind: Array
     done: Array  # it is a step that ends its episode, or a run up to one
     completed: Array  # how many episodes the lane has completed, this event included; beyond its quota, ended
+    length: Array  # of the lane's episode with this event, which is 0 unless it is a step
+    at_limit: Array  # it cuts an episode, at a length that is or might have become the loop's time limit
+    truncates: Array  # and that is known to be the limit
+    in_doubt: int  # the entry whose cut a later one may show to be a truncation, or -1
 
     # The events that are such calls instead, after event 0.
     stepped: Array
@@ -83,6 +89,15 @@ class LaneTrack:
         self._agents = len(setup.names)
         self._width = setup.lanes * self._agents
         self._quotas = np.array(setup.quotas or [_NEVER] * setup.lanes)
+        self._autoreset = setup.autoreset or "same_step"  # until an episode ends, all modes give the same rows
+        self._told_autoreset = setup.autoreset
+        # While the mode is in doubt, what depends on it waits: last observations, and annotations of ended lanes.
+        self._is_in_doubt = False
+        self._held_finals: list[tuple[Lives, Variants]] = []
+        self._held_annotations: list[tuple[int, Annotate]] = []
+        self._limit = TimeLimit()
+        self._lane_in_doubt = -1  # that of the episode which may yet be truncated
+        self._owed = np.zeros(setup.lanes, np.int64)  # such episodes that its quota has yet to count
         self._episodes = 0
         self._has_actions = False
         self._waiting: list[Annotate] = []  # for episodes that have no step, and so no number, yet
@@ -93,6 +108,7 @@ class LaneTrack:
         self._episode = np.full(setup.lanes, -1)
         self._last_ended = np.full(setup.lanes, -1)
         self._t = np.zeros(setup.lanes, np.int64)
+        self._length = np.zeros(setup.lanes, np.int64)  # as `_t`, and beyond the quota too
         self._time = np.zeros(setup.lanes)
         self._resets: dict[int, tuple[int | None, list[Any]]] = {}
         self._obs: Variants = [] if last is None else Calls(list(last), self._width, setup.packing).obs()
@@ -109,14 +125,34 @@ class LaneTrack:
         if isinstance(padded := tape[items.EVENT], Padded):
             tape, rows, first = tape[WIDTH:], padded.rows, padded.calls_before
         marks, start = tape[items.EVENT :: WIDTH], 0
-        blocks = [at for at in compress(range(len(marks)), marks) if isinstance(marks[at], Steps)]
+        blocks = [at for at in compress(range(len(marks)), marks) if isinstance(marks[at], (Steps, Autoreset))]
         for stop in [*blocks, len(marks)]:
             numbers = [first + start, first + stop + 1]
             own = rows[slice(*np.searchsorted(rows["calls_before"], numbers))] if blocks and rows is not None else rows
             self._translate_calls(tape[start * WIDTH : stop * WIDTH] if blocks else tape, own, first + start)
-            if stop < len(marks):
+            if stop < len(marks) and isinstance(marks[stop], Autoreset):
+                self._settle(marks[stop].mode)
+            elif stop < len(marks):
                 self._translate(Extension(tape[stop * WIDTH : (stop + 1) * WIDTH], self._width), [])
             start = stop + 1
+        if self._is_in_doubt and (self._kind == _CLOSE).all():
+            self._settle("same_step")
+
+    def _settle(self, mode: str | None) -> None:
+        self._autoreset, self._is_in_doubt = mode or "same_step", mode is None
+        if mode is None:
+            return
+        if mode != self._told_autoreset:
+            self._told_autoreset = mode
+            self._ledger.amend(autoreset=mode)
+        for lives, obs in self._held_finals:
+            self._ledger.add_finals(lives, obs if mode == "next_step" else [])
+        for lane, mark in self._held_annotations:
+            if mode == "same_step" and self._completed[lane] < self._quotas[lane]:
+                self._waiting.append(Annotate(mark.annotation, False, [lane]))
+            elif mode == "next_step" and self._completed[lane] <= self._quotas[lane] and self._last_ended[lane] >= 0:
+                self._ledger.annotate(int(self._last_ended[lane]), mark.annotation)
+        self._held_finals, self._held_annotations = [], []
 
     def _translate_calls(self, tape: list[Any], rows: Array | None, first: int) -> None:
         """Calls that are no blocks, the `first` of which had that number on the whole tape, and `rows` among them."""
@@ -147,14 +183,11 @@ class LaneTrack:
         self._annotate([(0, waiting) for waiting in self._waiting], annotations, events, pieces, stretch.size)
         if len(pieces.first):
             block = self._block(stretch, flags, events, pieces, obs)
-            if (pieces.ends_at >= 0).any():
-                self._add_finals(block.lives, stretch, events, pieces, obs)
-            self._ledger.add(block)
+            self._ledger.add(block, partial(self._add_finals, block.lives, stretch, events, pieces, obs))
         elif not self._has_actions:  # an action counts even where it makes no row, as it would in a longer stretch
             self._has_actions = bool(stretch.values(items.ACTION))
         self._carry(stretch, events, pieces, obs)
-        if self._ledger.tally.has_unsettled:
-            self._ledger.tally.settle(but={*self._episode.tolist(), *self._last_ended.tolist()})
+        self._ledger.settle_wins(lambda: [*self._episode.tolist(), *self._last_ended.tolist()])
 
     def _kinds(self, stretch: Stretch) -> Array:
         """What each event is to each lane."""
@@ -179,18 +212,94 @@ class LaneTrack:
         flagged[stepped[steps], lanes] = True
         lane, event, count = _runs(kinds, flagged)
         kind, done = kinds[event, lane], flagged[event, lane]
-        if self._setup.autoreset == "next_step":
+        if self._autoreset == "next_step":
             after_done = _shifted(done) & (kind == _STEP) & (event > 0)
             if (after_done & done).any():  # flags on a reset step mean nothing, so in a row of them each second counts
                 at = np.arange(len(done))
                 done = done & ((at - np.maximum.accumulate(np.where(done & ~after_done, at, 0))) % 2 == 0)
                 after_done &= _shifted(done)
             kind = np.where(after_done, _RESET, kind)
-        completed = _running_counts(done, event, self._completed)
-        if self._setup.quotas is not None:  # so that no annotation of an unrecorded episode goes to a recorded one
-            cut_short = (kind != _STEP) & _shifted((kind == _STEP) & ~done) & (completed >= self._quotas[lane])
-            completed = _running_counts(done | cut_short, event, self._completed)
-        return _Events(lane, event, count, kind, done, completed, stepped, observed)
+            if self._setup.is_inferred:
+                self._check_reset_steps(stretch, np.searchsorted(stepped, event[after_done]), lane[after_done], ends)
+        goes_on = (kind == _STEP) & ~done
+        is_cut = _shifted(goes_on) & (kind != _STEP) & (event > 0)
+        length = self._lengths(lane, event, count, kind == _STEP, goes_on)
+        nowhere = np.zeros(len(lane), bool)
+        events = _Events(lane, event, count, kind, done, lane, length, nowhere, nowhere.copy(), -1, stepped, observed)
+        counted, shown_late = done.astype(np.int64), []
+        if is_cut.any():
+            shown_late = self._judge_cuts(events, np.flatnonzero(is_cut), counted)
+        self._limit.note_length(int(length.max()))
+        events.completed = _running_counts(counted, event, self._completed)
+        if self._setup.quotas is not None:
+            self._count_for_quotas(events, is_cut, counted, shown_late)
+        return events
+
+    def _check_reset_steps(self, stretch: Stretch, steps: Array, lanes: Array, flags: Array) -> None:
+        """Count as lost those of the steps that were taken for resets which, after all, have a reward or a flag."""
+        if not len(steps):
+            return
+        cells = steps * self._setup.lanes + lanes
+        rewards = only(take(stretch.values(items.REWARD), self._by_agent(cells)), len(cells) * self._agents)
+        was_paid = (np.abs(rewards.filled(float)) > 0).reshape(self._agents, -1).any(axis=0)
+        if count := int(np.count_nonzero(was_paid | flags[cells].any(axis=1))):
+            message = (
+                "a step with a reward or an end flag was not recorded, because it followed an episode's end and was "
+                'taken for the reset. If this env resets in the step that ends an episode, pass autoreset="same_step"'
+            )
+            self._problems.lose("steps (taken for resets)", message, count)
+
+    def _lengths(self, lane: Array, event: Array, count: Array, is_step: Array, goes_on: Array) -> Array:
+        """The `length` of `_Events`."""
+        steps = np.where(event > 0, count * is_step, self._length[lane])
+        so_far = np.cumsum(steps)
+        continues = _shifted(goes_on) & is_step & (event > 0)
+        lengths: Array = so_far - np.maximum.accumulate(np.where(continues, 0, so_far - steps))
+        return lengths
+
+    def _judge_cuts(self, events: _Events, at: Array, counted: Array) -> list[tuple[int, int]]:
+        """Find which of the entries `at` truncate their episodes, and mark in `counted` those that do so at once.
+
+        Returns the lane of each episode that only a later cut showed to be truncated, and that cut's event.
+        """
+        at = at[np.argsort(events.event[at], kind="stable")]
+        event, longest = events.event[at], np.zeros(events.event.max() + 1, np.int64)
+        np.maximum.at(longest, events.event, events.length)
+        cuts = self._limit.judge(
+            events.length[at - 1], np.maximum.accumulate(longest)[event], events.kind[at] == _RESET
+        )
+        is_shown = cuts.shown_by >= 0
+        events.at_limit[at], events.truncates[at] = cuts.at_limit, is_shown
+        is_late = is_shown & (event[cuts.shown_by] > event)
+        counted[at[is_shown & ~is_late]] = 1
+        shown_late = list(zip(events.lane[at[is_late]].tolist(), event[cuts.shown_by[is_late]].tolist(), strict=True))
+        if cuts.earlier_shown_by >= 0:
+            self._ledger.truncate_episode_in_doubt()
+            shown_late.insert(0, (self._lane_in_doubt, int(event[cuts.earlier_shown_by])))
+        if cuts.in_doubt >= 0:
+            self._ledger.forget_episode_in_doubt()
+            events.in_doubt = int(at[cuts.in_doubt])
+            self._lane_in_doubt = int(events.lane[events.in_doubt])
+        return shown_late
+
+    def _count_for_quotas(
+        self, events: _Events, is_cut: Array, counted: Array, shown_late: list[tuple[int, int]]
+    ) -> None:
+        """Add to `completed` what only a quota cares about."""
+        quotas, ends = self._quotas[events.lane], (is_cut | events.done) & (events.event > 0)
+        # An episode that is truncated afterwards counts at its lane's next end, so that none is recorded in part.
+        owed = [(lane, 0) for lane in np.repeat(np.arange(len(self._owed)), self._owed).tolist()]
+        self._owed[:] = 0
+        for lane, event in owed + shown_late:
+            found = np.flatnonzero(ends & (events.lane == lane) & (events.event >= event))
+            if not len(found):
+                self._owed[lane] += 1
+            elif events.completed[found[0]] < quotas[found[0]]:
+                counted[found[0]] += 1
+                events.completed = _running_counts(counted, events.event, self._completed)
+        # Beyond the quota each end counts, so that no annotation of an unrecorded episode goes to a recorded one.
+        counted[is_cut & (events.completed - counted >= quotas)] = 1
+        events.completed = _running_counts(counted, events.event, self._completed)
 
     def _pieces(self, events: _Events) -> _Pieces:
         carried = events.event == 0
@@ -231,7 +340,11 @@ class LaneTrack:
 
         rows, ends_at = np.tile(pieces.rows, agents), np.tile(pieces.ends_at, agents)
         outcome = np.where(ends_at < 0, OPEN, INTERRUPTED)
-        completed = np.flatnonzero(np.tile(events.done[pieces.last], agents))
+        outcome[(ends_at >= 0) & events.truncates[ends_at]] = TRUNCATED
+        ended_itself = np.tile(events.done[pieces.last], agents)
+        completed = np.flatnonzero(ended_itself)
+        in_doubt = pieces.episode[pieces.ends_at == events.in_doubt] if events.in_doubt >= 0 else ()
+        forgotten = self._forgotten(stretch, events, pieces)
         outcome[completed] = np.where(terminated[np.cumsum(rows)[completed] - 1], TERMINATED, TRUNCATED)
         end_events = np.where(pieces.ends_at < 0, 0, events.event[pieces.ends_at])
         first_action = 0 if self._has_actions else _NEVER
@@ -249,6 +362,8 @@ class LaneTrack:
             fresh=np.tile(pieces.fresh, agents),
             started_at=np.tile(self._start_times(stretch, before, events, pieces), agents),
             outcome=outcome,
+            ended_itself=ended_itself,
+            at_limit=(ends_at >= 0) & events.at_limit[ends_at],
             ended_at=np.tile(stretch.numbers(items.TIME, end_events), agents),
             clock=np.tile(stretch.numbers(items.CLOCK, end_events), agents),
             has_actions=np.tile(end_events >= first_action, agents),
@@ -263,7 +378,24 @@ class LaneTrack:
             truncated=truncated,
             info=only(take(steps[items.INFO], own), len(own)),
             stage=nulls(len(own)),
+            in_doubt=int(in_doubt[0]) if len(in_doubt) else -1,
+            forgotten=None if forgotten is None else np.tile(forgotten, (agents, 1)),
         )
+
+    def _forgotten(self, stretch: Stretch, events: _Events, pieces: _Pieces) -> Array | None:
+        """For each piece, the return and the length that resets wiped from its monitor while it was open."""
+        marks = {at: mark for at, mark in stretch.marks.items() if getattr(mark, "forgotten", None) is not None}
+        if not marks:
+            return None
+        readings = np.concatenate([mark.forgotten for mark in marks.values()])
+        event, lane = np.repeat(list(marks), self._setup.lanes), np.tile(np.arange(self._setup.lanes), len(marks))
+        starts = pieces.lane * stretch.size + events.first_event(pieces.first)
+        piece = np.searchsorted(starts, lane * stretch.size + event) - 1
+        ends = np.where(pieces.ends_at < 0, stretch.size, events.event[pieces.ends_at])
+        was_open = (piece >= 0) & (pieces.lane[piece] == lane) & (event <= ends[piece])
+        sums = np.zeros((len(starts), 2))
+        np.add.at(sums, piece[was_open], readings[was_open])
+        return sums
 
     def _by_agent(self, cells: Array) -> Array:
         """From rows of lanes to rows of agents: all those of the first agent, then those of the next."""
@@ -274,7 +406,7 @@ class LaneTrack:
         held: Array = events.event[at]
         if len(events.observed):
             np.maximum(held, _latest(events.observed, latest), out=held)
-        if self._setup.autoreset == "same_step":
+        if self._autoreset == "same_step":
             # A lane that pauses between episodes is given its first observation while it is not active.
             ended = np.flatnonzero(events.done[at])
             held[ended] = np.maximum(held[ended], _latest(events.stepped, np.broadcast_to(latest, held.shape)[ended]))
@@ -289,7 +421,7 @@ class LaneTrack:
     def _block_resets(self, stretch: Stretch, events: _Events, pieces: _Pieces) -> dict[int, tuple[int | None, Any]]:
         starters = np.flatnonzero(pieces.fresh)
         before = pieces.first[starters] - 1
-        if self._setup.autoreset == "disabled" and self._obs and events.done[before].any():
+        if self._autoreset == "disabled" and self._obs and events.done[before].any():
             self._problems.notice("an env was stepped after its end with no reset; that is recorded as a new episode")
         return {
             agent * len(pieces.first) + int(starters[index]): (seed, info)
@@ -322,17 +454,22 @@ class LaneTrack:
 
     def _add_finals(self, lives: Lives, stretch: Stretch, events: _Events, pieces: _Pieces, obs: Variants) -> None:
         last = pieces.last[pieces.ends_at >= 0]
+        if not len(last):
+            return
+        lives = lives.take(np.tile(pieces.ends_at >= 0, self._agents))
         rows = self._by_agent(events.event[last] * self._setup.lanes + events.lane[last])
         given: Variants = []
-        if self._setup.autoreset == "same_step":  # where the observation of a last step is already the next episode's
+        if self._is_in_doubt:
+            held = np.tile(events.done[last], self._agents)
+            self._held_finals.append((lives.take(held), take(obs, rows[held])))
+            lives, rows = lives.take(~held), rows[~held]
+        elif self._autoreset == "same_step":  # where the observation of a last step is already the next episode's
             was_reset = np.flatnonzero(np.tile(events.done[last], self._agents))
             given = [variant.spread(was_reset, len(rows)) for variant in stretch.final_obs(rows[was_reset])]
             rows[was_reset] = -1
-        ended = np.tile(pieces.ends_at >= 0, self._agents)
-        self._ledger.add_finals(
-            Lives(lives.names, lives.agent[ended], lives.episode[ended], lives.lane[ended], lives.life[ended]),
-            merge([(0, variant) for variant in (*take(obs, rows), *given)], len(rows), Join.EXACT),
-        )
+        if len(rows):
+            finals = merge([(0, variant) for variant in (*take(obs, rows), *given)], len(rows), Join.EXACT)
+            self._ledger.add_finals(lives, finals)
 
     def _annotate(
         self,
@@ -356,9 +493,11 @@ class LaneTrack:
         for number, (event, mark) in enumerate(waiting + annotations):
             for lane in mark.lanes:
                 at = int(np.searchsorted(keys, lane * count + event, "right")) - 1
-                none_open = events.kind[at] == _CLOSE or (events.done[at] and self._setup.autoreset != "same_step")
+                none_open = events.kind[at] == _CLOSE or (events.done[at] and self._autoreset != "same_step")
                 last_ended = max(piece_in(lane, ended, np.searchsorted(ends, at, "right") - 1), self._last_ended[lane])
-                if mark.ended or (none_open and last_ended >= 0 and number >= len(waiting)):
+                if self._is_in_doubt and events.done[at] and not mark.ended:
+                    self._held_annotations.append((lane, mark))
+                elif mark.ended or (none_open and last_ended >= 0 and number >= len(waiting)):
                     if events.completed[at] > self._quotas[lane]:
                         continue
                     if last_ended < 0:
@@ -382,6 +521,7 @@ class LaneTrack:
         self._obs = take(obs, (cells[:, None] * self._agents + np.arange(self._agents)).ravel())
         self._time = np.where(events.event[at] > 0, stretch.numbers(items.TIME, events.event[at]), self._time)
         self._kind, self._done, self._completed = events.kind[at], events.done[at], events.completed[at]
+        self._length = np.where(self._done, 0, events.length[at])
         stays = pieces.ends_at < 0
         np.maximum.at(self._last_ended, pieces.lane[~stays], pieces.episode[~stays])
         self._episode[pieces.lane[stays]] = pieces.episode[stays]

@@ -1,6 +1,8 @@
 """The episode accounting, which exists here alone: it turns blocks into steps, finals and episodes."""
 
-from collections.abc import Iterable, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,17 +14,28 @@ from rollbook._formats.combine import Variants, split, take
 from rollbook._formats.infer import column_of
 from rollbook._formats.layout import Kind
 from rollbook._recording import infos
-from rollbook._recording.block import INTERRUPTED, OPEN, Block, Lives
+from rollbook._recording.block import INTERRUPTED, OPEN, Block, Lives, added
+from rollbook._recording.flags import is_win
+from rollbook._recording.games import Games, Scores
 from rollbook._recording.options import Options
 from rollbook._recording.parcels import Parcel, Spans, message_parcel, table_parcels
 from rollbook._recording.problems import Problems
 from rollbook._recording.sampling import sampled
 from rollbook._recording.summary import Tally
+from rollbook._recording.tape import is_lost
 from rollbook.v1 import rollouts_pb2
 
 _OUTCOMES = texts(OUTCOMES)
 _LIFE = np.dtype(
-    [("reward", "f8"), ("rows", "i8"), ("actions", "i8"), ("started_at", "f8"), ("lost_steps", "?")], align=True
+    [
+        ("reward", "f8"),
+        ("rows", "i8"),
+        ("actions", "i8"),
+        ("started_at", "f8"),
+        ("lost_steps", "?"),
+        ("lost_reward", "?"),
+    ],
+    align=True,
 )
 
 
@@ -40,11 +53,33 @@ class Outlet(Protocol):
     def note_scores(self, phase: str, scores: Array) -> None: ...
 
 
+# For each outlet, the streams whose transformed rewards are among the scores that it was told of.
+transformed_streams: "weakref.WeakKeyDictionary[Outlet, set[str]]" = weakref.WeakKeyDictionary()
+
+
+@dataclass
+class _Ended:
+    """What `summary()` counts of lives that have ended. Each array has an entry for each."""
+
+    episode: Array
+    teams: list[str | None]  # empty if the stream has none
+    total: Array
+    has_total: Array
+    raw: Array
+    has_raw: Array
+    length: Array
+    win: Array
+    sums: Mapping[str, tuple[Array, Array]]
+
+
 class Ledger:
     def __init__(
-        self, stream: str, number: int, options: Options, tally: Tally, outlet: Outlet, problems: Problems
+        self, stream: str, number: int, options: Options, games: Games, tally: Tally, outlet: Outlet, problems: Problems
     ) -> None:
-        self.tally = tally
+        self._tally = tally
+        self._games = games
+        self._transformed = games.transformed  # as readers have been told
+        self._in_doubt: tuple[int, _Ended, Array] | None = None  # an episode, and which of some lives it cut
         self._stream = stream
         self._number = number
         self._options = options
@@ -56,7 +91,8 @@ class Ledger:
         self._open_sums: dict[str, tuple[Array, Array]] = {}  # a key's slots, and their sums
         self._open_resets: dict[int, tuple[int | None, dict[Any, Any] | None]] = {}
 
-    def add(self, block: Block) -> None:
+    def add(self, block: Block, add_finals: Callable[[], None] | None = None) -> None:
+        """`add_finals` is called once the block's lives know their games, and before their rows are sent."""
         count, stays = len(block.slot), block.outcome == OPEN
         if not count:
             return
@@ -67,18 +103,26 @@ class Ledger:
         lives = self._open[block.slot]
         lives[block.fresh] = 0
         lives["started_at"][block.fresh] = block.started_at[block.fresh]
+        if block.reward.count and (lost := is_lost(block.reward.data)).any():
+            lives["lost_reward"][owner[block.reward.rows[lost]]] = True
         rewarded = owner if block.reward.present is None else owner[block.reward.present]
-        lives["reward"] = _added(lives["reward"], rewarded, block.reward.data)
+        lives["reward"] = added(lives["reward"], rewarded, block.reward.data)
         lives["rows"] += block.rows
         for action in block.action:
             lives["actions"] += block.rows if action.present is None else np.bincount(owner[action.rows], None, count)
+        lengths = np.where(block.has_actions, lives["actions"], lives["rows"])
+        scores = self._games.add(block, owner, lives["reward"], ~lives["lost_reward"], lengths)
+        self._note_transformed()
+        block.lives.game = scores.game
+        if add_finals is not None:
+            add_finals()
         kept = self._sampled(block.lives) & ~lives["lost_steps"]
         self._drop_unless_taken(block, lives, kept)
         self._send_steps(block, info, kept)
         sums, resets = self._info_sums(block, info, owner), self._resets(block)
         self._open[block.slot[stays]] = lives[stays]
         if not stays.all():
-            self._end(block, np.flatnonzero(~stays), lives, kept, sums, resets)
+            self._end(block, np.flatnonzero(~stays), lives, lengths, scores, kept, sums, resets)
 
     def add_finals(self, lives: Lives, obs: Variants) -> None:
         if not self._outlet.takes_parcels:
@@ -100,11 +144,37 @@ class Ledger:
     def annotate(self, episode: int, given: rollouts_pb2.Annotation) -> None:
         annotation = rollouts_pb2.Annotation(stream=self._stream, episode=episode)
         annotation.MergeFrom(given)
-        self.tally.annotate(annotation)
+        self._tally.annotate(annotation)
         self._outlet.send([message_parcel("annotations", annotation)])
 
+    def settle_wins(self, open_to_annotation: Callable[[], Iterable[int]]) -> None:
+        """Have `summary()` count the wins of all episodes but those."""
+        if self._tally.has_unsettled:
+            self._tally.settle(but={*open_to_annotation(), *(self._in_doubt or ())[:1]})
+
+    def amend(self, **learned: Any) -> None:
+        """Tell readers the fields of an `Amendment`."""
+        self._outlet.send([message_parcel("amendments", rollouts_pb2.Amendment(stream=self._stream, **learned))])
+
+    def truncate_episode_in_doubt(self) -> None:
+        """Its length has turned out to be the loop's time limit."""
+        if self._in_doubt is not None:
+            (episode, ended, cut), self._in_doubt = self._in_doubt, None
+            self._count(ended, cut)
+            self.amend(truncated_episode=episode)
+
+    def forget_episode_in_doubt(self) -> None:
+        """A longer episode has been cut since."""
+        self._in_doubt = None
+
+    def _note_transformed(self) -> None:
+        if self._transformed != self._games.transformed:
+            self._transformed = self._games.transformed
+            self.amend(transformed=self._transformed)
+
     def _sampled(self, lives: Lives) -> Array:
-        return sampled(self._options, self._number, lives.episode, lives.names, lives.agent, lives.life)
+        games = lives.episode if lives.game is None else lives.game
+        return sampled(self._options, self._number, games, lives.names, lives.agent, lives.life)
 
     def _drop_unless_taken(self, block: Block, lives: Array, kept: Array) -> None:
         """While the spool is full, a life loses its steps from here to its end, so that none has a hole."""
@@ -124,7 +194,7 @@ class Ledger:
         spans = Spans(block.lives.columns(), block.span_life, block.span_t, block.span_rows)
         obs, action = block.obs, block.action
         columns = {"terminated": numbers(block.terminated), "truncated": numbers(block.truncated)}
-        columns |= {"stage": block.stage, "reward": block.reward, "info": info}
+        columns |= {"stage": block.stage, "reward": _without_lost(block.reward), "info": info}
         if not kept.all():
             chosen = np.flatnonzero(np.repeat(kept, block.rows))
             spans, columns, obs, action = (
@@ -155,7 +225,7 @@ class Ledger:
                 continue
             totals, seen = sums.get(key) or (np.zeros(count), np.zeros(count, bool))
             seen[owner[rows]] = True
-            sums[key] = (_added(totals, owner[rows], values), seen)
+            sums[key] = (added(totals, owner[rows], values), seen)
         self._open_sums = {}
         for key, (totals, seen) in sums.items():
             slots, others = resting.get(key) or (block.slot[:0], totals[:0])
@@ -179,28 +249,24 @@ class Ledger:
         block: Block,
         ended: Array,
         lives: Array,
+        lengths: Array,
+        scores: Scores,
         kept: Array,
         sums: Mapping[str, tuple[Array, Array]],
         resets: Mapping[int, tuple[int | None, dict[Any, Any] | None]],
     ) -> None:
         lives, outcome = lives[ended], block.outcome[ended]
-        completed = outcome != INTERRUPTED
-        # An interrupted life has no last info: whether its latest one is at hand depends on where blocks were cut.
-        last_info = block.info.take(np.where(completed, np.cumsum(block.rows)[ended] - 1, -1))
-        raw, has_raw = infos.scalar_at(last_info, (infos.MONITOR_KEY, "r"), "iuf")
-        raw_length, has_raw_length = infos.scalar_at(last_info, (infos.MONITOR_KEY, "l"), "iuf")
         teams = [block.teams[agent] for agent in block.lives.agent[ended].tolist()] if self._options.teams else []
-        win, has_win, rank, has_rank = self._results(last_info, teams)
-        totals = np.ascontiguousarray(lives["reward"])
-        length = np.where(block.has_actions[ended], lives["actions"], lives["rows"])
+        win, has_win, rank, has_rank = self._results(block.last_infos().take(ended), teams)
+        totals, has_total, length = np.ascontiguousarray(lives["reward"]), ~lives["lost_reward"], lengths[ended]
+        raw, has_raw = scores.raw[ended], scores.has_raw[ended]
+        raw_length = np.nan_to_num(scores.raw_length[ended]).clip(0, 2**62).astype(np.int64)
         sums = {key: (values[ended], seen[ended]) for key, (values, seen) in sums.items()}
 
-        counted = {key: values[seen & completed] for key, (values, seen) in sums.items()}
-        self.tally.add(totals[completed], raw[completed], has_raw[completed], length[completed], counted)
-        for team in dict.fromkeys(filter(None, teams)):
-            own = np.array([other == team for other in teams]) & completed
-            self.tally.add_team(team, block.lives.episode[ended][own], totals[own], raw[own], has_raw[own], win[own])
-        self._outlet.note_scores(self._options.phase, raw[has_raw] if self.tally.monitored else totals[completed])
+        counted = _Ended(block.lives.episode[ended], teams, totals, has_total, raw, has_raw, length, win, sums)
+        self._count(counted, outcome != INTERRUPTED)
+        if block.in_doubt >= 0:
+            self._in_doubt = (block.in_doubt, counted, (counted.episode == block.in_doubt) & (outcome == INTERRUPTED))
         if not self._outlet.takes_parcels:
             return
 
@@ -209,10 +275,10 @@ class Ledger:
         ]
         columns = _taken(block.lives.columns(), ended) | {
             "team": texts(block.teams).take(block.lives.agent[ended]),
-            "total_reward": numbers(totals),
+            "total_reward": numbers_where(totals, has_total),
             "length": numbers(length),
             "raw_reward": numbers_where(raw, has_raw),
-            "raw_length": numbers_where(np.nan_to_num(raw_length).clip(0, 2**62).astype(np.int64), has_raw_length),
+            "raw_length": numbers_where(raw_length, scores.has_raw_length[ended]),
             "outcome": _OUTCOMES.take(outcome),
             "win": numbers_where(win, has_win),
             "rank": numbers_where(rank, has_rank),
@@ -222,6 +288,8 @@ class Ledger:
             "started_at": numbers((lives["started_at"] * 1e6).astype(np.int64)),
             "ended_at": numbers((block.ended_at[ended] * 1e6).astype(np.int64)),
         }
+        if scores.game is not None and scores.knows_ends:
+            columns["game"] = numbers(scores.game[ended].astype(np.int64))
         if resets:
             having = np.flatnonzero(np.isin(ended, list(resets)))
             found = [resets[life] for life in ended[having].tolist()]
@@ -230,10 +298,26 @@ class Ledger:
             columns["reset_info"] = kept_infos.spread(having, len(ended))
         self._send("episodes", columns)
 
+    def _count(self, ended: _Ended, chosen: Array) -> None:
+        """Count the `chosen` lives as completed, in `summary()` and in the recent score."""
+        tally = self._tally
+        tally.monitored = tally.monitored or self._games.scores_are_raw
+        totals, raw = ended.total[chosen & ended.has_total], ended.raw[chosen & ended.has_raw]
+        sums = {key: values[seen & chosen] for key, (values, seen) in ended.sums.items()}
+        tally.add(totals, raw, ended.length[chosen], sums)
+        for team in dict.fromkeys(filter(None, ended.teams)):
+            own = np.array([other == team for other in ended.teams]) & chosen
+            scores = ended.total[own & ended.has_total], ended.raw[own & ended.has_raw]
+            tally.add_team(team, ended.episode[own], *scores, ended.win[own])
+        self._outlet.note_scores(self._options.phase, raw if tally.monitored else totals)
+        if self._options.phase == "train" and chosen.any():
+            streams = transformed_streams.setdefault(self._outlet, set())
+            (streams.add if self._transformed else streams.discard)(self._stream)
+
     def _results(self, last_info: Column, teams: list[str | None]) -> tuple[Array, Array, Array, Array]:
         """Each life's win and rank, and whether it has them."""
-        flags, has_win = infos.scalar_at(last_info, ("win",), "b")
-        win, rank, has_rank = flags != 0, np.zeros(last_info.size, np.int64), np.zeros(last_info.size, bool)
+        flags, has_win = infos.scalar_at(last_info, ("win",))
+        win, rank, has_rank = is_win(flags), np.zeros(last_info.size, np.int64), np.zeros(last_info.size, bool)
         names = self._options.teams.names
         for life, ranking in enumerate(infos.values_at(last_info, "team_ranking") if teams else ()):
             if ranking is None or (team := teams[life]) is None:
@@ -255,12 +339,10 @@ class Ledger:
         self._outlet.send(parcels, steps=size * (table == "steps"), episodes=size * (table == "episodes"))
 
 
-def _added(totals: Array, owners: Array, values: Array) -> Array:
-    """`totals[owner] += value` for each pair in turn: the sums of a plain loop, wherever blocks were cut."""
-    totals = totals.astype(float)
-    with np.errstate(all="ignore"):
-        np.add.at(totals, owners, values.astype(float, copy=False))
-    return totals
+def _without_lost(reward: Column) -> Column:
+    if not reward.count or not (lost := is_lost(reward.data)).any():
+        return reward
+    return numbers(reward.data[~lost]).spread(reward.rows[~lost], reward.size).trimmed()
 
 
 def _taken(columns: Mapping[str, Column], rows: Array | None) -> dict[str, Column]:

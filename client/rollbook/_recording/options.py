@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any, TypedDict
 
 from rollbook._formats import codec
+from rollbook._formats.batches import AUTORESET_MODES
 from rollbook._recording.arguments import check_choice, check_count, check_flag, check_text
 
 
@@ -19,6 +20,12 @@ class RecordOptions(TypedDict, total=False):
     info: bool | Sequence[Hashable]
     teams: Mapping[Any, Iterable[Hashable]] | Callable[[Any], Any] | None
     episodes_per_lane: int | Sequence[int] | None
+    raw_reward: str | None
+    game_over: str | None
+
+
+class WrapOptions(RecordOptions, total=False):
+    autoreset: str | None
 
 
 @dataclass(frozen=True)
@@ -29,7 +36,12 @@ class EnvFacts:
     wrappers: tuple[str, ...] = ()  # innermost first
     observation_space: str | None = None
     action_space: str | None = None
-    monitored: bool = False  # a monitor beneath supplies raw scores
+    is_wrapped: bool = False  # these facts come from a wrapper, and not from a hand-written loop
+    monitored: bool = False  # a monitor beneath supplies scores
+    changed: bool = False  # the rewards were or may have been changed beneath the recorder
+    transformed: bool = False  # and neither a monitor nor an info has the raw ones
+    may_be_clipped: bool = False  # the only such change is a clipping to [-1, 1] that may be switched off
+    splits_games: bool = False  # a wrapper ends an episode at each lost life, with no monitor beneath it
 
 
 @dataclass(frozen=True)
@@ -63,6 +75,8 @@ class Options:
     info: frozenset[Hashable] | None  # the keys to keep; None for all
     teams: Teams
     quotas: tuple[int, ...] | None  # `episodes_per_lane`, for each lane
+    raw_reward: str | None  # info keys
+    game_over: str | None
 
 
 def team_name(team: Any) -> str:
@@ -94,7 +108,17 @@ def check_options(given: Mapping[str, Any], lanes: int = 1) -> Options:
         info=_info_keys(given.get("info", True)),
         teams=_teams(given.get("teams")),
         quotas=_quotas(given.get("episodes_per_lane"), lanes),
+        raw_reward=_info_key(given, "raw_reward"),
+        game_over=_info_key(given, "game_over"),
     )
+
+
+def check_autoreset(mode: Any) -> str | None:
+    return None if mode is None else check_choice(mode, "autoreset", AUTORESET_MODES)
+
+
+def _info_key(given: Mapping[str, Any], option: str) -> str | None:
+    return None if given.get(option) is None else check_text(given[option], f"{option}, the name of an info key,")
 
 
 def _info_keys(info: Any) -> frozenset[Hashable] | None:

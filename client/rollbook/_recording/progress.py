@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rollbook._recording.clock import Clock
+from rollbook._recording.ledger import transformed_streams
 from rollbook._recording.session import Session
 from rollbook._recording.writer import Writer
 
@@ -44,7 +45,8 @@ class Progress:
         if self._rate is not None:
             parts.append(f"{self._rate:,.{0 if self._rate >= 100 else 1}f} steps/s")
         if delivery.recent_score is not None:
-            parts.append(f"score {delivery.recent_score:.5g}")
+            label = "transformed reward" if transformed_streams.get(delivery) else "score"
+            parts.append(f"{label} {delivery.recent_score:.5g}")
         self._write("rollbook: " + " | ".join(parts), "\n" if closing else "")
         return []
 

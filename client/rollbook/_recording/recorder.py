@@ -14,6 +14,9 @@ from rollbook._formats.column import Array
 from rollbook._formats.plain import IMMUTABLE, plain, quick_copy
 from rollbook._recording import tape
 from rollbook._recording.arguments import as_number, as_step
+from rollbook._recording.configs import annotated_config
+from rollbook._recording.flags import as_flag, as_win
+from rollbook._recording.games import Games
 from rollbook._recording.infos import RESULT_KEYS
 from rollbook._recording.ledger import Ledger
 from rollbook._recording.options import EnvFacts, Options
@@ -41,6 +44,8 @@ class BaseRecorder:
     """Use a recorder from one thread. It never raises into the loop, unless the run is strict."""
 
     _lanes = 1
+    _has_lanes = True
+    _autoreset: str | None = None  # of many lanes, once it is known
     _lives_per_episode = 1
     _seal_entries: float = math.inf  # so many entries of dicts and lists on the tape are a batch, whatever their bytes
     _observed: Any = None  # the latest observation that came in a call of its own
@@ -52,7 +57,8 @@ class BaseRecorder:
         self._facts = facts
         self._keeps_obs = options.obs
         self._tick = int(options.phase == "train")
-        self._info_keys = None if options.info is None else options.info | RESULT_KEYS
+        named = {key for key in (options.raw_reward, options.game_over) if key is not None}
+        self._info_keys = None if options.info is None else options.info | RESULT_KEYS | named
         self._annotations = 0
         self._join(session, None)
         self._attach()
@@ -99,11 +105,8 @@ class BaseRecorder:
         self._annotate([0], params, repeat, env_config, metrics, win, team_ranking, ended)
 
     def close(self) -> None:
-        """End open episodes as interrupted. A later `reset` goes on in the same stream."""
-        self._stream.last = None
-        if not self._stream.retired:
-            self._stream.tape.extend(tape.event_record(tape.Close(), self._clock.value, time.time()))
-            self._may_be_done = True
+        """End open episodes, as a `reset` does. A later `reset` goes on in the same stream."""
+        self._close(None)
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name not in ("_stream", "_writer", "_tally")}
@@ -119,6 +122,27 @@ class BaseRecorder:
         twin = copy.copy(self)
         twin._join(self._session.disabled_copy(), twin._last_call())
         return twin
+
+    def _close(self, forgotten: Array | None) -> None:
+        """For a close by the user. `forgotten` is as in `tape.Close`."""
+        self._cut_off(forgotten)
+        if not self._stream.retired:
+            self._session.close_stream(self._stream)
+
+    def _cut_off(self, forgotten: Array | None = None) -> None:
+        """End the open episodes."""
+        self._stream.last = None
+        if not self._stream.retired:
+            self._stream.tape.extend(tape.event_record(tape.Close(forgotten), self._clock.value, time.time()))
+            self._may_be_done = True
+
+    def _leave_out(self, steps: int, cause: str) -> None:
+        """For steps that passed a wrapper unrecorded. Open episodes end, so that none has a hole."""
+        if self._stream.last is not None:
+            self._cut_off()
+        self._session.writer()  # a copy that records nothing else needs one to report this
+        message = f"steps are not recorded, because {cause}. To record them, call a recorder from the loop"
+        self._session.problems.lose("steps", message, steps, topic=cause)
 
     def _track(self, ledger: Ledger) -> Track:
         raise NotImplementedError
@@ -137,7 +161,7 @@ class BaseRecorder:
         return self._as_call(self._stream.latest_row()) if last is ... else last
 
     def _records_to(self, session: Session) -> bool:
-        return self._session is session
+        return self._session.current is session
 
     def _join(self, session: Session, last: tuple[Any, ...] | None) -> None:
         """Belong to `session`, with no stream yet, and go on from the call `last`."""
@@ -169,12 +193,13 @@ class BaseRecorder:
     def _attach(self) -> None:
         """Begin a new stream."""
         if not self._is_attached:
-            self._writer: Writer = self._session.writer()
             self._tally = self._new_tally()
+        self._writer: Writer = self._session.writer()
         options, facts, outlet = self._options, self._facts, self._writer.outlet
         stream_id, number = self._writer.next_stream(options.name)
         self._writer.submit(self._tally.settle)  # episode numbers start again
-        ledger = Ledger(stream_id, number, options, self._tally, outlet, self._session.problems)
+        games = Games(options, facts, self._session.problems, self._has_lanes)
+        ledger = Ledger(stream_id, number, options, games, self._tally, outlet, self._session.problems)
         self._stream = Stream(self, self._track(ledger), self._session.problems, self._last_call())
         described = steps_pb2.Stream(
             id=stream_id,
@@ -187,11 +212,15 @@ class BaseRecorder:
             lanes=self._lanes,
             sample=options.sample,
             teams=options.teams.names,
+            autoreset=self._autoreset,
+            transformed=facts.transformed,
         )
         self._writer.add_stream(self._stream, described, outlet)
 
     def _make_room(self) -> Stream:
         """The slow path of every call, taken when the stream's `room` is used up."""
+        if self._session.current is not self._session:
+            self._join(self._session.current, self._last_call())
         finished = self._session.refuses("a step")
         if self._stream.retired:
             self._attach()
@@ -277,11 +306,11 @@ class BaseRecorder:
             return None if reward is None else as_number(reward)
         except Exception as error:  # whatever a foreign number raises
             self._of_reward.lost(str(error) if isinstance(error, ValueError) else f"reading it raised {error!r}")
-            return None
+            return tape.LOST_REWARD
 
     def _flag(self, flag: Any) -> bool:
         try:
-            return bool(flag)
+            return as_flag(flag)
         except Exception:  # whatever a foreign array raises
             message = f"an end flag of type {type(flag).__name__} is neither true nor false, and was taken as false"
             self._session.problems.lose("end flags", f"{message}; for many lanes, use vector_recorder")
@@ -305,23 +334,23 @@ class BaseRecorder:
         team_ranking: Any,
         ended: bool,
     ) -> None:
-        complaints = Complaints(self._session.problems, "an annotation's value", "annotations", repr_will_do=True)
+        problems = self._session.problems
+        complaints = Complaints(problems, "an annotation's value", "annotations", repr_will_do=True)
 
-        def written(value: Any, must_map: bool = True) -> str:
-            copied = self._copy(value, complaints)
+        def written(copied: Any, must_map: bool = True) -> str:
             if must_map and not isinstance(copied, dict):
-                raise ValueError(f"it is of type {type(value).__name__}, and must be a mapping")
+                raise ValueError(f"it is of type {type(copied).__name__}, and must be a mapping")
             if len(text := codec.dumps(copied)) > limits.MESSAGE_BYTES // 16:
                 raise ValueError("it passes the limit of 4 MiB of JSON")
             return text
 
         fields: dict[str, Any] = {}
         for name, value, convert in (
-            ("params", params, written),
+            ("params", params, lambda value: written(annotated_config(value, "params", problems))),
             ("repeat", repeat, as_step),
-            ("env_config", env_config, lambda value: written(value, must_map=False)),
-            ("metrics", metrics, written),
-            ("win", win, bool),
+            ("env_config", env_config, lambda value: written(annotated_config(value, "env_config", problems), False)),
+            ("metrics", metrics, lambda value: written(self._copy(value, complaints))),
+            ("win", win, as_win),
             ("team_ranking", team_ranking, lambda ranks: list(map(as_step, ranks))),
         ):
             try:

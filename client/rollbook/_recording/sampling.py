@@ -10,13 +10,13 @@ from rollbook._recording.options import Options
 
 
 def sampled(
-    options: Options, stream_number: int, episode: Array, names: Sequence[str | None], agent: Array, life: Array
+    options: Options, stream_number: int, game: Array, names: Sequence[str | None], agent: Array, life: Array
 ) -> Array:
-    """For each life, whether its steps are kept. `agent` indexes `names`."""
+    """For each life, whether its steps are kept. `game` is its game or its episode, and `agent` indexes `names`."""
     if options.sample in (0.0, 1.0):
-        return np.full(len(episode), options.sample == 1.0)
+        return np.full(len(game), options.sample == 1.0)
     # The stream's number counts, or a thousand streams of one episode each would all be kept, or none.
-    hashes = _mixed(_mixed(np.full(len(episode), stream_number, np.uint64)) ^ episode.astype(np.uint64))
+    hashes = _mixed(_mixed(np.full(len(game), stream_number, np.uint64)) ^ game.astype(np.uint64))
     if options.sample_by == "life":
         agents = np.array([zlib.crc32((name or "").encode()) for name in names], np.uint64)
         hashes = _mixed(hashes ^ (agents[agent] << np.uint64(32) | life.astype(np.uint64)))

@@ -16,7 +16,7 @@ from rollbook._recording.packing import Packing
 from rollbook._recording.pad import IS_COMPILED, Pad
 from rollbook._recording.recorder import BaseRecorder
 from rollbook._recording.session import Session
-from rollbook._recording.tape import ACTION, BARE_RESET, Reset, event_record
+from rollbook._recording.tape import ACTION, BARE_RESET, TERMINATED, TRUNCATED, Reset, event_record
 
 LONE_AGENT = "agent"
 _WHOLE, _FLOAT, _FLAG = ((dtype(name), ()) for name in ("int64", "float64", "bool"))
@@ -34,15 +34,10 @@ class Recorder(BaseRecorder):
         super().__init__(session, options, facts)
 
     def reset(self, obs: Any, info: Any = None, *, seed: int | None = None) -> None:
-        """Start an episode. One that is still open ends as interrupted."""
+        """Start an episode. One that is still open ends as interrupted, or as truncated at the loop's time limit."""
         if IS_COMPILED and seed is None and self._stream.took_reset(obs, info):
             return
-        event = BARE_RESET if seed is None else Reset([self._seed(seed)])
-        obs = self._packing.packed(self._copy(obs, self._of_obs)) if self._keeps_obs else None
-        if type(obs) is Frame:
-            self._reset_bytes += obs.nbytes
-        info = None if info is None or (type(info) is dict and not info) else self._copy_info(info)
-        self._stream.last = self._put(event, obs, info)
+        self._reset(obs, info, seed, None)
 
     def step(
         self, action: Any, obs: Any, reward: Any, terminated: Any, truncated: Any = False, info: Any = None
@@ -80,10 +75,24 @@ class Recorder(BaseRecorder):
         stream.last = record = (None, action, obs, reward, terminated, truncated, info, clock.value, time())
         stream.tape.extend(record)
 
+    def _reset(self, obs: Any, info: Any, seed: Any, forgotten: Array | None) -> None:
+        """`forgotten` is as in `Reset`."""
+        event = BARE_RESET if seed is None and forgotten is None else Reset([self._seed(seed)], None, forgotten)
+        obs = self._packing.packed(self._copy(obs, self._of_obs)) if self._keeps_obs else None
+        if type(obs) is Frame:
+            self._reset_bytes += obs.nbytes
+        info = None if info is None or (type(info) is dict and not info) else self._copy_info(info)
+        self._stream.last = self._put(event, obs, info)
+        self._may_be_done = True
+
     def _reset_in_step(self, obs: Any, info: Any) -> None:
         """For a call of the env's `step` that only reset it. It is no transition, but the loop counts it."""
         self._clock.value += self._tick
         self.reset(obs, info)
+
+    def _has_just_ended(self) -> bool:
+        last = self._last_call()
+        return last is not None and bool(last[TERMINATED] or last[TRUNCATED])
 
     def _join(self, session: Session, last: tuple[Any, ...] | None) -> None:
         super()._join(session, last)

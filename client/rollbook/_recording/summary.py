@@ -24,7 +24,7 @@ class Summary:
 
     Attributes:
         episodes: How many; lives, for an `agent_recorder`.
-        reward: The mean score over agents, or None.
+        reward: The mean score over the agents that have one, or None.
         length: Their mean length, or None.
         info: For each numeric info key, the mean of its sum over the lives in which it appeared.
         teams: By team name.
@@ -57,9 +57,9 @@ class _Scores:
     shaped: _Mean = field(default_factory=_Mean)
     raw: _Mean = field(default_factory=_Mean)
 
-    def add(self, totals: Array, raw: Array, has_raw: Array) -> None:
+    def add(self, totals: Array, raw: Array) -> None:
         self.shaped.add(totals)
-        self.raw.add(raw[has_raw])
+        self.raw.add(raw)
 
     def value(self, monitored: bool) -> float | None:
         return (self.raw if monitored else self.shaped).value
@@ -81,17 +81,16 @@ class Tally:
     def has_unsettled(self) -> bool:
         return bool(self._unsettled or self._verdicts)
 
-    def add(self, totals: Array, raw: Array, has_raw: Array, lengths: Array, info_sums: Mapping[str, Array]) -> None:
-        """Count lives that have completed."""
-        self.monitored = self.monitored or bool(has_raw.any())
-        self._scores.add(totals, raw, has_raw)
+    def add(self, totals: Array, raw: Array, lengths: Array, info_sums: Mapping[str, Array]) -> None:
+        """Count lives that have completed. `totals` and `raw` leave out those that have none."""
+        self._scores.add(totals, raw)
         self._length.add(lengths)
         for key, sums in info_sums.items():
             self._info[key].add(sums)
 
-    def add_team(self, team: str, episodes: Array, totals: Array, raw: Array, has_raw: Array, won: Array) -> None:
+    def add_team(self, team: str, episodes: Array, totals: Array, raw: Array, won: Array) -> None:
         """Count those of them that belong to `team`."""
-        self._team_scores[team].add(totals, raw, has_raw)
+        self._team_scores[team].add(totals, raw)
         for episode, wins in zip(episodes.tolist(), won.tolist(), strict=True):
             result = self._unsettled.setdefault(episode, {}).setdefault(team, _Mean())
             result.total += wins

@@ -7,11 +7,22 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from rollbook._formats.column import Array
 from rollbook.v1 import rollouts_pb2
 
 WIDTH = 9
 EVENT, ACTION, OBS, REWARD, TERMINATED, TRUNCATED, INFO, CLOCK, TIME = range(WIDTH)
+
+# Stands for a reward that could not be kept. It is a NaN that no arithmetic yields, so it travels as any float does.
+_LOST_BITS = 0x7FF8_0000_4C4F_5354
+LOST_REWARD = float(np.int64(_LOST_BITS).view(np.float64))
+
+
+def is_lost(rewards: Array) -> Array:
+    lost: Array = rewards.view(np.int64) == _LOST_BITS
+    return lost
 
 
 # EVENT is None for a step that needs no more words, and else one of these.
@@ -21,6 +32,7 @@ EVENT, ACTION, OBS, REWARD, TERMINATED, TRUNCATED, INFO, CLOCK, TIME = range(WID
 class Reset:
     seeds: Sequence[int | None] | None = None  # one for each lane
     mask: Array | None = None
+    forgotten: Array | None = None  # for each lane, the return and the length that this wiped from its monitor
 
 
 BARE_RESET = Reset()
@@ -28,7 +40,14 @@ BARE_RESET = Reset()
 
 @dataclass(slots=True)
 class Close:
-    pass
+    forgotten: Array | None = None  # as in `Reset`
+
+
+@dataclass(slots=True)
+class Autoreset:
+    """The mode from here on. None while an episode has ended, and only its lane's next step can tell."""
+
+    mode: str | None
 
 
 @dataclass(slots=True)

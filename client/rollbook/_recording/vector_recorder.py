@@ -12,23 +12,22 @@ from rollbook._formats.column import Array
 from rollbook._formats.infer import fits_an_array
 from rollbook._formats.plain import as_array
 from rollbook._recording import buffers
-from rollbook._recording.arguments import check_choice, check_flag, check_text
+from rollbook._recording.arguments import check_flag, check_text
+from rollbook._recording.autoreset import FINAL_INFO_KEY, FINAL_OBS_KEYS, NEXT_STEP_WARNING, may_reset_next, weigh
 from rollbook._recording.batched import Each, Shape, each_row
+from rollbook._recording.flags import ALL, as_flag
 from rollbook._recording.infos import MONITOR_KEY
-from rollbook._recording.lanes import AUTORESETS, LaneSetup, LaneTrack
+from rollbook._recording.lanes import LaneSetup, LaneTrack
 from rollbook._recording.ledger import Ledger
-from rollbook._recording.options import EnvFacts, Options
+from rollbook._recording.options import EnvFacts, Options, check_autoreset
 from rollbook._recording.pad import FIELDS, IS_COMPILED, Form, Pad
 from rollbook._recording.problems import Complaints
 from rollbook._recording.recorder import BaseRecorder
 from rollbook._recording.session import Session
 from rollbook._recording.single_recorder import LONE_AGENT
 from rollbook._recording.stream import Stream
-from rollbook._recording.tape import Observe, Reset, Steps, VectorStep
+from rollbook._recording.tape import LOST_REWARD, Autoreset, Observe, Reset, Steps, VectorStep, event_record
 
-# Where vector envs that reset in the same step put what the reset replaced: Gymnasium 1, 0.29, Stable-Baselines3.
-_FINAL_OBS_KEYS = ("final_obs", "final_observation", "terminal_observation")
-_FINAL_INFO_KEY = "final_info"
 _BOOL, _FLOATS = np.dtype(bool), {np.dtype(np.float32), np.dtype(np.float64)}
 _FEWEST_BLOCK_STEPS = 32  # fewer cost less as single steps, which share one translation with their neighbours
 
@@ -46,7 +45,7 @@ class VectorRecorder(BaseRecorder):
         facts: EnvFacts,
         lanes: int,
         agents: Iterable[Hashable] | None,
-        autoreset: str,
+        autoreset: str | None,
         team_rewards: bool,
     ) -> None:
         ids = [LONE_AGENT] if agents is None else _agent_ids(agents)
@@ -55,9 +54,9 @@ class VectorRecorder(BaseRecorder):
             [check_text(codec.id_text(agent), "an agent's id") for agent in ids],
             list(map(options.teams.of, ids)),
         )
-        self._setup = LaneSetup(
-            lanes, names, teams, check_choice(autoreset, "autoreset", AUTORESETS), None, options.quotas
-        )
+        self._autoreset = check_autoreset(autoreset)
+        self._waiting: Array | None = None  # the lanes that have ended, and whose next step will settle that mode
+        self._setup = LaneSetup(lanes, names, teams, autoreset, None, options.quotas, is_inferred=autoreset is None)
         self._shape = Shape(lanes, None if agents is None else len(ids))
         self._lanes, self._lives_per_episode = lanes, len(ids)
         self._team_of_agent: Array | None = None
@@ -73,28 +72,17 @@ class VectorRecorder(BaseRecorder):
         self._batched_forms: set[Form] = set()  # of arrays that are batched as they are
         super().__init__(session, options, facts)
         if self._info_keys is not None:
-            self._info_keys |= {_FINAL_INFO_KEY, *(_FINAL_OBS_KEYS if options.obs else ())}
+            self._info_keys |= {FINAL_INFO_KEY, *(FINAL_OBS_KEYS if options.obs else ())}
             self._info_keys |= {f"_{key}" for key in self._info_keys}
 
     def reset(
         self, obs: Any, info: Any = None, *, seed: int | Sequence[int | None] | None = None, mask: Any = None
     ) -> None:
-        """Start an episode in every lane, or in those of `mask`. One that is still open ends as interrupted.
+        """Start an episode in every lane, or in those of `mask`. One that is still open ends, as in `Recorder.reset`.
 
         `obs` covers all lanes. A single `seed` is lane 0's, and the others count up from it, as in Gymnasium.
         """
-        try:
-            mask = None if mask is None else self._lane_mask(mask, "mask")
-        except ValueError as error:
-            self._of_call.lost(str(error))
-            return
-        if mask is None and self._has_stepped and self._options.quotas is not None and not self._stream.retired:
-            self._writer.close_stream(self._stream)
-            self._stream.last, self._has_stepped = None, False
-            self._attach()
-        obs = self._batched(obs, self._of_obs) if self._keeps_obs else None
-        info = self._batched_infos(self._copy_infos(info))
-        self._stream.last = self._put(Reset(self._seeds(seed), mask), obs, info)
+        self._reset(obs, info, seed, mask, None)
 
     def step(
         self,
@@ -121,13 +109,18 @@ class VectorRecorder(BaseRecorder):
         """
         stream = self._stream if self._stream.room > 0 else self._make_room()
         if IS_COMPILED and active is None and final_obs is None:
-            if stream.took_step(action, obs, reward, terminated, truncated, info):
+            is_usual = self._autoreset is not None or self._shows_nothing(terminated, truncated)
+            if is_usual and stream.took_step(action, obs, reward, terminated, truncated, info):
                 return
             if not self._step_forms:
                 self._learn_forms(action, obs, reward, terminated, terminated if truncated is False else truncated)
         stream.room -= 1
+        may_be_next = self._autoreset is None and may_reset_next(truncated, info, final_obs)
         terminated, truncated = self._flags(terminated, "terminated"), self._flags(truncated, "truncated")
         active = None if active is None else self._active(active)
+        reward = self._rewards(reward)
+        if self._autoreset is None:
+            self._weigh(may_be_next, terminated | truncated, reward, active)
         ticks = self._tick * (self._lanes if active is None else int(np.count_nonzero(active)))
         self._clock.value += ticks  # with no call between reading and writing, at which another thread could step
         info, reset_info = self._copy_infos(info), None
@@ -137,14 +130,14 @@ class VectorRecorder(BaseRecorder):
         if info:
             given = _pop_final_obs(info)
             final_obs = given if final_obs is None and self._keeps_obs else final_obs
-            if any(_FINAL_INFO_KEY in each for each in ([info] if type(info) is dict else info) if each):
+            if any(FINAL_INFO_KEY in each for each in ([info] if type(info) is dict else info) if each):
                 info, reset_info = self._split_final_info(info, (terminated | truncated).all(axis=1))
         event = None
         if active is not None or final_obs is not None or reset_info is not None:
             event = VectorStep(active, self._shaped(final_obs, self._of_obs), self._batched_infos(reset_info))
         action = self._batched(action, self._of_action)
         obs = self._batched(obs, self._of_obs) if self._keeps_obs else None
-        values = (action, obs, self._rewards(reward), terminated, truncated, self._batched_infos(info))
+        values = (action, obs, reward, terminated, truncated, self._batched_infos(info))
         stream.last = record = (event, *values, self._clock.value, time.time())
         stream.tape.extend(record)
         self._has_stepped = True
@@ -179,26 +172,28 @@ class VectorRecorder(BaseRecorder):
             self._of_call.lost("extend was given no array, and needs them shaped (T, lanes, ...)")
             return
         length = max(given, key=given.count)
+        may_be_next = self._autoreset is None and may_reset_next(truncated, info, final_obs)
         if not self._keeps_obs:
-            obs = final_obs = None
+            obs = None
         if length >= _FEWEST_BLOCK_STEPS:
-            columns = self._as_columns(length, obs, action, reward, terminated, truncated, final_obs, info)
+            finals = final_obs if self._keeps_obs else None
+            columns = self._as_columns(length, obs, action, reward, terminated, truncated, finals, info)
             if columns is not None:
-                self._extend_by(length, columns, last_obs)
+                self._extend_by(length, columns, last_obs, may_be_next)
                 return
 
-        def by_step(block: Any, complaints: Complaints) -> list[Any]:
+        def by_step(block: Any, complaints: Complaints, lost: Any = None) -> list[Any]:
             try:
                 return buffers.by_step(block, length)
             except Exception as error:  # whatever a foreign array raises
                 complaints.lost(str(error))
-                return [None] * length
+                return [lost] * length
 
         first, *following = *by_step(obs, self._of_obs), last_obs
         steps = zip(
             by_step(action, self._of_action),
             following,
-            by_step(reward, self._of_reward),
+            by_step(reward, self._of_reward, LOST_REWARD),
             by_step(terminated, self._of_flag),
             by_step(truncated, self._of_flag),
             by_step(info, self._of_info),
@@ -230,8 +225,63 @@ class VectorRecorder(BaseRecorder):
         lanes = range(self._lanes) if lane is None else [int(lane)]
         self._annotate(lanes, params, repeat, env_config, metrics, win, team_ranking, ended)
 
+    def _reset(self, obs: Any, info: Any, seed: Any, mask: Any, forgotten: Array | None) -> None:
+        """`forgotten` is as in `Reset`."""
+        try:
+            mask = None if mask is None else self._lane_mask(mask, "mask")
+        except ValueError as error:
+            self._of_call.lost(str(error))
+            return
+        if self._waiting is not None and (mask is None or (mask & self._waiting).any()):
+            self._stop_waiting()
+        if mask is None and self._has_stepped and self._options.quotas is not None and not self._stream.retired:
+            self._put(Reset(forgotten=forgotten))  # it is a reset that cuts this stream's open episodes
+            self._writer.close_stream(self._stream)
+            self._stream.last, self._has_stepped = None, False
+            self._attach()
+        obs = self._batched(obs, self._of_obs) if self._keeps_obs else None
+        info = self._batched_infos(self._copy_infos(info))
+        self._stream.last = self._put(Reset(self._seeds(seed), mask, forgotten), obs, info)
+        self._may_be_done = True
+
     def _track(self, ledger: Ledger) -> LaneTrack:
-        return LaneTrack(self._setup, ledger, self._session.problems, self._last_call())
+        setup = replace(self._setup, autoreset=self._autoreset)
+        return LaneTrack(setup, ledger, self._session.problems, self._last_call())
+
+    def _cut_off(self, forgotten: Array | None = None) -> None:
+        if self._waiting is not None:
+            self._stop_waiting()
+        super()._cut_off(forgotten)
+
+    def _shows_nothing(self, terminated: Any, truncated: Any) -> bool:
+        """Whether a step surely says nothing about the autoreset mode."""
+        if self._waiting is not None or type(terminated) is not np.ndarray or np.count_nonzero(terminated):
+            return False
+        return truncated is False or (type(truncated) is np.ndarray and not np.count_nonzero(truncated))
+
+    def _weigh(self, may_be_next: bool, flags: Array, reward: Any, active: Array | None) -> None:
+        """Settle the autoreset mode if these steps can. Their values are batched, and go on the tape after this."""
+        if self._waiting is None and not flags.any():
+            return
+        flags = flags.reshape(-1, *self._no_flags.shape)
+        rewards = np.array(reward.values if isinstance(reward, Each) else reward, np.float64)
+        rewards = np.broadcast_to(rewards, flags.size).reshape(flags.shape)
+        mode, waiting = weigh(self._waiting, may_be_next, flags, rewards, active)
+        if mode is not None or (waiting is not None and self._waiting is None):
+            self._mark(Autoreset(mode))
+        self._autoreset, self._waiting = mode, waiting
+        if mode == "next_step":
+            self._session.problems.notice(NEXT_STEP_WARNING)
+
+    def _stop_waiting(self) -> None:
+        """The loop did not step on from an end. That end is recorded as `same_step`, and a later one may tell more."""
+        if not self._stream.retired:
+            self._mark(Autoreset("same_step"))
+        self._waiting = None
+
+    def _mark(self, mark: Autoreset) -> None:
+        """As `_put`, and it never changes the stream, so it may come in the middle of a step."""
+        self._stream.tape.extend(event_record(mark, self._clock.value, time.time()))
 
     def _open(self, pad: Pad) -> None:
         if pad.awaits_rows and self._step_forms:
@@ -268,7 +318,7 @@ class VectorRecorder(BaseRecorder):
 
         try:
             if info is not None:
-                if type(info) is not dict or not info.keys().isdisjoint((_FINAL_INFO_KEY, *_FINAL_OBS_KEYS)):
+                if type(info) is not dict or not info.keys().isdisjoint((FINAL_INFO_KEY, *FINAL_OBS_KEYS)):
                     return None
                 kept = {key: part for key, part in info.items() if self._info_keys is None or key in self._info_keys}
                 joined = buffers.as_lanes(kept or None, length, lanes)
@@ -289,11 +339,13 @@ class VectorRecorder(BaseRecorder):
         except Exception:  # whatever a foreign array raises
             return None
 
-    def _extend_by(self, length: int, columns: dict[str, Any], last_obs: Any) -> None:
+    def _extend_by(self, length: int, columns: dict[str, Any], last_obs: Any, may_be_next: bool) -> None:
         first_obs = columns.pop("first_obs")
         last_obs = self._batched(last_obs, self._of_obs) if self._keeps_obs else None
         columns["obs"].append((1, last_obs))
         self._put(Observe(), first_obs)
+        if self._autoreset is None:
+            self._weigh(may_be_next, columns["terminated"] | columns["truncated"], columns["reward"], None)
         self._put_steps(self._stream, length, **columns)
         flags = (columns[name][-self._lanes :].copy() for name in ("terminated", "truncated"))
         self._stream.last = (None, None, last_obs, None, *flags, None, self._clock.value, time.time())
@@ -357,7 +409,7 @@ class VectorRecorder(BaseRecorder):
         elif len(info) != self._lanes:
             return info, None
         steps = [lane or {} for lane in info]
-        finals = [lane.pop(_FINAL_INFO_KEY, None) for lane in steps]
+        finals = [lane.pop(FINAL_INFO_KEY, None) for lane in steps]
         resets: list[Any] = [None] * self._lanes
         for lane in np.flatnonzero(ended).tolist():
             resets[lane], steps[lane] = steps[lane], finals[lane] if type(finals[lane]) is dict else {}
@@ -399,7 +451,7 @@ class VectorRecorder(BaseRecorder):
             missing = _fitted(np.equal(np.array(reward, object), None), bool, shape, "it") if has_gaps else None  # type: ignore[call-overload]
         except ValueError as error:
             self._of_reward.lost(str(error))
-            return None
+            return np.full(self._no_flags.size, LOST_REWARD)
         if missing is not None and missing.any():
             rewards = np.where(missing, None, rewards)  # type: ignore[call-overload]
         rows = (rewards if teams is None else rewards[:, teams]).ravel()
@@ -425,9 +477,15 @@ def _agent_ids(agents: Any) -> list[Hashable]:
 
 def _fitted(value: Any, dtype: Any, shape: tuple[int, int], name: str) -> Array:
     """A copy of `value` in `shape`, from a scalar, from one for each lane, or from that shape."""
+    if dtype is bool and isinstance(value, Mapping):  # as `as_flag` reads it, with a batch in each entry
+        parts = [value[ALL]] if ALL in value else list(value.values()) or [False]
+        every: Array = np.logical_and.reduce([_fitted(part, bool, shape, name) for part in parts])
+        return every
     try:
         foreign = None if type(value) is np.ndarray else as_array(value)
-        array = np.array(value if foreign is None else foreign, dtype)
+        array = np.array(value if foreign is None else foreign, None if dtype is bool else dtype)
+        if dtype is bool:
+            array = (np.vectorize(as_flag, [bool])(array) if array.dtype.kind in "OUS" else array).astype(bool)
     except Exception as error:  # whatever a foreign array raises
         raise ValueError(f"{name} is not an array of numbers ({error})") from None
     if array.size == shape[0] * shape[1] and (array.shape[:2] == shape or shape[1] == 1):
@@ -441,7 +499,7 @@ def _fitted(value: Any, dtype: Any, shape: tuple[int, int], name: str) -> Array:
 def _pop_final_obs(info: dict[Any, Any] | list[dict[Any, Any] | None]) -> Any:
     """Take final observations out of copied infos, where they do not belong."""
     found = None
-    for key in _FINAL_OBS_KEYS:
+    for key in FINAL_OBS_KEYS:
         if isinstance(info, dict):
             info.pop(f"_{key}", None)
             found = info.pop(key, found)

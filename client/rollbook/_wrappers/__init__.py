@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
+from rollbook._recording.options import check_autoreset
 from rollbook._recording.recorder import BaseRecorder
 from rollbook._recording.session import Session
-from rollbook._wrappers.layers import layers, own_recorder, sub_envs
+from rollbook._wrappers.layers import layers, own_recorder, stacks, sub_envs
 
 # A library's module, the class in it that an env must have, and our module and class that wrap such an env.
 _KINDS = (
@@ -21,14 +22,16 @@ _RECORDERS = "record its loop with run.recorder(), run.vector_recorder(lanes) or
 
 
 def wrap(session: Session, env: Any, options: Mapping[str, Any]) -> Any:
+    autoreset = check_autoreset(options.get("autoreset"))
+    others = {option: value for option, value in options.items() if option != "autoreset"}
     for library, base, module, wrapper in _KINDS:
         kind = getattr(sys.modules.get(library), base, ())
         # Gymnasium 0.29 puts its plain wrappers around vector envs too.
         if isinstance(env, kind) or (_is_gymnasium_env(env) and isinstance(env.unwrapped, kind)):
-            held = (own_recorder(layer) for top in (env, *sub_envs(env)) for layer in layers(top))
+            held = (own_recorder(layer) for stack in stacks(env) for layer in stack)
             if any(recorder._records_to(session) for recorder in filter(None, held)):
                 raise ValueError("this run already records that env, and would count each step twice; wrap it once")
-            return getattr(import_module(f"{__name__}.{module}"), wrapper)(env, session, options)
+            return getattr(import_module(f"{__name__}.{module}"), wrapper)(env, session, others, autoreset)
     kinds = "a Gymnasium Env or VectorEnv, a PettingZoo ParallelEnv or AECEnv, or a Stable-Baselines3 VecEnv"
     raise TypeError(f"wrap takes {kinds}, not {type(env).__name__}; for any other env, {_RECORDERS}")
 

@@ -15,10 +15,12 @@ import numpy as np
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper  # type: ignore[import-untyped]
 
 from rollbook._recording.agent_recorder import AgentRecorder
-from rollbook._recording.options import EnvFacts, check_options
+from rollbook._recording.options import EnvFacts, Options, check_options
 from rollbook._recording.pad import IS_COMPILED
 from rollbook._recording.session import Session
-from rollbook._wrappers.layers import describe, layers, own
+from rollbook._wrappers.calls import NOT_GIVEN, ODD_STEP, action_of, argument, obs_and_info, positional
+from rollbook._wrappers.facts import describe
+from rollbook._wrappers.layers import layers, own
 from rollbook._wrappers.passthrough import Passthrough
 
 _MOST_FORGOTTEN_DEAD = 10_000  # ids that the env has stopped mentioning; an endless episode has ever more of them
@@ -27,34 +29,44 @@ _MOST_FORGOTTEN_DEAD = 10_000  # ids that the env has stopped mentioning; an end
 class RecordedParallelEnv(Passthrough, BaseParallelWrapper):  # type: ignore[misc]
     agents = property(attrgetter("env.agents"))  # loops read it at every step, and `__getattr__` is slow
 
-    def __init__(self, env: Any, session: Session, options: Mapping[str, Any]) -> None:
-        checked = check_options(options)
+    def __init__(self, env: Any, session: Session, options: Mapping[str, Any], autoreset: str | None) -> None:
+        checked = _checked(options, autoreset)
         super().__init__(env)
         self._rollbook_dead: set[Hashable] = set()
-        self._rollbook_recorder = AgentRecorder(session, checked, _facts(env, session))
+        self._rollbook_recorder = AgentRecorder(session, checked, _facts(env, checked, session))
 
     def __str__(self) -> str:
         return str(self.env)
 
     def reset(self, *arguments: Any, **keywords: Any) -> Any:
-        obs, info = result = self.env.reset(*arguments, **keywords)
+        result = self.env.reset(*arguments, **keywords)
+        obs, info = obs_and_info(result)
         present = _agents(self.env)
         self._rollbook_dead = set(obs) - present if isinstance(obs, Mapping) else set()
         self._rollbook_recorder.reset(_of(present, obs), _of(present, info), seed=_seed(arguments, keywords))
         return result
 
-    def step(self, actions: Any) -> Any:
+    def step(self, actions: Any = NOT_GIVEN, /, *more: Any, **keywords: Any) -> Any:
+        arguments = positional(actions, more) if more or keywords or actions is NOT_GIVEN else None
+        if arguments is not None:
+            actions = action_of(arguments, keywords)
         env, recorder, dead = self.env, self._rollbook_recorder, self._rollbook_dead
         agents = [*getattr(env, "agents", ())]
         given = actions if type(actions) is dict and [*actions] == agents else _of(set(agents), actions)
         if type(given) is dict:
             given = recorder._copy_actions(given)
-        obs, reward, terminated, truncated, info = result = env.step(actions)
+        result = env.step(actions) if arguments is None else env.step(*arguments, **keywords)
+        try:
+            obs, reward, terminated, truncated, info = result
+        except (TypeError, ValueError):
+            recorder._leave_out(1, ODD_STEP)
+            return result
 
         is_same_cast = IS_COMPILED and not dead and [*getattr(env, "agents", ())] == agents
         if is_same_cast and recorder._stream.took_agents(agents, given, obs, reward, terminated, truncated, info):
             return result
-        before, after, flagged = set(agents), _agents(env), _given(terminated) | _given(truncated)
+        terminated, truncated = recorder._ends(terminated), recorder._ends(truncated)
+        before, after, flagged = set(agents), _agents(env), terminated.keys() | truncated.keys()
         rewarded, staying = _given(reward), after - flagged
         dead -= staying  # their ids are in use again
         ending = flagged - dead
@@ -73,17 +85,17 @@ class RecordedParallelEnv(Passthrough, BaseParallelWrapper):  # type: ignore[mis
         recorder._lose_rewards(rewarded - with_rows)
         return result
 
-    def close(self) -> Any:
+    def close(self, *arguments: Any, **keywords: Any) -> Any:
         self._rollbook_recorder.close()
-        return self.env.close()
+        return self.env.close(*arguments, **keywords)
 
 
 class RecordedAECEnv(Passthrough, BaseWrapper):  # type: ignore[misc]
-    def __init__(self, env: Any, session: Session, options: Mapping[str, Any]) -> None:
-        checked = check_options(options)
+    def __init__(self, env: Any, session: Session, options: Mapping[str, Any], autoreset: str | None) -> None:
+        checked = _checked(options, autoreset)
         super().__init__(env)
         self._rollbook_owed: set[Hashable] = set()  # agents that have ended, and not yet seen their final observation
-        self._rollbook_recorder = AgentRecorder(session, checked, _facts(env, session), late_finals=True)
+        self._rollbook_recorder = AgentRecorder(session, checked, _facts(env, checked, session), late_finals=True)
 
     def __str__(self) -> str:
         return str(self.env)
@@ -107,16 +119,16 @@ class RecordedAECEnv(Passthrough, BaseWrapper):  # type: ignore[misc]
         self._rollbook_saw(agent, obs)
         return obs
 
-    def step(self, action: Any) -> Any:
+    def step(self, *arguments: Any, **keywords: Any) -> Any:
         env, recorder, owed = self.env, self._rollbook_recorder, self._rollbook_owed
         before = _agents(env)
         if not before:  # not yet reset, or over: the env has its own words for that
-            return env.step(action)
-        actor, dead = env.agent_selection, _flagged(env)
-        given = recorder._copy_action(action)
-        result = env.step(action)
+            return env.step(*arguments, **keywords)
+        actor, dead = env.agent_selection, _flagged(env, recorder)
+        given = recorder._copy_action(action_of(arguments, keywords))
+        result = env.step(*arguments, **keywords)
 
-        flagged, after, rewards = _flagged(env), _agents(env), env.rewards
+        flagged, after, rewards = _flagged(env, recorder), _agents(env), env.rewards
         living = (before - dead) | (after - (dead & flagged))
         ending = living & flagged
         record: Callable[..., None]
@@ -139,35 +151,40 @@ class RecordedAECEnv(Passthrough, BaseWrapper):  # type: ignore[misc]
         recorder._lose_rewards(rewarded - with_rows)
         return result
 
-    def close(self) -> Any:
+    def close(self, *arguments: Any, **keywords: Any) -> Any:
         self._rollbook_owed.clear()
         self._rollbook_recorder.close()
-        return self.env.close()
+        return self.env.close(*arguments, **keywords)
 
     def _rollbook_saw(self, agent: Hashable, obs: Any) -> None:
         if obs is None:
             return
-        env, owed = self.env, self._rollbook_owed
+        env, recorder, owed = self.env, self._rollbook_recorder, self._rollbook_owed
         if agent in owed:
             owed.remove(agent)
-            if agent not in _agents(env) or agent in _flagged(env):
-                self._rollbook_recorder._observe(agent, obs)
+            if agent not in _agents(env) or agent in _flagged(env, recorder):
+                recorder._observe(agent, obs)
                 return
-            self._rollbook_recorder._observe(agent, None)  # it is alive again, and this is its new life's
-        if agent == getattr(env, "agent_selection", None) and agent in _agents(env) and agent not in _flagged(env):
-            self._rollbook_recorder._observe(agent, obs)
+            recorder._observe(agent, None)  # it is alive again, and this is its new life's
+        if (
+            agent == getattr(env, "agent_selection", None)
+            and agent in _agents(env)
+            and agent not in _flagged(env, recorder)
+        ):
+            recorder._observe(agent, obs)
 
 
 def _seed(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    return arguments[0] if arguments else keywords.get("seed")
+    return argument(arguments, keywords, 0, "seed")
 
 
 def _agents(env: Any) -> set[Hashable]:
     return set(getattr(env, "agents", ()))
 
 
-def _flagged(env: Any) -> set[Hashable]:
-    return _given(env.terminations) | _given(env.truncations)
+def _flagged(env: Any, recorder: AgentRecorder) -> set[Hashable]:
+    ends = (*env.terminations.items(), *env.truncations.items())
+    return {agent for agent, flag in ends if flag is not False and recorder._flag(flag)}
 
 
 def _of(agents: Set[Hashable], values: Any) -> Any:
@@ -180,7 +197,7 @@ def _of(agents: Set[Hashable], values: Any) -> Any:
 
 
 def _given(values: Any) -> set[Hashable]:
-    """The agents whose flag is true, or whose reward is not zero."""
+    """The agents whose reward is not zero."""
     if type(values) is not dict and not isinstance(values, Mapping):
         return set()
     try:
@@ -189,8 +206,14 @@ def _given(values: Any) -> set[Hashable]:
         return {agent for agent, value in values.items() if np.ndim(value) or value}
 
 
-def _facts(env: Any, session: Session) -> EnvFacts:
-    facts = describe(env, _spaces(env, "observation_space"), _spaces(env, "action_space"), session.problems)
+def _checked(options: Mapping[str, Any], autoreset: str | None) -> Options:
+    if autoreset not in (None, "disabled"):
+        raise ValueError(f"a PettingZoo env is reset by its loop, so autoreset cannot be {autoreset!r}; leave it out")
+    return check_options(options)
+
+
+def _facts(env: Any, options: Options, session: Session) -> EnvFacts:
+    facts = describe(env, _spaces(env, "observation_space"), _spaces(env, "action_space"), options, session.problems)
     metadata = getattr(env, "metadata", None)
     name = metadata.get("name") if isinstance(metadata, Mapping) else None
     return replace(facts, env_id=name if isinstance(name, str) else facts.env_id)

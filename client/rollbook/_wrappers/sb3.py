@@ -7,15 +7,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.wrappers import RecordEpisodeStatistics
-from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
+from stable_baselines3.common.vec_env import VecEnv
 
 from rollbook._recording.options import check_options
 from rollbook._recording.session import Session
 from rollbook._recording.vector_recorder import VectorRecorder
-from rollbook._wrappers.layers import describe, layers
+from rollbook._wrappers.calls import action_of
+from rollbook._wrappers.facts import describe
+from rollbook._wrappers.layers import layers, stacks
 from rollbook._wrappers.passthrough import Passthrough
+from rollbook._wrappers.rewards import Monitors
 
 _FINAL_OBS = "terminal_observation"
 _TRUNCATED = "TimeLimit.truncated"
@@ -32,16 +33,14 @@ class RecordedVecEnv(Passthrough):
 
     _rollbook_inner = "_rollbook_env"
 
-    def __init__(self, env: Any, session: Session, options: Mapping[str, Any]) -> None:
+    def __init__(self, env: Any, session: Session, options: Mapping[str, Any], autoreset: str | None) -> None:
         checked = check_options(options, env.num_envs)
         self._rollbook_env = env
-        base = _base(env)
         self._rollbook_actions: Any = None
-        remote_monitor = None
-        if isinstance(base, SubprocVecEnv) and not base.waiting and not base.closed:
-            remote_monitor = any(base.env_is_wrapped(kind, 0)[0] for kind in (Monitor, RecordEpisodeStatistics))
-        facts = describe(env, env.observation_space, env.action_space, session.problems, remote_monitor)
-        self._rollbook_recorder = VectorRecorder(session, checked, facts, env.num_envs, None, "same_step", False)
+        self._rollbook_detour: str | None = None  # why it has lost track of the lanes, until they are all reset
+        facts = describe(env, env.observation_space, env.action_space, checked, session.problems)
+        mode = autoreset or "same_step"
+        self._rollbook_recorder = VectorRecorder(session, checked, facts, env.num_envs, None, mode, False)
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -53,39 +52,60 @@ class RecordedVecEnv(Passthrough):
     def __repr__(self) -> str:
         return f"<RecordedVecEnv {self._rollbook_env!r}>"
 
-    def reset(self) -> Any:
-        base = _base(self._rollbook_env)
+    def reset(self, *arguments: Any, **keywords: Any) -> Any:
+        base, monitors = _base(self._rollbook_env), self._rollbook_monitors()
         seeds = getattr(base, "_seeds", None)  # what `seed` left for this reset, even before the env was wrapped
         seeds = list(seeds) if isinstance(seeds, Sequence) else None
-        obs = self._rollbook_env.reset()
-        self._rollbook_recorder.reset(obs, getattr(base, "reset_infos", None), seed=seeds)
+        before = monitors.read()
+        obs = self._rollbook_env.reset(*arguments, **keywords)
+        self._rollbook_detour = None
+        infos = getattr(base, "reset_infos", None)
+        self._rollbook_recorder._reset(obs, infos, seeds, None, monitors.forgotten_since(before))
         return obs
 
-    def step(self, actions: Any) -> Any:
-        self._rollbook_actions = self._rollbook_recorder._copy_action(actions)
-        return self._rollbook_record(self._rollbook_env.step(actions))
+    def step(self, *arguments: Any, **keywords: Any) -> Any:
+        self._rollbook_actions = self._rollbook_recorder._copy_action(action_of(arguments, keywords))
+        return self._rollbook_record(self._rollbook_env.step(*arguments, **keywords))
 
-    def step_async(self, actions: Any) -> None:
-        self._rollbook_actions = self._rollbook_recorder._copy_action(actions)
-        self._rollbook_env.step_async(actions)
+    def step_async(self, *arguments: Any, **keywords: Any) -> None:
+        self._rollbook_actions = self._rollbook_recorder._copy_action(action_of(arguments, keywords))
+        self._rollbook_env.step_async(*arguments, **keywords)
 
-    def step_wait(self) -> Any:
-        return self._rollbook_record(self._rollbook_env.step_wait())
+    def step_wait(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._rollbook_record(self._rollbook_env.step_wait(*arguments, **keywords))
 
-    def close(self) -> Any:
-        self._rollbook_recorder.close()
-        return self._rollbook_env.close()
+    def env_method(self, method_name: str, *arguments: Any, **keywords: Any) -> Any:
+        results = self._rollbook_env.env_method(method_name, *arguments, **keywords)
+        recorder, indices = self._rollbook_recorder, keywords.get("indices")
+        if method_name == "reset":  # what it returns has not passed the vector wrappers, so no observation is kept
+            lanes = np.zeros(recorder._lanes, bool)
+            lanes[slice(None) if indices is None else np.array(indices, int)] = True
+            recorder.reset(None, mask=lanes)
+        elif method_name == "step":
+            self._rollbook_detour = "the env was stepped through env_method"
+            recorder._leave_out(len(results), self._rollbook_detour)
+        return results
+
+    def close(self, *arguments: Any, **keywords: Any) -> Any:
+        self._rollbook_recorder._close(self._rollbook_monitors().read())
+        return self._rollbook_env.close(*arguments, **keywords)
+
+    def _rollbook_monitors(self) -> Monitors:
+        return Monitors(stacks(self._rollbook_env), self._rollbook_recorder._lanes)
 
     def _rollbook_record(self, result: Any) -> Any:
         obs, rewards, dones, infos = result
         recorder, ended = self._rollbook_recorder, np.asarray(dones, bool)
+        if self._rollbook_detour:
+            recorder._leave_out(len(ended), self._rollbook_detour)
+            return result
         infos = [dict(info) for info in infos]
         finals = [info.pop(_FINAL_OBS, None) for info in infos]
         truncated = ended & [bool(info.pop(_TRUNCATED, False)) for info in infos]
         any_ended = ended.any()
         final_obs = finals if any_ended else None
         recorder.step(self._rollbook_actions, obs, rewards, ended & ~truncated, truncated, infos, final_obs=final_obs)
-        if any_ended:
+        if any_ended and recorder._autoreset == "same_step":
             reset_infos = getattr(_base(self._rollbook_env), "reset_infos", ())
             fresh = [info if done else None for info, done in zip(reset_infos, ended, strict=False)]
             if any(fresh):

@@ -1,0 +1,34 @@
+"""Reads a call to an env whatever its signature, so that a wrapper takes what the env itself takes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+NOT_GIVEN: Any = object()  # the default of a `step` whose action may come by name
+
+
+def argument(arguments: Sequence[Any], keywords: Mapping[str, Any], place: int, name: str) -> Any:
+    return keywords.get(name, arguments[place] if place < len(arguments) else None)
+
+
+def positional(first: Any, rest: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The positional arguments that `step` was given."""
+    return () if first is NOT_GIVEN else (first, *rest)
+
+
+def action_of(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    if arguments:
+        return arguments[0]
+    return keywords.get("action", keywords.get("actions", next(iter(keywords.values()), None)))
+
+
+def obs_and_info(result: Any) -> tuple[Any, Any]:
+    """Of a `reset`. Older envs return just the observation."""
+    is_pair = isinstance(result, (tuple, list)) and len(result) == 2
+    return (result[0], result[1]) if is_pair and isinstance(result[1], (Mapping, list, type(None))) else (result, None)
+
+
+def is_step(result: Any) -> bool:
+    return isinstance(result, (tuple, list)) and len(result) == 5
+
+
+ODD_STEP = "the env's step did not return Gymnasium's five values"

@@ -1,0 +1,96 @@
+"""What the `streams` table says of a wrapped env, and whether its scores are its own."""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from rollbook._recording.games import CLIPPING_WARNING
+from rollbook._recording.options import EnvFacts, Options
+from rollbook._recording.problems import Problems
+from rollbook._wrappers.layers import is_named, layers, own, stacks
+from rollbook._wrappers.rewards import RewardPath, is_monitor, reward_path
+
+
+def describe(env: Any, observation_space: Any, action_space: Any, options: Options, problems: Problems) -> EnvFacts:
+    """Warns if the stream will have a transformed reward and no score."""
+    local = stacks(env)
+    remote, remote_id = _remote_stacks(local[0][-1])
+    whole = [local[0] + stack for stack in remote] or local
+    vector_base = list(layers(env))[-1]
+    facts = EnvFacts(
+        env_id=next(filter(None, map(_env_id, reversed(local[0]))), remote_id),
+        wrappers=tuple(type(layer).__name__ for layer in reversed(local[0][:-1]) if layer is not vector_base),
+        observation_space=None if observation_space is None else str(observation_space),
+        action_space=None if action_space is None else str(action_space),
+        is_wrapped=True,
+    )
+    by_classes = {tuple(map(type, stack)): stack for stack in whole}  # the lanes are mostly alike
+    return _with_rewards(facts, list(map(reward_path, by_classes.values())), options, problems)
+
+
+def _with_rewards(facts: EnvFacts, paths: Sequence[RewardPath], options: Options, problems: Problems) -> EnvFacts:
+    has_raw_info = options.raw_reward is not None or paths[0].has_raw_info
+    is_clipped, may_be_clipped = paths[0].is_clipped, paths[0].may_be_clipped
+    is_changed = any(path.changed_by for path in paths)
+    unmonitored = next((path.changed_by for path in paths if path.changed_by and not path.is_raw_monitored), None)
+    if (is_clipped or may_be_clipped) and not has_raw_info:
+        problems.notice(CLIPPING_WARNING)
+    if unmonitored and not has_raw_info:
+        problems.notice(
+            f"{unmonitored} changes the rewards, so this stream has a transformed reward and no score. Put a monitor "
+            "such as RecordEpisodeStatistics beneath it and none above it, wrap the env first, or pass raw_reward="
+        )
+    return replace(
+        facts,
+        monitored=all(path.monitored for path in paths),
+        changed=is_changed or is_clipped or may_be_clipped,
+        transformed=bool(unmonitored or is_clipped or may_be_clipped) and not has_raw_info,
+        may_be_clipped=may_be_clipped and not is_changed,
+        splits_games=all(path.splits_games for path in paths),
+    )
+
+
+def _env_id(layer: Any) -> str | None:
+    found = getattr(own(layer, "spec"), "id", None)
+    return found if isinstance(found, str) else None
+
+
+def _remote_stacks(base: Any) -> tuple[list[list[Any]], str | None]:
+    """Stand-ins for the layers of each sub-env that `base` steps in another process, and their env id.
+
+    An error in a worker would end it, so workers are asked only what cannot fail. That gives the names of their
+    wrappers, as `<Outer<Inner<Env<id>>>>`, and this process has the classes of those names.
+    """
+    if is_named(base, {"SubprocVecEnv"}) and not (base.waiting or base.closed):
+        ask = base.env_method
+    elif is_named(base, {"AsyncVectorEnv"}) and own(base, "_state").name == "DEFAULT" and not base.closed:
+        ask = base.call
+    else:
+        return [], None
+    printed = list(dict.fromkeys(ask("__str__")))
+    found = re.search(r"<\w+<([^<>\s]+)>>+$", printed[0])
+    gymnasium = sys.modules["gymnasium"]
+    classes: dict[str, list[type]] = {}
+    for kind in _subclasses(gymnasium.Wrapper):
+        classes.setdefault(kind.__name__, []).append(kind)
+    can_answer = hasattr(gymnasium.Env, "has_wrapper_attr")
+
+    def stand_in(name: str) -> Any:
+        names = [ancestor.__name__ for kind in classes.get(name, ()) for ancestor in kind.__mro__]
+        if not names and can_answer and any(ask("has_wrapper_attr", "reward")):  # a class that only the worker has
+            names = ["RewardWrapper"]
+        layer = type(name, tuple(type(each, (), {}) for each in set(names)), {})()
+        if is_monitor(layer) and can_answer and all(ask("has_wrapper_attr", "_stats_key")):
+            layer._stats_key = ask("get_wrapper_attr", "_stats_key")[0]
+        return layer
+
+    wrappers = [re.findall(r"<(\w+)(?=<\w+[< ])", text) for text in printed]
+    return [[*map(stand_in, names), None] for names in wrappers], found and found[1]
+
+
+def _subclasses(kind: type) -> Iterator[type]:
+    yield kind
+    for subclass in kind.__subclasses__():
+        yield from _subclasses(subclass)
