@@ -24,26 +24,38 @@ def scoring_rows(lives: pa.Table) -> Array:
     lives = lives.select(GAME_COLUMNS).append_column("row", flat(np.arange(size)))
     lives = lives.sort_by([(name, "ascending") for name in (*_PLAYER, "episode", "life")])
     is_scored, place = to_numpy(lives["raw_reward"].is_valid()), np.arange(size)
-    last = np.minimum.accumulate(np.where(is_scored, place, size - 1)[::-1])[::-1]  # the next row with a score
-
-    def summed_to_last(values: Array) -> Array:
-        """From each row up to `last`, without that one."""
-        before: Array = np.cumsum(values) - values
-        return np.asarray(before[last] - before)
-
-    episode, length, game = (to_numpy(lives[name].fill_null(-1)) for name in ("episode", "length", "game"))
-    limit = to_numpy(lives["raw_length"].fill_null(np.iinfo(np.int64).max))[last]
-    is_unbroken = summed_to_last(to_numpy(pc.not_equal(lives["outcome"], "terminated")).astype(int)) == 0
-    is_inferred = is_unbroken & (summed_to_last(length) + length[last] <= limit)
-    is_earlier = is_scored[last] & (episode < episode[last]) & (game == game[last]) & ((game >= 0) | is_inferred)
+    game = to_numpy(lives["game"].fill_null(-1))
+    begins = np.diff(game, prepend=-2) != 0
     for name in _PLAYER:
-        is_earlier &= to_numpy(pc.equal(lives[name], lives[name].take(flat(last))))
+        begins[1:] |= to_numpy(pc.not_equal(lives[name][1:], lives[name][:-1]))
+    group = np.cumsum(begins) - 1  # a game, or a stretch of one player's lives that have no `game`
+    # A game that went on after a time limit has a score there too. Its last one counts.
+    numbered = np.maximum.reduceat(np.where(is_scored, place, -1), np.flatnonzero(begins))[group]
+    scoring = np.where(game >= 0, numbered, _inferred(lives, is_scored, group))
     rows, found = to_numpy(lives["row"]), np.empty(size, np.int64)
-    found[rows] = np.where(is_scored | is_earlier, rows[last], -1)
+    found[rows] = np.where(scoring >= 0, rows[scoring], -1)
     return found
 
 
 def with_whole_games(lives: pa.Table, chosen: Array) -> Array:
     """The mask `chosen` of `lives`, and with it every life of the games whose scores it has."""
     scoring = scoring_rows(lives)
-    return np.asarray(chosen | ((scoring >= 0) & chosen[scoring]))
+    return np.asarray(chosen | np.isin(scoring, scoring[chosen & to_numpy(lives["raw_reward"].is_valid())]))
+
+
+def _inferred(lives: pa.Table, is_scored: Array, group: Array) -> Array:
+    """As `scoring_rows`, from the order alone. `lives` are sorted."""
+    size = lives.num_rows
+    last = np.minimum.accumulate(np.where(is_scored, np.arange(size), size - 1)[::-1])[::-1]  # the next with a score
+
+    def summed_to_last(values: Array) -> Array:
+        """From each row up to `last`, without that one."""
+        before: Array = np.cumsum(values) - values
+        return np.asarray(before[last] - before)
+
+    episode, length = to_numpy(lives["episode"]), to_numpy(lives["length"])
+    limit = to_numpy(lives["raw_length"].fill_null(np.iinfo(np.int64).max))[last]
+    is_earlier = is_scored[last] & (group == group[last]) & (episode < episode[last])
+    is_earlier &= summed_to_last(to_numpy(pc.not_equal(lives["outcome"], "terminated")).astype(int)) == 0
+    is_earlier &= summed_to_last(length) + length[last] <= limit
+    return np.where(is_scored | is_earlier, last, -1)

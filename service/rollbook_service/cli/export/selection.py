@@ -168,8 +168,11 @@ class Selection:
         if among != "true":
             lives = pa.concat_tables([lives, self._judged(columns, need_steps, f"not ({among})", "false")])
         if named & RAW_COLUMNS:
-            chosen = flat(with_whole_games(lives, to_numpy(lives["chosen"])))
-            lives = lives.set_column(lives.num_columns - 1, "chosen", chosen)
+            chosen = to_numpy(lives["chosen"])
+            # What an interrupted game had scored by then is not its score.
+            counts = to_numpy(pc.not_equal(lives["outcome"], "interrupted")) | self.keep_incomplete
+            chosen = chosen | with_whole_games(lives, chosen & counts)
+            lives = lives.set_column(lives.num_columns - 1, "chosen", flat(chosen))
         return lives.select(["run", *_LIFE, "length", "is_cut", "flaw", "chosen"])
 
     def _judged(self, columns: Sequence[str], need_steps: bool, among: str, where: str | None = None) -> pa.Table:

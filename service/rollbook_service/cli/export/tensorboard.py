@@ -50,8 +50,9 @@ def _episode_points(selection: Selection, lives: pa.Table, run: StoredRun) -> It
     if not lives.num_rows:
         return
     monitored: set[str] = set()
-    for batch in run.scan("episodes", columns=["stream", "raw_reward"]):
-        monitored.update(batch["stream"].filter(batch["raw_reward"].is_valid()).unique().to_pylist())
+    for batch in run.scan("episodes", columns=["stream", "raw_reward", "game"]):
+        has_games = pc.or_(batch["raw_reward"].is_valid(), batch["game"].is_valid())
+        monitored.update(batch["stream"].filter(has_games).unique().to_pylist())
     transformed = pa.array(selection.transformed_streams(), pa.string())
     for piece in selection.rows_of(lives, [run], "episodes", [*_EPISODE_COLUMNS, "step", "ended_at"]):
         for rows in piece.to_batches():

@@ -21,7 +21,7 @@ from rollbook_service.dashboard.queries.values import as_texts, shown, text_of
 _PAGE_BYTES = 4 << 20
 _PAGE_ROWS = 200
 _OWNER = ["agent", "life"]
-_RESULT = ["team", "total_reward", "raw_reward", "length", "outcome", "win", "step", "has_steps"]
+_RESULT = ["team", "total_reward", "length", "outcome", "win", "step", "has_steps"]
 _REWARDS = ["t", *_OWNER, "reward"]
 _Life = dict[str, Any]
 
@@ -151,7 +151,7 @@ def _lives(rows: EpisodeRows, stepped: pa.Table) -> list[_Life]:
 
 
 def _in_lane(episode: _Episode, rows: EpisodeRows, lives: list[_Life], chosen: _Life | None) -> dict[str, Any]:
-    """What the other episodes of its lane tell: the `game` that the life is part of, and whether nothing more can come.
+    """What its lane's other episodes tell: the life's `game`, if that has a score, and whether no more can come.
 
     That every life has ended does not settle it: agents may be born yet, and an interruption may prove a time limit.
     """
@@ -165,11 +165,9 @@ def _in_lane(episode: _Episode, rows: EpisodeRows, lives: list[_Life], chosen: _
     numbers, scoring = to_numpy(others["episode"]), scoring_rows(others)
     is_chosen = (numbers == episode.number) & (to_numpy(others["life"]) == chosen["life"])
     game, last = None, int(scoring[is_chosen].max(initial=-1))
-    if last >= 0 and np.count_nonzero(scoring == last) > 1:
-        game = {
-            "episodes": np.sort(numbers[scoring == last]).tolist(),
-            "raw_reward": others["raw_reward"][last].as_py(),
-        }
+    if last >= 0 and others["outcome"][last].as_py() != "interrupted":
+        episodes = np.sort(numbers[scoring == last]).tolist()
+        game = {"episodes": episodes, "raw_reward": others["raw_reward"][last].as_py()}
     has_ended = all(life["outcome"] in ("terminated", "truncated") for life in lives)
     awaits_score = last < 0 and others["game"].filter(flat(is_chosen)).null_count == 0
     return {"game": game, "is_settled": has_ended and bool(numbers.max() > episode.number) and not awaits_score}

@@ -161,13 +161,14 @@ function heading(episodeNumber, episode) {
   const neighbour = (label, other) => other >= 0 && link(label, other);
   const steps = (one) => (one.first === null ? "steps not kept" : `t = ${count(one.first)} to ${count(one.last)}`);
   const lives = episode?.lives.filter((one) => one.agent === episode.agent).map((one) => [one.life, `${one.life}: ${steps(one)}`]) ?? [];
-  const raw = game?.raw_reward ?? life?.raw_reward;
+  const isPartOfGame = game?.episodes.length > 1;
+  const rawName = isTransformed ? "Transformed reward of the game" : isPartOfGame ? "Raw score of the game" : "Raw score";
   const agents = episode?.agents.map((agent) => [agent, agentName(agent)]) ?? [];
   const pairs = episode && [
     ["Outcome", life?.outcome ?? (episode.is_live ? "still open" : "not ended")],
     hasEnded && [isTransformed ? "Transformed reward" : "Return", life.total_reward === null ? "unknown" : number(life.total_reward, 6)],
-    raw != null && [isTransformed ? "Monitor's transformed reward" : game ? "Raw score of the game" : "Raw score", number(raw, 6)],
-    game && ["Episodes of the game", game.episodes.map((other) => [other === episodeNumber ? `#${other}` : link(`#${other}`, other), " "])],
+    game && [rawName, number(game.raw_reward, 6)],
+    isPartOfGame && ["Episodes of the game", game.episodes.map((other) => [other === episodeNumber ? `#${other}` : link(`#${other}`, other), " "])],
     hasEnded && ["Length", count(life.length)],
     ["Team", life?.team],
     ["Won", life?.win == null ? null : life.win ? "yes" : "no"],
