@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 import rollbook
 from rollbook_service import cli
+from support.counting import record_steps
 from support.playing import SpacesEnv, assert_same, record_play
 
 
@@ -196,3 +197,58 @@ def test_tensorboard_reads_scores_and_metrics_on_the_clock(require_module, store
     assert (teams["episodes/eval/score"], teams["episodes/eval/teams/blue/score"]) == ([(0, 2.5)], [(0, 4)])
     assert [teams[f"episodes/eval/teams/{team}/win_rate"] for team in ("red", "blue")] == [[(0, 0)], [(0, 1)]]
     assert scaled["episodes/train/score"] == [(4, 4)]
+
+
+@pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
+def test_no_export_makes_up_a_lost_reward_or_calls_a_transformed_one_a_score(
+    minari, require_module, store, export, capsys
+):
+    with rollbook.init(name="a", url=store) as run:
+        for rewards in ([2.0, 3.0], [5.0, "much"]):
+            game, given = gym.make("CartPole-v1", max_episode_steps=2), iter(rewards)
+            env = run.wrap(gym.wrappers.TransformReward(game, lambda _, given=given: next(given)))
+            env.reset(seed=0)
+            env.step(0)
+            env.step(1)
+    for format_name in ("minari", "tensorboard"):
+        assert export("a", "--format", format_name, "--out", format_name) == 0
+        assert "1 with a reward that could not be kept" in capsys.readouterr().out
+    dataset = minari.MinariDataset("minari/data")
+    assert [episode.rewards.tolist() for episode in dataset.iterate_episodes()] == [[2, 3]]
+    assert next(iter(dataset.storage.get_episode_metadata([0])))["transformed_reward"]
+    read = require_module("tensorboard.backend.event_processing.event_accumulator").EventAccumulator("tensorboard/a")
+    assert read.Reload().Tags()["scalars"] == ["episodes/train/length", "episodes/train/transformed_reward"]
+    assert [(point.step, point.value) for point in read.Scalars("episodes/train/transformed_reward")] == [(2, 5)]
+
+
+def test_the_best_atari_game_is_exported_with_all_its_lives(minari, require_module, store, export):
+    gym.register_envs(require_module("ale_py"))
+    atari = require_module("stable_baselines3.common.atari_wrappers")
+    monitored = gym.wrappers.RecordEpisodeStatistics(gym.make("ALE/Breakout-v5", obs_type="ram"))
+    games, lives, rng = [], [], np.random.default_rng(0)
+    with rollbook.init(name="a", url=store) as run:
+        env = run.wrap(atari.ClipRewardEnv(atari.EpisodicLifeEnv(monitored)))
+        env.reset(seed=0)
+        while len(games) < 3:
+            lives.append([])
+            terminated = False
+            while not terminated:
+                lives[-1].append(int(rng.integers(4)))
+                _, _, terminated, _, info = env.step(lives[-1][-1])
+            if env.unwrapped.ale.game_over():
+                games.append((info["episode"]["r"], lives))
+                lives = []
+            env.reset()
+    best = "row_number() over (order by raw_reward desc, episode) = 1"
+    assert export("a", "--format", "minari", "--out", "out", "--where", best) == 0
+    found = [episode.actions.tolist() for episode in minari.MinariDataset("out/data").iterate_episodes()]
+    assert len(found) == 5 and found == max(games, key=lambda game: game[0])[1]
+
+
+def test_tensorboard_has_a_restarted_run_on_one_clock(require_module, store, export):
+    for _ in range(2):
+        with rollbook.init(id="a", url=store) as run:
+            record_steps(run.recorder(), 0, 3)
+    assert export("a", "--format", "tensorboard", "--out", "out") == 0
+    read = require_module("tensorboard.backend.event_processing.event_accumulator").EventAccumulator("out/a").Reload()
+    assert [point.step for point in read.Scalars("episodes/train/score")] == [3, 6]
