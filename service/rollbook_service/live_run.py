@@ -187,11 +187,13 @@ class LiveRun:
 
     def _add_scores(self, rows: Rows) -> None:
         outcome, raw = rows.columns["outcome"], rows.columns["raw_reward"]
-        if raw.count and not self._score.is_raw:
+        # The life of a game that is not over has no score yet.
+        has_raw = bool(raw.count or rows.columns["game"].count)
+        if has_raw and not self._score.is_raw:
             self._score = _Score(is_raw=True)
             self._scored_streams.clear()
         score = self._transformed_reward
-        if raw.count or rows.message.stream not in self._transformed_streams:
+        if has_raw or rows.message.stream not in self._transformed_streams:
             score = self._score
         if score is self._score and not score.is_raw:
             self._scored_streams.add(rows.message.stream)

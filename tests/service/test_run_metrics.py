@@ -159,6 +159,17 @@ def test_a_transformed_reward_is_no_score(watched, known):
     assert watched.value("score") is None
 
 
+def test_a_game_is_scored_at_its_end_and_not_by_its_lives(watched):
+    first, last = raw.episodes(3.0), raw.episodes(2.0, episode=1)
+    for life in (first, last):
+        life.game.CopyFrom(raw.numbers("int64", [0]))
+    last.raw_reward.CopyFrom(raw.numbers("float64", [210.0]))
+    watched.send(episodes=[first])
+    assert watched.value("score") is None
+    watched.send(episodes=[last])
+    assert watched.value("score") == pytest.approx(210)
+
+
 def test_the_deviation_is_that_of_the_episodes_in_the_score_once_there_are_enough(watched):
     generator = random.Random(0)
     scores = [generator.gauss(-1e9, 30) for _ in range(60)]

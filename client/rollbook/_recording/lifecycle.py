@@ -22,7 +22,8 @@ from rollbook._recording.writer import SPOOLING_SECONDS, Writer
 from rollbook.v1 import runs_pb2
 
 FINISH_SECONDS = 30.0
-_CTRL_C_SECONDS = 2.0  # a parent may first wait that long for its workers, and then for itself
+_CTRL_C_SECONDS = 2.0
+_WORKER_CTRL_C_SECONDS = 1.0  # a parent may first wait for its workers, and then for its own writer
 _CLOSE_SECONDS = 4.0
 _AFTER_CLOSE_SECONDS = 10.0  # a vector env's `close` also waits for its workers to exit
 _IMPATIENT_SECONDS = 0.25  # for a server that has just let one of these short waits run out
@@ -103,7 +104,8 @@ def patience(writer: Writer, timeout_seconds: float | None, earlier: BaseExcepti
     `earlier` is the exception that was being handled when the writer began.
     """
     if writer.has_server and (exit_code.follows_ctrl_c(earlier) or signals.worker_had_ctrl_c()):
-        return min(_briefly(_CTRL_C_SECONDS), math.inf if timeout_seconds is None else timeout_seconds)
+        seconds = _WORKER_CTRL_C_SECONDS if signals.in_worker() else _CTRL_C_SECONDS
+        return min(_briefly(seconds), math.inf if timeout_seconds is None else timeout_seconds)
     return timeout_seconds
 
 

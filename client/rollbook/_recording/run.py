@@ -12,7 +12,7 @@ from rollbook._recording import lifecycle
 from rollbook._recording.agent_recorder import AgentRecorder
 from rollbook._recording.arguments import as_number, check_count, check_flag, check_text, check_timeout, nearest_step
 from rollbook._recording.clock import GIVEN
-from rollbook._recording.options import EnvFacts, RecordOptions, check_options
+from rollbook._recording.options import EnvFacts, RecordOptions, WrapOptions, check_options
 from rollbook._recording.progress import show_progress
 from rollbook._recording.session import Session
 from rollbook._recording.settings import check_settings
@@ -132,7 +132,7 @@ class Run:
         except ValueError as error:
             self._session.problems.lose("clock settings", f"set_step left the clock as it was, because {error}")
 
-    def wrap(self, env: _Env, **options: "Unpack[RecordOptions]") -> _Env:
+    def wrap(self, env: _Env, **options: "Unpack[WrapOptions]") -> _Env:
         """A wrapper of the env's own kind that records it, and changes nothing that the loop sees.
 
         Raises:
@@ -151,7 +151,7 @@ class Run:
         lanes: int,
         *,
         agents: Iterable[Hashable] | None = None,
-        autoreset: str = "same_step",
+        autoreset: str | None = None,
         team_rewards: bool = False,
         **options: "Unpack[RecordOptions]",
     ) -> VectorRecorder:
@@ -159,7 +159,8 @@ class Run:
 
         Args:
             autoreset: When a lane that has ended gets its next first observation: in the `same_step`, in the
-                `next_step`, which is then no transition, or from a masked `reset` if that is `disabled`.
+                `next_step`, which is then no transition, or from a masked `reset` if that is `disabled`. By default
+                the first end of an episode settles it.
             team_rewards: Rewards are shaped `(lanes, teams)`, and each agent is given its team's.
         """
         lanes = check_count(lanes, "lanes", least=1)
@@ -230,7 +231,9 @@ class Run:
         return self._session.flush(check_timeout(timeout))
 
     def finish(self, timeout: float | None = 30) -> bool:
-        """End open episodes as interrupted, end this writer, and wait until all is Parquet.
+        """End open episodes and this writer, and wait until all is Parquet.
+
+        Those episodes are interrupted, or truncated if they have reached the loop's time limit.
 
         It also runs on leaving `with`, at exit, and on a SIGTERM that the program does not handle. On false, the
         rest is in the spool, and a warning names the command that sends it. After Ctrl-C, a server is given at most
