@@ -31,15 +31,22 @@ services:
 
   prometheus:
     image: prom/prometheus:v3.5.0
+    # Prometheus asks for no token itself, and shows the runs' names and scores to whoever reaches this port.
     ports:
       - 127.0.0.1:9090:9090
     volumes:
       - ./deploy/prometheus.yaml:/etc/prometheus/prometheus.yml:ro
       - ./helm/rollbook/files/alerts.yaml:/etc/prometheus/alerts.yaml:ro
       - prometheus:/prometheus
+    secrets: [rollbook_token]
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     restart: unless-stopped
+
+secrets:
+  # /metrics needs it.
+  rollbook_token:
+    environment: ROLLBOOK_TOKEN
 
 volumes:
   runs:

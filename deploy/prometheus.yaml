@@ -9,5 +9,7 @@ rule_files:
 scrape_configs:
   # The rules select this name.
   - job_name: rollbook
+    authorization:
+      credentials_file: /run/secrets/rollbook_token
     static_configs:
       - targets: ["rollbook:7656"]

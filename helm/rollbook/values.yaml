@@ -111,7 +111,7 @@ ingress:
     host: ""
     tlsSecret: ""
     annotations: {}
-  # For the dashboard. /metrics is there too, and shows project names and run ids without a token.
+  # For the dashboard and /metrics, which both need the token.
   http:
     host: ""
     tlsSecret: ""
@@ -129,6 +129,7 @@ monitoring:
   # The `job` label that the rules and the dashboard select. Empty means <namespace>/<service>.
   job: ""
   # These two need the Prometheus Operator. Give them the labels that your Prometheus selects.
+  # The ServiceMonitor has Prometheus present the token of `auth`.
   serviceMonitor:
     enabled: false
     labels: {}

@@ -20,7 +20,7 @@ from rollbook_service.access import Tokens, is_loopback
 from rollbook_service.dashboard import Dashboard
 from rollbook_service.sign_in import SignIn
 
-_OPEN_PATHS = ("/metrics", "/healthz", "/readyz")
+_OPEN_PATHS = ("/healthz", "/readyz")
 # The hash is that of no text: plotly adds an empty style sheet, and then its rules one by one.
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self' 'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='; "
@@ -50,7 +50,7 @@ class HttpServer(uvicorn.Server):
 
         def metrics(request: Request) -> Response:
             encode, content_type = choose_encoder(request.headers.get("accept", ""))
-            return Response(encode(registry), headers={"content-type": content_type})
+            return Response(encode(registry), headers={"content-type": content_type, "cache-control": "no-store"})
 
         async def alive(_: Request) -> Response:
             return PlainTextResponse("ok\n")
@@ -68,6 +68,7 @@ class HttpServer(uvicorn.Server):
                 ws="none",
                 log_config=None,
                 access_log=False,
+                server_header=False,
                 lifespan="off",
                 log_level="warning",
                 timeout_graceful_shutdown=2,  # a browser that has stopped reading must not keep the server alive

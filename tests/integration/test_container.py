@@ -63,14 +63,22 @@ def test_the_images_command_with_composes_settings_serves_and_passes_the_health_
     assert server.returncode == 0
 
 
-def test_composes_prometheus_finds_its_configuration_its_rules_and_the_service(load, require_program, tmp_path):
-    services = load(ROOT / "compose.yaml")["services"]
+def test_composes_prometheus_finds_its_configuration_its_rules_and_its_token(load, require_program, tmp_path):
+    compose = load(ROOT / "compose.yaml")
+    services = compose["services"]
     for source, target, *_ in (volume.split(":") for volume in services["prometheus"]["volumes"]):
         if PurePath(target).parent == PurePath("/etc/prometheus"):
             shutil.copy(ROOT / source, tmp_path / PurePath(target).name)
+    (secret,) = services["prometheus"]["secrets"]
+    variable = compose["secrets"][secret]["environment"]
+    assert services["rollbook"]["environment"]["ROLLBOOK_TOKEN"].startswith(f"${{{variable}:")
+    (tmp_path / secret).write_text("sesame")
+    config = tmp_path / "prometheus.yml"
+    config.write_text(config.read_text().replace("/run/secrets", str(tmp_path)))
     checked = subprocess.check_output([require_program("promtool"), "check", "config", "prometheus.yml"], text=True)
     assert "1 rule files found" in checked
     (job,) = load(tmp_path / "prometheus.yml")["scrape_configs"]
+    assert job["authorization"] == {"credentials_file": str(tmp_path / secret)}
     host, port = job["static_configs"][0]["targets"][0].split(":")
     assert f"127.0.0.1:{port}:{port}" in services[host]["ports"]
     assert all(port.startswith("127.0.0.1:") for service in services.values() for port in service["ports"])

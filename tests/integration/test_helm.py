@@ -231,6 +231,14 @@ def test_each_pod_is_scraped_once_under_the_job_that_the_rules_and_the_dashboard
     assert dashboard["panels"] == json.loads(narrowed("grafana-dashboard.json"))["panels"]
 
 
+@pytest.mark.parametrize("values", [[], ["auth.existingSecret=ours", "auth.existingSecretKey=k"]])
+def test_prometheus_presents_the_servers_token_and_not_the_admins(render, values):
+    objects = render("monitoring.serviceMonitor.enabled=true", *values)
+    (endpoint,) = objects.one("ServiceMonitor")["spec"]["endpoints"]
+    (variable,) = (one for one in objects.container["env"] if one["name"] == "ROLLBOOK_TOKEN")
+    assert endpoint["authorization"] == {"type": "Bearer", "credentials": variable["valueFrom"]["secretKeyRef"]}
+
+
 def test_an_alert_can_be_left_out(render, everything):
     def alerts(objects):
         groups = objects.one("PrometheusRule")["spec"]["groups"]

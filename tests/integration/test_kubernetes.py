@@ -47,6 +47,7 @@ OPERATOR_KINDS = {
                 port=TEXT,
                 interval=TEXT,
                 scheme=TEXT,
+                authorization=fields(type=TEXT, credentials=fields(name=TEXT, key=TEXT)),
                 tlsConfig=fields(serverName=TEXT, ca=fields(secret=fields(name=TEXT, key=TEXT))),
                 relabelings=many(fields(action=TEXT, targetLabel=TEXT, replacement=TEXT, sourceLabels=many(TEXT))),
             )

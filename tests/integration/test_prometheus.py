@@ -19,14 +19,18 @@ from support.chart import CHART, ROOT
 from support.processes import eventually
 from support.raw_client import http_get
 
+TOKEN = "sesame"
+
 
 @contextlib.contextmanager
 def scraping(program, http_url, folder):
     """Yields a function that gives the values of a PromQL query, by their `table` label.
 
-    The configuration is the Compose file's, but for the server's address and a faster pace.
+    The configuration is the Compose file's, but for the server's address, the token's folder and a faster pace.
     """
     config = (ROOT / "deploy" / "prometheus.yaml").read_text().replace("15s", "1s")
+    (folder / "rollbook_token").write_text(TOKEN)
+    config = config.replace("/run/secrets", str(folder))
     (folder / "prometheus.yml").write_text(config.replace("rollbook:7656", http_url.removeprefix("http://")))
     shutil.copy(CHART / "files" / "alerts.yaml", folder)
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -50,9 +54,9 @@ def scraping(program, http_url, folder):
 
 def test_prometheus_counts_the_rows_that_are_stored(require_program, serve, store, tmp_path):
     prometheus, promtool = require_program("prometheus"), require_program("promtool")
-    server = serve()
+    server = serve("--token", TOKEN)
     with scraping(prometheus, server.http_url, tmp_path) as query:
-        with rollbook.init('cart "pole"\n', url=server.url) as run:
+        with rollbook.init('cart "pole"\n', url=server.url, token=TOKEN) as run:
             env = run.wrap(gym.make("CartPole-v1"))
             env.reset(seed=0)
             for step in range(500):
@@ -62,7 +66,7 @@ def test_prometheus_counts_the_rows_that_are_stored(require_program, serve, stor
             run.save_qtable({"a": [1.0, 2.0], "b": [3.0, 4.0]})
             assert run.flush()
             eventually(lambda: query("rollbook_run_steps_total") == {None: 500}, 60)
-            exposed = http_get(f"{server.http_url}/metrics")
+            exposed = http_get(f"{server.http_url}/metrics", TOKEN)
         stored = {}
         for part in store.glob("*/*/**/*.parquet"):
             table = part.relative_to(store).parts[1]

@@ -77,9 +77,9 @@ def test_no_token_is_ever_written_or_shown(guarded, tmp_path, spool, capfd, capl
     assert [path for path in tmp_path.rglob("*") if path.is_file() and b"sesame" in path.read_bytes()] == []
 
 
-def test_over_http_only_metrics_and_probes_are_open(guarded):
-    assert [status_of(guarded, path) for path in ("/metrics", "/healthz", "/readyz")] == [200] * 3
-    for path, admitted in (("/", 200), ("/metrics/more", 404)):
+def test_over_http_only_the_probes_are_open(guarded):
+    assert [status_of(guarded, path) for path in ("/healthz", "/readyz")] == [200] * 2
+    for path, admitted in (("/", 200), ("/metrics", 200), ("/static/main.js", 200), ("/healthz/more", 404)):
         assert status_of(guarded, path) == 401
         statuses = [status_of(guarded, path, Authorization=f"Bearer {token}") for token in (WRONG, "é", USER, ADMIN)]
         assert statuses == [401, 401, admitted, admitted]

@@ -59,7 +59,7 @@ def test_a_token_guards_every_call_but_not_the_probes(serve):
         assert call.send(raw.whole_batch()) == ""
     assert rollbook.open(server.url, token="sesame").run("r1").steps().num_rows == 3
     assert health(server.url) == health_pb2.HealthCheckResponse.SERVING
-    assert "sesame" not in raw.http_get(f"{server.http_url}/metrics")
+    assert "sesame" not in raw.http_get(f"{server.http_url}/metrics", "sesame")
 
 
 def test_metrics_count_what_happened_and_a_run_leaves_them_when_it_ends(server):

@@ -186,13 +186,14 @@ class Call:
         assert next(self._responses).HasField("flushed")
 
 
-def http_get(url):
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=30) as response:
+def http_get(url, token=None):
+    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"} if token else {})
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30) as response:
         return response.read().decode()
 
 
-def scrape(http_url):
+def scrape(http_url, token=None):
     """Each sample's name, then its label values in order of label name, to its value."""
-    families = text_string_to_metric_families(http_get(f"{http_url}/metrics"))
+    families = text_string_to_metric_families(http_get(f"{http_url}/metrics", token))
     samples = [sample for family in families for sample in family.samples]
     return {(s.name, *(value for _, value in sorted(s.labels.items()))): s.value for s in samples}

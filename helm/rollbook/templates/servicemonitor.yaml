@@ -15,6 +15,11 @@ spec:
   endpoints:
     - port: http
       interval: {{ $monitor.interval }}
+      {{- with (include "rollbook.tokens" . | fromYaml).ROLLBOOK_TOKEN }}
+      authorization:
+        type: Bearer
+        credentials: {name: {{ quote .secret }}, key: {{ quote .key }}}
+      {{- end }}
       {{- if .Values.tls.existingSecret }}
       scheme: https
       tlsConfig:
