@@ -196,7 +196,7 @@ def test_a_replica_with_another_token_counts_as_out_of_reach(replicas, monkeypat
             with pytest.raises(grpc.RpcError) as refused:
                 raw.Call(b, metadata=[("authorization", "Bearer new")], journal=call.welcome.journal).__enter__()
             assert refused.value.code() == grpc.StatusCode.UNAVAILABLE  # the writer's own token is good
-    assert raw.scrape(replicas.http_urls["b"])["rollbook_forward_failures_total", call.welcome.journal] == 2
+    assert raw.scrape(replicas.http_urls["b"], "new")["rollbook_forward_failures_total", call.welcome.journal] == 2
     assert caplog.text.count("give all replicas the same tokens), so its writers wait") == 1
 
 
