@@ -13,6 +13,7 @@ Modules that start with `_` are not.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from rollbook import _platform as _platform
 from rollbook._errors import RollbookError, RollbookWarning
 from rollbook._extras import require_whole as _require_whole
 from rollbook._recording.agent_recorder import AgentRecorder
