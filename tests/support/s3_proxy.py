@@ -5,11 +5,16 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
-_FAILURE = b"<Error><Code>InternalError</Code><Message>We encountered an internal error</Message></Error>"
+_FAILURE = (500, "InternalError", "We encountered an internal error")
+SLOW_DOWN = (503, "SlowDown", "Please reduce your request rate.")
+_NO_TRAILERS = (501, "NotImplemented", "The header x-amz-trailer is not implemented")
 
 
 class S3Proxy(ThreadingHTTPServer):
-    """`requests` has each as `GET /bucket/key?query`. `before` sees it first, and fails it by returning true."""
+    """`requests` has each as `GET /bucket/key?query`. `before` sees it first, and fails it by returning true.
+
+    It may return `SLOW_DOWN` to fail it so.
+    """
 
     request_queue_size = 128
 
@@ -18,6 +23,7 @@ class S3Proxy(ThreadingHTTPServer):
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
         self.upstream = minio.port
         self.requests = []
+        self.takes_trailers = True
         self.before = lambda request: False
 
     def __enter__(self):
@@ -36,8 +42,13 @@ class _Handler(BaseHTTPRequestHandler):
     def forward(self):
         body = self._body()
         self.server.requests.append(request := f"{self.command} {unquote(self.path)}")
-        if self.server.before(request):
-            self._answer(500, {"Content-Length": len(_FAILURE)}, _FAILURE)
+        failure = self.server.before(request)
+        if "x-amz-trailer" in self.headers and not self.server.takes_trailers:
+            failure = _NO_TRAILERS
+        if failure:
+            status, code, message = failure if isinstance(failure, tuple) else _FAILURE
+            data = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>".encode()
+            self._answer(status, {"Content-Length": len(data)}, data)
             return
         connection = http.client.HTTPConnection("127.0.0.1", self.server.upstream)
         try:
