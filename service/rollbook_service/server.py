@@ -3,12 +3,11 @@
 import asyncio
 import contextlib
 import resource
-import socket
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +25,7 @@ from rollbook_service.access import Tokens, is_loopback, tls_credentials
 from rollbook_service.dashboard import Dashboard
 from rollbook_service.deletion import is_deleted
 from rollbook_service.journals import GUEST, SERVER, Journals
+from rollbook_service.listening import advertised_in_brackets, bare_host, bracketed, listening
 from rollbook_service.local import DEFAULT_FLUSH_SECONDS
 from rollbook_service.monitoring import Monitor
 from rollbook_service.opening import open_store
@@ -90,6 +90,8 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
     Raises:
         RollbookError: It cannot start, and says why.
     """
+    advertise = settings.advertise and advertised_in_brackets(settings.advertise, settings.port)
+    settings = replace(settings, host=bare_host(settings.host), advertise=advertise)
     if not (settings.token or settings.no_auth or is_loopback(settings.host)):
         raise RollbookError(f"anyone who reaches {settings.host} could read and write runs; pass --token, or --no-auth")
     tokens = Tokens(settings.token, settings.admin_token)
@@ -102,13 +104,13 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         if isinstance(settings.store, Path) and settings.journal is None:
             raise RollbookError("each replica needs a journal of its own, outside the store; pass --journal")
     _allow_many_files()
-    host = f"[{settings.host}]" if ":" in settings.host else settings.host
+    host = bracketed(settings.host)
     gate = Gate(tokens)
     rpc = grpc.aio.server(options=_GRPC_OPTIONS, interceptors=[gate])
     async with contextlib.AsyncExitStack() as stack:
         # gRPC would say only that it failed to bind, and after a page of its own logging.
-        with _listen(settings.host, settings.port, "--port"):
-            http_socket = stack.enter_context(_listen(settings.host, settings.http_port, "--http-port"))
+        with listening(settings.host, settings.port, "--port"):
+            http_sockets = stack.enter_context(listening(settings.host, settings.http_port, "--http-port"))
         locks = stack.enter_context(contextlib.ExitStack())
         store = await asyncio.to_thread(
             open_store, settings.store, settings.journal, settings.disk, settings.exclusive, locks
@@ -118,7 +120,7 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
             port = rpc.add_secure_port(target, tls) if tls else rpc.add_insecure_port(target)
         except RuntimeError:
             raise RollbookError(f"cannot listen on {target}; choose another --port") from None
-        server = Server(f"grpc{secure}://{host}:{port}", f"http{secure}://{host}:{http_socket.getsockname()[1]}")
+        server = Server(f"grpc{secure}://{host}:{port}", f"http{secure}://{host}:{http_sockets[0].getsockname()[1]}")
         membership = await asyncio.to_thread(_join, settings, store, port)
         registry, ready = CollectorRegistry(), asyncio.Event()
         monitor = Monitor(registry, is_deleted=partial(is_deleted, store, wait=False))
@@ -145,7 +147,7 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         http = HttpServer(
             registry, ready.is_set, tokens, is_loopback(settings.host), settings.tls_cert, settings.tls_key, dashboard
         )
-        http_task = asyncio.create_task(http.serve([http_socket]))
+        http_task = asyncio.create_task(http.serve(http_sockets))
         stopped, watcher = threading.Event(), None
         try:
             await rpc.start()
@@ -226,14 +228,6 @@ async def _add_services(rpc: grpc.aio.Server, methods: Methods) -> health.aio.He
     await checks.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
     reflection.enable_server_reflection([SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME], rpc)
     return checks
-
-
-def _listen(host: str, port: int, flag: str) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        cause = (error.strerror or str(error)).partition(" (")[0].lower()
-        raise RollbookError(f"cannot listen on {host}:{port}: {cause}; choose another {flag} or --host") from None
 
 
 def _allow_many_files() -> None:

@@ -26,6 +26,8 @@ from support.processes import python
         ({"url": "http://127.0.0.1:1"}, ValueError, "grpc://host:port"),
         ({"url": "grpc://127.0.0.1:99999"}, ValueError, "write it as"),
         ({"url": "grpc://"}, ValueError, "write it as"),
+        ({"url": "grpc://fd00::7:7655"}, ValueError, "without brackets"),
+        ({"url": "::1:7655"}, ValueError, "without brackets"),
         ({"token": b"t"}, TypeError, "token must be text"),
         ({"token": "a\nb"}, ValueError, "printable ASCII"),
         ({"mode": "dryrun"}, ValueError, "'online', 'offline', 'disabled'"),
@@ -62,6 +64,11 @@ def test_a_writer_keeps_its_user_and_commit_and_nothing_else_of_the_environment(
     writer = json.loads(next(store.glob("*/_writers/*/*.json")).read_text())["writer"]
     assert (writer["user"], writer["git_commit"]) == ("ada", "ab" * 20)
     assert not any(b"do-not-keep" in data for data in files_of(store).values())
+
+
+def test_on_windows_the_import_says_what_to_do():
+    error = python("import sys; sys.platform = 'win32'; sys.modules['fcntl'] = None; import rollbook").stderr
+    assert error.splitlines()[-1].startswith("ImportError: Rollbook runs on Linux and macOS, and not on Windows")
 
 
 def test_recording_to_a_server_loads_no_heavy_library(server):

@@ -1,5 +1,7 @@
 """Where a store is: a folder, a server or a bucket."""
 
+import contextlib
+import ipaddress
 import os
 import re
 from dataclasses import dataclass, field
@@ -18,7 +20,7 @@ class Address:
     target: str = ""  # host:port
     tls: bool = False
     token: str | None = field(default=None, repr=False, compare=False)
-    trusted: str | None = field(default=None, repr=False, compare=False)  # PEM to trust, not the system's roots
+    trusted: str | None = field(default=None, repr=False, compare=False)  # PEM to trust, not Python's roots
     bucket: str = ""  # s3://bucket[/prefix]
 
     def __str__(self) -> str:
@@ -48,7 +50,8 @@ def parse_address(url: "str | os.PathLike[str] | None", token: str | None = None
     url = url or os.environ.get("ROLLBOOK_URL", "").strip() or DEFAULT_FOLDER
     scheme, separator, rest = url.partition("://")
     if not separator:
-        return _server(url, url, False, token) if re.fullmatch(rf"{_HOST}:\d+", url) else _folder(url)
+        is_server = re.fullmatch(rf"{_HOST}:\d+", url) or _is_ipv6(url)
+        return _server(url, url, False, token) if is_server else _folder(url)
     if scheme.lower() == "file":
         return _folder(unquote(rest))
     if scheme.lower() == "s3":
@@ -79,6 +82,8 @@ def _folder(path: str) -> Address:
 
 def _server(url: str, authority: str, tls: bool, token: str | None) -> Address:
     match = re.fullmatch(rf"{_HOST}(:(?P<port>\d+))?", authority)
+    if match is None and _is_ipv6(authority):
+        raise ValueError(f"url {url!r} has an IPv6 address without brackets; write it as grpc://[::1]:{DEFAULT_PORT}")
     if match is None or not 0 < int(match["port"] or DEFAULT_PORT) < 65536:
         raise ValueError(f"url {url!r} has no valid host and port; write it as grpc://host:{DEFAULT_PORT}")
     return Address(
@@ -87,6 +92,14 @@ def _server(url: str, authority: str, tls: bool, token: str | None) -> Address:
         token=token,
         trusted=_trusted() if tls else None,
     )
+
+
+def _is_ipv6(authority: str) -> bool:
+    """With or without brackets and a port. Nobody means a folder by that."""
+    for host in (authority.strip("[]"), authority.rpartition(":")[0]):
+        with contextlib.suppress(ValueError):
+            return bool(ipaddress.IPv6Address(host))
+    return False
 
 
 def _trusted() -> str | None:

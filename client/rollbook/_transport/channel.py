@@ -5,6 +5,7 @@ import os
 import queue
 import socket
 import ssl
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,7 @@ def channel_credentials(address: Address) -> grpc.ChannelCredentials:
 
 
 def _roots(address: Address) -> bytes | None:
-    """None stands for the roots that come with gRPC, which lack any that a lab has added to its machines."""
+    """By default those of Python's OpenSSL. None stands for gRPC's own, which lack any that a lab has added."""
     if address.trusted is not None:
         return address.trusted.encode()
     with contextlib.suppress(OSError):
@@ -118,21 +119,37 @@ def knock(address: Address) -> socket.socket:
 
 
 class GrpcTransport:
+    """Each call has a channel of its own, and so looks the server's name up anew.
+
+    A kept channel would wait for up to two minutes between its attempts to resolve a name that has failed.
+    """
+
     def __init__(self, address: Address) -> None:
         self._address = address
         self._metadata = call_metadata(address)
-        self._channel = open_channel(address)
-        self._record: Any = self._channel.stream_stream(RECORD, None, service_pb2.RecordResponse.FromString)
+        self._calls: dict[grpc.Channel, Any] = {}
+        self._is_closed = False
+        self._lock = threading.RLock()
 
     def record(self, requests: Iterator[bytes]) -> Iterator[service_pb2.RecordResponse]:
         # Not a generator itself: the call and its threads start now, since Python 3.12 starts none during exit.
-        turns = _Turns()
-        call = self._record(turns.counted(requests), metadata=self._metadata)
+        with self._lock:
+            if self._is_closed:
+                raise ValueError("the connection has been closed")
+            channel, turns = open_channel(self._address), _Turns()
+            for earlier in [earlier for earlier, call in self._calls.items() if call.done()]:
+                del self._calls[earlier]
+                earlier.close()
+            record: Any = channel.stream_stream(RECORD, None, service_pb2.RecordResponse.FromString)
+            call = self._calls[channel] = record(turns.counted(requests), metadata=self._metadata)
         call.add_done_callback(lambda _: turns.end())
         return self._responses(call, turns)
 
     def close(self) -> None:
-        self._channel.close()
+        with self._lock:
+            self._is_closed = True
+            while self._calls:
+                self._calls.popitem()[0].close()
 
     def _responses(self, call: Any, turns: "_Turns") -> Iterator[service_pb2.RecordResponse]:
         try:

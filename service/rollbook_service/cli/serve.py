@@ -71,7 +71,9 @@ def _option(flag: str, **arguments: Any) -> Callable[[Callable[..., None]], Call
     callback=_folder,
     help="The folder for the journal; by default inside the store, and for a bucket in the user's state folder.",
 )
-@_option("--host", default=Settings.host, help="The address to listen on.")
+@_option(
+    "--host", default=Settings.host, help="The address to listen on; 0.0.0.0 and :: both mean all, in IPv4 and IPv6."
+)
 @_option("--port", type=_PORT, default=Settings.port, help="For gRPC; 0 takes a free one.")
 @_option("--http-port", type=_PORT, default=Settings.http_port, help="For the dashboard, /metrics and the probes.")
 @_option(
