@@ -69,8 +69,8 @@ class BucketFiles:
         self._root = url.removeprefix("s3://")
         self._bucket = self._root.partition("/")[0]
         self._options = _options(self._bucket)
-        # By process, since a fork must leave its parent's sockets alone, and by use.
-        self._systems: dict[tuple[int, _Use], pa.fs.FileSystem] = {}
+        # By process, since a fork must leave its parent's sockets alone.
+        self._systems: dict[int, dict[_Use, pa.fs.FileSystem]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_systems": {}}
@@ -164,19 +164,19 @@ class BucketFiles:
         return self._ask("list", folder, lambda: list(self._system().get_file_info(selector)))
 
     def _system(self, use: _Use = _Use.ANY) -> pa.fs.FileSystem:
-        if (system := self._systems.get((os.getpid(), use))) is None:
+        # All at once: pyarrow makes one only when no request is under way, and holds the GIL while it waits.
+        if (systems := self._systems.get(os.getpid())) is None:
             self._options["region"] = self._options["region"] or pa.fs.resolve_s3_region(self._bucket)
-            at_once = use is _Use.SMALL_WRITES and _takes("allow_delayed_open")
-            system = self._systems[os.getpid(), use] = pa.fs.S3FileSystem(
-                **self._options,
-                **{"allow_delayed_open": True} if at_once else {},
-                connect_timeout=_CONNECT_SECONDS,
-                request_timeout=_STALL_SECONDS,
-                retry_strategy=pa.fs.AwsDefaultS3RetryStrategy(max_attempts=_LONG_READ_RETRIES)
-                if use is _Use.LONG_READS
-                else pa.fs.AwsStandardS3RetryStrategy(max_attempts=2),
-            )
-        return system
+            systems = self._systems[os.getpid()] = {each: self._new_system(each) for each in _Use}
+        return systems[use]
+
+    def _new_system(self, use: _Use) -> pa.fs.FileSystem:
+        options = self._options | {"retry_strategy": pa.fs.AwsStandardS3RetryStrategy(max_attempts=2)}
+        if use is _Use.SMALL_WRITES and _takes("allow_delayed_open"):
+            options["allow_delayed_open"] = True
+        if use is _Use.LONG_READS:
+            options["retry_strategy"] = pa.fs.AwsDefaultS3RetryStrategy(max_attempts=_LONG_READ_RETRIES)
+        return pa.fs.S3FileSystem(**options, connect_timeout=_CONNECT_SECONDS, request_timeout=_STALL_SECONDS)
 
     def _ask(self, verb: str, key: str, request: Callable[[], _Result]) -> _Result:
         """Repeats `request` while the bucket says to slow down. The SDK's own retries would sit out an outage too."""
