@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import json
 import shutil
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -16,6 +15,7 @@ from rollbook._transport.connect import connect
 from rollbook._transport.forward import Forwarder
 from rollbook_service import cli
 from support.counting import globbed, record_steps
+from support.hosts import on_host
 from support.processes import eventually
 
 
@@ -27,13 +27,6 @@ def sync(capsys):
         return [outcome["result"] for outcome in json.loads(capsys.readouterr().out)]
 
     return run
-
-
-@contextlib.contextmanager
-def on_host(name):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(socket, "gethostname", lambda: name)
-        yield
 
 
 @pytest.fixture

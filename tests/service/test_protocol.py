@@ -196,6 +196,38 @@ def test_what_just_meets_a_limit_is_stored(server, path, value):
     assert rollbook.open(server.url).run("r1").steps().num_rows == 3
 
 
+UNKNOWN_FIELD = b"\xf8\x07\x01"  # the number 127, with the value 1
+
+
+@pytest.mark.parametrize("rows", [3, 20_000], ids=["small", "large"])
+def test_a_field_that_the_server_does_not_know_is_refused_at_any_depth(server, store, rows):
+    places = {
+        "batch": lambda batch: batch,
+        "batch.status": lambda batch: batch.status,
+        "batch.episodes[0]": lambda batch: batch.episodes[0],
+        "batch.steps[0].spans.t": lambda batch: batch.steps[0].spans.t,
+        "batch.steps[0].info.fields[0]": lambda batch: batch.steps[0].info.fields[0],
+    }
+    with Call(server.url) as call:
+        for where, place in places.items():
+            batch = changed("steps", [raw.steps([1.0] * rows)])
+            place(batch).MergeFromString(UNKNOWN_FIELD)
+            assert call.send(batch).startswith(f"{where} has a field number 127")
+        assert call.send(changed("steps", [raw.steps([1.0] * rows)])) == ""
+    run = rollbook.open(store).run("r1")
+    assert (run.steps().num_rows, run.dropped) == (rows, {"batches refused": len(places)})
+
+
+def test_a_welcome_names_what_can_be_stored_and_a_hello_with_more_is_refused(server):
+    newer = raw.writer()
+    newer.MergeFromString(UNKNOWN_FIELD)
+    with pytest.raises(grpc.RpcError, match="upgrade the server"), Call(server.url, newer):
+        pass
+    assert rollbook.open(server.url).runs() == []
+    with Call(server.url) as call:
+        assert {"Writer.first_step", "Episodes.game", "Column.changed", "End.END_EXITED"} < set(call.welcome.fields)
+
+
 def test_bytes_that_are_no_batch_use_up_a_number(server):
     with Call(server.url) as call:
         for number, payload in enumerate([b"\xff\xff\xff", b"", b"\x0a\x00"], start=1):

@@ -156,7 +156,8 @@ class Call:
     def __enter__(self):
         try:
             hello = service_pb2.RecordRequest(hello=self._hello)
-            self.welcome = self.send_bytes(hello.SerializeToString()).welcome
+            self.greeting = self.send_bytes(hello.SerializeToString())
+            self.welcome = self.greeting.welcome
         except grpc.RpcError:
             self.__exit__()
             raise
@@ -175,7 +176,7 @@ class Call:
         """Give the batch the next number unless it has one, and return its refusal, which is empty if it was stored."""
         request = service_pb2.RecordRequest(batch=batch or service_pb2.Batch(**fields))
         request.batch.number = request.batch.number or self.next
-        ack = self.send_bytes(request.SerializeToString()).ack
+        self.ack = ack = self.send_bytes(request.SerializeToString()).ack
         assert ack.number == request.batch.number
         self.next = max(self.next, ack.number + 1)
         return ack.refusal
