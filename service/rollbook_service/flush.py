@@ -18,7 +18,7 @@ from rollbook._formats.arrow import LAYOUT_KEY
 from rollbook._formats.crc import crc32
 from rollbook._formats.episode_range import episode_range
 from rollbook._formats.frames import FrameKind, SegmentReader
-from rollbook._formats.replay import replay
+from rollbook._formats.replay import MISSING, add_loss, replay
 from rollbook._formats.schemas import STORED_TABLES, VALUE_COLUMNS
 from rollbook._formats.store import Store, path_name
 from rollbook._formats.tables import Piece, pieces
@@ -101,6 +101,27 @@ def flush_segment(
     else:
         store.disk.remove(path)
     return updated
+
+
+def restore_record(store: Store, record: runs_pb2.WriterRecord) -> runs_pb2.WriterRecord:
+    """After something has removed files of the store: write `record` without the parts that are gone, and return it."""
+    restored = runs_pb2.WriterRecord()
+    restored.CopyFrom(record)
+    found = store.run_files(record.writer, {part.table for part in record.parts})
+    kept = [part for part in record.parts if store.part_key(record.writer, part) in found]
+    if has_lost := len(kept) < len(record.parts):
+        del restored.parts[:], restored.losses[:]
+        restored.parts.extend(kept)
+        if not any(part.table == "streams" for part in kept):
+            del restored.streams[:]
+        add_loss(restored, 1, record.flushed, MISSING, f"something removed their parts from {store.url}")
+    store.create()
+    store.write_record(restored)
+    if has_lost:
+        _log.error(
+            "batches 1 to %d of run %r are lost: %s", record.flushed, record.writer.run, restored.losses[0].detail
+        )
+    return restored
 
 
 def _parts(writer: runs_pb2.Writer, waiting: list[Piece]) -> Generator[_Part, None, None]:

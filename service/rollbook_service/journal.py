@@ -1,7 +1,6 @@
 """One writer's journal: it takes each batch number once, and knows which segments wait for a flush."""
 
 import logging
-import os
 import threading
 import time
 from collections import deque
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from rollbook._formats.frames import FrameKind, SegmentReader, framed
 from rollbook._formats.log import SEGMENT_BYTES, Log, read_writer, segments
-from rollbook._formats.replay import MISSING, REFUSED, add_loss, note_streams, replay, set_status, write_off
+from rollbook._formats.replay import MISSING, REFUSED, note_streams, replay, set_status, write_off
 from rollbook._formats.store import Store, folder_of
 from rollbook._formats.times import SILENCE_SECONDS, now_micros
 from rollbook._transport.interface import TurnedAway
@@ -20,7 +19,7 @@ from rollbook.v1 import runs_pb2, service_pb2
 from rollbook_service.admission import RunEnded, completed
 from rollbook_service.declared import lost_declarations
 from rollbook_service.deletion import RunDeleted, is_deleted, remove_writer
-from rollbook_service.flush import flush_segment
+from rollbook_service.flush import Encoded, flush_segment, restore_record
 from rollbook_service.info_keys import InfoKeys
 from rollbook_service.lookahead import Lookahead
 
@@ -156,7 +155,7 @@ class Journal:
                 self.roll()
                 self._note_removed()
                 self._log.restore()
-        if self._may_lack_files():
+        if not self._store.files.is_remote and self._may_lack_files():  # a bucket is asked only at a flush
             with self._storing:
                 self._mend_record()
 
@@ -222,24 +221,15 @@ class Journal:
         ahead = None if segment is None else self._lookahead.take(segment.path)
         due_at_micros = due_at(self.size_bytes - (segment.size_bytes if segment else 0))
         with self._storing:
-            if not (is_unwanted := self._is_unwanted(self.writer)):
+            if not self._is_unwanted(self.writer):
                 self._store.upgrade()
                 self._mend_record()
-            updated = runs_pb2.WriterRecord()
-            updated.CopyFrom(self.record)
-            updated.writer.CopyFrom(self.writer)
-            if segment is not None and not is_unwanted and segment.path.exists():
-                updated = flush_segment(self._store, updated, segment.path, due_at_micros, ahead)
+                self._store_segment(segment, due_at_micros, ahead)
             else:
-                updated.due_at_micros = due_at_micros
-                if not is_unwanted:
-                    if segment is not None:
-                        self._write_off(segment, updated)
-                    self._store.write_record(updated)
-            self.record = updated
+                self.record.due_at_micros = due_at_micros
             # Asked again, since a flush that ran beside the deletion has brought files back.
-            if self._is_unwanted(updated.writer):
-                remove_writer(self._store, updated.writer)
+            if self._is_unwanted(self.writer):
+                remove_writer(self._store, self.writer)
                 if segment is not None:
                     self._store.disk.remove(segment.path)
         if segment is None:
@@ -247,7 +237,7 @@ class Journal:
         with self.lock:
             self._waiting.popleft()
             self.size_bytes -= segment.size_bytes
-            if updated.losses:  # the flush may have found a declaration damaged or gone
+            if self.record.losses:  # the flush may have found a declaration damaged or gone
                 self._declared.clear()
             self._note_stored()
 
@@ -296,48 +286,41 @@ class Journal:
         self._declared.clear()
         self._doubts_parts = True
 
-    def _write_off(self, segment: _Segment, record: runs_pb2.WriterRecord) -> None:
-        """For a segment that is gone. Its last status is not, so a writer that ended there has still ended."""
-        if segment.summary.flushed > record.flushed:
-            _log.error("%s was removed before it became Parquet; its batches count as missing", segment.path)
-            write_off(record, segment.summary.flushed, f"something removed {segment.path} before its flush")
+    def _store_segment(self, segment: _Segment | None, due_at_micros: int, ahead: Encoded | None) -> None:
+        """Hold `_storing`."""
+        record = runs_pb2.WriterRecord()
+        record.CopyFrom(self.record)
+        record.writer.CopyFrom(self.writer)
+        if segment is not None and segment.path.exists():
+            self.record = flush_segment(self._store, record, segment.path, due_at_micros, ahead)
+            if self.record.flushed >= segment.summary.flushed:
+                return
+            record.CopyFrom(self.record)
+        record.due_at_micros = due_at_micros
+        if segment is not None and segment.summary.flushed > record.flushed:
+            detail = f"they were acknowledged, and something removed {segment.path} or cut it short"
+            _log.error("batches %d to %d are lost: %s", record.flushed + 1, segment.summary.flushed, detail)
+            write_off(record, segment.summary.flushed, detail)
             record.heard_at_micros = segment.summary.heard_at_micros
-            if segment.summary.HasField("status"):
+            if segment.summary.HasField("status"):  # a writer that ended there has still ended
                 set_status(record, segment.summary.status)
+        self._store.write_record(record)
+        self.record = record
 
     def _may_lack_files(self) -> bool:
-        files = self._store.files
-        if files.is_remote or not self.is_settled:
-            return False
-        return self._doubts_parts or not os.path.exists(files.url(self._store.record_key(self.writer)))
+        return self.is_settled and (self._doubts_parts or not self._store.has(self._store.record_key(self.writer)))
 
     def _mend_record(self) -> None:
         """Write the record again, without the parts that are gone. Hold `_storing`."""
-        store = self._store
         if not self._may_lack_files() or self._is_unwanted(self.writer):
             return
-        record = runs_pb2.WriterRecord()
-        record.CopyFrom(self.record)
-        kept = [
-            part for part in self.record.parts if os.path.exists(store.files.url(store.part_key(self.writer, part)))
-        ]
-        if has_lost := len(kept) < len(record.parts):
-            del record.parts[:], record.losses[:]
-            record.parts.extend(kept)
-            if not any(part.table == "streams" for part in kept):
-                del record.streams[:]
-            add_loss(record, 1, record.flushed, MISSING, f"something removed their parts from {store.url}")
-        store.upgrade()
-        store.write_record(record)
-        if has_lost:
-            _log.error(
-                "parts of run %r were removed from %s; their batches count as missing", self.writer.run, store.url
-            )
+        self._store.upgrade()
+        record = restore_record(self._store, self.record)
         with self.lock:
             self.record, self._doubts_parts = record, False
             self._declared.clear()
-        if self._is_unwanted(self.writer):  # asked again, since it may be a deletion that removed them
-            remove_writer(store, self.writer)
+        if self._is_unwanted(self.writer):  # asked again, since it may be a deletion that removed it
+            remove_writer(self._store, self.writer)
 
     def _withdraw_unlisted_parts(self, record: runs_pb2.WriterRecord) -> None:
         """A segment may have changed since a flush of it was cut short, and its rows would then be in two parts."""

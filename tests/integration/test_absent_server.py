@@ -183,13 +183,14 @@ def test_finish_does_not_call_a_deleted_spool_safe(spool):
     assert list(spool.glob("*/*.seg"))
 
 
-def test_nothing_is_acknowledged_into_a_store_that_was_deleted(store, spool):
-    run = rollbook.init(url=store)
+def test_nothing_is_acknowledged_into_files_that_were_deleted(store, spool):
+    run = rollbook.init(url=store, id="r")
     assert run.flush()
     shutil.rmtree(store)
     run.log({"n": 1})
-    with pytest.warns(rollbook.RollbookWarning, match="safe in the spool"):
-        assert not run.finish(0.3)
+    assert run.flush()
+    assert read(rollbook.open(store).run("r"), "metrics", "value") == [1]
+    assert run.finish()
 
 
 def record_everything(run, recorder, first):

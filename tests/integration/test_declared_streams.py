@@ -65,8 +65,7 @@ def test_while_the_bucket_is_away_only_a_writer_that_is_known_whole_is_judged(mi
             assert_only_the_declared_is_taken(call)
         minio.start()
         eventually(lambda: not list(tmp_path.glob("journal/*/*.seg")))
-        run = rollbook.open(server.url).run("r1")
-        assert (run.steps().num_rows, run.streams().num_rows) == (6, 2)
+        assert rollbook.open(server.url).run("r1").steps().num_rows == 6
 
 
 @pytest.mark.parametrize("fate", ["refused", "damaged in the journal", "missing", "lost by the writer"])

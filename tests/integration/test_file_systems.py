@@ -85,6 +85,18 @@ def test_what_a_killed_writer_left_is_readable_and_only_recover_takes_it(lacking
     assert (globbed(store), [*spool.rglob("*.seg"), *store.rglob("*.seg")]) == ([0], [])
 
 
+def test_a_sync_that_cannot_lock_does_not_end_a_live_writer_that_could(store, command, monkeypatch):
+    with rollbook.init(id="r", url=store, mode="offline") as run:
+        recorder = run.recorder()
+        record_steps(recorder, 0, 5)
+        assert run.flush()
+        monkeypatch.setattr(fcntl, "flock", failing(errno.ENOLCK))
+        assert "Forwarded" in command("sync")[1]
+        record_steps(recorder, 5, 10)
+    assert command("sync")[0] == 0
+    assert_whole(store, 10)
+
+
 def test_a_server_keeps_out_a_second_and_takes_over_from_a_killed_one(lacking, store, tmp_path):
     second = "    from rollbook_service import cli\n    cli.run(sys.argv[1:])"
     with serving_in_thread(Settings(tmp_path / "first", port=0, http_port=0)) as server:

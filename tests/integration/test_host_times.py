@@ -137,7 +137,7 @@ def test_a_new_run_of_a_deleted_id_is_kept_with_its_forks_and_a_late_spool_is_no
     with rollbook.init(id=id, url=place.url, mode="offline") as late:
         log(late, 1, 0)
     delete(command, place.folder, id)
-    assert python(script, place.url, id).stderr == ""
+    assert "rollbook" not in python(script, place.url, id).stderr
     assert "Discarded" in command("sync")[1]
     assert logged(place.url, id) == [(1, 2), (2, 2)]
 

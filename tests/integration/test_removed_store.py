@@ -18,7 +18,7 @@ def serving(store, *journal, **settings):
 
 def start(url):
     run = rollbook.init(id="r", url=url, config={"lr": 0.1})
-    recorder = run.recorder("walker")
+    recorder = run.recorder(name="walker")
     record_steps(recorder, 0, 5)
     assert run.flush()
     return run, recorder
@@ -28,7 +28,7 @@ def assert_has(store, steps):
     stored = rollbook.open(store).run("r")
     assert (read(stored), globbed(store), stored.state, stored.config) == (steps, steps, "finished", {"lr": 0.1})
     assert list(stored.dropped) == ["batches missing"]
-    assert stored.streams()["name"].to_pylist() == ["walker"]
+    assert globbed(store, "streams", "name") == ["walker"]
     assert stored.rollout(1, "walker").arrays()["action"].tolist() == list(range(5, 10))
     assert json.loads((store / "_format.json").read_text()) == {"format": 2}
 
@@ -55,16 +55,31 @@ def test_parts_go_with_the_store_and_outlive_the_journal(store, tmp_path, remove
         record_steps(recorder, 5, 10)
         assert run.finish()
     stored = rollbook.open(store).run("r")
-    assert (read(stored), stored.streams().num_rows, bool(stored.dropped)) == (list(range(first, 10)), 1, bool(first))
+    assert (read(stored), bool(stored.dropped)) == (list(range(first, 10)), bool(first))
+    assert globbed(store, "streams", "name") == ["walker"]
 
 
-def test_the_gap_is_counted_exactly_even_if_the_writer_never_returns(store):
+def test_a_bucket_that_is_emptied_lists_no_part_that_is_gone(minio, tmp_path):
+    bucket = minio.bucket()
+    with serving(bucket, tmp_path / "journal", flush_seconds=0.01) as server:
+        run, recorder = start(server.url)
+        eventually(lambda: not list(tmp_path.glob("journal/*/*.seg")))
+        minio.filesystem().delete_dir_contents(bucket.removeprefix("s3://"))
+        record_steps(recorder, 5, 10)
+        assert run.finish()
+        stored = rollbook.open(bucket).run("r")
+        assert (read(stored), stored.state, list(stored.dropped)) == ([*range(5, 10)], "finished", ["batches missing"])
+
+
+@pytest.mark.parametrize("lost", [3, 1], ids=["removed", "cut short"])
+def test_the_gap_is_counted_exactly_even_if_the_writer_never_returns(store, lost):
     with serving(store) as server, raw.Call(server.url) as call:
         for step in range(3):
             assert not call.send(metrics=[raw.metrics(step=step)])
-        shutil.rmtree(store)
+        (segment,) = store.rglob("*.seg")
+        shutil.rmtree(store) if lost == 3 else segment.write_bytes(segment.read_bytes()[:-1])
     assert server.drained
-    assert rollbook.open(store).run("r1").dropped == {"batches missing": 3}
+    assert rollbook.open(store).run("r1").dropped == {"batches missing": lost}
 
 
 def test_a_run_goes_on_in_a_store_that_was_made_anew_and_not_in_another(store, tmp_path, command):

@@ -131,13 +131,13 @@ def test_a_folder_that_cannot_be_read_does_not_pass_for_empty(store):
 
 def test_a_store_of_a_newer_format_is_refused_and_left_alone(store):
     store.mkdir()
-    (store / "_format.json").write_text('{"format": 2}')
+    (store / "_format.json").write_text('{"format": 3}')
     for use in (
         lambda: rollbook.init(url=store),
         lambda: rollbook.open(store).runs(),
         serving_in_thread(Settings(store, port=0, http_port=0)).__enter__,
     ):
-        with pytest.raises(rollbook.RollbookError, match=r"format 2.*upgrade"):
+        with pytest.raises(rollbook.RollbookError, match=r"format 3.*upgrade"):
             use()
     assert [path.name for path in store.iterdir()] == ["_format.json"]
 

@@ -141,7 +141,19 @@ def last_holder(path: Path) -> tuple[str, bool]:
         role, _, host = path.read_text(errors="replace").partition(" ")
     except FileNotFoundError:
         return "", True
-    return role, host in ("", socket.gethostname()) or (host.endswith(_UNLOCKED) and _is_held_without_lock(path))
+    if host.endswith(_UNLOCKED):
+        return role, _is_held_without_lock(path)
+    return role, not host or (host == socket.gethostname() and _has_locks(path))
+
+
+def _has_locks(path: Path) -> bool:
+    """Its holder could lock the file, and yet this process may be unable to, as while NFS's lock service is down."""
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file.fileno(), fcntl.LOCK_UN)
+    except OSError as error:
+        return not is_unsupported(error)
+    return True
 
 
 def _drop_inherited() -> None:

@@ -61,8 +61,9 @@ def add_loss(record: runs_pb2.WriterRecord, first: int, last: int, reason: str, 
 def write_off(record: runs_pb2.WriterRecord, last: int, detail: str) -> None:
     """Advance `record` past batches up to `last`, which were acknowledged and are gone."""
     if last > record.flushed:
-        details = [*(suspected.detail for suspected in _withdraw_suspected(record)), detail]
-        add_loss(record, record.flushed + 1, last, MISSING, "; ".join(details))
+        suspected = list(_withdraw_suspected(record))
+        reason = DAMAGED if any(loss.reason == DAMAGED for loss in suspected) else MISSING
+        add_loss(record, record.flushed + 1, last, reason, "; ".join(loss.detail for loss in suspected) or detail)
         record.flushed = last
 
 

@@ -159,6 +159,15 @@ class Store:
         keys = {*(key for sizes in found for key in sizes), *filter(within.match, unwritten)}
         return sorted(filter(_RECORD_KEY.fullmatch, keys), key=lambda key: key.split("/"))
 
+    def has(self, key: str) -> bool:
+        if not self.files.is_remote:
+            return os.path.exists(self.files.url(key))
+        try:
+            with self.files.open(key):
+                return True
+        except FileNotFoundError:
+            return False
+
     def read_record(self, key: str) -> runs_pb2.WriterRecord | None:
         unwritten = self.unwritten.get(key)
         return self.read_message(key, runs_pb2.WriterRecord()) or unwritten
