@@ -8,10 +8,12 @@ import termios
 from types import SimpleNamespace
 
 import pytest
+from gymnasium.wrappers import ClipReward
 
 import rollbook
 from rollbook._recording.progress import Progress
 from rollbook._recording.writer import Clock
+from support.taps import Counting, play
 
 
 @pytest.fixture
@@ -55,6 +57,13 @@ def test_a_terminal_gets_one_line_that_ends_with_the_final_figures(store, termin
     shown = terminal.shown()
     assert re.search(r"\rrollbook: 400 episodes \| 2,000 steps \| [\d,.]+ steps/s \| score 2.5\x1b\[K\r\n$", shown)
     assert shown.count("\n") == 1
+
+
+def test_a_transformed_reward_is_not_called_a_score(store, terminal, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", terminal.file)
+    with rollbook.init(url=store, progress=True) as run, pytest.warns(rollbook.RollbookWarning):
+        play(run.wrap(ClipReward(Counting(5), 0, 1)), 5)
+    assert "| transformed reward 5\x1b" in terminal.shown()
 
 
 def test_nothing_is_shown_unless_asked_for(store, terminal, monkeypatch):

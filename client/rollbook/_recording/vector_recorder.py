@@ -234,15 +234,20 @@ class VectorRecorder(BaseRecorder):
             return
         if self._waiting is not None and (mask is None or (mask & self._waiting).any()):
             self._stop_waiting()
-        if mask is None and self._has_stepped and self._options.quotas is not None and not self._stream.retired:
-            self._put(Reset(forgotten=forgotten))  # it is a reset that cuts this stream's open episodes
-            self._writer.close_stream(self._stream)
-            self._stream.last, self._has_stepped = None, False
-            self._attach()
+        if mask is None and self._has_stepped and self._options.quotas is not None:
+            self._begin_stream(forgotten)
         obs = self._batched(obs, self._of_obs) if self._keeps_obs else None
         info = self._batched_infos(self._copy_infos(info))
         self._stream.last = self._put(Reset(self._seeds(seed), mask, forgotten), obs, info)
         self._may_be_done = True
+
+    def _begin_stream(self, forgotten: Array | None) -> None:
+        """End this stream, as a reset of all lanes ends its episodes, and begin another."""
+        if not self._stream.retired:
+            self._mark(Reset(forgotten=forgotten))
+            self._writer.close_stream(self._stream)
+            self._stream.last, self._has_stepped = None, False
+            self._attach()
 
     def _track(self, ledger: Ledger) -> LaneTrack:
         setup = replace(self._setup, autoreset=self._autoreset)
@@ -279,7 +284,7 @@ class VectorRecorder(BaseRecorder):
             self._mark(Autoreset("same_step"))
         self._waiting = None
 
-    def _mark(self, mark: Autoreset) -> None:
+    def _mark(self, mark: Autoreset | Reset) -> None:
         """As `_put`, and it never changes the stream, so it may come in the middle of a step."""
         self._stream.tape.extend(event_record(mark, self._clock.value, time.time()))
 

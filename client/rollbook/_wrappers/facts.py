@@ -42,11 +42,17 @@ def _with_rewards(facts: EnvFacts, paths: Sequence[RewardPath], options: Options
             f"{unmonitored} changes the rewards, so this stream has a transformed reward and no score. Put a monitor "
             "such as RecordEpisodeStatistics beneath it and none above it, wrap the env first, or pass raw_reward="
         )
+    is_hidden = paths[0].is_hidden
+    if is_hidden and not has_raw_info:
+        problems.notice(
+            "SuperSuit's workers may change the rewards, and cannot be asked, so this stream has a transformed reward "
+            "and no score. Wrap the PettingZoo env before it is vectorised, or pass raw_reward="
+        )
     return replace(
         facts,
         monitored=all(path.monitored for path in paths),
-        changed=is_changed or is_clipped or may_be_clipped,
-        transformed=bool(unmonitored or is_clipped or may_be_clipped) and not has_raw_info,
+        changed=is_changed or is_hidden or is_clipped or may_be_clipped,
+        transformed=bool(unmonitored or is_hidden or is_clipped or may_be_clipped) and not has_raw_info,
         may_be_clipped=may_be_clipped and not is_changed,
         splits_games=all(path.splits_games for path in paths),
     )
@@ -65,7 +71,9 @@ def _remote_stacks(base: Any) -> tuple[list[list[Any]], str | None]:
     """
     if is_named(base, {"SubprocVecEnv"}) and not (base.waiting or base.closed):
         ask = base.env_method
-    elif is_named(base, {"AsyncVectorEnv"}) and own(base, "_state").name == "DEFAULT" and not base.closed:
+    elif (
+        is_named(base, {"AsyncVectorEnv"}) and getattr(own(base, "_state"), "name", "") == "DEFAULT" and not base.closed
+    ):
         ask = base.call
     else:
         return [], None
@@ -86,8 +94,15 @@ def _remote_stacks(base: Any) -> tuple[list[list[Any]], str | None]:
             layer._stats_key = ask("get_wrapper_attr", "_stats_key")[0]
         return layer
 
-    wrappers = [re.findall(r"<(\w+)(?=<\w+[< ])", text) for text in printed]
-    return [[*map(stand_in, names), None] for names in wrappers], found and found[1]
+    def wrappers(text: str) -> list[str]:
+        names = re.findall(r"<(\w+)(?=<\w+[< ])", text)
+        if re.search(r"<\w+( instance|<[^<>\s]+>)>+$", text):
+            return names
+        # The env prints itself in its own way, straight after the name of the wrapper around it.
+        names = re.findall(r"<(\w+)", re.split(r"[^<\w]", text)[0])
+        return names[:-1] + sorted((name for name in classes if names and names[-1].startswith(name)), key=len)[-1:]
+
+    return [[*map(stand_in, wrappers(text)), None] for text in printed], found and found[1]
 
 
 def _subclasses(kind: type) -> Iterator[type]:

@@ -125,6 +125,8 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         (obs, info), recorder = obs_and_info(result), self._rollbook_recorder
         if self._rollbook_is_pool:
             mask, (obs, info) = _for_all_lanes(info, recorder._lanes, (obs, info))
+        elif type(info) is list and is_named(self.env, {"ProcConcatVec"}):
+            info = _infos_of_workers(info, self.env.idx_starts, recorder._lanes)
         if mask is None:
             self._rollbook_detour = None
         forgotten = self._rollbook_monitors.forgotten_since(before)
@@ -169,6 +171,14 @@ def _for_all_lanes(info: Any, lanes: int, values: tuple[Any, ...]) -> tuple[Arra
         return whole
 
     return np.isin(np.arange(lanes), ids), tuple(map(spread, values))
+
+
+def _infos_of_workers(info: list[Any], first_lanes: Sequence[int], lanes: int) -> list[Any]:
+    """SuperSuit's reset gives a list for each worker, of pairs of a lane within it and that lane's info."""
+    if not all(type(pairs) is list for pairs in info):
+        return info
+    by_lane = {first + lane: own for first, pairs in zip(first_lanes, info, strict=False) for lane, own in pairs}
+    return list(map(by_lane.get, range(lanes)))
 
 
 def _lane_seeds(base: Any, seed: Any, mask: Any) -> Any:

@@ -22,6 +22,7 @@ class RewardPath:
     is_raw_monitored: bool = False  # the monitor whose figure arrives lies beneath that wrapper
     may_be_clipped: bool = False  # by ale-py's vector env, which keeps no note of whether it does
     is_clipped: bool = False  # by that env, for certain
+    is_hidden: bool = False  # SuperSuit's workers cannot be asked for their wrappers
     has_raw_info: bool = False
     splits_games: bool = False
 
@@ -45,6 +46,7 @@ def reward_path(stack: Sequence[Any]) -> RewardPath:
         is_raw_monitored,
         may_be_clipped=is_atari and made_with is None,
         is_clipped=is_atari and made_with is not None and bool(made_with.get("reward_clipping", True)),
+        is_hidden=is_named(base, {"ProcConcatVec"}),
         has_raw_info=is_envpool(base) and "reward_clip" in base.config,
         splits_games=splits_games,
     )

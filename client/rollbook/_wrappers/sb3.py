@@ -14,7 +14,7 @@ from rollbook._recording.session import Session
 from rollbook._recording.vector_recorder import VectorRecorder
 from rollbook._wrappers.calls import action_of
 from rollbook._wrappers.facts import describe
-from rollbook._wrappers.layers import layers, stacks
+from rollbook._wrappers.layers import layers, own, stacks
 from rollbook._wrappers.passthrough import Passthrough
 from rollbook._wrappers.rewards import Monitors
 
@@ -38,6 +38,7 @@ class RecordedVecEnv(Passthrough):
         self._rollbook_env = env
         self._rollbook_actions: Any = None
         self._rollbook_detour: str | None = None  # why it has lost track of the lanes, until they are all reset
+        self._rollbook_normalises = _normalises(env)
         facts = describe(env, env.observation_space, env.action_space, checked, session.problems)
         mode = autoreset or "same_step"
         self._rollbook_recorder = VectorRecorder(session, checked, facts, env.num_envs, None, mode, False)
@@ -56,6 +57,7 @@ class RecordedVecEnv(Passthrough):
         base, monitors = _base(self._rollbook_env), self._rollbook_monitors()
         seeds = getattr(base, "_seeds", None)  # what `seed` left for this reset, even before the env was wrapped
         seeds = list(seeds) if isinstance(seeds, Sequence) else None
+        self._rollbook_look_again()
         before = monitors.read()
         obs = self._rollbook_env.reset(*arguments, **keywords)
         self._rollbook_detour = None
@@ -90,6 +92,15 @@ class RecordedVecEnv(Passthrough):
         self._rollbook_recorder._close(self._rollbook_monitors().read())
         return self._rollbook_env.close(*arguments, **keywords)
 
+    def _rollbook_look_again(self) -> None:
+        """Programs switch `norm_reward` after wrapping, mostly for an evaluation. That begins a new stream."""
+        env, recorder = self._rollbook_env, self._rollbook_recorder
+        if (normalises := _normalises(env)) != self._rollbook_normalises:
+            self._rollbook_normalises = normalises
+            spaces = env.observation_space, env.action_space
+            recorder._facts = describe(env, *spaces, recorder._options, recorder._session.problems)
+            recorder._begin_stream(None)
+
     def _rollbook_monitors(self) -> Monitors:
         return Monitors(stacks(self._rollbook_env), self._rollbook_recorder._lanes)
 
@@ -111,6 +122,10 @@ class RecordedVecEnv(Passthrough):
             if any(fresh):
                 recorder.reset(obs, fresh, mask=ended)
         return result
+
+
+def _normalises(env: Any) -> bool:
+    return any(own(layer, "norm_reward") for layer in layers(env))
 
 
 def _base(env: Any) -> Any:
