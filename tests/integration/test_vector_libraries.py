@@ -22,7 +22,7 @@ def streams(store, name):
 class Pair(ParallelEnv):
     """Two agents count to five. Only the last step has a reward."""
 
-    metadata, render_mode, possible_agents = {"name": "pair"}, None, ["a", "b"]  # noqa: RUF012
+    metadata, render_mode, possible_agents = {"name": "pair"}, None, ["a", "b"]
 
     def observation_space(self, agent):
         return Counting.observation_space

@@ -105,6 +105,17 @@ def test_clipped_lives_are_not_shown_as_scores_before_a_game_has_ended(store):
     assert transformed(store) == [True]
 
 
+def test_episodes_that_end_above_a_monitor_are_not_taken_for_lives(store):
+    class EndsEarly(gym.Wrapper):
+        def step(self, action):
+            obs, reward, _, truncated, info = self.env.step(action)
+            return obs, reward, info["count"] == 2, truncated, info
+
+    with rollbook.init(url=store) as run:
+        play(run.wrap(EndsEarly(Monitor(Counting()))), 6)
+    assert (column(store, "game"), column(store, "total_reward")) == ([None] * 3, [3] * 3)
+
+
 def test_sampling_takes_whole_games(store):
     with rollbook.init(url=store) as run:
         play(run.wrap(Lives(Counting(6)), game_over="over", sample=0.5), 120)

@@ -35,7 +35,7 @@ def weigh(
         flags, rewards: Shaped `(steps, lanes, agents)`. A reward that is missing is NaN.
         active: The lanes that took part, if this is one step and some did not.
     """
-    ended = flags.all(axis=2) if active is None else flags.all(axis=2) & active
+    ended: Array = np.asarray(flags.all(axis=2)) & (True if active is None else active)
     ends, following = np.flatnonzero(ended.any(axis=1)), 0
     if len(ends) and not may_be_next:
         return "same_step", None

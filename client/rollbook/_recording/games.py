@@ -59,6 +59,8 @@ class Games:
         self._raw_key, self._over_key = options.raw_reward, options.game_over
         self._frame_key: str | None = None  # of a count that rises for as long as a game lasts
         self._monitored = facts.monitored
+        # A monitor's silence at an end means a lost life, unless a wrapper above it ends episodes for another reason.
+        self._monitor_ends_games = facts.monitored and facts.has_lives
         self._counts_lives = False
         self._changed = facts.changed  # the rewards are known not to be the raw ones
         self._may_be_clipped = facts.may_be_clipped
@@ -77,8 +79,9 @@ class Games:
         self._recognise(block.info)
         last_info = block.last_infos() if block.info.count else block.info.take(np.full(count, -1))
         figures = infos.monitor_figures(last_info)
-        self._monitored = self._monitored or bool(figures.found.any())
-        knows_ends = self._in_lanes and (self._monitored or self._over_key is not None or self._counts_lives)
+        if figures.found.any():
+            self._monitored = self._monitor_ends_games = True
+        knows_ends = self._in_lanes and (self._monitor_ends_games or self._over_key is not None or self._counts_lives)
         can_tell = knows_ends or (self._in_lanes and self._frame_key is not None)
         if not (can_tell or self._monitored or self._raw_key):
             self._judge_transformed(block)
@@ -98,6 +101,7 @@ class Games:
         # The rewards' own sum will do if nothing changed them, or if the stream is marked as having no better.
         adds_up = self.scores_are_raw and not self._raw_key and not (self._changed and self._monitored)
         own = scored & ~has_raw & (sums[:, _LACKING_TOTAL] == 0) & adds_up
+        own &= knows_ends | (block.outcome != TERMINATED)
         self._has_scored = self._has_scored or bool((has_raw | own).any())
         self._notice_gaps(block, scored & ~has_raw & ~own)
         self._judge_transformed(block)
@@ -120,7 +124,9 @@ class Games:
             self._frame_key = infos.ALE_FRAME
             self._counts_lives = self._facts.splits_games and infos.ALE_LIVES in keys
             self._may_be_clipped |= infos.ALE_LANE in keys and not self._facts.is_wrapped
-        self._monitored = self._monitored or infos.GYMNAX_OVER in keys
+            self._monitor_ends_games |= self._monitored
+        if infos.GYMNAX_OVER in keys:
+            self._monitored = self._monitor_ends_games = True
 
     def _carry(self, block: Block, owner: Array) -> Array:
         """Each life's `_LIFE`, with this block's rows added."""

@@ -343,7 +343,7 @@ class LaneTrack:
         outcome[(ends_at >= 0) & events.truncates[ends_at]] = TRUNCATED
         ended_itself = np.tile(events.done[pieces.last], agents)
         completed = np.flatnonzero(ended_itself)
-        in_doubt = pieces.episode[pieces.ends_at == events.in_doubt] if events.in_doubt >= 0 else ()
+        in_doubt = pieces.episode[pieces.ends_at == events.in_doubt] if events.in_doubt >= 0 else pieces.episode[:0]
         forgotten = self._forgotten(stretch, events, pieces)
         outcome[completed] = np.where(terminated[np.cumsum(rows)[completed] - 1], TERMINATED, TRUNCATED)
         end_events = np.where(pieces.ends_at < 0, 0, events.event[pieces.ends_at])

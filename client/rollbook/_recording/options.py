@@ -41,7 +41,8 @@ class EnvFacts:
     changed: bool = False  # the rewards were or may have been changed beneath the recorder
     transformed: bool = False  # and neither a monitor nor an info has the raw ones
     may_be_clipped: bool = False  # the only such change is a clipping to [-1, 1] that may be switched off
-    splits_games: bool = False  # a wrapper ends an episode at each lost life, with no monitor beneath it
+    has_lives: bool = False  # a wrapper seems to end an episode at each lost life
+    splits_games: bool = False  # it is Atari's usual one, with no monitor beneath it
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,7 @@ def _with_rewards(facts: EnvFacts, paths: Sequence[RewardPath], options: Options
         changed=is_changed or is_hidden or is_clipped or may_be_clipped,
         transformed=bool(unmonitored or is_hidden or is_clipped or may_be_clipped) and not has_raw_info,
         may_be_clipped=may_be_clipped and not is_changed,
+        has_lives=any(path.has_lives for path in paths),
         splits_games=all(path.splits_games for path in paths),
     )
 
@@ -107,5 +108,6 @@ def _remote_stacks(base: Any) -> tuple[list[list[Any]], str | None]:
 
 def _subclasses(kind: type) -> Iterator[type]:
     yield kind
-    for subclass in kind.__subclasses__():
+    subclasses: list[type] = kind.__subclasses__()
+    for subclass in subclasses:
         yield from _subclasses(subclass)

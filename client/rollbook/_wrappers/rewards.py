@@ -1,5 +1,6 @@
 """What an env's wrappers do to its rewards: which change them, and which monitors see them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,7 @@ class RewardPath:
     is_clipped: bool = False  # by that env, for certain
     is_hidden: bool = False  # SuperSuit's workers cannot be asked for their wrappers
     has_raw_info: bool = False
+    has_lives: bool = False
     splits_games: bool = False
 
 
@@ -48,6 +50,7 @@ def reward_path(stack: Sequence[Any]) -> RewardPath:
         is_clipped=is_atari and made_with is not None and bool(made_with.get("reward_clipping", True)),
         is_hidden=is_named(base, {"ProcConcatVec"}),
         has_raw_info=is_envpool(base) and "reward_clip" in base.config,
+        has_lives=any(re.search("Life|Lives", type(layer).__name__) for layer in stack[:-1]),
         splits_games=splits_games,
     )
 
