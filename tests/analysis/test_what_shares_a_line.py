@@ -9,7 +9,6 @@ import pytest
 import rollbook
 from rollbook.analysis import compare, curves, lives, team_report
 from rollbook.analysis._charts import Charts
-from rollbook_service import cli
 from support.scores import columns, play, send_episodes
 
 pytestmark = pytest.mark.filterwarnings("error::rollbook.RollbookWarning")
@@ -56,7 +55,7 @@ def test_a_group_of_three_tasks_has_a_line_for_each_unless_task_says_otherwise(s
             run.log({"x": score})
     expected = [(f"ppo, {id}", score, 1) for id, score in sorted(TASKS.items())]
     assert lines(store) == lines(store, metric="x") == expected
-    assert [label for label, _, _ in lines(store, by=None)] == sorted(TASKS)
+    assert [label for label, _, _ in lines(store, by=None)] == [f"all runs, {id}" for id in sorted(TASKS)]
     runs = rollbook.open(store).runs()
     assert columns(compare(runs), "group", "value", "n_runs")[::3] == expected
     suite = compare(runs, task="env_id", normalize={id: (0, 2 * score) for id, score in TASKS.items()})
@@ -70,6 +69,14 @@ def test_one_run_that_is_evaluated_on_three_tasks_has_a_line_for_each(store):
             play_in(run, id, score, phase="eval")
     assert lines(store) == [("ppo", 1, 1)]
     assert lines(store, phase="eval") == [(f"ppo, {id}", score, 1) for id, score in sorted(TASKS.items())]
+
+
+def test_show_sums_up_each_env_apart(store, command):
+    with rollbook.init(url=store) as run:
+        for id, score in TASKS.items():
+            play_in(run, id, score)
+    phases = json.loads(command("show", run.id, "--url", store, "--json")[1])["phases"]
+    assert {row["env_id"]: row["mean"] for row in phases} == TASKS
 
 
 def test_a_seed_whose_env_has_no_id_stays_with_the_others(store):
@@ -125,7 +132,9 @@ def test_the_final_value_is_over_all_seeds_whatever_the_range(store):
                 run.log({"x": final if step > 0.9 * steps else 0}, step)
     for span in ({}, {"start": 2, "stop": 5}, {"start": 30}):
         (line,) = Charts().chart(rollbook.open(store).runs(), "x", stat="median", **span).lines
-        assert line.final == 90
+        assert (line.final, len(line.members)) == (90, 3)
+    rollbook.init(url=store, group="g").finish()
+    assert Charts().chart(rollbook.open(store).runs(), "x").absent == 1
 
 
 def test_interrupted_episodes_are_counted_once_however_many_agents_they_had(store):
@@ -137,12 +146,7 @@ def test_interrupted_episodes_are_counted_once_however_many_agents_they_had(stor
     assert [Charts().chart(runs, "score", **span).interrupted for span in ({}, {"stop": 1})] == [2, 0]
 
 
-def shown(url, run, capsys, *arguments):
-    assert cli.run(["show", run, "--url", url, *arguments]) == 0
-    return capsys.readouterr().out
-
-
-def test_a_transformed_reward_is_called_so_and_shares_no_line_with_a_score(server, capsys):
+def test_a_transformed_reward_is_called_so_and_shares_no_line_with_a_score(server, command):
     send_episodes(server.url, "true", [210])
     send_episodes(server.url, "clipped", [12], transformed=True)
     with pytest.warns(rollbook.RollbookWarning, match="have a transformed reward.*'clipped'"):
@@ -153,11 +157,11 @@ def test_a_transformed_reward_is_called_so_and_shares_no_line_with_a_score(serve
     for table in (curves(clipped), compare(clipped), lives(clipped), team_report(clipped, every=1)):
         assert set(table["metric"].to_pylist()) == {"transformed reward"}
     assert "metric" not in curves(book.run("true")).column_names
-    out = shown(server.url, "clipped", capsys)
+    out = command("show", "clipped", "--url", server.url)[1]
     assert ("Transformed rewards" in out, "score" in out.lower()) == (True, False)
 
 
-def test_an_episode_that_lost_a_reward_is_no_number_anywhere(server, capsys):
+def test_an_episode_that_lost_a_reward_is_no_number_anywhere(server, command):
     send_episodes(server.url, "r", [4, None, None, None, 8])
     run = rollbook.open(server.url).run("r")
     with pytest.warns(rollbook.RollbookWarning, match="a reward was lost.*3 in 'r'"):
@@ -166,14 +170,14 @@ def test_an_episode_that_lost_a_reward_is_no_number_anywhere(server, capsys):
         report = team_report(run, every=2)
     assert columns(report, "reward", "top_reward") == [(4, 4), (None, 4), (8, 8)]
     assert lives(run)["reward"].to_pylist() == [4, None, None, None, 8]
-    (phase,) = json.loads(shown(server.url, "r", capsys, "--json"))["phases"]
+    (phase,) = json.loads(command("show", "r", "--url", server.url, "--json")[1])["phases"]
     assert [phase[name] for name in ("episodes", "reward_lost", "mean", "min", "last_100")] == [5, 3, 6, 4, 6]
 
 
-def test_the_lives_of_a_game_that_is_not_over_have_no_score(server, capsys):
+def test_the_lives_of_a_game_that_is_not_over_have_no_score(server, command):
     send_episodes(server.url, "early", [1, 2], games=[0, 0])
     send_episodes(server.url, "late", [1, 2, 3], games=[0, 0, 2], raw=[None, 70, None])
     book = rollbook.open(server.url)
     assert [curves(book.run(id))["value"].to_pylist() for id in ("early", "late")] == [[], [70]]
-    means = [json.loads(shown(server.url, id, capsys, "--json"))["phases"][0]["mean"] for id in ("early", "late")]
-    assert means == [None, 70]
+    shown = (json.loads(command("show", id, "--url", server.url, "--json")[1]) for id in ("early", "late"))
+    assert [run["phases"][0]["mean"] for run in shown] == [None, 70]

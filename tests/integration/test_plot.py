@@ -96,6 +96,15 @@ def test_the_legend_has_the_final_score_of_all_seeds_and_a_line_is_dotted_withou
     assert late.legends[0].get_texts()[0].get_text() == legend[0]
 
 
+def test_a_long_label_keeps_the_key_that_tells_it_from_another(store):
+    for first, middle in [(0, 0), (0, 1), (1, 0)]:
+        config = {"agent/exploration_steps": first, "lr": middle, "replay/priority_exponent": first}
+        with rollbook.init(url=store, name="dqn", config=config) as run:
+            play(run.recorder(), 1, 1)
+    legend = plot(curves(rollbook.open(store).runs()), "long.svg").legends[0]
+    assert ["lr=1" in text.get_text() for text in legend.get_texts()] == [False, True, False]
+
+
 def test_a_figure_names_its_phase_the_keys_that_it_pools_and_the_interrupted(store):
     for lr in (0.1, 0.001):
         with rollbook.init(url=store, group="g", config={"lr": lr, "seed": lr}) as run:

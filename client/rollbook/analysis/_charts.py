@@ -61,10 +61,11 @@ class Chart:
     run_lines: list[Line] = field(default_factory=list)
     groups: int = 0  # with or without values
     width: int = 1
-    # What was left out: values, lives of which a reward was lost, and episodes.
+    # What was left out: values, lives of which a reward was lost, episodes and runs.
     nonfinite: int = 0
     lost: int = 0
     interrupted: int = 0
+    absent: int = 0  # runs that have no value at all, though other seeds of theirs do
 
 
 class _Summed(NamedTuple):
@@ -131,7 +132,10 @@ class Charts:
         apart = (
             bands(sums, ([place] for place in range(len(members))), bootstrap, measure.is_record) if each_run else ()
         )
-        left_out = sum(one.nonfinite for one in found), sum(one.lost for one in found), cut
+        absent = sum(
+            not found[at].by_team for group in {band.group for band in together} for at in groups[group].places
+        )
+        left_out = sum(one.nonfinite for one in found), sum(one.lost for one in found), cut, absent
         return Chart(list(map(line, together)), list(map(line, apart)), len(groups), 1 << shift, *left_out)
 
     def offered(self, runs: Sequence[StoredRun]) -> Offer:

@@ -88,8 +88,7 @@ def _with_details(found: Sequence[Experiment], by: Any) -> list[Experiment]:
     """Labels as text. A user may have given a group the very name that another line gets here."""
     named: dict[str, Experiment] = {}
     for label, details, places in found:
-        start = () if label is None and by is None and details else (label_text(by, label),)
-        while (text := ", ".join((*start, *details))) in named:
+        while (text := ", ".join((label_text(by, label), *details))) in named:
             details = (*details, "another")
         named[text] = Experiment(text, details, places)
     return list(named.values())

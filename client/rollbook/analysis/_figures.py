@@ -15,7 +15,7 @@ from rollbook._reading.stored_run import listed
 from rollbook.analysis._captions import captions_of, described
 from rollbook.analysis._envs import TRANSFORMED
 from rollbook.analysis._groups import label_text
-from rollbook.analysis._sheet import Sheet, short
+from rollbook.analysis._sheet import Sheet, short, wrapped
 
 _LARGEST = 1e300  # beyond this, an axis's own arithmetic overflows
 _DOTTED, _DASHED = (0, (1, 1.2)), (0, (4, 2))
@@ -64,14 +64,17 @@ def _draw_dotted(sheet: Sheet, series: int, step: Array, value: Array, is_whole:
     edges = np.flatnonzero(np.diff(np.pad(~is_whole, 1)))
     stretches = [np.arange(max(start - 1, 0), min(stop + 1, len(step))) for start, stop in edges.reshape(-1, 2)]
     x, y = (np.concatenate([np.append(own[places], np.nan) for places in stretches])[:-1] for own in (step, value))
-    look: dict[str, Any] = sheet.look(series) | ({"markerfacecolor": "none"} if len(step) == 1 else {"marker": ""})
-    sheet.panels[0].plot(x, y, linestyle=_DOTTED, **look)
+    marked = sheet.marks(series, y) & np.isin(x, step[~is_whole])
+    hollow: dict[str, Any] = {"markerfacecolor": "white", "markeredgewidth": 0.6}
+    sheet.panels[0].plot(x, y, linestyle=_DOTTED, markevery=marked.tolist(), **hollow, **sheet.look(series))
 
 
 def _comparison(table: pa.Table, columns: Sequence[str] | None) -> Sheet:
     _refuse(columns)
     series, stats = _series(table, ["group", "team"]), table["stat"].unique().to_pylist()
-    sheet = Sheet(len(stats), list(series), panel_height=0.75 + 0.22 * len(series))
+    names = [_group_name(table, key, _numbers(rows, "n_runs").max()) for key, rows in series.items()]
+    row_height = 0.22 + 0.13 * max(name.count("\n") for name in names)
+    sheet = Sheet(len(stats), list(series), panel_height=0.75 + row_height * len(series))
     for panel, stat in zip(sheet.panels, stats, strict=True):
         for number, rows in enumerate(series.values()):
             rows = rows.filter(pc.equal(rows["stat"], stat))
@@ -79,8 +82,7 @@ def _comparison(table: pa.Table, columns: Sequence[str] | None) -> Sheet:
             if not np.isnan(high - low).any():
                 panel.barh(number, high - low, 0.6, low, color=sheet.look(number)["color"], alpha=0.6, linewidth=0)
             panel.vlines(value, number - 0.3, number + 0.3, color="black", linewidth=1.2)
-        names = (_group_name(table, key, _numbers(rows, "n_runs").max()) for key, rows in series.items())
-        panel.set_yticks(range(len(series)), list(names) if panel is sheet.panels[0] else [])
+        panel.set_yticks(range(len(series)), names if panel is sheet.panels[0] else [])
         panel.set(title=short(_STAT_NAMES.get(stat, stat)), ylim=(len(series) - 0.4, -0.6))
         panel.set_xlabel(_value_name(table))
         panel.use_sticky_edges = False
@@ -176,7 +178,7 @@ def _series(table: pa.Table, keys: list[str]) -> dict[tuple[Any, ...], pa.Table]
 def _group_name(table: pa.Table, key: tuple[Any, ...], runs: float) -> str:
     group, *team = key
     seeds = f" (n = {runs:.0f})" if max(runs, _numbers(table, "n_runs").max()) > 1 else ""
-    return short(label_text(described(table, "by"), group), *filter(None, team)) + seeds
+    return wrapped(label_text(described(table, "by"), group), *filter(None, team)) + seeds
 
 
 def _rounded(value: float) -> str:

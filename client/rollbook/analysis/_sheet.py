@@ -51,6 +51,7 @@ _COLORS |= {"cyan": "#56B4E9", "black": "#000000"}
 _MARKERS = "os^DvPX"  # these keep lines apart in a grey print
 _MARKS_A_LINE = 6
 _LONGEST_LABEL = 44
+_LABEL_ROWS = 4
 _MOST_IN_LEGEND = 30
 _PANELS_A_ROW = 3
 _NOTE_CHARACTERS_AN_INCH = 20
@@ -85,13 +86,17 @@ class Sheet:
         return {"color": self._colors[series], "marker": _MARKERS[series % len(_MARKERS)]}
 
     def line(self, panel: Axes, series: int, x: Array, y: Array) -> None:
-        """NaN breaks the line. A point that would then not show gets a marker."""
+        """NaN breaks the line."""
+        panel.plot(x, y, markevery=self.marks(series, y).tolist(), markeredgewidth=0, **self.look(series))
+
+    def marks(self, series: int, y: Array) -> Array:
+        """Which points of a line get a marker: a few, and those that would not show between two NaNs."""
         drawn = np.pad(~np.isnan(y), 1)
-        marked = drawn[1:-1] & ~drawn[:-2] & ~drawn[2:]
+        marked: Array = drawn[1:-1] & ~drawn[:-2] & ~drawn[2:]
         if self._series > 1:
-            every = max(1, len(x) // _MARKS_A_LINE)
+            every = max(1, len(y) // _MARKS_A_LINE)
             marked[every * (series + 1) // (self._series + 1) :: every] = True
-        panel.plot(x, y, markevery=marked.tolist(), markeredgewidth=0, **self.look(series))
+        return marked
 
     def count_along(self, panel: Axes, label: str) -> None:
         """Make the x axis one of steps, episodes or lives."""
@@ -171,3 +176,11 @@ def short(*parts: object) -> str:
     named: Sequence[str] = [f"{part:.12g}" if isinstance(part, float) else str(part) for part in parts]
     text, half = printable(", ".join(named)).replace("\n", " "), _LONGEST_LABEL // 2
     return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def wrapped(*parts: object) -> str:
+    """A line's label. Any of its parts may be what tells it from another, so it takes more rows before it is cut."""
+    text = ", ".join(short(name) for part in parts for name in str(part).split(", "))
+    return "\n".join(
+        textwrap.wrap(text, _LONGEST_LABEL, max_lines=_LABEL_ROWS, placeholder="…", break_on_hyphens=False)
+    )

@@ -47,6 +47,7 @@ def curve(book: Book, arguments: Arguments) -> dict[str, Any]:
         "groups": chart.groups,
         "width": chart.width,
         "nonfinite": chart.nonfinite,
+        "absent": chart.absent,
         "lost": chart.lost,
         "interrupted": chart.interrupted,
     }

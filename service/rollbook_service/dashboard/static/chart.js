@@ -259,13 +259,14 @@ export class Chart {
 }
 
 /** What a reader must know to trust the lines. */
-function notes({ interrupted, lost }, lines) {
+function notes({ absent, interrupted, lost }, lines) {
   const keys = [...new Set(lines.flatMap((line) => line.differing))].sort(naturally);
   const pooled = lines.filter((line) => line.differing.length).map((line) => `${line.label}: ${line.differing.join(", ")}`);
   const hasGaps = lines.some((line) => line.n_runs.some((runs) => runs < line.runs.length));
   return [
     keys.length > 0 && h("span", { class: "pooled", key: "pooled", title: pooled.join("\n") }, `Pooled runs differ in ${keys.join(", ")}`),
     hasGaps && h("span", { key: "gaps" }, swatch({ dash: "dot", colour: "currentColor" }), "where seeds are missing"),
+    absent > 0 && h("span", { key: "absent" }, `${plural(absent, "run")} without a value left out`),
     interrupted > 0 && h("span", { key: "interrupted" }, `${plural(interrupted, "interrupted episode")} left out`),
     lost > 0 && h("span", { key: "lost" }, `${count(lost)} with a lost reward left out`),
   ];
