@@ -24,7 +24,7 @@ _SO_FAR = {"reward": "top_reward", "win_rate": "mean_win_rate"}
 _LIFE_POINTS = 50
 _LIVES_A_POINT = 25
 _MOST_CATEGORIES = 6
-_SHORT_NAME = 18  # characters; beside a longer one, the statistic would run off a y axis
+_SHORT_NAME = 18  # characters; a longer one needs a row of its own, or the width of several panels
 
 
 def _curves(table: pa.Table, columns: Sequence[str] | None) -> Sheet:
@@ -84,7 +84,8 @@ def _comparison(table: pa.Table, columns: Sequence[str] | None) -> Sheet:
             panel.vlines(value, number - 0.3, number + 0.3, color="black", linewidth=1.2)
         panel.set_yticks(range(len(series)), names if panel is sheet.panels[0] else [])
         panel.set(title=short(_STAT_NAMES.get(stat, stat)), ylim=(len(series) - 0.4, -0.6))
-        panel.set_xlabel(_value_name(table))
+        if len(name := _value_name(table)) <= _SHORT_NAME or panel is sheet.panels[len(stats) // 2]:
+            panel.set_xlabel(name)
         panel.use_sticky_edges = False
         if panel is not sheet.panels[0]:
             panel.sharex(sheet.panels[0])

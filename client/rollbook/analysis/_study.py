@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from rollbook._errors import BadQuery, NotFound, warn
 from rollbook._reading.stored_run import StoredRun, listed
 from rollbook.analysis._captions import Caption
-from rollbook.analysis._envs import TRANSFORMED, streams_of
+from rollbook.analysis._envs import TRANSFORMED, streams_of, value_name
 from rollbook.analysis._experiments import Experiment, differing_keys, experiments
 from rollbook.analysis._groups import Member, group_labels
 from rollbook.analysis._measures import Measure, Points, interrupted, read, united
@@ -80,7 +80,7 @@ class Study(Generic[_Kept]):
             warn(f"these runs have a {TRANSFORMED}, which is not comparable with a {self.measure.label}: {names}")
 
     def _report_left_out(self, runs: Sequence[StoredRun]) -> None:
-        label = self.measure.label
+        label = value_name(self.measure.label, [env.transformed for _, env in self.members])
         nonfinite, lost = [one.nonfinite for one in self._left_out], [one.lost for one in self._left_out]
         if any(nonfinite):
             warn(f"NaN or infinite values of {label!r} are left out: {sum(nonfinite):,} in {self._names(nonfinite)}")
