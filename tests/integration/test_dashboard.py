@@ -255,6 +255,7 @@ def test_unlike_runs_have_lines_of_their_own_and_the_phase_outlasts_other_views(
     page.get_by_label("Group by").select_option("name")
     expect(score.locator(".legend button")).to_have_text(["dqn, Acrobot-v1-3", "dqn, CartPole-v13"])
     expect(score.locator(".notes")).to_have_text("Pooled runs differ in lr")
+    expect(score.locator(".point")).to_have_count(2)
     score.locator(".area").press("Enter")
     expect(page.locator(".episodes td.value")).to_have_text(["-3"])
     page.locator(".episodes td a").click()
@@ -270,6 +271,7 @@ def test_a_transformed_reward_is_never_called_a_score(server, page, expect):
     expect(both.locator(".legend button")).to_have_text(["g210", "g, transformed reward12"])
     expect(both.locator(".notes")).to_have_text("1 with a lost reward left out")
     page.get_by_label("Filter").fill("clipped")
+    expect(chart(page, "Transformed reward").locator(".point")).to_have_count(1)  # the keys work once it is drawn
     chart(page, "Transformed reward").locator(".area").press("Enter")
     expect(page.locator(".episodes th.value")).to_have_text("Transformed reward")
 
