@@ -15,6 +15,7 @@ from typing import NamedTuple
 import pytest
 
 import rollbook
+from rollbook_service.server import Settings, serving_in_thread
 from support.disks import files_of
 from support.hosts import on_host
 from support.processes import ServerProcess, eventually, python
@@ -196,6 +197,16 @@ def test_a_copy_that_is_unpickled_after_its_run_has_ended_changes_nothing(place,
     assert (done.returncode, done.stderr.count("RollbookWarning"), "had ended" in done.stderr) == (0, 1, True)
     eventually(lambda: files_of(place.folder) == before)
     assert not list(spool.rglob("*.seg"))
+
+
+def test_a_replica_on_a_bucket_keeps_nothing_of_a_late_copy(minio, tmp_path):
+    bucket = minio.bucket()
+    with serving_in_thread(Settings(bucket, tmp_path / "journal", port=0, http_port=0)) as server:
+        with rollbook.init(id="r", url=server.url) as run:
+            pickled(run)
+        assert python(LOADER, 0, input="").stderr.count("had ended") == 1
+    stored = rollbook.open(bucket).run("r")
+    assert (stored.episodes().num_rows, stored.state, list(tmp_path.glob("journal/*/*.seg"))) == (0, "finished", [])
 
 
 def test_a_copy_that_was_unpickled_in_time_is_kept_although_its_host_is_ahead(served, id):

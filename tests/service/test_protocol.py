@@ -146,6 +146,7 @@ MALFORMED = [
     ("qtable_chunks.array.shape", [2, 3], "shape"),
     ("qtable_chunks.first", 1, "states"),
     ("status.end", 9, "status.end"),
+    ("status.skew_micros", 2**62, "skew_micros"),
 ]
 # A few hundred bytes each, which claim gigabytes.
 HUGE = [
@@ -251,6 +252,7 @@ def test_a_bad_hello_ends_the_call_with_its_cause_and_leaves_no_run(server):
         ({"id": ""}, "writer.id"),
         ({"project": ""}, "writer.project"),
         ({"run": "r" * 1001}, "limit is 1,000"),
+        ({"skew_micros": -2 * raw.NOW}, "skew_micros"),
         ({"config": "[]"}, "mapping"),
         ({"config": '{"a":NaN}'}, "tagged JSON"),
         ({"config": '{"a":' * 40 + "1" + "}" * 40}, "limit of 32 levels"),

@@ -170,8 +170,7 @@ def check_writer(writer: runs_pb2.Writer) -> None:
         _check_json(writer.config, "writer.config", dict)
     _check_time(writer.started_at_micros, "writer.started_at_micros")
     _check_time(writer.unpickled_at_micros, "writer.unpickled_at_micros")
-    if abs(writer.skew_micros) > _LATEST_MICROS:
-        raise Malformed("writer.skew_micros is not a difference of two times")
+    _check_time(writer.started_at_micros + writer.skew_micros, "writer.started_at_micros plus skew_micros")
     if writer.ByteSize() > 2 * limits.CONFIG_BYTES:
         raise Malformed(f"writer has {writer.ByteSize():,} bytes; the limit is {2 * limits.CONFIG_BYTES:,}")
 
@@ -180,8 +179,7 @@ def check_status(status: runs_pb2.WriterStatus) -> None:
     """Raises `Malformed` unless `status` keeps its invariants."""
     _check_time(status.time_micros, "status.time_micros")
     _check_time(status.recorded_at_micros, "status.recorded_at_micros")
-    if abs(status.skew_micros) > _LATEST_MICROS:
-        raise Malformed("status.skew_micros is not a difference of two times")
+    _check_time(status.time_micros + status.skew_micros, "status.time_micros plus skew_micros")
     if status.end not in runs_pb2.End.values():
         raise Malformed(f"status.end has the unknown value {status.end}")
     if len(status.dropped) > limits.DROP_REASONS:
