@@ -22,6 +22,7 @@ class _Score:
 
     def __init__(self, is_raw: bool) -> None:
         self.is_raw = is_raw
+        self.streams: set[str] = set()  # whose episodes are in it
         self.count = 0
         self.mean: float | None = None
         self.variance: float | None = None
@@ -60,11 +61,9 @@ class LiveRun:
         self.first = runs_pb2.Writer(**{name: getattr(writer, name) for name in known})
         self.last_seen = now
         self.steps = self.episodes = self.nonfinite = self.dropped = 0
-        self._score = _Score(is_raw=False)
+        self._scores = {is_transformed: _Score(is_raw=False) for is_transformed in (False, True)}
         self._writers: dict[str, _OpenWriter] = {}
-        self._transformed_reward = _Score(is_raw=False)
         self._transformed_streams: set[str] = set()
-        self._scored_streams: set[str] = set()
         self._batches = 0
         # These three are by the id of a writer that `init` made.
         self._first_batches: dict[str, int] = {}
@@ -74,18 +73,18 @@ class LiveRun:
 
     @property
     def score(self) -> float | None:
-        return self._score.mean
+        return self._scores[False].mean
 
     @property
     def score_stddev(self) -> float | None:
         """None until there have been enough episodes to trust it and the score."""
-        variance = self._score.variance
-        return None if variance is None or self._score.count < _SETTLED_EPISODES else math.sqrt(variance)
+        score = self._scores[False]
+        return None if score.variance is None or score.count < _SETTLED_EPISODES else math.sqrt(score.variance)
 
     @property
     def transformed_reward(self) -> float | None:
         """As `score`, for the streams whose rewards are not the env's own. These stay out of the score."""
-        return self._transformed_reward.mean
+        return self._scores[True].mean
 
     @property
     def has_ended(self) -> bool:
@@ -177,30 +176,26 @@ class LiveRun:
                 self._add_scores(rows)
 
     def _mark(self, stream: str, is_transformed: bool) -> None:
-        if not is_transformed:
+        if is_transformed:
+            self._transformed_streams.add(stream)
+        else:
             self._transformed_streams.discard(stream)
-            return
-        self._transformed_streams.add(stream)
-        if stream in self._scored_streams:  # its episodes so far were no scores either
-            self._score = _Score(is_raw=False)
-            self._scored_streams.clear()
+        if stream in self._scores[not is_transformed].streams:  # its episodes so far were of the other kind too
+            self._scores[not is_transformed] = _Score(is_raw=False)
 
     def _add_scores(self, rows: Rows) -> None:
         outcome, raw = rows.columns["outcome"], rows.columns["raw_reward"]
-        # The life of a game that is not over has no score yet.
-        has_raw = bool(raw.count or rows.columns["game"].count)
-        if has_raw and not self._score.is_raw:
-            self._score = _Score(is_raw=True)
-            self._scored_streams.clear()
-        score = self._transformed_reward
-        if has_raw or rows.message.stream not in self._transformed_streams:
-            score = self._score
-        if score is self._score and not score.is_raw:
-            self._scored_streams.add(rows.message.stream)
+        is_transformed = rows.message.stream in self._transformed_streams
+        # Where lives make up games, only the last one has the game's figure.
+        if (raw.count or rows.columns["game"].count) and not self._scores[is_transformed].is_raw:
+            self._scores[is_transformed] = _Score(is_raw=True)
+        score = self._scores[is_transformed]
         column = raw if score.is_raw else rows.columns["total_reward"]
         completed = element_counts(outcome) != len("interrupted")  # the three outcomes differ in length
         kept = completed[column.rows]
-        score.add(column.data[kept], rows.columns["episode"].data[column.rows][kept])
+        if kept.any():
+            score.streams.add(rows.message.stream)
+            score.add(column.data[kept], rows.columns["episode"].data[column.rows][kept])
 
 
 def _has_nonfinite_total(rows: Rows) -> bool:

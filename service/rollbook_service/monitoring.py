@@ -92,11 +92,7 @@ class Monitor(Observer, Collector):
             now = self._now()
             if key not in self._runs:
                 self._runs[key] = LiveRun(writer, now)
-            for kind in self._runs[key].hear(writer, status, rows, now):
-                self._incidents.pop((*key, kind), None)
-                self._incidents[(*key, kind)] = now
-                if len(self._incidents) > _MOST_INCIDENTS:
-                    del self._incidents[next(iter(self._incidents))]
+            self._note(key, self._runs[key].hear(writer, status, rows, now), now)
             if self._runs[key].has_ended:
                 del self._runs[key]
 
@@ -120,8 +116,8 @@ class Monitor(Observer, Collector):
             self._forget_if_deleted(key)
         with self._lock:
             now = self._now()
-            for run in self._runs.values():
-                run.give_up_on_silent_writers(now)
+            for key, run in self._runs.items():
+                self._note(key, run.give_up_on_silent_writers(now), now)
             self._runs = {key: run for key, run in self._runs.items() if not run.has_ended}
             self._incidents = {key: at for key, at in self._incidents.items() if now - at < FORGET_SECONDS}
             runs, incidents = list(self._runs.items()), list(self._incidents.items())
@@ -132,6 +128,7 @@ class Monitor(Observer, Collector):
             (CounterMetricFamily, "dropped", "dropped", "What a live run's writers could not record."),
             (GaugeMetricFamily, "score", "score", "Smoothed score of a live run's training episodes."),
             (GaugeMetricFamily, "score_stddev", "score_stddev", "Standard deviation of the episodes in that score."),
+            (GaugeMetricFamily, "transformed_reward", "transformed_reward", "As the score, for transformed rewards."),
             (GaugeMetricFamily, "last_seen_timestamp_seconds", "last_seen", "When a live run was last heard."),
         ):
             family = kind(f"rollbook_run_{name}", description, labels=["project", "run"])
@@ -141,12 +138,19 @@ class Monitor(Observer, Collector):
             yield family
         latest = GaugeMetricFamily(
             "rollbook_incident_timestamp_seconds",
-            "When a run last had a value that was not finite, dropped something, failed or was lost.",
+            "When a run last had a value that was not finite, dropped something, failed, was lost or exited.",
             labels=["project", "run", "kind"],
         )
         for labels, at in incidents:
             latest.add_metric(labels, at)
         yield latest
+
+    def _note(self, key: tuple[str, str], kinds: Sequence[str], now: float) -> None:
+        for kind in kinds:
+            self._incidents.pop((*key, kind), None)
+            self._incidents[(*key, kind)] = now
+            if len(self._incidents) > _MOST_INCIDENTS:
+                del self._incidents[next(iter(self._incidents))]
 
     def _forget_if_deleted(self, key: tuple[str, str]) -> None:
         """The store is asked, because a run may be deleted in the folder, without a word to this server."""

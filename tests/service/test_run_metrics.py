@@ -129,6 +129,7 @@ def test_a_worker_that_falls_silent_is_one_drop_even_if_sync_ends_it_later(watch
     watched.now = 61
     watched.send()
     assert watched.value("dropped_total") == 1
+    assert watched.incidents() == {("r1", "dropped"): 61}
     watched.send("worker", parent="w1", status={"end": "END_LOST"})
     assert watched.value("dropped_total") == 1
 
@@ -153,10 +154,13 @@ def test_an_episode_without_a_total_is_no_score_and_no_incident(watched):
 @pytest.mark.parametrize("known", ["at once", "later"])
 def test_a_transformed_reward_is_no_score(watched, known):
     stream = {"id": raw.STREAM, "name": "env", "phase": "train", "lanes": 1, "sample": 1}
-    watched.send(streams=[stream | {"transformed": known == "at once"}], episodes=[raw.episodes(12.0)])
+    game = raw.episodes(2.0)
+    game.raw_reward.CopyFrom(raw.numbers("float64", [12.0]))  # the sum over its lives, for want of a raw one
+    watched.send(streams=[stream | {"transformed": known == "at once"}], episodes=[game])
     if known == "later":
-        watched.send(amendments=[{"stream": raw.STREAM, "transformed": True}], episodes=[raw.episodes(12.0)])
+        watched.send(amendments=[{"stream": raw.STREAM, "transformed": True}], episodes=[game])
     assert watched.value("score") is None
+    assert watched.value("transformed_reward") == pytest.approx(12)
 
 
 def test_a_game_is_scored_at_its_end_and_not_by_its_lives(watched):
