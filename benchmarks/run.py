@@ -31,6 +31,7 @@ BENCHMARKS = (
     "startup",
     "lookup",
     "writers",
+    "distance",
     "growth",
     "memory",
     "qtables",

@@ -29,6 +29,7 @@ from rollbook_service.listening import advertised_in_brackets, bare_host, bracke
 from rollbook_service.local import DEFAULT_FLUSH_SECONDS
 from rollbook_service.monitoring import Monitor
 from rollbook_service.opening import open_store
+from rollbook_service.portions import LOOKAHEAD_BYTES, Portions
 from rollbook_service.replicas import lifetime
 from rollbook_service.replicas.cluster import Cluster
 from rollbook_service.replicas.membership import Membership, refuse_if_replicas
@@ -44,9 +45,9 @@ _GRPC_OPTIONS = [
     ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
     ("grpc.keepalive_time_ms", 60_000),
     # Left to itself, gRPC reads some 4 MiB ahead for each writer, and so a backlog would move from their spools into
-    # this process. The batch that is being read is never held back by this.
+    # this process. The batch that is being read is never held back by this, and distant writers have `Portions`.
     ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.lookahead_bytes", 64 * 1024),
+    ("grpc.http2.lookahead_bytes", LOOKAHEAD_BYTES),
     ("grpc.http2.max_frame_size", limits.MIB),
 ]
 
@@ -106,7 +107,7 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
     _allow_many_files()
     host = bracketed(settings.host)
     gate = Gate(tokens)
-    rpc = grpc.aio.server(options=_GRPC_OPTIONS, interceptors=[gate])
+    rpc = grpc.aio.server(options=_GRPC_OPTIONS, interceptors=[gate, Portions()])
     async with contextlib.AsyncExitStack() as stack:
         # gRPC would say only that it failed to bind, and after a page of its own logging.
         with listening(settings.host, settings.port, "--port"):

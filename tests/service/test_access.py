@@ -51,6 +51,7 @@ def test_each_method_admits_just_the_tokens_that_it_should(guarded):
         f"/{SERVICE.full_name}/Delete": [ADMIN],
         f"/{SERVICE.full_name}/Abandon": [ADMIN],
         "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": [USER, ADMIN],
+        "/rollbook.v1.PortionService/Stage": [USER, ADMIN],
         "/grpc.health.v1.Health/Check": tokens,
     }
     assert {method: [token for token in tokens if is_let_in(guarded, method, token)] for method in wanted} == wanted

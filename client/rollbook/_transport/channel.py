@@ -16,6 +16,7 @@ from rollbook._formats import limits
 from rollbook._transport import forks
 from rollbook._transport.address import Address
 from rollbook._transport.interface import CallFailed
+from rollbook._transport.portions import PortionSender
 from rollbook.v1 import service_pb2
 
 RECORD = "/rollbook.v1.RollbookService/Record"
@@ -141,9 +142,11 @@ class GrpcTransport:
                 del self._calls[earlier]
                 earlier.close()
             record: Any = channel.stream_stream(RECORD, None, service_pb2.RecordResponse.FromString)
-            call = self._calls[channel] = record(turns.counted(requests), metadata=self._metadata)
+            portions = PortionSender(channel, self._metadata)
+            call = self._calls[channel] = record(portions.messages(turns.counted(requests)), metadata=portions.metadata)
         call.add_done_callback(lambda _: turns.end())
-        return self._responses(call, turns)
+        call.add_done_callback(lambda _: portions.end())
+        return self._responses(call, turns, portions)
 
     def close(self) -> None:
         with self._lock:
@@ -151,9 +154,11 @@ class GrpcTransport:
             while self._calls:
                 self._calls.popitem()[0].close()
 
-    def _responses(self, call: Any, turns: "_Turns") -> Iterator[service_pb2.RecordResponse]:
+    def _responses(self, call: Any, turns: "_Turns", portions: PortionSender) -> Iterator[service_pb2.RecordResponse]:
         try:
-            for response in call:
+            for count, response in enumerate(call):
+                if not count:
+                    portions.measure_distance()
                 yield response
                 turns.wait()
         except grpc.RpcError as error:
