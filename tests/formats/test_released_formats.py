@@ -1,4 +1,4 @@
-"""What the first release wrote stays readable: a store, an unflushed journal and spools, from tests/data/format-1."""
+"""What each release wrote stays readable: a store, an unflushed journal and spools, from tests/data."""
 
 import collections
 import json
@@ -12,7 +12,7 @@ import rollbook
 from rollbook_service import cli
 from support.exactness import assert_same
 
-KEPT = Path(__file__).parents[1] / "data" / "format-1"
+DATA = Path(__file__).parents[1] / "data"
 INF = float("inf")
 B = ("b", 1)
 PAYLOAD = {
@@ -42,20 +42,28 @@ SECOND_OBSERVATION = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _copy(store, spool):
-    shutil.copytree(KEPT / "store", store)
-    shutil.copytree(KEPT / "spool", spool)
+@pytest.fixture(autouse=True, params=[1, 2])
+def version(request, store, spool):
+    shutil.copytree(DATA / f"format-{request.param}" / "store", store)
+    shutil.copytree(DATA / f"format-{request.param}" / "spool", spool)
+    return request.param
 
 
 def rows(table, *columns):
     return list(zip(*(table[name].to_pylist() for name in columns), strict=True))
 
 
-def assert_as_recorded(run):
-    assert (run.project, run.group, run.user, run.dropped) == ("Format 1", "kept", "ada", {})
+def assert_as_recorded(run, version):
+    is_first = version == 1
+    assert (run.project, run.group, run.user, run.dropped) == (
+        "Format 1",
+        "kept",
+        "ada",
+        {} if is_first else {"rewards": 1},
+    )
     assert run.config == {"alpha": 0.1, "shape": (2, 3)}
-    assert rows(run.episodes(), "phase", "agent", "team", "total_reward", "length", "outcome", "seed", "win") == [
+    episodes = run.episodes() if is_first else run.episodes(stream=["single", "vector", "agents"])
+    assert rows(episodes, "phase", "agent", "team", "total_reward", "length", "outcome", "seed", "win") == [
         ("train", "agent", None, -1.5, 2, "terminated", 7, True),
         ("eval", "agent", None, 5.0, 2, "terminated", None, None),
         ("eval", "agent", None, 6.0, 2, "truncated", None, None),
@@ -81,35 +89,59 @@ def assert_as_recorded(run):
     assert (step.observations, step.actions, step.stage) == ({"a": 1.5, B: 2.5}, {"a": 4, B: 5}, "bid")
     assert_same([tuple(message) for message in step.messages], [("a", B, PAYLOAD)])
 
-    assert rows(run.metrics(), "name", "step", "value") == [("grad/norm", 5, INF), ("loss", 5, 0.25)]
+    later = [] if is_first else [("later", 14, 1.0)]
+    assert rows(run.metrics(), "name", "step", "value") == [("grad/norm", 5, INF), *later, ("loss", 5, 0.25)]
     assert_same(run.qtable("array").table, np.array([[0.5, 1], [2, -3]], np.float32))
     assert_same(run.qtable("mapping").table, {(0, 1): {"left": 0.5, "right": 2}, "end": {"left": -1.0}})
+    if not is_first:
+        assert_has_what_format_2_adds(run)
 
 
-def test_its_parts_and_its_journal_are_read_as_they_are(url):
+def assert_has_what_format_2_adds(run):
+    episodes = run.episodes(stream=["timed", "arcade", "settled"])
+    assert rows(episodes, "step", "outcome", "total_reward", "raw_reward", "game") == [
+        (6, "truncated", 3.0, None, None),
+        (9, "truncated", 3.0, None, None),
+        (10, "terminated", 1.0, None, 0),
+        (11, "terminated", 1.0, 70.0, 0),
+        (12, "terminated", 1.0, None, None),
+        (14, "terminated", None, None, None),
+    ]
+    streams = rows(run.scan("streams").read_all(), "name", "autoreset", "transformed")
+    assert {("settled", "next_step", False), ("scaled", None, True)} <= set(streams)
+    assert run.qtable("later").step == 14
+
+
+def test_its_parts_and_its_journal_are_read_as_they_are(url, version):
     runs = {run.id: run for run in rollbook.open(url).runs()}
     assert (sorted(runs), runs["parquet"].state) == (["journal", "parquet"], "finished")
-    assert_as_recorded(runs["parquet"])
-    assert_as_recorded(runs["journal"])
+    assert_as_recorded(runs["parquet"], version)
+    assert_as_recorded(runs["journal"], version)
 
 
-def test_its_journal_is_recovered_its_spool_is_sent_and_its_tombstone_holds(store, spool, capsys):
+def test_its_journal_is_recovered_its_spool_is_sent_and_its_tombstone_holds(store, spool, capsys, version):
     assert cli.run(["sync", "--recover", "--json", "--url", str(store)]) == 0
-    assert [outcome["result"] for outcome in json.loads(capsys.readouterr().out)] == ["recovered", "discarded", "sent"]
+    results = [outcome["result"] for outcome in json.loads(capsys.readouterr().out)]
+    assert results == ["recovered", "discarded", *["sent"] * version]
     assert [*store.rglob("*.seg"), *spool.iterdir()] == []
     runs = {run.id: run for run in rollbook.open(store).runs()}
     assert (sorted(runs), runs["spool"].state) == (["journal", "parquet", "spool"], "finished")
     for run in runs.values():
-        assert_as_recorded(run)
-    assert cli.run(["verify", "--url", str(store)]) == 0
+        assert_as_recorded(run, version)
+    assert cli.run(["verify", "--json", "--url", str(store)]) == (0 if version == 1 else 1)
+    # Each run of format 2 has a reward that could not be kept.
+    assert [problem["kind"] for problem in json.loads(capsys.readouterr().out)["problems"]] == ["dropped"] * 3 * (
+        version - 1
+    )
 
 
+@pytest.mark.parametrize("version", [1], indirect=True)
 def test_a_run_of_format_1_goes_on_from_where_it_stood(store):
     with rollbook.init("Format 1", id="parquet", url=store) as run:
         recorder = run.recorder(name="later")
         recorder.reset(0)
         recorder.step(0, 0, 1.0, True)
     stored = rollbook.open(store).run("parquet")
-    before = rollbook.open(KEPT / "store").run("parquet").episodes()
+    before = rollbook.open(DATA / "format-1" / "store").run("parquet").episodes()
     assert rows(stored.episodes(), "step", "game") == [*rows(before, "step", "game"), (4, None)]
     assert [row["transformed"] for row in stored.scan("streams").read_all().to_pylist()] == [None] * 3 + [False]
