@@ -95,7 +95,7 @@ class LiveRun:
     ) -> list[str]:
         """Take in one batch, and return the kinds of incident that it shows."""
         steps, episodes, nonfinite = self.steps, self.episodes, self.nonfinite
-        for message in rows:
+        for message in sorted(rows, key=lambda message: message.table == "episodes"):  # after what describes them
             self._add(message)
         # With `sample`, a NaN reward may show only in its episode's total.
         incidents = ["nonfinite"] if self.nonfinite > nonfinite or any(map(_has_nonfinite_total, rows)) else []

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from rollbook._formats.schemas import table_schema
 from rollbook._formats.times import now_micros
-from rollbook._reading.states import _is_live
+from rollbook._reading.states import is_live
 from rollbook._reading.stored_run import listed
 from rollbook._reading.writers import StoredWriter
 from rollbook.v1 import runs_pb2
@@ -40,7 +40,7 @@ def mismatches(writer: StoredWriter, has_all_batches: bool) -> Iterator[str]:
     lives, stepped = pa.concat_tables([none, *stored_rows(writer, "episodes", columns)]), _stepped_lives(writer)
     yield from _wrong_lives(writer, lives.filter(lives["has_steps"]), stepped)
     # A life's row follows its steps, so it may yet be on its way, or in a journal that is out of reach.
-    if has_all_batches and writer.is_whole and not _is_live(writer, now_micros()) and stepped is not None:
+    if has_all_batches and writer.is_whole and not is_live(writer, now_micros()) and stepped is not None:
         undescribed = _ended(stepped, _has_said_end(writer)).join(lives, _LIFE, join_type="left anti")
         yield from _named(undescribed, "have ended and have no row of episodes, so that no curve shows them")
 

@@ -105,7 +105,13 @@ RULES: dict[str, dict[str, Rule]] = {
         "receiver": _ID,
         "payload": _JSON_OR_NULL,
     },
-    "metrics": {"step": _INT, "name": Rule(TEXT), "value": _FLOAT, "time": _TIME, "nth": _COUNT_OR_NULL},
+    "metrics": {
+        "step": _INT,
+        "name": Rule(TEXT),
+        "value": _FLOAT,
+        "time": _TIME,
+        "nth": Rule(_scalar("int64"), nullable=True, least=-1),
+    },
     "clock": {"time": _TIME, "before": _INT, "step": _INT, "cause": Rule(TEXT), "sets": _COUNT},
     "qtables": {
         "values": Rule(Layout(Kind.ARRAY, "float64", (-1,))),

@@ -57,7 +57,7 @@ def lifetimes(records: Sequence[runs_pb2.WriterRecord]) -> list[Lifetime]:
     by_host: dict[str, list[int]] = {}
     by_id: dict[str, Lifetime] = {}
     for record in sorted(records, key=lambda record: bool(record.writer.parent)):
-        writer, skew = record.writer, record.status.skew_micros
+        writer, skew = record.writer, record.status.skew_micros or record.writer.skew_micros
         if (original := by_id.get(writer.parent)) is not None and original.writer.host == writer.host:
             skew = original.skew
         elif skew:

@@ -119,9 +119,9 @@ class Overlay:
         """What has ended lies at the step of its end, and what is still open at the writer's last step."""
         before, beyond = self._lives
         if self._last_step > (self._cutoff or 0):
-            return _is_among(rows, before, keys)
-        hidden = _is_among(rows, beyond, keys)
-        return ~hidden | _is_among(rows, before, keys) if hidden.any() else ~hidden
+            return is_among(rows, before, keys)
+        hidden = is_among(rows, beyond, keys)
+        return ~hidden | is_among(rows, before, keys) if hidden.any() else ~hidden
 
     @cached_property
     def _lives(self) -> tuple[pa.Table, pa.Table]:
@@ -171,7 +171,7 @@ class Overlay:
         return rows
 
 
-def _is_among(rows: pa.Table, others: pa.Table, keys: list[str]) -> Any:
+def is_among(rows: pa.Table, others: pa.Table, keys: list[str]) -> Any:
     found = np.zeros(rows.num_rows, bool)
     if others.num_rows and rows.num_rows:
         numbered = rows.select(keys).append_column("row", flat(np.arange(rows.num_rows)))

@@ -41,7 +41,8 @@ class Placement:
         if table == "metrics" and self.counts_from is not None:
             names = rows["name"].combine_chunks().dictionary_encode()
             firsts = [self.counts_before.get(name, self.counts_from) for name in names.dictionary.to_pylist()]
-            placed = np.array(firsts, np.int64)[to_numpy(names.indices)] + to_numpy(rows["nth"].fill_null(0))
+            nth = to_numpy(rows["nth"].fill_null(0))
+            placed = np.where(nth < 0, steps, np.array(firsts, np.int64)[to_numpy(names.indices)] + nth)
         else:
             placed = self.steps(to_numpy(rows[NEEDS[table][0]].cast(pa.int64())), steps)
         if table != "episodes":

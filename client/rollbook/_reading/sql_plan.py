@@ -32,7 +32,7 @@ def needs(connection: duckdb.DuckDBPyConnection, query: str) -> dict[str, Need]:
     copied = re.fullmatch(r"\s*copy\s*\(([^;]*)\)\s*to\s+'[^;']*'[^;]*;?\s*", query, re.IGNORECASE)
     serialized = connection.execute("select json_serialize_sql(?::varchar)", [copied[1] if copied else query])
     tree = json.loads(serialized.fetchall()[0][0])
-    nodes = list(_nodes(tree))
+    nodes = list(nodes_of(tree))
     if tree["error"] or any(node.get("type") == "SHOW_REF" and not node.get("query") for node in nodes):
         return {table: Need([], {}) for table in TABLES if table in words}  # no SELECT
     if re.search(
@@ -60,11 +60,11 @@ def needs(connection: duckdb.DuckDBPyConnection, query: str) -> dict[str, Need]:
     return found
 
 
-def _nodes(tree: Any) -> Iterator[_Node]:
+def nodes_of(tree: Any) -> Iterator[_Node]:
     if isinstance(tree, dict):
         yield tree
     for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
-        yield from _nodes(child)
+        yield from nodes_of(child)
 
 
 def _joined(source: _Node | None, inner_only: bool) -> Iterator[_Node]:
@@ -95,22 +95,22 @@ def _outside_subqueries(tree: Any) -> Iterator[_Node]:
 def _takes_all(table: _Node, select: _Node, query: str) -> bool:
     """Whether `select` may use columns of `table` that it does not name."""
     own = [part for name, part in select.items() if name not in ("from_table", "cte_map")]
-    near = [*_nodes(own), *_outside_subqueries(select["from_table"])]
+    near = [*nodes_of(own), *_outside_subqueries(select["from_table"])]
     return (
         bool(table.get("column_name_alias"))
         or any(node.get("class") in ("STAR", "POSITIONAL_REFERENCE") for node in near)
         # `steps.*` in a lateral subquery, or a function of the whole row, as `steps.to_json()`
         or re.search(rf'{re.escape(_alias(table))}"?\s*\.\s*(\*|[\w"]+\s*\()', query, re.IGNORECASE) is not None
-        or any(node.get("ref_type") == "NATURAL" for node in _nodes(select["from_table"]))
+        or any(node.get("ref_type") == "NATURAL" for node in nodes_of(select["from_table"]))
         or any(
-            [name.lower() for name in node.get("column_names", ())][-1:] == [_alias(table)] for node in _nodes(select)
+            [name.lower() for name in node.get("column_names", ())][-1:] == [_alias(table)] for node in nodes_of(select)
         )
     )
 
 
 def _limits(table: _Node, select: _Node | None, schema: pa.Schema) -> dict[str, list[Any]]:
     """The `column = constant` and `column IN (constants)` that every row of `table` must pass."""
-    if select is None or table.get("column_name_alias") or any(node.get("sample") for node in _nodes(select)):
+    if select is None or table.get("column_name_alias") or any(node.get("sample") for node in nodes_of(select)):
         return {}
     if not any(other is table for other in _joined(select["from_table"], True)):
         return {}

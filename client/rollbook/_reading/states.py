@@ -43,7 +43,7 @@ def summarise(writers: Sequence[StoredWriter], now_micros: int) -> runs_pb2.Run:
         size_bytes=sum(writer.size_bytes for writer in writers),
         writers=[life.writer for life in lives],
     )
-    if not any(_is_live(writer, now_micros) for writer in writers):
+    if not any(is_live(writer, now_micros) for writer in writers):
         ends = {_end(life.record) for life in _latest_attempt(lives)}
         run.state = next(state for end, state in _STATES.items() if end in ends)
         run.ended_at_micros = max(life.last for life in lives)
@@ -55,7 +55,7 @@ def lost_workers(writers: Sequence[StoredWriter], now_micros: int) -> list[Store
     return [
         writer
         for writer in writers
-        if writer.record.writer.parent and _end(writer.record) == runs_pb2.END_LOST and not _is_live(writer, now_micros)
+        if writer.record.writer.parent and _end(writer.record) == runs_pb2.END_LOST and not is_live(writer, now_micros)
     ]
 
 
@@ -83,7 +83,7 @@ def _end(record: runs_pb2.WriterRecord) -> "runs_pb2.End":
     return record.status.end or runs_pb2.END_LOST
 
 
-def _is_live(writer: StoredWriter, now_micros: int) -> bool:
+def is_live(writer: StoredWriter, now_micros: int) -> bool:
     record = writer.record
     # Without its journal, the next news of a live writer is its next flush.
     expected_at = max(record.heard_at_micros, 0 if writer.is_whole else record.due_at_micros)

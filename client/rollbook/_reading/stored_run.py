@@ -13,7 +13,7 @@ from rollbook._formats import codec
 from rollbook._formats.arrow import flat
 from rollbook._reading.episode_rows import fetch_only
 from rollbook._reading.games import GAME_COLUMNS, RAW_COLUMNS, with_whole_games
-from rollbook._reading.overlay import _is_among
+from rollbook._reading.overlay import is_among
 from rollbook._reading.qtable import QTable, list_qtables
 from rollbook._reading.rollout import Rollout
 from rollbook._reading.rollouts import Rollouts
@@ -110,7 +110,7 @@ class StoredRun:
         rows = tables.read("episodes", _LIFE, filters)
         if rows.num_rows and RAW_COLUMNS & filters.keys():
             lives = tables.read("episodes", GAME_COLUMNS, {"stream": rows["stream"].unique().to_pylist()})
-            rows = lives.filter(flat(with_whole_games(lives, _is_among(lives, rows, _LIFE))))
+            rows = lives.filter(flat(with_whole_games(lives, is_among(lives, rows, _LIFE))))
         keys = dict.fromkeys(zip(rows["stream"].to_pylist(), rows["episode"].to_pylist(), strict=True))
         return Rollouts([(tables, key) for key in keys])
 

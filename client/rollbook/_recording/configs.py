@@ -227,7 +227,7 @@ def _own_text(value: Any) -> str | None:
         return None
     if isinstance(value, os.PathLike):
         # A path in a cloud's store would download its file for `fspath`.
-        return str(value) if kind.__str__ is not object.__str__ else os.fsdecode(value)
+        return str(value) if _overrides(kind, "__str__") else os.fsdecode(value)
     if isinstance(value, (datetime.date, datetime.time)):
         return value.isoformat()
     is_number = isinstance(value, numbers.Number) and not isinstance(value, (np.generic, complex))
@@ -252,9 +252,13 @@ def _qualified_name(value: Any) -> str | None:
     return f"{module}.{name}" if isinstance(module, str) else name
 
 
+def _overrides(kind: type, method: str) -> bool:
+    return getattr(kind, method) is not getattr(object, method)
+
+
 def _described(value: Any) -> str:
     """The same for equal objects of two processes, or else two seeds of one experiment would differ in it."""
-    if type(value).__repr__ is object.__repr__:
+    if not _overrides(type(value), "__repr__"):
         return f"<{_qualified_name(type(value))} object>"
     return _ADDRESS.sub("", repr(value))
 

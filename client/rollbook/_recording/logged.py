@@ -8,6 +8,8 @@ import numpy as np
 from rollbook._formats.column import Column, numbers, numbers_where, texts
 
 _WIDTH = 5
+# Where a value lies: at the step that the user gave; on the clock, or counted in a run without steps; on the clock.
+GIVEN_STEP, CLOCK_OR_COUNT, CLOCK = range(3)
 
 
 class LoggedValues:
@@ -21,7 +23,7 @@ class LoggedValues:
         return len(self._items) // _WIDTH
 
     def add(self, items: list[Any]) -> None:
-        """`items` is flat. Each value has its name, its step, whether the user gave that step, itself and its time."""
+        """`items` is flat. Each value has its name, its step, where it lies, itself and its time."""
         self._items.extend(items)
 
     def take(self) -> dict[str, Column] | None:
@@ -29,11 +31,11 @@ class LoggedValues:
         length = len(self._items)
         if not length:
             return None
-        names, steps, given, values, times = (self._items[item:length:_WIDTH] for item in range(_WIDTH))
+        names, steps, places, values, times = (self._items[item:length:_WIDTH] for item in range(_WIDTH))
         del self._items[:length]
-        counts, nth = self._counts, [0] * len(names)
+        counts, nth = self._counts, [-1] * len(names)
         for row, name in enumerate(names):
-            if not given[row]:
+            if places[row] == CLOCK_OR_COUNT:
                 nth[row] = counts[name]
                 counts[name] += 1
         return {
@@ -41,5 +43,5 @@ class LoggedValues:
             "value": numbers(np.array(values, np.float64)),
             "step": numbers(np.array(steps, np.int64)),
             "time": numbers(np.array(times, np.int64)),
-            "nth": numbers_where(np.array(nth, np.int64), ~np.array(given, bool)),
+            "nth": numbers_where(np.array(nth, np.int64), np.array(places) != GIVEN_STEP),
         }

@@ -12,6 +12,7 @@ from rollbook._recording import lifecycle
 from rollbook._recording.agent_recorder import AgentRecorder
 from rollbook._recording.arguments import as_number, check_count, check_flag, check_text, check_timeout, nearest_step
 from rollbook._recording.clock import GIVEN
+from rollbook._recording.logged import CLOCK_OR_COUNT, GIVEN_STEP
 from rollbook._recording.options import EnvFacts, RecordOptions, WrapOptions, check_options
 from rollbook._recording.progress import show_progress
 from rollbook._recording.session import Session
@@ -184,11 +185,11 @@ class Run:
             problems.lose("metrics", f"metrics were not recorded, because {error}", topic="log")
             return
         items: list[Any] = []
-        now = now_micros()
+        now, place = now_micros(), CLOCK_OR_COUNT if step is None else GIVEN_STEP
         try:
             for name, value in _flattened(values):
                 try:
-                    items += (problems.name(name, "a metric's name"), at, step is not None, as_number(value), now)
+                    items += (problems.name(name, "a metric's name"), at, place, as_number(value), now)
                 except ValueError as error:
                     problems.lose(
                         "metrics", f"the metric {name!r} was not recorded, because {error}", topic=f"log {name}"

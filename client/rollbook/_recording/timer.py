@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from rollbook._formats.times import now_micros
+from rollbook._recording.logged import CLOCK
 from rollbook._recording.session import Session
 from rollbook._recording.writer import Writer
 
@@ -143,7 +144,7 @@ class _Times:
             return []
         self._logged = reading
         (total, mean), step, at = self._names, reading.step, reading.micros
-        return [total, step, False, reading.total, at, mean, step, False, reading.total / reading.sections, at]
+        return [total, step, CLOCK, reading.total, at, mean, step, CLOCK, reading.total / reading.sections, at]
 
 
 def _after_fork() -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import duckdb
 
-from rollbook._reading.sql_plan import _nodes
+from rollbook._reading.sql_plan import nodes_of
 
 
 def columns_in(condition: str) -> tuple[set[str], set[str]]:
@@ -13,10 +13,10 @@ def columns_in(condition: str) -> tuple[set[str], set[str]]:
     with duckdb.connect() as connection:
         parsed = connection.execute("select json_serialize_sql(?::varchar)", [f"select ({condition}\n)"]).fetchall()
     tree = json.loads(parsed[0][0])
-    of_subqueries = {id(node) for outer in _nodes(tree) for node in _nodes(outer.get("subquery"))}
-    windows = [node for node in _nodes(tree) if node.get("class") == "WINDOW" and id(node) not in of_subqueries]
+    of_subqueries = {id(node) for outer in nodes_of(tree) for node in nodes_of(outer.get("subquery"))}
+    windows = [node for node in nodes_of(tree) if node.get("class") == "WINDOW" and id(node) not in of_subqueries]
     return _named(tree), _named(windows)
 
 
 def _named(tree: Any) -> set[str]:
-    return {node["column_names"][-1].lower() for node in _nodes(tree) if node.get("class") == "COLUMN_REF"}
+    return {node["column_names"][-1].lower() for node in nodes_of(tree) if node.get("class") == "COLUMN_REF"}
