@@ -16,7 +16,6 @@ from support.dashboard import MARKUP
 from support.scores import play, record_uneven_seeds, send_episodes
 
 pytestmark = pytest.mark.timeout(300)
-PATIENCE_MILLISECONDS = 90_000
 FRAME = np.random.default_rng(0).integers(256, size=(32, 48, 3), dtype=np.uint8)
 
 
@@ -72,46 +71,6 @@ def recorded(tmp_path_factory):
         played = record_cartpole(store)
     with serving_in_thread(Settings(store, port=0, http_port=0)) as server:
         yield server.http_url, played
-
-
-@pytest.fixture(scope="module")
-def playwright_api(require_module):
-    return require_module("playwright.sync_api")
-
-
-@pytest.fixture(scope="module")
-def expect(playwright_api):
-    playwright_api.expect.set_options(timeout=PATIENCE_MILLISECONDS)
-    return playwright_api.expect
-
-
-@pytest.fixture(scope="module")
-def browser(playwright_api, require_program):
-    program = require_program("chromium")
-    with playwright_api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture
-def problems():
-    """A test that expects some takes them out."""
-    found = []
-    yield found
-    assert found == []
-
-
-@pytest.fixture
-def page(browser, problems):
-    with browser.new_context(viewport={"width": 1400, "height": 1300}) as context:
-        page = context.new_page()
-        page.set_default_timeout(PATIENCE_MILLISECONDS)
-        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-        page.on("pageerror", lambda error: problems.append(error.stack))
-        page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
-        page.on(
-            "request", lambda sent: sent.url.startswith(("http://127.0.0.1:", "data:")) or problems.append(sent.url)
-        )
-        yield page
 
 
 def forgive(problems, cause):

@@ -1,14 +1,11 @@
 """The replay in Chromium: lives, live episodes, long traces, and rewards that are unknown or transformed."""
 
-# ruff: noqa: F811
-
 import re
 from urllib.parse import urlencode
 
 import gymnasium as gym
 import numpy as np
 import pytest
-from test_dashboard import browser, expect, page, playwright_api, problems  # noqa: F401
 
 import rollbook
 from support.games import record_games

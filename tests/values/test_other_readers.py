@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from pathlib import Path
 
 import duckdb
 import gymnasium as gym
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import rollbook
+from support.docs import BLOCK, ROOT
 from support.exactness import canonical, play
 
 pytestmark = pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
@@ -182,3 +184,11 @@ def test_duckdb_unites_folders_whose_infos_differ_by_name(store):
     query = "select info.a, info.b from read_parquet(?, union_by_name = true) order by 1"
     found = duckdb.execute(query, [f"{store}/default/steps/**/*.parquet"]).fetchall()
     assert found == [(0.5, "x"), (1, None), (None, None)]
+
+
+def test_the_lines_in_the_docs_read_every_row_and_key_of_infos_that_drift():
+    (example,) = [source for _, _, source in BLOCK.findall((ROOT / "docs" / "tables.md").read_text())]
+    exec(example, names := {})
+    assert len({Path(file).parent for file in names["files"]}) == 2
+    for infos in (names["by_pandas"]["info"], names["by_polars"]["info"], names["by_duckdb"].pl()["info"]):
+        assert {(info["lives"], info.get("coins")) for info in infos} == {(3, None), (2, 0.5)}
