@@ -58,7 +58,7 @@ def test_supersuit_loses_no_step(require_module, store, recwarn, workers):
     assert (column(store, "length"), column(store, "total_reward")) == ([5] * 16, [7.0] * 16)
     assert column(store, "seed")[:4] == ([None] * 4 if workers else [3, 3, 4, 4])
     assert stored(store).rollout(15).arrays()["next_obs"].ravel().tolist() == [1, 2, 3, 4, 5]
-    assert streams(store, "autoreset") == ["same_step"]
+    assert (streams(store, "autoreset"), streams(store, "env_id")) == (["same_step"], ["pair"])
     assert '"a"' in column(store, "reset_info")[2]
     is_warned = any("cannot be asked" in str(warning.message) for warning in recwarn)
     assert streams(store, "transformed") == [is_warned] == [workers > 0]
@@ -210,3 +210,13 @@ def test_a_tensordict_is_stored_and_not_counted_as_dropped(require_module, store
         recorder.step(0, obs, 1.0, True)
     assert stored(store).steps()["obs"].to_pylist() == [{"position": lane} for lane in range(3)]
     assert stored(store).dropped == {}
+
+
+def test_envpools_tasks_and_lanes_of_two_ids_are_told_apart(require_module, store):
+    envpool = require_module("envpool")
+    with rollbook.init(url=store) as run:
+        for task in ("CartPole-v1", "Pong-v5", "Breakout-v5"):
+            run.wrap(envpool.make_gymnasium(task, num_envs=1))
+        run.wrap(gym.vector.SyncVectorEnv([lambda: gym.make("CartPole-v0"), lambda: gym.make("CartPole-v1")]))
+    ids = ["envpool/CartPole", "envpool/Atari/pong", "envpool/Atari/breakout", "CartPole-v0 + CartPole-v1"]
+    assert streams(store, "env_id") == ids

@@ -156,3 +156,12 @@ def test_a_single_env_that_resets_itself_takes_the_option_too(store, mode):
         for _ in range(11):
             env.step(0)
     assert assert_equals_taps(stored(store), [tap.noted]) >= 3
+
+
+def test_resets_that_are_taken_for_transitions_for_want_of_an_info_are_warned_about(store):
+    envs, _ = tapped("NextStep")
+    with pytest.warns(rollbook.RollbookWarning, match='pass autoreset="next_step"'), rollbook.init(url=store) as run:
+        recorder = run.vector_recorder(2)
+        recorder.reset(envs.reset()[0])
+        for _ in range(20):
+            recorder.step(0, *envs.step(envs.action_space.sample())[:4])

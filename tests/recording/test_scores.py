@@ -237,3 +237,59 @@ def test_the_last_values_of_an_ended_agent_may_be_repeated_at_the_end(store, las
         recorder.step({"b": 0}, {"a": 1, "b": 2}, rewards, {"__all__": True}, info=infos)
     rows = stored(store).episodes(agent="a").to_pylist()
     assert [(row["total_reward"], row["length"]) for row in rows] == lives
+
+
+class StopsEarly(gym.Wrapper):
+    """Ends two episodes in three at their second step."""
+
+    episodes = 0
+
+    def reset(self, **arguments):
+        self.episodes += 1
+        return self.env.reset(**arguments)
+
+    def step(self, action):
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        return obs, reward, terminated or (info["count"] == 2 and self.episodes % 3 != 1), truncated, info
+
+
+@pytest.mark.parametrize("flushes", [False, True])
+def test_episodes_that_a_monitor_misses_keep_their_scores_if_nothing_changes_the_rewards(store, flushes):
+    with rollbook.init(url=store, strict=True) as run:
+        env = run.wrap(StopsEarly(Monitor(Counting())))
+        for steps in (5, 2, 2) * 2:
+            env.reset()
+            for _ in range(steps):
+                env.step(0)
+            assert not flushes or run.flush()
+        assert rollbook.recorder_of(env).summary().reward == 7
+    assert (column(store, "raw_reward"), column(store, "game")) == ([15, 3, 3] * 2, list(range(6)))
+
+
+def test_a_monitor_that_misses_many_changed_episodes_gives_no_score(store):
+    with pytest.warns(rollbook.RollbookWarning, match="no whole figure"), rollbook.init(url=store) as run:
+        env = run.wrap(Halved(StopsEarly(Monitor(Counting()))))
+        for steps in (5, 2, 2) * 2:
+            env.reset()
+            for _ in range(steps):
+                env.step(0)
+            assert run.flush()
+        assert rollbook.recorder_of(env).summary().reward == 3.5
+    assert (transformed(store), column(store, "raw_reward")) == ([True], [None] * 6)
+    (row,) = rollbook.analysis.curves([stored(store)], bins=1).to_pylist()
+    assert (row["value"], row["metric"]) == (3.5, "transformed reward")
+
+
+def test_an_ended_agent_that_goes_on_being_paid_nothing_begins_no_life(store):
+    with pytest.warns(rollbook.RollbookWarning, match="__common__"), rollbook.init(url=store) as run:
+        recorder = run.agent_recorder()
+        for t in range(4):
+            actions, ends = {"a": 0} | ({} if t else {"b": 0}), {"b": True, "__all__": t == 3}
+            recorder.step(actions, {}, {"a": 1.0, "b": 0.0 if t else 2.0}, ends, info={"__common__": {"day": t}})
+    assert (column(store, "total_reward"), stored(store).dropped) == ([4, 2], {"values of no agent": 4})
+
+
+def test_a_complex_reward_of_a_lane_is_lost_and_not_cut_to_its_real_part(store):
+    with pytest.warns(rollbook.RollbookWarning, match="complex"), rollbook.init(url=store) as run:
+        run.vector_recorder(1).step(0, 0, np.array([1 + 2j]), True)
+    assert column(store, "total_reward") == [None]

@@ -92,3 +92,18 @@ def test_a_time_limit_around_the_wrapper_keeps_each_episodes_score(store, around
         play(env, 21)
         assert rollbook.recorder_of(env).summary().reward == 28
     assert (column(store, "outcome"), column(store, "raw_reward")) == (["truncated"] * 3, [score] * 3)
+
+
+@pytest.mark.parametrize("flushes", [False, True])
+@pytest.mark.parametrize(
+    ("lengths", "outcomes"), [([5, 9], ["interrupted"] * 6), ([5, 5, 5], ["truncated"] * 9)], ids=["once", "twice"]
+)
+def test_one_reset_of_many_lanes_shows_no_limit_and_a_second_does(store, flushes, lengths, outcomes):
+    with rollbook.init(url=store, strict=True) as run:
+        recorder = run.vector_recorder(3)
+        for length in lengths:
+            recorder.reset(0)
+            assert not flushes or run.flush()
+            for t in range(length):
+                recorder.step(0, t, 1.0, False)
+    assert column(store, "outcome") == outcomes

@@ -63,7 +63,7 @@ class Books:
         self.unsummarised = []
         self.raw_key = self.over_key = None  # the options raw_reward and game_over
         self.games = {}  # by lane and agent, the lives of the game that is not over
-        self.longest, self.cuts = 0, []  # a length; and the length, the lane and the rows of each cut by reset
+        self.longest, self.cuts = 0, []  # a length; and the length, lane, rows and call of each cut by reset
         self.dropped = {}
 
     def tick(self, lanes):
@@ -81,19 +81,21 @@ class Books:
         life.rows.append(row)
         self.rows["steps"].append(self._identity(life) | row)
 
-    def cut(self, length, lane, by_reset):
-        """Whether an episode of this length is truncated, and whether it could come to be."""
+    def cut(self, length, lane, by_reset, call):
+        """Whether an episode of this length is truncated, and whether it could come to be. A `call` counts once."""
         if length < self.longest:
             return False, False
         alike = [each for each in self.cuts if each[0] == length]
-        if by_reset and len(alike) == 1:
-            for row in alike[0][2]:
-                row["outcome"] = "truncated"
-                self.complete(row)
-            self.count_late(alike[0][1])
+        earlier = {each[3] for each in alike}
+        if by_reset and len(earlier) == 1 and call not in earlier:
+            for _, its_lane, rows, _ in alike:
+                for row in rows:
+                    row["outcome"] = "truncated"
+                    self.complete(row)
+                self.count_late(its_lane)
         if by_reset:
-            self.cuts.append((length, lane, []))
-        is_truncated = len(alike) + by_reset >= 2
+            self.cuts.append((length, lane, [], call))
+        is_truncated = len(earlier - {call}) + by_reset >= 2
         return is_truncated, is_truncated or by_reset
 
     def complete(self, row):
@@ -342,9 +344,9 @@ class LaneModel(Books):
 
     def _cut(self, lanes, by_reset):
         running = [lane for lane in lanes if lane.state == "running"]
-        verdicts = []
+        verdicts, call = [], object()
         for lane in running:
-            verdicts.append(self.cut(lane.length, lane, by_reset))
+            verdicts.append(self.cut(lane.length, lane, by_reset, call if self.quotas is None else object()))
             self._end(lane, lane.obs, True, *verdicts[-1])
         for lane, (is_truncated, _) in zip(running, verdicts, strict=True):
             self._count(lane, is_truncated)
@@ -381,7 +383,7 @@ class AgentModel(Books):
 
     def close(self, by_reset=False):
         is_cut = self.episode not in (None, "unrecorded") and not self._is_deserted()
-        verdict = self.cut(self.t, None, by_reset) if is_cut else (False, False)
+        verdict = self.cut(self.t, None, by_reset, object()) if is_cut else (False, False)
         self.completed += self._is_deserted() or verdict[0]
         for agent, life in self.living.items():
             self.end(life, self.held.get(agent), True, *verdict)
@@ -404,9 +406,10 @@ class AgentModel(Books):
         self.has_actions |= bool(action)
         for_all, stage = ["__all__" in each for each in flags], None if stage is None else text_of(stage)
         present = {*self.held, *action, *reward, *(agent for agent in infos if infos[agent])}
+        dead = set(self.lives) - {*self.living, *self.held, *action}
         if any(for_all):
-            dead = set(self.lives) - {*self.living, *self.held, *action}
             present -= {agent for agent in dead if reward.get(agent, 0) in (0, self.last_rewards.get(agent))}
+        present -= {agent for agent in dead & (flags[0] | flags[1]) if not reward.get(agent)}
         repeated = {agent for agent in flags[0] | flags[1] if agent in self.lives} - present - set(self.living)
         present |= (flags[0] | flags[1] | set(self.living if any(for_all) else ())) - repeated - {"__all__"}
         following = {agent: seen for agent, seen in obs.items() if agent not in repeated}

@@ -112,7 +112,13 @@ _INTERNAL_COLUMNS: dict[str, dict[str, pa.DataType]] = {
     "metrics": {"nth": _INT},
     "qtables": {"at_own_count": _FLAG},
     "clock": {"time": _TIME, "before": _INT, "step": _INT, "cause": _TEXT, "sets": _INT},
-    "amendments": {"stream": _TEXT, "autoreset": _TEXT, "transformed": _FLAG, "truncated_episode": _INT},
+    "amendments": {
+        "stream": _TEXT,
+        "autoreset": _TEXT,
+        "transformed": _FLAG,
+        "truncated_episode": _INT,
+        "withdraws_scores": _FLAG,
+    },
 }
 # Parts of format 1 lack these, which are null there.
 ADDED_COLUMNS = {"game": _INT, "autoreset": _TEXT, "transformed": _FLAG, "nth": _INT, "at_own_count": _FLAG}

@@ -6,7 +6,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_AMENDED = {"streams": ("autoreset", "transformed"), "episodes": ("outcome",)}
+_SCORES = ("raw_reward", "raw_length", "game")
+_AMENDED = {"streams": ("autoreset", "transformed"), "episodes": ("outcome", *_SCORES)}
 
 
 class Amendments:
@@ -15,13 +16,13 @@ class Amendments:
     def __init__(self, table: str, columns: Sequence[str], read: Callable[[list[str]], Iterable[pa.Table]]) -> None:
         self._by_column: dict[str, dict[str, Any]] = {}  # and by stream: the value, or for `outcome` the episodes
         wanted = [name for name in _AMENDED.get(table, ()) if name in columns]
-        for rows in read(["stream", "truncated_episode", *_AMENDED["streams"]]) if wanted else ():
+        for rows in read(["stream", "truncated_episode", "withdraws_scores", *_AMENDED["streams"]]) if wanted else ():
             for row in rows.to_pylist():
                 for name in wanted:
                     if name == "outcome" and (episode := row["truncated_episode"]) is not None:
                         self._by_column.setdefault(name, {}).setdefault(row["stream"], []).append(episode)
-                    elif row.get(name) is not None:
-                        self._by_column.setdefault(name, {})[row["stream"]] = row[name]
+                    elif row.get(name) is not None or (name in _SCORES and row["withdraws_scores"]):
+                        self._by_column.setdefault(name, {})[row["stream"]] = row.get(name)
 
     @property
     def changes(self) -> list[str]:
@@ -35,6 +36,8 @@ class Amendments:
         for name, by_stream in self._by_column.items():
             if name == "outcome":
                 values = _truncated(rows, by_stream)
+            elif name in _SCORES:
+                values = pc.if_else(pc.is_in(rows["stream"], pa.array(list(by_stream))), None, rows[name])
             else:
                 stored = zip(rows["stream"].to_pylist(), rows[name].to_pylist(), strict=True)
                 values = pa.array([by_stream.get(stream, value) for stream, value in stored], rows[name].type)

@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -25,6 +25,7 @@ from rollbook._recording.time_limit import TimeLimit
 
 EVERY_REWARD_LOST: dict[Hashable, float] = {ALL: LOST_REWARD}  # for rewards that came in no dict by agent
 SEEN = ...  # stands for an observation that is not kept, since it still gives its agent a row
+_NO_AGENTS = (ALL, "__common__")  # RLlib's keys
 _ROW_WIDTH = 8
 _MOST_LAST_REWARDS = 10_000  # of lives that have ended; an endless episode has ever more of them
 
@@ -157,9 +158,14 @@ class AgentTrack:
                 has_more = agent in holding or agent in action
                 if all_terminated or all_truncated:  # some envs give every agent's last values once more here
                     has_more = has_more or self._is_new_reward(agent, reward.get(agent))
+                elif agent in terminated or agent in truncated:  # a loop with fixed keys goes on paying the dead 0
+                    has_more = has_more or bool(reward.get(agent))
                 else:
                     has_more = has_more or agent in reward or agent in info
-                if agent == ALL or (not has_more and self._roll.lives(self._name(agent))):
+                if agent in _NO_AGENTS and (agent in reward or agent in info):
+                    message = f"a reward or an info under {agent!r} was not recorded, because that names no agent"
+                    self._problems.lose("values of no agent", message)
+                if agent in _NO_AGENTS or (not has_more and self._roll.lives(self._name(agent))):
                     self._holding.pop(agent, None)
                     continue  # an end flag that is repeated does not begin a life
                 life = self._begin_life(agent, time)
@@ -214,18 +220,18 @@ class AgentTrack:
             self._end_episode(self._all_gone)
             return
         episode, length = self._episode, np.array([self._t])
-        cuts = self._limit.judge(length, length, np.array([by_reset]))
+        cuts = self._limit.judge(length, length, np.array([by_reset]), length)
         if cuts.earlier_shown_by >= 0:
-            self._ledger.truncate_episode_in_doubt()
+            self._ledger.truncate_episodes_in_doubt()
             self._completed += 1
         is_truncated = bool(cuts.shown_by[0] >= 0)
         for agent, life in list(self._living.items()):
             life.at_limit = bool(cuts.at_limit[0])
             self._end_life(agent, TRUNCATED if is_truncated else INTERRUPTED, clock, time)
         self._end_episode(is_truncated)
-        if cuts.in_doubt >= 0:  # the ledger must hold it before the next cut
-            self._ledger.forget_episode_in_doubt()
-            self._send(in_doubt=episode)
+        if cuts.in_doubt:  # the ledger must hold it before the next cut
+            self._ledger.forget_episodes_in_doubt()
+            self._send(in_doubt=[episode])
 
     def _end_episode(self, completed: bool) -> None:
         """None of its agents is alive any more."""
@@ -288,7 +294,7 @@ class AgentTrack:
         elif not beyond_quota:
             self._problems.lose("annotations", "annotate(ended=True) came before any episode had ended")
 
-    def _send(self, in_doubt: int = -1) -> None:
+    def _send(self, in_doubt: Sequence[int] = ()) -> None:
         touched, finals, messages = list(self._touched), self._finals, self._messages
         self._touched, self._finals, self._messages = {}, [], []
         if finals:
@@ -318,7 +324,7 @@ def _identities(lives: list[_Life]) -> Lives:
     )
 
 
-def _block(lives: list[_Life], in_doubt: int) -> Block:
+def _block(lives: list[_Life], in_doubt: Sequence[int]) -> Block:
     flat = list(chain.from_iterable(life.rows for life in lives))
     t, stage, obs, action, reward, terminated, truncated, info = (flat[item::_ROW_WIDTH] for item in range(_ROW_WIDTH))
     rows = np.array([len(life.rows) // _ROW_WIDTH for life in lives])

@@ -66,7 +66,7 @@ class Block:
     info: Column
     stage: Column
 
-    in_doubt: int = -1  # an interrupted episode that a later cut may yet show to be truncated
+    in_doubt: Sequence[int] = ()  # interrupted episodes that a later cut may yet show to be truncated
     forgotten: Array | None = None  # for each life, the return and the length that resets wiped from its monitor
 
     def last_infos(self) -> Column:

@@ -18,6 +18,7 @@ CLIPPING_WARNING = (
     "score. Pass reward_clipping=False to gymnasium.make_vec, and clip above a monitor such as RecordEpisodeStatistics"
 )
 _MANY_LIVES = 100
+_MOST_UNSCORED_SHARE = 0.05  # of completed games. Those that a monitor misses are mostly the longest, or the shortest
 
 # What adds up over a game, as the columns of one array. The last four count lives.
 _RAW, _RAW_LENGTH, _TOTAL, _LENGTH, _WITH_RAW, _WITH_RAW_LENGTH, _LACKING_RAW, _LACKING_TOTAL = range(8)
@@ -53,6 +54,7 @@ class Games:
     def __init__(self, options: Options, facts: EnvFacts, problems: Problems, in_lanes: bool) -> None:
         """Unless lives follow each other `in_lanes`, each is scored by itself."""
         self.transformed = facts.transformed
+        self.gave_up = False  # too many games have had no raw score for the others to stand for the stream
         self._facts = facts
         self._problems = problems
         self._in_lanes = in_lanes
@@ -61,17 +63,21 @@ class Games:
         self._monitored = facts.monitored
         # A monitor's silence at an end means a lost life, unless a wrapper above it ends episodes for another reason.
         self._monitor_ends_games = facts.monitored and facts.has_lives
+        self._has_reports = False
+        self._is_usual_monitor = facts.monitored  # Gymnasium's or Stable-Baselines3's, which owes every game a figure
+        self._completed = self._unscored = 0  # games
         self._counts_lives = False
         self._changed = facts.changed  # the rewards are known not to be the raw ones
         self._may_be_clipped = facts.may_be_clipped
-        self._has_seen_raw = self._has_scored = self._has_readings = self._has_large_rewards = False
+        self._has_seen_raw = self._has_scored = self._has_large_rewards = False
         self._open = np.zeros(0, _LIFE)  # by slot
         self._games: dict[int, _Game] = {}
 
     @property
     def scores_are_raw(self) -> bool:
         """Whether a life's score is its `raw_reward`, so that a life without one has none."""
-        return self._has_seen_raw or self._monitored or self._over_key is not None or self._counts_lives
+        has_source = self._has_seen_raw or self._monitored or self._over_key is not None or self._counts_lives
+        return has_source and not self.gave_up
 
     def add(self, block: Block, owner: Array, totals: Array, has_total: Array, lengths: Array) -> Scores:
         """`owner` gives each row's life. The other arrays are each life's figures so far."""
@@ -80,10 +86,14 @@ class Games:
         last_info = block.last_infos() if block.info.count else block.info.take(np.full(count, -1))
         figures = infos.monitor_figures(last_info)
         if figures.found.any():
-            self._monitored = self._monitor_ends_games = True
-        knows_ends = self._in_lanes and (self._monitor_ends_games or self._over_key is not None or self._counts_lives)
+            self._monitored = self._has_reports = True
+            self._is_usual_monitor |= bool(figures.counts_steps.any())
+            spans_lives = figures.found & (~figures.counts_steps | (figures.length > lengths))
+            self._monitor_ends_games |= bool(spans_lives.any()) or self._frame_key is not None
+        has_sign = self._has_reports or self._monitor_ends_games or self._over_key is not None or self._counts_lives
+        knows_ends = self._in_lanes and has_sign
         can_tell = knows_ends or (self._in_lanes and self._frame_key is not None)
-        if not (can_tell or self._monitored or self._raw_key):
+        if self.gave_up or not (can_tell or self._monitored or self._raw_key):
             self._judge_transformed(block)
             nothing, nobody = np.zeros(count), np.zeros(count, bool)
             return Scores(None, False, nothing, nobody, nothing, nobody)
@@ -101,9 +111,9 @@ class Games:
         # The rewards' own sum will do if nothing changed them, or if the stream is marked as having no better.
         adds_up = self.scores_are_raw and not self._raw_key and not (self._changed and self._monitored)
         own = scored & ~has_raw & (sums[:, _LACKING_TOTAL] == 0) & adds_up
-        own &= knows_ends | (block.outcome != TERMINATED)
+        own &= (block.outcome != TERMINATED) | (knows_ends or (self._in_lanes and not can_tell and self._monitored))
         self._has_scored = self._has_scored or bool((has_raw | own).any())
-        self._notice_gaps(block, scored & ~has_raw & ~own)
+        self._weigh_gaps(scored, scored & ~has_raw & ~own)
         self._judge_transformed(block)
         return Scores(
             game,
@@ -144,7 +154,6 @@ class Games:
             np.fmax.at(lives["frame"], owner, infos.scalar_at(block.info, (self._frame_key,))[0])
         if block.forgotten is not None:
             lives["forgotten"] += block.forgotten
-            self._has_readings = True
         stays = block.outcome == OPEN
         self._open[block.slot[stays]] = lives[stays]
         return lives
@@ -157,8 +166,10 @@ class Games:
         if self._counts_lives:
             spent: Array = infos.scalar_at(last_info, (infos.ALE_LIVES,))[0] == 0
             return spent
+        if self._monitor_ends_games or self._over_key:
+            return figures.found
         # With only the emulator's count to go by, a game's end shows when the next one begins.
-        return figures.found if self._monitored or self._over_key else np.full(last_info.size, bool(self._raw_key))
+        return np.full(last_info.size, self._monitored or bool(self._raw_key))
 
     def _parts(self, block: Block, lives: Array, figures: infos.Figures, lengths: Array, over: Array) -> Array:
         """What each life adds to its game's raw score and raw length."""
@@ -218,7 +229,8 @@ class Games:
         if not self._facts.monitored:  # so a monitor that `wrap` did not know lies beneath the change
             self._has_seen_raw = True
 
-    def _notice_gaps(self, block: Block, unscored: Array) -> None:
+    def _weigh_gaps(self, completed: Array, unscored: Array) -> None:
+        self._completed += int(np.count_nonzero(completed))
         if not unscored.any():
             return
         if self._raw_key:
@@ -226,11 +238,15 @@ class Games:
                 f"a step's info has no number under {self._raw_key!r}, so its episode has no raw_reward. "
                 "Check that raw_reward= names the right key, and that every step with a reward has it"
             )
-        elif self._changed and self._monitored and not self._has_readings and (unscored & block.at_limit).any():
-            self._problems.notice(
-                "the loop cut an episode before its monitor had reported, so it has no score. "
-                "Put the time limit beneath the monitor, or name the unchanged reward with raw_reward="
-            )
+        elif self._changed and self._is_usual_monitor and self._in_lanes:
+            self._unscored += int(np.count_nonzero(unscored))
+            if self._unscored > max(1, _MOST_UNSCORED_SHARE * self._completed):
+                self.gave_up = True
+                self._problems.notice(
+                    "episodes end for which the monitor has no whole figure, so this stream has a transformed reward "
+                    "and no score. Put the time limit, and whatever else ends episodes, beneath the monitor; give each "
+                    "lane a monitor of its own; or name the unchanged reward with raw_reward="
+                )
 
     def _judge_transformed(self, block: Block) -> None:
         """A reward beyond [-1, 1] shows that ale-py does not clip, and a raw figure that a change does no harm."""
@@ -240,7 +256,9 @@ class Games:
             self._changed = False
         is_clipped = self._may_be_clipped and not self._has_large_rewards and not self._raw_key
         is_declared = self._facts.transformed and not self._facts.may_be_clipped
-        if self._has_scored:
+        if self.gave_up:
+            self.transformed = True
+        elif self._has_scored:
             self.transformed = (is_declared or is_clipped) and not self._has_seen_raw
         elif (block.ended_itself | block.at_limit).any():
             # Until a game has a score, readers have only the lives' totals to show.

@@ -28,6 +28,7 @@ from rollbook._recording.tape import WIDTH, Annotate, Autoreset, Close, Observe,
 from rollbook._recording.time_limit import TimeLimit
 
 _ABSENT, _STEP, _RESET, _CLOSE = range(4)
+_TELLING_FIRST_STEPS = 4
 _NEVER = np.iinfo(np.int64).max
 
 
@@ -55,7 +56,7 @@ class _Events:
     length: Array  # of the lane's episode with this event, which is 0 unless it is a step
     at_limit: Array  # it cuts an episode, at a length that is or might have become the loop's time limit
     truncates: Array  # and that is known to be the limit
-    in_doubt: int  # the entry whose cut a later one may show to be a truncation, or -1
+    in_doubt: Array  # a later cut may show this one to be a truncation
 
     # The events that are such calls instead, after event 0.
     stepped: Array
@@ -95,8 +96,9 @@ class LaneTrack:
         self._is_in_doubt = False
         self._held_finals: list[tuple[Lives, Variants]] = []
         self._held_annotations: list[tuple[int, Annotate]] = []
+        self._unpaid_first_steps = 0  # -1 once the rewards have shown that such steps may be transitions
         self._limit = TimeLimit()
-        self._lane_in_doubt = -1  # that of the episode which may yet be truncated
+        self._lanes_in_doubt: list[int] = []  # those of the episodes which may yet be truncated
         self._owed = np.zeros(setup.lanes, np.int64)  # such episodes that its quota has yet to count
         self._episodes = 0
         self._has_actions = False
@@ -183,6 +185,8 @@ class LaneTrack:
         self._annotate([(0, waiting) for waiting in self._waiting], annotations, events, pieces, stretch.size)
         if len(pieces.first):
             block = self._block(stretch, flags, events, pieces, obs)
+            if self._setup.is_inferred and self._autoreset == "same_step":
+                self._check_first_steps(block)
             self._ledger.add(block, partial(self._add_finals, block.lives, stretch, events, pieces, obs))
         elif not self._has_actions:  # an action counts even where it makes no row, as it would in a longer stretch
             self._has_actions = bool(stretch.values(items.ACTION))
@@ -224,8 +228,8 @@ class LaneTrack:
         goes_on = (kind == _STEP) & ~done
         is_cut = _shifted(goes_on) & (kind != _STEP) & (event > 0)
         length = self._lengths(lane, event, count, kind == _STEP, goes_on)
-        nowhere = np.zeros(len(lane), bool)
-        events = _Events(lane, event, count, kind, done, lane, length, nowhere, nowhere.copy(), -1, stepped, observed)
+        at_limit, truncates, in_doubt = np.zeros((3, len(lane)), bool)
+        events = _Events(lane, event, count, kind, done, lane, length, at_limit, truncates, in_doubt, stepped, observed)
         counted, shown_late = done.astype(np.int64), []
         if is_cut.any():
             shown_late = self._judge_cuts(events, np.flatnonzero(is_cut), counted)
@@ -249,6 +253,22 @@ class LaneTrack:
             )
             self._problems.lose("steps (taken for resets)", message, count)
 
+    def _check_first_steps(self, block: Block) -> None:
+        """Warn if the only steps with no reward are those that follow an end, since they are then surely resets."""
+        if self._unpaid_first_steps < 0:
+            return
+        follows_end = block.fresh & (block.lives.episode >= self._setup.lanes)
+        unpaid = np.flatnonzero(block.reward.filled(float) == 0)
+        if not np.array_equal(unpaid, bounds(block.rows)[:-1][follows_end]):
+            self._unpaid_first_steps = -1
+            return
+        self._unpaid_first_steps += len(unpaid)
+        if self._unpaid_first_steps >= _TELLING_FIRST_STEPS:
+            self._problems.notice(
+                "only the step after each episode's end has no reward, yet it is recorded as a transition. If this env "
+                'resets in that step, as those of Gymnasium 1 do, pass autoreset="next_step"'
+            )
+
     def _lengths(self, lane: Array, event: Array, count: Array, is_step: Array, goes_on: Array) -> Array:
         """The `length` of `_Events`."""
         steps = np.where(event > 0, count * is_step, self._length[lane])
@@ -265,21 +285,22 @@ class LaneTrack:
         at = at[np.argsort(events.event[at], kind="stable")]
         event, longest = events.event[at], np.zeros(events.event.max() + 1, np.int64)
         np.maximum.at(longest, events.event, events.length)
-        cuts = self._limit.judge(
-            events.length[at - 1], np.maximum.accumulate(longest)[event], events.kind[at] == _RESET
-        )
+        # With quotas, a reset of all lanes ends the stream, so no second one could come.
+        calls = event if self._setup.quotas is None else np.arange(len(at))
+        longest = np.maximum.accumulate(longest)[event]
+        cuts = self._limit.judge(events.length[at - 1], longest, events.kind[at] == _RESET, calls)
         is_shown = cuts.shown_by >= 0
         events.at_limit[at], events.truncates[at] = cuts.at_limit, is_shown
         is_late = is_shown & (event[cuts.shown_by] > event)
         counted[at[is_shown & ~is_late]] = 1
         shown_late = list(zip(events.lane[at[is_late]].tolist(), event[cuts.shown_by[is_late]].tolist(), strict=True))
         if cuts.earlier_shown_by >= 0:
-            self._ledger.truncate_episode_in_doubt()
-            shown_late.insert(0, (self._lane_in_doubt, int(event[cuts.earlier_shown_by])))
-        if cuts.in_doubt >= 0:
-            self._ledger.forget_episode_in_doubt()
-            events.in_doubt = int(at[cuts.in_doubt])
-            self._lane_in_doubt = int(events.lane[events.in_doubt])
+            self._ledger.truncate_episodes_in_doubt()
+            shown_late[:0] = [(lane, int(event[cuts.earlier_shown_by])) for lane in self._lanes_in_doubt]
+        if cuts.in_doubt:
+            self._ledger.forget_episodes_in_doubt()
+            events.in_doubt[at[cuts.in_doubt]] = True
+            self._lanes_in_doubt = events.lane[at[cuts.in_doubt]].tolist()
         return shown_late
 
     def _count_for_quotas(
@@ -343,7 +364,6 @@ class LaneTrack:
         outcome[(ends_at >= 0) & events.truncates[ends_at]] = TRUNCATED
         ended_itself = np.tile(events.done[pieces.last], agents)
         completed = np.flatnonzero(ended_itself)
-        in_doubt = pieces.episode[pieces.ends_at == events.in_doubt] if events.in_doubt >= 0 else pieces.episode[:0]
         forgotten = self._forgotten(stretch, events, pieces)
         outcome[completed] = np.where(terminated[np.cumsum(rows)[completed] - 1], TERMINATED, TRUNCATED)
         end_events = np.where(pieces.ends_at < 0, 0, events.event[pieces.ends_at])
@@ -378,7 +398,7 @@ class LaneTrack:
             truncated=truncated,
             info=only(take(steps[items.INFO], own), len(own)),
             stage=nulls(len(own)),
-            in_doubt=int(in_doubt[0]) if len(in_doubt) else -1,
+            in_doubt=pieces.episode[(pieces.ends_at >= 0) & events.in_doubt[pieces.ends_at]].tolist(),
             forgotten=None if forgotten is None else np.tile(forgotten, (agents, 1)),
         )
 

@@ -1,7 +1,7 @@
 """The episode accounting, which exists here alone: it turns blocks into steps, finals and episodes."""
 
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -79,7 +79,8 @@ class Ledger:
         self._tally = tally
         self._games = games
         self._transformed = games.transformed  # as readers have been told
-        self._in_doubt: tuple[int, _Ended, Array] | None = None  # an episode, and which of some lives it cut
+        self._has_withdrawn_scores = False
+        self._in_doubt: tuple[Sequence[int], _Ended, Array] | None = None  # episodes, and which lives they cut
         self._stream = stream
         self._number = number
         self._options = options
@@ -150,20 +151,21 @@ class Ledger:
     def settle_wins(self, open_to_annotation: Callable[[], Iterable[int]]) -> None:
         """Have `summary()` count the wins of all episodes but those."""
         if self._tally.has_unsettled:
-            self._tally.settle(but={*open_to_annotation(), *(self._in_doubt or ())[:1]})
+            self._tally.settle(but={*open_to_annotation(), *(self._in_doubt[0] if self._in_doubt else ())})
 
     def amend(self, **learned: Any) -> None:
         """Tell readers the fields of an `Amendment`."""
         self._outlet.send([message_parcel("amendments", rollouts_pb2.Amendment(stream=self._stream, **learned))])
 
-    def truncate_episode_in_doubt(self) -> None:
-        """Its length has turned out to be the loop's time limit."""
+    def truncate_episodes_in_doubt(self) -> None:
+        """Their length has turned out to be the loop's time limit."""
         if self._in_doubt is not None:
-            (episode, ended, cut), self._in_doubt = self._in_doubt, None
+            (episodes, ended, cut), self._in_doubt = self._in_doubt, None
             self._count(ended, cut)
-            self.amend(truncated_episode=episode)
+            for episode in episodes:
+                self.amend(truncated_episode=episode)
 
-    def forget_episode_in_doubt(self) -> None:
+    def forget_episodes_in_doubt(self) -> None:
         """A longer episode has been cut since."""
         self._in_doubt = None
 
@@ -171,6 +173,9 @@ class Ledger:
         if self._transformed != self._games.transformed:
             self._transformed = self._games.transformed
             self.amend(transformed=self._transformed)
+        if self._games.gave_up and not self._has_withdrawn_scores:
+            self._has_withdrawn_scores, self._tally.monitored = True, False
+            self.amend(withdraws_scores=True)
 
     def _sampled(self, lives: Lives) -> Array:
         games = lives.episode if lives.game is None else lives.game
@@ -265,8 +270,9 @@ class Ledger:
 
         counted = _Ended(block.lives.episode[ended], teams, totals, has_total, raw, has_raw, length, win, sums)
         self._count(counted, outcome != INTERRUPTED)
-        if block.in_doubt >= 0:
-            self._in_doubt = (block.in_doubt, counted, (counted.episode == block.in_doubt) & (outcome == INTERRUPTED))
+        if block.in_doubt:
+            is_cut = np.isin(counted.episode, block.in_doubt) & (outcome == INTERRUPTED)
+            self._in_doubt = (block.in_doubt, counted, is_cut)
         if not self._outlet.takes_parcels:
             return
 

@@ -488,7 +488,9 @@ def _fitted(value: Any, dtype: Any, shape: tuple[int, int], name: str) -> Array:
         return every
     try:
         foreign = None if type(value) is np.ndarray else as_array(value)
-        array = np.array(value if foreign is None else foreign, None if dtype is bool else dtype)
+        if np.iscomplexobj(value := value if foreign is None else foreign):
+            raise ValueError("it is complex")
+        array = np.array(value, None if dtype is bool else dtype)
         if dtype is bool:
             array = (np.vectorize(as_flag, [bool])(array) if array.dtype.kind in "OUS" else array).astype(bool)
     except Exception as error:  # whatever a foreign array raises

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,17 +10,19 @@ from rollbook._recording.games import CLIPPING_WARNING
 from rollbook._recording.options import EnvFacts, Options
 from rollbook._recording.problems import Problems
 from rollbook._wrappers.layers import is_named, layers, own, stacks
-from rollbook._wrappers.rewards import RewardPath, is_monitor, reward_path
+from rollbook._wrappers.rewards import RewardPath, is_envpool, is_monitor, reward_path
+
+_NAMED_IN_METADATA = {"ParallelEnv", "AECEnv", "ProcConcatVec"}  # PettingZoo's, and SuperSuit's copy of theirs
 
 
 def describe(env: Any, observation_space: Any, action_space: Any, options: Options, problems: Problems) -> EnvFacts:
     """Warns if the stream will have a transformed reward and no score."""
     local = stacks(env)
-    remote, remote_id = _remote_stacks(local[0][-1])
+    remote, remote_ids = _remote_stacks(local[0][-1])
     whole = [local[0] + stack for stack in remote] or local
     vector_base = list(layers(env))[-1]
     facts = EnvFacts(
-        env_id=next(filter(None, map(_env_id, reversed(local[0]))), remote_id),
+        env_id=" + ".join(sorted({*remote_ids, *filter(None, map(_env_id, local))})) or None,
         wrappers=tuple(type(layer).__name__ for layer in reversed(local[0][:-1]) if layer is not vector_base),
         observation_space=None if observation_space is None else str(observation_space),
         action_space=None if action_space is None else str(action_space),
@@ -59,13 +61,20 @@ def _with_rewards(facts: EnvFacts, paths: Sequence[RewardPath], options: Options
     )
 
 
-def _env_id(layer: Any) -> str | None:
-    found = getattr(own(layer, "spec"), "id", None)
-    return found if isinstance(found, str) else None
+def _env_id(stack: Sequence[Any]) -> str | None:
+    """What tells its task from others, since runs of different ids never share a line."""
+    base = stack[-1]
+    if is_envpool(base):  # it keeps no id
+        tasks = [str(base.config[key]) for key in ("task", "task_name", "env_name", "level") if key in base.config]
+        return "/".join(["envpool", type(base).__name__.removesuffix("GymnasiumEnvPool"), *tasks])
+    ids = [getattr(own(layer, "spec"), "id", None) for layer in reversed(stack)]
+    described = (getattr(layer, "metadata", None) for layer in stack if is_named(layer, _NAMED_IN_METADATA))
+    ids[:0] = [metadata.get("name") for metadata in described if isinstance(metadata, Mapping)]
+    return next((found for found in ids if isinstance(found, str)), None)
 
 
-def _remote_stacks(base: Any) -> tuple[list[list[Any]], str | None]:
-    """Stand-ins for the layers of each sub-env that `base` steps in another process, and their env id.
+def _remote_stacks(base: Any) -> tuple[list[list[Any]], list[str]]:
+    """Stand-ins for the layers of each sub-env that `base` steps in another process, and their env ids.
 
     An error in a worker would end it, so workers are asked only what cannot fail. That gives the names of their
     wrappers, as `<Outer<Inner<Env<id>>>>`, and this process has the classes of those names.
@@ -77,9 +86,9 @@ def _remote_stacks(base: Any) -> tuple[list[list[Any]], str | None]:
     ):
         ask = base.call
     else:
-        return [], None
+        return [], []
     printed = list(dict.fromkeys(ask("__str__")))
-    found = re.search(r"<\w+<([^<>\s]+)>>+$", printed[0])
+    ids = [found[1] for text in printed if (found := re.search(r"<\w+<([^<>\s]+)>>+$", text))]
     gymnasium = sys.modules["gymnasium"]
     classes: dict[str, list[type]] = {}
     for kind in _subclasses(gymnasium.Wrapper):
@@ -103,7 +112,7 @@ def _remote_stacks(base: Any) -> tuple[list[list[Any]], str | None]:
         names = re.findall(r"<(\w+)", re.split(r"[^<\w]", text)[0])
         return names[:-1] + sorted((name for name in classes if names and names[-1].startswith(name)), key=len)[-1:]
 
-    return [[*map(stand_in, wrappers(text)), None] for text in printed], found and found[1]
+    return [[*map(stand_in, wrappers(text)), None] for text in printed], ids
 
 
 def _subclasses(kind: type) -> Iterator[type]:

@@ -7,7 +7,6 @@ draw from the env's generator.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Set
-from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
@@ -213,10 +212,7 @@ def _checked(options: Mapping[str, Any], autoreset: str | None) -> Options:
 
 
 def _facts(env: Any, options: Options, session: Session) -> EnvFacts:
-    facts = describe(env, _spaces(env, "observation_space"), _spaces(env, "action_space"), options, session.problems)
-    metadata = getattr(env, "metadata", None)
-    name = metadata.get("name") if isinstance(metadata, Mapping) else None
-    return replace(facts, env_id=name if isinstance(name, str) else facts.env_id)
+    return describe(env, _spaces(env, "observation_space"), _spaces(env, "action_space"), options, session.problems)
 
 
 def _spaces(env: Any, method: str) -> Any:

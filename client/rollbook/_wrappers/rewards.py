@@ -50,7 +50,7 @@ def reward_path(stack: Sequence[Any]) -> RewardPath:
         is_clipped=is_atari and made_with is not None and bool(made_with.get("reward_clipping", True)),
         is_hidden=is_named(base, {"ProcConcatVec"}),
         has_raw_info=is_envpool(base) and "reward_clip" in base.config,
-        has_lives=any(re.search("Life|Lives", type(layer).__name__) for layer in stack[:-1]),
+        has_lives=any(re.search("Life|Lives|Episodic", type(layer).__name__) for layer in stack[:-1]),
         splits_games=splits_games,
     )
 

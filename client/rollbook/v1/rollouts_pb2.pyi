@@ -7,16 +7,18 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Amendment(_message.Message):
-    __slots__ = ["autoreset", "stream", "transformed", "truncated_episode"]
+    __slots__ = ["autoreset", "stream", "transformed", "truncated_episode", "withdraws_scores"]
     AUTORESET_FIELD_NUMBER: _ClassVar[int]
     STREAM_FIELD_NUMBER: _ClassVar[int]
     TRANSFORMED_FIELD_NUMBER: _ClassVar[int]
     TRUNCATED_EPISODE_FIELD_NUMBER: _ClassVar[int]
+    WITHDRAWS_SCORES_FIELD_NUMBER: _ClassVar[int]
     autoreset: str
     stream: str
     transformed: bool
     truncated_episode: int
-    def __init__(self, stream: _Optional[str] = ..., autoreset: _Optional[str] = ..., transformed: bool = ..., truncated_episode: _Optional[int] = ...) -> None: ...
+    withdraws_scores: bool
+    def __init__(self, stream: _Optional[str] = ..., autoreset: _Optional[str] = ..., transformed: bool = ..., truncated_episode: _Optional[int] = ..., withdraws_scores: bool = ...) -> None: ...
 
 class Annotation(_message.Message):
     __slots__ = ["env_config", "episode", "index", "metrics", "params", "repeat", "stream", "team_ranking", "win"]
