@@ -16,7 +16,7 @@ import numpy as np
 from harness import check_rows, duration, peak_mib, result, scratch, server
 
 import rollbook
-from rollbook._formats.frames import FrameKind, SegmentReader
+from rollbook._log.frames import FrameKind, SegmentReader
 from rollbook.v1 import runs_pb2, service_pb2
 
 LANES = 8

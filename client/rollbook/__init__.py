@@ -13,17 +13,19 @@ Modules that start with `_` are not.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rollbook import _platform as _platform
-from rollbook._errors import RollbookError, RollbookWarning
-from rollbook._extras import require_whole as _require_whole
-from rollbook._recording.agent_recorder import AgentRecorder
-from rollbook._recording.run import Run, init
-from rollbook._recording.single_recorder import Recorder
-from rollbook._recording.summary import Summary
-from rollbook._recording.timer import Timer
-from rollbook._recording.vector_recorder import VectorRecorder
+from rollbook._base import platform as _platform  # noqa: F401
+
+# isort: split
+from rollbook._adapters import recorder_of
+from rollbook._base.errors import RollbookError, RollbookWarning
+from rollbook._base.extras import require_whole as _require_whole
+from rollbook._capture.agent_recorder import AgentRecorder
+from rollbook._capture.single_recorder import Recorder
+from rollbook._capture.vector_recorder import VectorRecorder
+from rollbook._episodes.summary import Summary
+from rollbook._run import Run, init
 from rollbook._version import __version__
-from rollbook._wrappers import recorder_of
+from rollbook._writer.timer import Timer
 
 if TYPE_CHECKING:
     from rollbook import analysis as analysis

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import grpc
 
-from rollbook._errors import RollbookError
+from rollbook._base.errors import RollbookError
 
 
 class Tokens:

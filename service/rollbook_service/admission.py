@@ -3,12 +3,12 @@
 import contextlib
 from collections import deque
 
-from rollbook._errors import RollbookError
-from rollbook._formats.files import StoreUnavailable
-from rollbook._formats.replay import replay
-from rollbook._formats.store import Store
-from rollbook._formats.times import SILENCE_SECONDS, now_micros
+from rollbook._base.errors import RollbookError
+from rollbook._base.times import SILENCE_SECONDS, now_micros
+from rollbook._log.replay import replay
 from rollbook._reading.unflushed import Unflushed
+from rollbook._store.files import StoreUnavailable
+from rollbook._store.store import Store
 from rollbook._transport.interface import TurnedAway
 from rollbook.v1 import runs_pb2, service_pb2
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from rollbook._formats.replay import REFUSED
-from rollbook._formats.wire import Malformed
+from rollbook._log.replay import REFUSED
+from rollbook._protocol.wire import Malformed
 from rollbook.v1 import runs_pb2
 
 MOST_IN_A_RECORD = 1000

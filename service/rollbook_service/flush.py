@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from rollbook._formats.arrow import LAYOUT_KEY
-from rollbook._formats.crc import crc32
-from rollbook._formats.episode_range import episode_range
-from rollbook._formats.frames import FrameKind, SegmentReader
-from rollbook._formats.replay import MISSING, add_loss, replay
-from rollbook._formats.schemas import STORED_TABLES, VALUE_COLUMNS
-from rollbook._formats.store import Store, path_name
-from rollbook._formats.tables import Piece, pieces
+from rollbook._log.crc import crc32
+from rollbook._log.frames import FrameKind, SegmentReader
+from rollbook._log.replay import MISSING, add_loss, replay
+from rollbook._store.arrow import LAYOUT_KEY
+from rollbook._store.episode_range import episode_range
+from rollbook._store.schemas import STORED_TABLES, VALUE_COLUMNS
+from rollbook._store.store import Store, path_name
+from rollbook._store.tables import Piece, pieces
 from rollbook.v1 import runs_pb2, service_pb2
 from rollbook_service.declared import MOST_IN_A_RECORD
 from rollbook_service.futures import fulfil

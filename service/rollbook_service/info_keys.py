@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from rollbook._formats import limits
-from rollbook._formats.batches import Rows
-from rollbook._formats.layout import Layout
-from rollbook._formats.wire import Malformed
+from rollbook._base import limits
+from rollbook._columns.layout import Layout
+from rollbook._protocol.batches import Rows
+from rollbook._protocol.wire import Malformed
 
 _BATCH_COLUMNS = 4 * limits.NESTED_COLUMNS
 _REMEMBERED_KEYS = 16 * limits.INFO_KEYS

@@ -8,14 +8,14 @@ from concurrent.futures import Future
 import grpc
 from google.protobuf.message import DecodeError
 
-from rollbook._errors import RollbookError
-from rollbook._formats import limits
-from rollbook._formats.batches import Rows, check_status, check_writer, decode_batch
-from rollbook._formats.disk import is_full
-from rollbook._formats.fields import STORED_FIELDS, check_known
-from rollbook._formats.locks import Locked
-from rollbook._formats.times import SKEW_MICROS, now_micros
-from rollbook._formats.wire import Malformed
+from rollbook._base import limits
+from rollbook._base.errors import RollbookError
+from rollbook._base.times import SKEW_MICROS, now_micros
+from rollbook._log.disk import is_full
+from rollbook._log.locks import Locked
+from rollbook._protocol.batches import Rows, check_status, check_writer, decode_batch
+from rollbook._protocol.fields import STORED_FIELDS, check_known
+from rollbook._protocol.wire import Malformed
 from rollbook._transport.interface import BUSY, CallFailed
 from rollbook.v1 import service_pb2
 from rollbook.v1.replicas_pb2 import Replica

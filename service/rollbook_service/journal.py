@@ -9,11 +9,11 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rollbook._formats.frames import FrameKind, SegmentReader, framed
-from rollbook._formats.log import SEGMENT_BYTES, Log, read_writer, segments
-from rollbook._formats.replay import MISSING, REFUSED, note_streams, replay, set_status, write_off
-from rollbook._formats.store import Store, folder_of
-from rollbook._formats.times import SILENCE_SECONDS, now_micros
+from rollbook._base.times import SILENCE_SECONDS, now_micros
+from rollbook._log.frames import FrameKind, SegmentReader, framed
+from rollbook._log.replay import MISSING, REFUSED, note_streams, replay, set_status, write_off
+from rollbook._log.segments import SEGMENT_BYTES, Log, read_writer, segments
+from rollbook._store.store import Store, folder_of
 from rollbook._transport.interface import TurnedAway
 from rollbook.v1 import runs_pb2, service_pb2
 from rollbook_service.admission import RunEnded, completed

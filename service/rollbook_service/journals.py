@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from rollbook._errors import RollbookError
-from rollbook._formats.files import StoreUnavailable
-from rollbook._formats.locks import Locked, last_holder
-from rollbook._formats.log import LOCK_NAME, Log, first_number, read_writer, segments
-from rollbook._formats.store import Store, log_name
-from rollbook._formats.times import now_micros
+from rollbook._base.errors import RollbookError
+from rollbook._base.times import now_micros
+from rollbook._log.locks import Locked, last_holder
+from rollbook._log.segments import LOCK_NAME, Log, first_number, read_writer, segments
+from rollbook._store.files import StoreUnavailable
+from rollbook._store.store import Store, log_name
 from rollbook.v1 import runs_pb2
 from rollbook_service.admission import as_known, completed, is_late_copy
 from rollbook_service.deletion import RunDeleted, is_deleted, remove_writer

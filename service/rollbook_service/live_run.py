@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rollbook._formats.batches import Rows
-from rollbook._formats.column import Array, element_counts
-from rollbook._formats.scores import smoothed
-from rollbook._formats.times import SILENCE_SECONDS
+from rollbook._base.times import SILENCE_SECONDS
+from rollbook._columns.column import Array, element_counts
+from rollbook._episodes.recent_score import smoothed
+from rollbook._protocol.batches import Rows
 from rollbook.v1 import runs_pb2
 
 FORGET_SECONDS = 3600.0  # a silent run keeps its series for this long, so that an alert can see the silence

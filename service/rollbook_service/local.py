@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from rollbook._formats.store import Store
+from rollbook._store.store import Store
 from rollbook.v1 import service_pb2
 from rollbook_service.ingest import FLUSHED, RecordCall
 from rollbook_service.journals import GUEST, Journals

@@ -12,8 +12,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from rollbook._errors import RollbookError
-from rollbook._formats.batches import Rows
+from rollbook._base.errors import RollbookError
+from rollbook._protocol.batches import Rows
 from rollbook.v1 import runs_pb2
 from rollbook_service.live_run import FORGET_SECONDS, LiveRun
 from rollbook_service.observer import Observer

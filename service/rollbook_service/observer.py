@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rollbook._formats.batches import Rows
+from rollbook._protocol.batches import Rows
 from rollbook.v1 import runs_pb2
 
 

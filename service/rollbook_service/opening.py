@@ -3,11 +3,11 @@
 import contextlib
 from pathlib import Path
 
-from rollbook._errors import RollbookError
-from rollbook._formats.disk import Disk, is_full
-from rollbook._formats.files import StoreUnavailable
-from rollbook._formats.locks import FileLock, Locked
-from rollbook._formats.store import Store
+from rollbook._base.errors import RollbookError
+from rollbook._log.disk import Disk, is_full
+from rollbook._log.locks import FileLock, Locked
+from rollbook._store.files import StoreUnavailable
+from rollbook._store.store import Store
 from rollbook_service.journals import SERVER
 
 _NOTE = "store"  # in a journal folder: the URL of the bucket that it last wrote to

@@ -6,7 +6,7 @@ import inspect
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rollbook._formats.tables import ROW_GROUP_ROWS, Piece
+from rollbook._store.tables import ROW_GROUP_ROWS, Piece
 
 _REPEATING = ("run", "writer", "stream", "phase", "agent", "stage", "team", "outcome", "name", "form", "sender")
 _COUNTING = ("episode", "t", "step", "index", "started_at", "ended_at", "time")

@@ -13,7 +13,7 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
-from rollbook._formats import limits
+from rollbook._base import limits
 from rollbook._transport.channel import RECORD
 from rollbook._transport.portions import AHEAD, CALL_ID, NUMBER, PORTION_BYTES, PORTION_PARTS, STAGE
 from rollbook.v1 import portions_pb2

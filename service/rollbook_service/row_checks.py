@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollbook._formats.schemas import table_schema
-from rollbook._formats.times import now_micros
+from rollbook._base.times import now_micros
 from rollbook._reading.states import is_live
 from rollbook._reading.stored_run import listed
 from rollbook._reading.writers import StoredWriter
+from rollbook._store.schemas import table_schema
 from rollbook.v1 import runs_pb2
 
 _EPISODE = ["stream", "episode"]

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 import grpc
 
-from rollbook._errors import BadQuery, RollbookError
-from rollbook._formats.files import StoreUnavailable
-from rollbook._formats.store import Store
+from rollbook._base.errors import BadQuery, RollbookError
 from rollbook._reading.folder import FolderSource
 from rollbook._reading.remote import WARNING, scan_responses
 from rollbook._reading.source import Source
+from rollbook._store.files import StoreUnavailable
+from rollbook._store.store import Store
 from rollbook._transport.interface import OWNER_AWAY, CallFailed, TurnedAway
 from rollbook.v1 import service_pb2
 from rollbook_service import deletion, verification

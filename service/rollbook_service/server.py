@@ -17,10 +17,10 @@ from grpc_reflection.v1alpha import reflection
 from prometheus_client import CollectorRegistry
 
 import rollbook
-from rollbook._errors import RollbookError
-from rollbook._formats import limits
-from rollbook._formats.disk import Disk
-from rollbook._formats.store import Store
+from rollbook._base import limits
+from rollbook._base.errors import RollbookError
+from rollbook._log.disk import Disk
+from rollbook._store.store import Store
 from rollbook_service.access import Tokens, is_loopback, tls_credentials
 from rollbook_service.dashboard import Dashboard
 from rollbook_service.deletion import is_deleted

@@ -5,9 +5,9 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 
-from rollbook._errors import RollbookError
-from rollbook._formats.files import StoreUnavailable
-from rollbook._formats.store import Store
+from rollbook._base.errors import RollbookError
+from rollbook._store.files import StoreUnavailable
+from rollbook._store.store import Store
 from rollbook.v1 import runs_pb2
 
 _log = logging.getLogger("rollbook.service")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from rollbook._formats.store import Store
 from rollbook._reading.remote import RemoteSource
+from rollbook._store.store import Store
 from rollbook._transport.address import Address
 from rollbook.v1 import service_pb2
 from rollbook_service import deletion, verification

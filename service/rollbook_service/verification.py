@@ -5,16 +5,12 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from rollbook._errors import RollbookError
-from rollbook._formats.crc import crc32
-from rollbook._formats.episode_range import episode_range
-from rollbook._formats.files import Files, StoreUnavailable
-from rollbook._formats.frames import SegmentReader
-from rollbook._formats.limits import MIB
-from rollbook._formats.replay import DAMAGED, REFUSED, replay
-from rollbook._formats.schemas import STORED_TABLES
-from rollbook._formats.store import Store, folder_of, writer_of
-from rollbook._formats.times import now_micros
+from rollbook._base.errors import RollbookError
+from rollbook._base.limits import MIB
+from rollbook._base.times import now_micros
+from rollbook._log.crc import crc32
+from rollbook._log.frames import SegmentReader
+from rollbook._log.replay import DAMAGED, REFUSED, replay
 from rollbook._reading.folder import FolderSource
 from rollbook._reading.qtable import list_qtables
 from rollbook._reading.run_tables import RunTables
@@ -22,6 +18,10 @@ from rollbook._reading.states import WRITERS_LOST, lost_workers
 from rollbook._reading.stored_run import utc
 from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.writers import StoredWriter
+from rollbook._store.episode_range import episode_range
+from rollbook._store.files import Files, StoreUnavailable
+from rollbook._store.schemas import STORED_TABLES
+from rollbook._store.store import Store, folder_of, writer_of
 from rollbook.v1 import runs_pb2, service_pb2
 from rollbook_service.row_checks import mismatches, stored_rows
 

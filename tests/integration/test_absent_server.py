@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import rollbook
-from rollbook._formats.locks import Locked
+from rollbook._log.locks import Locked
 from rollbook._transport.address import parse_address
 from rollbook._transport.connect import connect
 from rollbook._transport.sync import send_spool, spools

@@ -13,7 +13,7 @@ from collections import defaultdict
 import pytest
 from prometheus_client import CollectorRegistry
 
-from rollbook._formats.batches import decode_batch
+from rollbook._protocol.batches import decode_batch
 from rollbook.v1 import service_pb2
 from rollbook_service.monitoring import MOST_RUNS, Monitor
 from support import raw_client as raw

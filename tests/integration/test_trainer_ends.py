@@ -181,7 +181,7 @@ def test_one_ctrl_c_does_not_wait_for_a_frozen_server_and_leaves_the_rest_in_the
 
 def test_after_kill_9_the_next_init_recovers_the_journal_and_the_spool(store, spool):
     body = """
-        from rollbook._formats.disk import Disk
+        from rollbook._log.disk import Disk
         run = start()
         assert run.flush()
         write = Disk.write

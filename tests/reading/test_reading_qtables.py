@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import rollbook
-from rollbook._formats.frames import SegmentReader
+from rollbook._log.frames import SegmentReader
 
 NAN, INF = math.nan, math.inf
 DTYPES = ["bool", "float16", "float32", "float64", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))]

@@ -4,7 +4,7 @@ import threading
 import time
 
 import rollbook
-from rollbook._formats.disk import Disk
+from rollbook._log.disk import Disk
 from rollbook.v1 import service_pb2, service_pb2_grpc
 from rollbook_service.server import Settings, serving_in_thread
 from support import raw_client as raw

@@ -3,7 +3,7 @@
 import pytest
 
 import rollbook
-from rollbook._formats import limits
+from rollbook._base import limits
 from support import raw_client as raw
 
 

@@ -6,7 +6,7 @@ import random
 import pytest
 from prometheus_client import CollectorRegistry
 
-from rollbook._formats.batches import decode_batch
+from rollbook._protocol.batches import decode_batch
 from rollbook.v1 import service_pb2
 from rollbook_service.monitoring import Monitor
 from support import raw_client as raw

@@ -16,7 +16,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 from prometheus_client import CollectorRegistry
 
 import rollbook
-from rollbook._formats.disk import Disk
+from rollbook._log.disk import Disk
 from rollbook.v1 import runs_pb2
 from rollbook_service.cli import serve as serve_module
 from rollbook_service.monitoring import MOST_RUNS, Monitor

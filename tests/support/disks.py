@@ -5,7 +5,7 @@ import os
 import threading
 from pathlib import Path
 
-from rollbook._formats.disk import Disk
+from rollbook._log.disk import Disk
 
 
 class WatchedDisk(Disk):

@@ -8,15 +8,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from rollbook._errors import BadQuery, NotFound, RollbookError
-from rollbook._formats.store import Store
+from rollbook._base.arguments import check_choice, check_text
+from rollbook._base.errors import BadQuery, NotFound, RollbookError
 from rollbook._reading.folder import FolderSource
 from rollbook._reading.remote import RemoteSource
 from rollbook._reading.rollout import Rollout
 from rollbook._reading.rollouts import Rollouts
 from rollbook._reading.source import Source
 from rollbook._reading.stored_run import STATES, StoredRun, listed, state_name
-from rollbook._recording.arguments import check_choice, check_text
+from rollbook._store.store import Store
 from rollbook._transport.address import DEFAULT_FOLDER, parse_address
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollbook._formats.column import Array
+from rollbook._columns.column import Array
 from rollbook._reading.lifetimes import Lifetime, resumers
 
 

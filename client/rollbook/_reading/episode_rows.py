@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollbook._formats.arrow import flat, from_arrow, to_numpy
-from rollbook._formats.column import Array, bounds
-from rollbook._formats.combine import Variants, merge
-from rollbook._formats.infer import join_mode
-from rollbook._formats.schemas import VALUE_COLUMNS, table_schema
+from rollbook._columns.column import Array, bounds
+from rollbook._columns.combine import Variants, merge
+from rollbook._columns.infer import join_mode
 from rollbook._reading.run_tables import RunTables
 from rollbook._reading.unify import recorded_layout
+from rollbook._store.arrow import flat, from_arrow, to_numpy
+from rollbook._store.schemas import VALUE_COLUMNS, table_schema
 
 Key = tuple[str, int]  # stream and episode
 

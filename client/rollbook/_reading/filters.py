@@ -14,9 +14,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollbook._errors import BadQuery
-from rollbook._formats import codec
-from rollbook._formats.schemas import TABLES, VALUE_COLUMNS, table_schema
+from rollbook._base.errors import BadQuery
+from rollbook._columns import codec
+from rollbook._store.schemas import TABLES, VALUE_COLUMNS, table_schema
 from rollbook.v1 import service_pb2
 
 _ID_COLUMNS = ("agent", "stage", "sender", "receiver")

@@ -7,11 +7,9 @@ from itertools import groupby
 
 import pyarrow as pa
 
-from rollbook._errors import RollbookError
-from rollbook._formats.layout import NULL, Join, Layout, join_all
-from rollbook._formats.schemas import VALUE_COLUMNS, table_schema
-from rollbook._formats.store import Store, folder_of
-from rollbook._formats.times import now_micros
+from rollbook._base.errors import RollbookError
+from rollbook._base.times import now_micros
+from rollbook._columns.layout import NULL, Join, Layout, join_all
 from rollbook._reading.filters import Condition, check_columns, matching, to_condition, with_tested
 from rollbook._reading.lifetimes import Lifetime, lifetimes, resumers
 from rollbook._reading.overlay import Overlay
@@ -22,6 +20,8 @@ from rollbook._reading.states import summarise
 from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.unify import OWNER_COLUMNS, common_layout, conform, recorded_layout
 from rollbook._reading.writers import StoredWriter, Unit
+from rollbook._store.schemas import VALUE_COLUMNS, table_schema
+from rollbook._store.store import Store, folder_of
 from rollbook.v1 import runs_pb2, service_pb2
 
 _MOST_OPEN_FILES = 32  # for one scan

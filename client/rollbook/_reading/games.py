@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollbook._formats.arrow import flat, to_numpy
-from rollbook._formats.column import Array
+from rollbook._columns.column import Array
+from rollbook._store.arrow import flat, to_numpy
 
 RAW_COLUMNS = frozenset({"raw_reward", "raw_length"})
 _PLAYER = ["stream", "lane", "agent"]

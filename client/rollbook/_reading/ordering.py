@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollbook._formats.arrow import flat, to_numpy
-from rollbook._formats.column import Array, bounds
+from rollbook._columns.column import Array, bounds
+from rollbook._store.arrow import flat, to_numpy
 
 SORT_KEYS = {
     "steps": ("stream", "episode", "t", "agent"),

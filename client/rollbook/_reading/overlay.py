@@ -12,14 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollbook._formats.arrow import flat, to_numpy
-from rollbook._formats.schemas import table_schema
 from rollbook._reading import placing
 from rollbook._reading.amendments import Amendments
 from rollbook._reading.filters import Condition
 from rollbook._reading.lifetimes import Lifetime
 from rollbook._reading.placing import Placements
 from rollbook._reading.writers import StoredWriter
+from rollbook._store.arrow import flat, to_numpy
+from rollbook._store.schemas import table_schema
 
 _EPISODE = ["stream", "episode"]
 _LIFE = [*_EPISODE, "agent", "life"]

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rollbook._errors import RollbookError
-from rollbook._formats.arrow import to_numpy
-from rollbook._formats.files import StoreUnavailable
-from rollbook._formats.schemas import ADDED_COLUMNS
-from rollbook._formats.store import folder_of
+from rollbook._base.errors import RollbookError
 from rollbook._reading.filters import Condition, matching, with_tested
+from rollbook._store.arrow import to_numpy
+from rollbook._store.files import StoreUnavailable
+from rollbook._store.schemas import ADDED_COLUMNS
+from rollbook._store.store import folder_of
 from rollbook.v1 import runs_pb2
 
 # Spelling these out for every row is over half the cost of a row group, of which an episode wants a few rows.

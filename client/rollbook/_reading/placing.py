@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollbook._formats.arrow import flat, to_numpy
-from rollbook._formats.column import Array
-from rollbook._formats.schemas import stored_schema
+from rollbook._columns.column import Array
 from rollbook._reading.clock import RunClock, Samples
 from rollbook._reading.lifetimes import Lifetime
+from rollbook._store.arrow import flat, to_numpy
+from rollbook._store.schemas import stored_schema
 
 # For each table with a `step`: when a row was made, and what says whether the user gave its step.
 NEEDS = {"episodes": ["ended_at"], "metrics": ["time", "nth", "name"], "qtables": ["saved_at", "at_own_count"]}

@@ -8,14 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollbook._errors import BadQuery, RollbookError
-from rollbook._formats import codec, qtable
-from rollbook._formats.arrow import from_arrow, to_numpy
-from rollbook._formats.column import Column
-from rollbook._formats.layout import CODED, Kind, Layout
-from rollbook._formats.limits import MIB
+from rollbook._base.errors import BadQuery, RollbookError
+from rollbook._base.limits import MIB
+from rollbook._columns import codec
+from rollbook._columns.column import Column
+from rollbook._columns.layout import CODED, Kind, Layout
+from rollbook._protocol import qtable
 from rollbook._reading.qtable_diff import differences
 from rollbook._reading.run_tables import RunTables
+from rollbook._store.arrow import from_arrow, to_numpy
 
 _EPOCH = datetime.datetime.fromtimestamp(0, datetime.timezone.utc)
 _LAYOUTS = dict.fromkeys(qtable.CHECKED_COLUMNS, CODED) | {"values": Layout(Kind.ARRAY, "float64", (-1,))}

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollbook._formats import codec
-from rollbook._formats.arrow import flat, to_numpy
-from rollbook._formats.column import Array, bounds
+from rollbook._columns import codec
+from rollbook._columns.column import Array, bounds
+from rollbook._store.arrow import flat, to_numpy
 
 
 @dataclass

@@ -8,10 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from rollbook._formats.limits import MIB
-from rollbook._formats.store import Store
+from rollbook._base.limits import MIB
 from rollbook._reading.filters import Condition
 from rollbook._reading.parts import may_match
+from rollbook._store.store import Store
 from rollbook.v1 import runs_pb2
 
 _AHEAD = 16

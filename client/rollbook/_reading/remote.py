@@ -6,8 +6,8 @@ from typing import Any
 import grpc
 import pyarrow as pa
 
-from rollbook._errors import BadQuery, RollbookError, warn
-from rollbook._formats.limits import MIB
+from rollbook._base.errors import BadQuery, RollbookError, warn
+from rollbook._base.limits import MIB
 from rollbook._reading.source import Source
 from rollbook._transport.address import Address
 from rollbook._transport.channel import call_metadata, failure_of, open_channel

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from rollbook._errors import NotFound
-from rollbook._formats import codec, unpack
-from rollbook._formats.schemas import VALUE_COLUMNS
+from rollbook._base.errors import NotFound
+from rollbook._columns import codec, unpack
 from rollbook._reading.episode_rows import EpisodeRows
 from rollbook._reading.filters import check_columns
 from rollbook._reading.transitions import transitions
+from rollbook._store.schemas import VALUE_COLUMNS
 
 
 class Message(NamedTuple):

@@ -4,8 +4,8 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import overload
 
-from rollbook._errors import NotFound
-from rollbook._formats.limits import MIB
+from rollbook._base.errors import NotFound
+from rollbook._base.limits import MIB
 from rollbook._reading.episode_rows import Key, fetch
 from rollbook._reading.rollout import Rollout
 from rollbook._reading.run_tables import RunTables

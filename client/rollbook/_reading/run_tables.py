@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rollbook._errors import BadQuery
+from rollbook._base.errors import BadQuery
 from rollbook._reading.filters import check_columns, to_messages
 from rollbook._reading.ordering import SORT_KEYS, in_order
 from rollbook._reading.source import Source

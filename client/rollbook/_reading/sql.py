@@ -7,12 +7,12 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from rollbook._errors import BadQuery, RollbookError
-from rollbook._formats import codec
-from rollbook._formats.schemas import TABLES, table_schema
+from rollbook._base.errors import BadQuery, RollbookError
+from rollbook._columns import codec
 from rollbook._reading.source import Source
 from rollbook._reading.sql_plan import Need, needs
 from rollbook._reading.stored_run import state_name
+from rollbook._store.schemas import TABLES, table_schema
 from rollbook.v1 import runs_pb2, service_pb2
 
 _TIME = pa.timestamp("us", "UTC")

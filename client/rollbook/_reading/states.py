@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from rollbook._formats.times import SILENCE_SECONDS
+from rollbook._base.times import SILENCE_SECONDS
 from rollbook._reading.lifetimes import Lifetime, lifetimes
 from rollbook._reading.writers import StoredWriter
 from rollbook.v1 import runs_pb2

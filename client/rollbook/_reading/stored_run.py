@@ -8,9 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from rollbook._errors import NotFound
-from rollbook._formats import codec
-from rollbook._formats.arrow import flat
+from rollbook._base.errors import NotFound
+from rollbook._columns import codec
 from rollbook._reading.episode_rows import fetch_only
 from rollbook._reading.games import GAME_COLUMNS, RAW_COLUMNS, with_whole_games
 from rollbook._reading.overlay import is_among
@@ -19,6 +18,7 @@ from rollbook._reading.rollout import Rollout
 from rollbook._reading.rollouts import Rollouts
 from rollbook._reading.run_tables import RunTables
 from rollbook._reading.source import Source
+from rollbook._store.arrow import flat
 from rollbook.v1 import runs_pb2
 
 STATES = ("running", "finished", "exited", "failed", "lost")

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from rollbook._errors import RollbookError
-from rollbook._formats import codec, unpack
-from rollbook._formats.arrow import to_numpy
-from rollbook._formats.column import Array, Column, element_counts, numbers
-from rollbook._formats.combine import Variants, merge, take
-from rollbook._formats.layout import NUMERIC, Join, Kind
+from rollbook._base.errors import RollbookError
+from rollbook._columns import codec, unpack
+from rollbook._columns.column import Array, Column, element_counts, numbers
+from rollbook._columns.combine import Variants, merge, take
+from rollbook._columns.layout import NUMERIC, Join, Kind
 from rollbook._reading.episode_rows import EpisodeRows
+from rollbook._store.arrow import to_numpy
 
 
 def transitions(episode: EpisodeRows, agent: str) -> dict[str, Any]:

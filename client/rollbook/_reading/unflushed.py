@@ -2,10 +2,10 @@
 
 import contextlib
 
-from rollbook._errors import warn
-from rollbook._formats.frames import SegmentReader
-from rollbook._formats.log import segments
-from rollbook._formats.store import Store
+from rollbook._base.errors import warn
+from rollbook._log.frames import SegmentReader
+from rollbook._log.segments import segments
+from rollbook._store.store import Store
 from rollbook.v1 import runs_pb2
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 
-from rollbook._errors import BadQuery
-from rollbook._formats import codec
-from rollbook._formats.arrow import from_arrow, layout_of, to_arrow
-from rollbook._formats.combine import combine
-from rollbook._formats.layout import NULL, Join, Layout, join_all
+from rollbook._base.errors import BadQuery
+from rollbook._columns import codec
+from rollbook._columns.combine import combine
+from rollbook._columns.layout import NULL, Join, Layout, join_all
+from rollbook._store.arrow import from_arrow, layout_of, to_arrow
 
 OWNER_COLUMNS = ("run", "stream", "agent")
 

@@ -8,14 +8,14 @@ from functools import partial
 
 import pyarrow as pa
 
-from rollbook._errors import warn
-from rollbook._formats.frames import SegmentReader
-from rollbook._formats.replay import replay
-from rollbook._formats.store import Store
-from rollbook._formats.tables import Piece, pieces
+from rollbook._base.errors import warn
+from rollbook._log.frames import SegmentReader
+from rollbook._log.replay import replay
 from rollbook._reading.filters import Condition, matching, with_tested
 from rollbook._reading.parts import PartFiles, part_schema, read_part
 from rollbook._reading.unflushed import Unflushed
+from rollbook._store.store import Store
+from rollbook._store.tables import Piece, pieces
 from rollbook.v1 import runs_pb2
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import grpc
 
-from rollbook._formats import limits
+from rollbook._base import limits
 from rollbook._transport import forks
 from rollbook._transport.address import Address
 from rollbook._transport.interface import CallFailed

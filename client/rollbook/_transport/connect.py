@@ -3,8 +3,8 @@
 from functools import cache
 from typing import Any
 
-from rollbook._errors import RollbookError
-from rollbook._extras import NotInstalled, whole_needed
+from rollbook._base.errors import RollbookError
+from rollbook._base.extras import NotInstalled, whole_needed
 from rollbook._transport import channel
 from rollbook._transport.address import Address
 from rollbook._transport.interface import Transport

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from rollbook._polling import poll
+from rollbook._base.polling import poll
 
 _MOST_SECONDS = 0.5
 

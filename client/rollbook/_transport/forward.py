@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import grpc
 
-from rollbook._formats.frames import Frame, FrameKind, SegmentReader
-from rollbook._formats.log import read_writer, segments
+from rollbook._log.frames import Frame, FrameKind, SegmentReader
+from rollbook._log.segments import read_writer, segments
 from rollbook._transport.greeting import Greeting
 from rollbook._transport.interface import CallFailed, Transport, TurnedAway
 from rollbook._transport.spool import leave_to_store, read_journal, read_place, read_target

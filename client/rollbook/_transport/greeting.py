@@ -4,8 +4,8 @@ import math
 import queue
 from collections.abc import Iterator
 
-from rollbook._formats.fields import STORED_FIELDS
-from rollbook._formats.times import SKEW_MICROS, now_micros
+from rollbook._base.times import SKEW_MICROS, now_micros
+from rollbook._protocol.fields import STORED_FIELDS
 from rollbook._transport.interface import ServerTooOld, TurnedAway
 from rollbook.v1 import service_pb2
 

@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rollbook._formats.limits import MIB
-from rollbook._formats.splice import Pieces
+from rollbook._base.limits import MIB
+from rollbook._protocol.splice import Pieces
 from rollbook._transport.declarations import Declarations
 from rollbook._transport.spool import Spool
 from rollbook.v1 import runs_pb2, service_pb2
@@ -25,7 +25,7 @@ class _Waiting(NamedTuple):
 
 
 def batch_header(number: int, status: runs_pb2.WriterStatus | None) -> bytes:
-    """Serialised protobuf messages merge when they are joined, so a batch is its parcels followed by this."""
+    """Serialised protobuf messages merge when they are joined, so a batch is its messages followed by this."""
     return service_pb2.RecordRequest(batch=service_pb2.Batch(number=number, status=status)).SerializeToString()
 
 
@@ -59,9 +59,9 @@ class Outbox:
         """The number of batches that would be lost with the process."""
         return len(self._memory)
 
-    def put(self, parcels: Pieces, status: runs_pb2.WriterStatus) -> None:
+    def put(self, messages: Pieces, status: runs_pb2.WriterStatus) -> None:
         """Number a batch, and keep it."""
-        payload = b"".join((*parcels, batch_header(self.last + 1, status)))
+        payload = b"".join((*messages, batch_header(self.last + 1, status)))
         with self._changed:
             self.last += 1
             self.ended = bool(status.end)

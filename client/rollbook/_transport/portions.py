@@ -10,7 +10,7 @@ from typing import Any
 
 import grpc
 
-from rollbook._formats.limits import MIB
+from rollbook._base.limits import MIB
 from rollbook.v1 import portions_pb2
 
 STAGE = "/rollbook.v1.PortionService/Stage"

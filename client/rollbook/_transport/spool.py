@@ -9,10 +9,10 @@ from pathlib import Path
 
 import platformdirs
 
-from rollbook._formats.disk import Disk
-from rollbook._formats.frames import Damage, FrameKind, SegmentReader, framed
-from rollbook._formats.log import SEGMENT_BYTES, Log, segments
-from rollbook._formats.times import now_micros
+from rollbook._base.times import now_micros
+from rollbook._log.disk import Disk
+from rollbook._log.frames import Damage, FrameKind, SegmentReader, framed
+from rollbook._log.segments import SEGMENT_BYTES, Log, segments
 from rollbook.v1 import runs_pb2
 
 TARGET_NAME = "target"  # a file beside the segments: "<mode> <url>", which says where the batches belong

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rollbook._errors import RollbookError, warn
-from rollbook._formats.disk import Disk
-from rollbook._formats.locks import Locked, last_holder
-from rollbook._formats.log import LOCK_NAME, read_writer, segments
+from rollbook._base.errors import RollbookError, warn
+from rollbook._log.disk import Disk
+from rollbook._log.locks import Locked, last_holder
+from rollbook._log.segments import LOCK_NAME, read_writer, segments
 from rollbook._transport.address import Address
 from rollbook._transport.interface import Transport, TurnedAway
 from rollbook._transport.outbox import Outbox

@@ -2,7 +2,7 @@
 
 # ruff: noqa: E402
 
-from rollbook._extras import require_whole as _require_whole
+from rollbook._base.extras import require_whole as _require_whole
 
 _require_whole("rollbook.analysis")
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollbook._formats.column import Array
+from rollbook._columns.column import Array
 from rollbook.analysis._bootstrap import Bootstrap, Estimates
 from rollbook.analysis._threads import for_each
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollbook._formats.column import Array
+from rollbook._columns.column import Array
 
 STATS = ("iqm", "mean", "median")
 _CELLS = 1 << 20  # of the draws that are made at once

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rollbook._formats.column import Array
+from rollbook._columns.column import Array
 from rollbook.analysis._envs import value_name
 from rollbook.analysis._groups import Label
 

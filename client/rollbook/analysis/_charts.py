@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from rollbook._formats.arrow import to_numpy
-from rollbook._formats.column import Array
-from rollbook._formats.limits import MIB
+from rollbook._base.arguments import check_choice, check_count
+from rollbook._base.limits import MIB
+from rollbook._columns.column import Array
 from rollbook._reading.stored_run import StoredRun, state_name
-from rollbook._recording.arguments import check_choice, check_count
+from rollbook._store.arrow import to_numpy
 from rollbook.analysis._bins import Band, Sums, bands, final_value
 from rollbook.analysis._bootstrap import STATS, Bootstrap
 from rollbook.analysis._envs import TRANSFORMED, Env, streams_of

@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from rollbook._formats import codec
-from rollbook._formats.strict_json import jsonable
+from rollbook._base.arguments import is_unicode
+from rollbook._columns.strict_json import jsonable
 from rollbook._reading.stored_run import StoredRun
 
 # These are matched against a key's words. `seed_steps` and `num_seeds` are settings, so "seed" anywhere will not do.
@@ -31,7 +31,7 @@ def flattened(config: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str
 def value_text(value: Any) -> str:
     plain = jsonable(value)
     text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False, sort_keys=True)
-    return text if codec.is_unicode(text) else ascii(text)
+    return text if is_unicode(text) else ascii(text)
 
 
 def differences(runs: Sequence[StoredRun], ignored: Collection[str] = ()) -> dict[str, list[str]]:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rollbook._errors import BadQuery, warn
-from rollbook._formats.column import Array
+from rollbook._base.arguments import check_choice, check_count
+from rollbook._base.errors import BadQuery, warn
+from rollbook._columns.column import Array
 from rollbook._reading.stored_run import StoredRun
-from rollbook._recording.arguments import check_choice, check_count
 from rollbook.analysis._arguments import check_runs, check_share
 from rollbook.analysis._bins import Sums, bands, final_value, lines
 from rollbook.analysis._bootstrap import STATS, Bootstrap, Estimates

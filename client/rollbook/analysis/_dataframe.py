@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from rollbook._errors import BadQuery
+from rollbook._base.arguments import check_count, check_flag
+from rollbook._base.errors import BadQuery
 from rollbook._reading.rollout import Rollout
-from rollbook._recording.arguments import check_count, check_flag
 from rollbook.analysis._arguments import check_rollouts
 
 

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from rollbook._errors import BadQuery
-from rollbook._formats.arrow import to_numpy
-from rollbook._formats.column import Array
+from rollbook._base.errors import BadQuery
+from rollbook._columns.column import Array
 from rollbook._reading.stored_run import listed
+from rollbook._store.arrow import to_numpy
 from rollbook.analysis._captions import captions_of, described
 from rollbook.analysis._envs import TRANSFORMED
 from rollbook.analysis._groups import label_text

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from rollbook._errors import BadQuery
+from rollbook._base.arguments import check_text
+from rollbook._base.errors import BadQuery
 from rollbook._reading.stored_run import StoredRun, listed
-from rollbook._recording.arguments import check_text
 from rollbook.analysis._configs import flattened, value_text
 from rollbook.analysis._envs import Env
 

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollbook._errors import BadQuery, NotFound
-from rollbook._formats import codec, unpack
-from rollbook._formats.arrow import from_arrow, to_numpy
-from rollbook._formats.column import Array, Column
-from rollbook._formats.layout import NUMERIC, STRINGS, Kind, Layout
+from rollbook._base.errors import BadQuery, NotFound
+from rollbook._columns import codec, unpack
+from rollbook._columns.column import Array, Column
+from rollbook._columns.layout import NUMERIC, STRINGS, Kind, Layout
+from rollbook._store.arrow import from_arrow, to_numpy
 from rollbook.analysis._numbering import Numbering
 
 _EXACT_IN_FLOAT = 2**53

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any, TextIO
 
-from rollbook._formats.strict_json import jsonable
+from rollbook._base.arguments import check_count
+from rollbook._columns.strict_json import jsonable
 from rollbook._reading.rollout import Rollout, Step
-from rollbook._recording.arguments import check_count
 from rollbook.analysis._arguments import check_rollouts
 
 _ATTRIBUTES = ("run", "stream", "episode", "agents", "seed", "params", "repeat", "env_config", "metrics")

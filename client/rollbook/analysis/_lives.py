@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollbook._errors import BadQuery
-from rollbook._formats import codec
-from rollbook._formats.arrow import layout_of, to_numpy
-from rollbook._formats.column import Array
-from rollbook._formats.layout import NULL
+from rollbook._base.arguments import is_unicode
+from rollbook._base.errors import BadQuery
+from rollbook._columns import codec
+from rollbook._columns.column import Array
+from rollbook._columns.layout import NULL
 from rollbook._reading.stored_run import StoredRun
+from rollbook._store.arrow import layout_of, to_numpy
 from rollbook.analysis._arguments import check_run
 from rollbook.analysis._captions import Caption, with_captions, with_value_names
 from rollbook.analysis._envs import streams_of
@@ -182,7 +183,7 @@ def _suffixes(categories: Numbering) -> dict[str, int]:
     for number, value in enumerate(values):
         plain = int(value) if isinstance(value, float) and value.is_integer() else value
         name = str(plain)
-        if not codec.is_unicode(name) or (name in texts and not isinstance(value, str)):
+        if not is_unicode(name) or (name in texts and not isinstance(value, str)):
             name = codec.id_text(plain)
         by_value = isinstance(value, (int, float)) and value == value
         named.append((not by_value, value if by_value else 0, name, number))

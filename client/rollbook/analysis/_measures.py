@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollbook._errors import BadQuery
-from rollbook._formats.arrow import to_numpy
-from rollbook._formats.column import Array
+from rollbook._base.arguments import check_text
+from rollbook._base.errors import BadQuery
+from rollbook._columns.column import Array
 from rollbook._reading.stored_run import StoredRun
-from rollbook._recording.arguments import check_text
+from rollbook._store.arrow import to_numpy
 from rollbook.analysis._envs import Env, Envs, Stream
 from rollbook.analysis._teams import team_wins
 from rollbook.analysis._threads import for_each

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollbook._formats.arrow import to_numpy
-from rollbook._formats.column import Array
+from rollbook._columns.column import Array
+from rollbook._store.arrow import to_numpy
 
 
 class Numbering:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from rollbook._errors import BadQuery
-from rollbook._extras import require_extra
-from rollbook._formats.disk import Disk
+from rollbook._base.errors import BadQuery
+from rollbook._base.extras import require_extra
+from rollbook._log.disk import Disk
 from rollbook._reading.stored_run import listed
 
 if TYPE_CHECKING:

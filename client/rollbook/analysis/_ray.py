@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from rollbook._errors import RollbookError
-from rollbook._extras import require_extra
-from rollbook._formats.arrow import layout_of
-from rollbook._formats.layout import Join, holds
+from rollbook._base.errors import RollbookError
+from rollbook._base.extras import require_extra
+from rollbook._columns.layout import Join, holds
 from rollbook._reading.book import Book
 from rollbook._reading.folder import FolderSource, Selection
 from rollbook._reading.run_tables import scan_request
 from rollbook._reading.source import Source
 from rollbook._reading.stored_run import StoredRun
 from rollbook._reading.unify import conform, recorded_layout
+from rollbook._store.arrow import layout_of
 from rollbook.v1 import service_pb2
 
 if TYPE_CHECKING:

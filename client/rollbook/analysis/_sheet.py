@@ -14,7 +14,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.ticker import Formatter, MaxNLocator
 
-from rollbook._formats.column import Array
+from rollbook._columns.column import Array
 
 STYLE: dict[Any, Any] = {
     "font.size": 8,

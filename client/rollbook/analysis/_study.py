@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from rollbook._errors import BadQuery, NotFound, warn
+from rollbook._base.errors import BadQuery, NotFound, warn
 from rollbook._reading.stored_run import StoredRun, listed
 from rollbook.analysis._captions import Caption
 from rollbook.analysis._envs import TRANSFORMED, streams_of, value_name

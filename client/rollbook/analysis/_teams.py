@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollbook._errors import warn
-from rollbook._formats.arrow import to_numpy
-from rollbook._formats.column import Array
+from rollbook._base.arguments import check_count, check_text
+from rollbook._base.errors import warn
+from rollbook._columns.column import Array
 from rollbook._reading.stored_run import StoredRun
-from rollbook._recording.arguments import check_count, check_text
+from rollbook._store.arrow import to_numpy
 from rollbook.analysis._arguments import check_run
 from rollbook.analysis._captions import Caption, with_captions, with_value_names
 from rollbook.analysis._numbering import Numbering

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from rollbook._formats.column import Array
+from rollbook._columns.column import Array
 
 _SHARES = 64
 _SHARE_STARTS = np.arange(_SHARES, dtype=np.uint64) * np.uint64(2**64 // _SHARES)

@@ -11,7 +11,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import KVWriter
 
 from rollbook import Run
-from rollbook._recording.clock import TRAINER
+from rollbook._writer.clock import TRAINER
 
 __all__ = ["Callback"]
 

@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from rollbook import RollbookError
-from rollbook._formats import unpack
-from rollbook._formats.arrow import from_arrow, layout_of
-from rollbook._formats.strict_json import jsonable
+from rollbook._columns import unpack
+from rollbook._columns.strict_json import jsonable
+from rollbook._store.arrow import from_arrow, layout_of
 from rollbook_service.cli.output import value_text
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")

@@ -13,7 +13,7 @@ from typing import Any
 import click
 from rich.cells import cell_len, set_cell_size
 
-from rollbook._formats.strict_json import jsonable
+from rollbook._columns.strict_json import jsonable
 
 _GAP = "  "
 _NARROWEST_CUT = 32  # a generated run id fits, so it can always be copied

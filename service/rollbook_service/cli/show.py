@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from rollbook import RollbookError, Rollout, StoredRun
-from rollbook._errors import NotFound
+from rollbook._base.errors import NotFound
 from rollbook.analysis._envs import TRANSFORMED
 from rollbook_service.cli import output, statistics
 from rollbook_service.cli.options import json_option, open_book, project_option, superseded_option, url_option

@@ -8,7 +8,7 @@ from typing import Any
 import click
 import pyarrow as pa
 
-from rollbook._formats.strict_json import jsonable
+from rollbook._columns.strict_json import jsonable
 from rollbook_service.cli import output
 from rollbook_service.cli.cells import csv_cell, plain_rows
 from rollbook_service.cli.options import json_option, open_book, project_option, superseded_option, url_option

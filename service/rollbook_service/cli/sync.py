@@ -11,9 +11,9 @@ from pathlib import Path
 import click
 
 from rollbook import RollbookError
-from rollbook._formats.locks import Locked, last_holder
-from rollbook._formats.log import LOCK_NAME, segments
-from rollbook._formats.store import Store
+from rollbook._log.locks import Locked, last_holder
+from rollbook._log.segments import LOCK_NAME, segments
+from rollbook._store.store import Store
 from rollbook._transport.address import Address
 from rollbook._transport.connect import connect
 from rollbook._transport.forward import Forwarder

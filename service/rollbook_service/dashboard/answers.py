@@ -14,8 +14,8 @@ from typing import Any
 import pyarrow as pa
 
 from rollbook import Book
-from rollbook._errors import BadQuery, NotFound, RollbookError, RollbookWarning
-from rollbook._formats.strict_json import jsonable
+from rollbook._base.errors import BadQuery, NotFound, RollbookError, RollbookWarning
+from rollbook._columns.strict_json import jsonable
 from rollbook_service.dashboard.queries import curves, episodes, qtables, replay, runs
 from rollbook_service.dashboard.queries.arguments import Arguments
 from rollbook_service.dashboard.workers import REPLY, REQUEST

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import grpc
 
-from rollbook._errors import BadQuery, RollbookError
-from rollbook._formats.files import StoreUnavailable
-from rollbook._formats.store import Store
+from rollbook._base.errors import BadQuery, RollbookError
+from rollbook._store.files import StoreUnavailable
+from rollbook._store.store import Store
 from rollbook._transport.interface import CallFailed
 from rollbook.v1 import runs_pb2, service_pb2
 from rollbook.v1.replicas_pb2 import JOURNAL_STATE_ABANDONED, JOURNAL_STATE_RELEASED, Replica

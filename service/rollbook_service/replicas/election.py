@@ -4,7 +4,7 @@ It needs only that a listing shows every file whose write has returned. Each rou
 empty files that are never changed or removed, so a server may stall or die at any point and another finishes.
 """
 
-from rollbook._formats.files import Files
+from rollbook._store.files import Files
 
 _BID, _LEAD = "bid", "lead"
 

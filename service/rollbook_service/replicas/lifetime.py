@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from rollbook._errors import RollbookError
+from rollbook._base.errors import RollbookError
 from rollbook._transport.address import parse_address
 from rollbook.v1.replicas_pb2 import Replica
 from rollbook_service.access import read_authorities

@@ -5,10 +5,10 @@ import secrets
 import shutil
 from pathlib import Path
 
-from rollbook._errors import RollbookError
-from rollbook._formats.files import StoreUnavailable
-from rollbook._formats.log import segments
-from rollbook._formats.store import JOURNAL_ID_NAME, Store
+from rollbook._base.errors import RollbookError
+from rollbook._log.segments import segments
+from rollbook._store.files import StoreUnavailable
+from rollbook._store.store import JOURNAL_ID_NAME, Store
 from rollbook.v1.replicas_pb2 import JOURNAL_STATE_LIVE, JOURNAL_STATE_RELEASED, Replica
 from rollbook_service.replicas.roster import JOURNAL_ID, Roster, is_live
 

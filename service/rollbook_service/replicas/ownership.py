@@ -1,8 +1,8 @@
 """Which journal owns a writer. It follows from facts in the store that never change, so all replicas agree."""
 
-from rollbook._errors import RollbookError
-from rollbook._formats.replay import MISSING, add_loss
-from rollbook._formats.store import Store
+from rollbook._base.errors import RollbookError
+from rollbook._log.replay import MISSING, add_loss
+from rollbook._store.store import Store
 from rollbook.v1 import runs_pb2
 from rollbook.v1.replicas_pb2 import JOURNAL_STATE_ABANDONED, Replica
 from rollbook_service.admission import as_known

@@ -12,15 +12,15 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from rollbook._errors import warn
-from rollbook._formats.batches import BATCH_FIELDS
-from rollbook._formats.frames import FrameKind, SegmentReader, framed
-from rollbook._formats.limits import MIB
-from rollbook._formats.log import segments
-from rollbook._formats.store import Store, log_name, path_name
+from rollbook._base.errors import warn
+from rollbook._base.limits import MIB
+from rollbook._log.frames import FrameKind, SegmentReader, framed
+from rollbook._log.segments import segments
+from rollbook._protocol.batches import BATCH_FIELDS
 from rollbook._reading.book import Book
 from rollbook._reading.folder import FolderSource
 from rollbook._reading.unflushed import Unflushed
+from rollbook._store.store import Store, log_name, path_name
 from rollbook._transport.interface import CallFailed
 from rollbook.v1 import runs_pb2, service_pb2
 from rollbook.v1.replicas_pb2 import Replica

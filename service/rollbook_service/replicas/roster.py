@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from rollbook._formats.store import Store
-from rollbook._formats.times import now_micros
+from rollbook._base.times import now_micros
+from rollbook._store.store import Store
 from rollbook.v1.replicas_pb2 import JOURNAL_STATE_LIVE, JournalState, Replica
 
 JOURNAL_ID = re.compile(r"[0-9a-f]{16}")

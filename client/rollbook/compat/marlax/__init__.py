@@ -3,7 +3,7 @@
 from rollbook.compat.marlax import Tracer
 """
 
-from rollbook._extras import require_whole as _require_whole
+from rollbook._base.extras import require_whole as _require_whole
 
 _require_whole("rollbook.compat.marlax")
 

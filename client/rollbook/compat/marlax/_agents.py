@@ -3,8 +3,8 @@
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from rollbook._errors import RollbookError
-from rollbook._recording.run import Run
+from rollbook._base.errors import RollbookError
+from rollbook._run import Run
 from rollbook.compat.marlax._frame_recorder import agent_id
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from rollbook._errors import NotFound, warn
+from rollbook._base.errors import NotFound, warn
 from rollbook._reading.stored_run import StoredRun
 from rollbook.compat.marlax._agents import latest_agents
 from rollbook.compat.marlax._legacy_file import LegacyFile, earlier_name, file_stem

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rollbook._formats.column import Array
-from rollbook._recording.batched import Masked, Picks
-from rollbook._recording.options import EnvFacts, check_options
-from rollbook._recording.problems import Problems
-from rollbook._recording.session import Session
-from rollbook._recording.stream import Stream
-from rollbook._recording.vector_recorder import VectorRecorder
+from rollbook._base.problems import Problems
+from rollbook._capture.stream import Stream
+from rollbook._capture.vector_recorder import VectorRecorder
+from rollbook._columns.batched import Masked, Picks
+from rollbook._columns.column import Array
+from rollbook._episodes.options import EnvFacts, check_options
+from rollbook._writer.session import Session
 from rollbook.compat.marlax._frames import Frames, frame_width, frames_of
 from rollbook.compat.marlax._legacy_file import LegacyFile, file_stem
 

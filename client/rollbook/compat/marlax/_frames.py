@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rollbook._formats import codec
-from rollbook._formats.column import Array
+from rollbook._base.arguments import is_unicode
+from rollbook._columns.column import Array
 
 # A frame in a flat list: these values, then each agent's reward, then each agent's x and y.
 HEAD = ("step", "reward_loc", "activated", "collected", "terminated", "steps_without_reward")
@@ -81,7 +81,7 @@ def _columns(flat: list[Any], agents: int) -> Frames:
 
     locations = flat[1::width]
     places = sorted(set(locations) - {None})
-    if not all(isinstance(place, str) and codec.is_unicode(place) for place in places):
+    if not all(isinstance(place, str) and is_unicode(place) for place in places):
         raise ValueError
     codes = {None: -1} | {place: code for code, place in enumerate(places)}
     first_x = len(HEAD) + agents
@@ -127,7 +127,7 @@ def _flag(value: Any) -> bool:
 
 
 def _place(value: Any) -> str | None:
-    if value is not None and not codec.is_unicode(str.__str__(value)):
+    if value is not None and not is_unicode(str.__str__(value)):
         raise ValueError
     return None if value is None else str(value)
 

@@ -15,10 +15,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rollbook._formats import codec
-from rollbook._formats.arrow import flat, text_array, to_arrow
-from rollbook._formats.column import numbers_where
-from rollbook._formats.disk import Disk
+from rollbook._base.arguments import is_unicode
+from rollbook._columns.column import numbers_where
+from rollbook._log.disk import Disk
+from rollbook._store.arrow import flat, text_array, to_arrow
 from rollbook.compat.marlax._frames import Frames
 
 _ROW_GROUP_FRAMES = 100_000
@@ -128,7 +128,7 @@ def _one_value(value: Any) -> pa.Array:
     if isinstance(value, float) or (isinstance(value, int) and -(2**63) <= value < 2**63):
         return flat(np.array([value]))
     text = None if value is None else str(value)
-    return text_array([text if text is None or codec.is_unicode(text) else ascii(text)])
+    return text_array([text if text is None or is_unicode(text) else ascii(text)])
 
 
 def _remove_dead_drafts(folder: Path) -> None:

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from rollbook._errors import RollbookError
-from rollbook._formats import qtable
-from rollbook._formats.disk import Disk
+from rollbook._base.errors import RollbookError
+from rollbook._log.disk import Disk
+from rollbook._protocol import qtable
 
 _FILE_NAME = re.compile(r"agent_(0|[1-9][0-9]*)\.pkl")
 

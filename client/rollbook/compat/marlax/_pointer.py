@@ -7,8 +7,8 @@ import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from rollbook._errors import RollbookError
-from rollbook._formats.disk import Disk
+from rollbook._base.errors import RollbookError
+from rollbook._log.disk import Disk
 
 _FILE = "rollbook.json"
 

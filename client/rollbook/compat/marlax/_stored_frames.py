@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollbook._formats import codec
-from rollbook._formats.arrow import flat, text_array, to_numpy
-from rollbook._formats.column import Array, bounds
+from rollbook._columns import codec
+from rollbook._columns.column import Array, bounds
 from rollbook._reading.stored_run import StoredRun
+from rollbook._store.arrow import flat, text_array, to_numpy
 from rollbook.compat.marlax._frame_recorder import ENV_ID, NEXT_OBS, agent_id
 from rollbook.compat.marlax._frames import Frames
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import rollbook
-from rollbook._errors import NotFound, RollbookError, warn
-from rollbook._formats.plain import plain_key
-from rollbook._recording import lifecycle
-from rollbook._recording.arguments import check_flag
-from rollbook._recording.problems import Complaints
-from rollbook._recording.run import Run
+from rollbook._base.arguments import check_flag
+from rollbook._base.errors import NotFound, RollbookError, warn
+from rollbook._base.problems import Complaints
+from rollbook._columns.plain import plain_key
+from rollbook._run import Run
+from rollbook._writer import lifecycle
 from rollbook.compat.marlax._agents import fill, latest_agents, plain_table, save_agents
 from rollbook.compat.marlax._frame_recorder import FrameRecorder, refuse_frame
 from rollbook.compat.marlax._frames import frame_width, is_lasting, lasting

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rollbook import StoredRun
-from rollbook._formats.disk import Disk
-from rollbook._formats.store import path_name
+from rollbook._log.disk import Disk
+from rollbook._store.store import path_name
 from rollbook_service.cli.export.selection import Advance, Selection
 
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from rollbook import RollbookError
-from rollbook._extras import require_extra
-from rollbook._formats import codec
-from rollbook._formats.strict_json import jsonable
+from rollbook._base.extras import require_extra
+from rollbook._columns import codec
+from rollbook._columns.strict_json import jsonable
 from rollbook_service.cli.export.job import Job, Plan, drafts
 from rollbook_service.cli.export.selection import Advance
 from rollbook_service.cli.export.spaces import Printed, parse_space, space_of

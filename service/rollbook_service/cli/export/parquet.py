@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rollbook._formats.limits import MIB
+from rollbook._base.limits import MIB
 from rollbook_service.cli.export.job import Job, Plan, drafts
 from rollbook_service.cli.export.selection import Advance
 from rollbook_service.cli.output import counted

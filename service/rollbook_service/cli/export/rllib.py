@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from rollbook import RollbookError
-from rollbook._formats import codec
-from rollbook._formats.arrow import flat
+from rollbook._columns import codec
+from rollbook._store.arrow import flat
 from rollbook_service.cli.export.job import Job, Plan, drafts
 from rollbook_service.cli.export.parquet import write_parquet
 from rollbook_service.cli.export.selection import Advance

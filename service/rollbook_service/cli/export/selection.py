@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollbook import Book, Rollout, StoredRun
-from rollbook._errors import BadQuery, NotFound, RollbookError
-from rollbook._formats.arrow import flat, to_numpy
+from rollbook._base.errors import BadQuery, NotFound, RollbookError
 from rollbook._reading.games import GAME_COLUMNS, RAW_COLUMNS, with_whole_games
 from rollbook._reading.ordering import in_order
 from rollbook._reading.rollouts import Rollouts
 from rollbook._reading.run_tables import scan_request
 from rollbook._reading.source import Source
 from rollbook._reading.sql import run_query
+from rollbook._store.arrow import flat, to_numpy
 from rollbook.v1 import runs_pb2, service_pb2
 from rollbook_service.cli.export.condition import columns_in
 from rollbook_service.cli.output import counted

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rollbook._formats.column import Array
+from rollbook._columns.column import Array
 
 _TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[\w.+-]+|\S""")
 _CLOSING = {"(": ")", "[": "]", "{": "}"}

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollbook import StoredRun
-from rollbook._extras import require_extra
+from rollbook._base.extras import require_extra
 from rollbook_service.cli.export.job import Job, Plan, drafts
 from rollbook_service.cli.export.selection import WITHOUT_REWARDS, Advance, Selection
 from rollbook_service.cli.output import counted

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from rollbook import RollbookError, Rollout, StoredRun
-from rollbook._formats import codec
-from rollbook._formats.column import Array
+from rollbook._columns import codec
+from rollbook._columns.column import Array
 from rollbook._reading.episode_rows import EpisodeRows
 from rollbook._reading.transitions import unknown_rewards
 from rollbook_service.cli.export.selection import (

@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from rollbook import Book, StoredRun
-from rollbook._errors import BadQuery, NotFound
-from rollbook._formats import limits
-from rollbook._formats.codec import is_unicode
+from rollbook._base import limits
+from rollbook._base.arguments import is_unicode
+from rollbook._base.errors import BadQuery, NotFound
 from rollbook.analysis._envs import Env
 
 RunKey = tuple[str, str]  # a project and an id

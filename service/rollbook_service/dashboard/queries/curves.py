@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rollbook import Book
-from rollbook._errors import BadQuery
+from rollbook._base.errors import BadQuery
 from rollbook.analysis._bootstrap import STATS
 from rollbook.analysis._charts import Chart, Charts, Line
 from rollbook_service.dashboard.queries.arguments import Arguments

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollbook import Book, StoredRun
-from rollbook._formats.arrow import flat, to_numpy
-from rollbook._formats.column import Array
+from rollbook._columns.column import Array
+from rollbook._store.arrow import flat, to_numpy
 from rollbook.analysis._envs import streams_of
 from rollbook.analysis._measures import Measure, valued_episodes
 from rollbook.analysis._threads import for_each

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rollbook._formats.column import Array
+from rollbook._columns.column import Array
 
 _MOST_PICTURES = 16
 _MOST_SIDE = 1024  # a larger picture is thinned out

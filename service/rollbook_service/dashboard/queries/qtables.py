@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollbook import Book, QTable
-from rollbook._errors import BadQuery, NotFound, RollbookError
-from rollbook._formats import codec
-from rollbook._formats.arrow import to_numpy
-from rollbook._formats.column import Array
+from rollbook._base.errors import BadQuery, NotFound, RollbookError
+from rollbook._columns import codec
+from rollbook._columns.column import Array
+from rollbook._store.arrow import to_numpy
 from rollbook_service.dashboard.queries.arguments import Arguments
 
 _PAGE_STATES = 50

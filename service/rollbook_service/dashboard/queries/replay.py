@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollbook import Book, Rollout, StoredRun
-from rollbook._errors import NotFound
-from rollbook._formats import codec, unpack
-from rollbook._formats.arrow import flat, to_numpy
+from rollbook._base.errors import NotFound
+from rollbook._columns import codec, unpack
 from rollbook._reading.episode_rows import EpisodeRows, note_lost_rewards
 from rollbook._reading.games import GAME_COLUMNS, scoring_rows
+from rollbook._store.arrow import flat, to_numpy
 from rollbook_service.dashboard.queries import traces
 from rollbook_service.dashboard.queries.arguments import Arguments
 from rollbook_service.dashboard.queries.values import as_texts, shown, text_of

@@ -3,7 +3,7 @@
 from typing import Any
 
 from rollbook import Book, StoredRun
-from rollbook._formats.times import now_micros
+from rollbook._base.times import now_micros
 from rollbook._reading.stored_run import state_name
 from rollbook_service.dashboard.queries.arguments import Arguments
 from rollbook_service.dashboard.queries.values import as_texts

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rollbook._formats import codec, unpack
-from rollbook._formats.arrow import from_arrow, to_numpy
-from rollbook._formats.column import Array, Column
-from rollbook._formats.layout import NUMERIC, RECORDS, Kind
+from rollbook._columns import codec, unpack
+from rollbook._columns.column import Array, Column
+from rollbook._columns.layout import NUMERIC, RECORDS, Kind
 from rollbook._reading.unify import recorded_layout
+from rollbook._store.arrow import from_arrow, to_numpy
 from rollbook_service.dashboard.queries.values import leaves, text_of
 
 COLUMNS = ("action", "obs", "info")

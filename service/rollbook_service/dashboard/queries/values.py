@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rollbook._formats.strict_json import jsonable
+from rollbook._columns.strict_json import jsonable
 from rollbook_service.dashboard.queries.pictures import pictures
 
 _MOST_LEAVES = 200

@@ -1,0 +1,157 @@
+"""Records a Gymnasium `Env`.
+
+>>> env = run.wrap(gymnasium.make("CartPole-v1"))
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+
+from rollbook._adapters.calls import NOT_GIVEN, ODD_STEP, action_of, argument, is_step, obs_and_info, positional
+from rollbook._adapters.passthrough import Passthrough
+from rollbook._capture.autoreset import FINAL_INFO_KEY, FINAL_OBS_KEYS
+from rollbook._capture.pad import IS_COMPILED
+from rollbook._capture.single_recorder import Recorder
+from rollbook._columns.plain import IMMUTABLE
+from rollbook._episodes.infos import MONITOR_KEY
+from rollbook._episodes.options import check_options
+from rollbook._inspection.facts import describe
+from rollbook._inspection.layers import is_named, layers, own, stacks
+from rollbook._inspection.rewards import Monitors
+from rollbook._writer.session import Session
+
+
+@dataclass
+class _Stepper:
+    """It is apart from the wrapper, where `__getattr__` makes CPython slower at every attribute."""
+
+    env: Any
+    recorder: Recorder
+
+    def step(self, *arguments: Any, **keywords: Any) -> Any:
+        given = self.recorder._copy_action(action_of(arguments, keywords))
+        result = self.env.step(*arguments, **keywords)
+        if is_step(result):
+            self._record(given, *result)
+        else:
+            self.recorder._leave_out(1, ODD_STEP)
+        return result
+
+    def _record(self, action: Any, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> None:
+        self.recorder.step(action, obs, reward, terminated, truncated, info)
+
+
+class _QuickStepper(_Stepper):
+    """The hot path, for an env that the loop resets."""
+
+    def step(self, action: Any = NOT_GIVEN, /, *more: Any, **keywords: Any) -> Any:
+        if more or keywords or action is NOT_GIVEN:
+            return _Stepper.step(self, *positional(action, more), **keywords)
+        recorder = self.recorder
+        given = action if type(action) in IMMUTABLE else recorder._copy_action(action)
+        result = self.env.step(action)
+        try:
+            obs, reward, terminated, truncated, info = result
+        except (TypeError, ValueError):
+            recorder._leave_out(1, ODD_STEP)
+            return result
+        # The recorder would do the same, for the price of one more frame.
+        if not (IS_COMPILED and recorder._stream.took_step(given, obs, reward, terminated, truncated, info)):
+            recorder.step(given, obs, reward, terminated, truncated, info)
+        return result
+
+
+@dataclass
+class _NextStepResetter(_Stepper):
+    """Over an env whose first step after an end resets it."""
+
+    layer: Any  # the `Autoreset` that does so, or None
+
+    def step(self, *arguments: Any, **keywords: Any) -> Any:
+        if not (self.recorder._has_just_ended() if self.layer is None else self.layer.autoreset):
+            return super().step(*arguments, **keywords)
+        result = self.env.step(*arguments, **keywords)
+        self.recorder._reset_in_step(result[0], result[-1])
+        return result
+
+
+class _SameStepResetter(_Stepper):
+    """Over an env that resets in the step that ends an episode, as the `AutoResetWrapper` of Gymnasium 0.29 does."""
+
+    def _record(self, action: Any, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> None:
+        recorder = self.recorder
+        terminated, truncated = recorder._flag(terminated), recorder._flag(truncated)
+        if not (terminated or truncated):
+            recorder.step(action, obs, reward, False, False, info)
+            return
+        rest = dict(info) if isinstance(info, Mapping) else {}
+        final_obs = next(iter([rest.pop(key) for key in FINAL_OBS_KEYS if key in rest]), None)
+        final_info, fresh = (rest.pop(FINAL_INFO_KEY) or {}, rest) if FINAL_INFO_KEY in rest else (rest, {})
+        if MONITOR_KEY in fresh:  # from a monitor above the wrapper that resets
+            final_info = {**final_info, MONITOR_KEY: fresh.pop(MONITOR_KEY)}
+        recorder.step(action, final_obs, reward, terminated, truncated, final_info)
+        recorder.reset(obs, fresh)
+
+
+def _stepper(env: Any, recorder: Recorder, autoreset: str | None) -> _Stepper:
+    for layer in layers(env):
+        is_next = is_named(layer, {"Autoreset", "AutoresetV0"}) and own(layer, "autoreset") is not None
+        if is_next and autoreset in (None, "next_step"):
+            return _NextStepResetter(env, recorder, layer)
+        if is_named(layer, {"AutoResetWrapper"}):
+            autoreset = autoreset or "same_step"
+    if autoreset == "next_step":
+        return _NextStepResetter(env, recorder, None)
+    return (_SameStepResetter if autoreset == "same_step" else _QuickStepper)(env, recorder)
+
+
+class RecordedEnv(Passthrough, gymnasium.Wrapper[Any, Any, Any, Any]):
+    def __init__(
+        self, env: gymnasium.Env[Any, Any], session: Session, options: Mapping[str, Any], autoreset: str | None
+    ) -> None:
+        if hasattr(env.unwrapped, "num_envs"):
+            raise TypeError(
+                f"{type(env.unwrapped).__name__} is an Env that steps many lanes at once, so its flags are no one "
+                "episode's; record its loop with run.vector_recorder(lanes)"
+            )
+        checked = check_options(options)
+        super().__init__(env)
+        obs_space, action_space = (getattr(env, name, None) for name in ("observation_space", "action_space"))
+        facts = describe(env, obs_space, action_space, checked, session.problems)
+        recorder = Recorder(session, checked, facts)
+        # Where nothing changes the rewards, they add up to what a monitor would say.
+        self._rollbook_monitors = Monitors(stacks(env), 1) if facts.changed else None
+        self._rollbook_stepper = _stepper(env, recorder, autoreset)
+        self.step = self._rollbook_stepper.step  # type: ignore[method-assign]
+        self._rollbook_recorder = recorder
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "env" and (stepper := own(self, "_rollbook_stepper")):
+            stepper.env = value
+
+    @property
+    def spec(self) -> Any:  # type: ignore[override]
+        """The env's own: one that is made from it is another env, and is not recorded."""
+        return self.env.spec
+
+    def reset(self, *args: Any, **kwargs: Any) -> Any:  # `check_env` looks for the name `kwargs`
+        monitors, recorder = self._rollbook_monitors, self._rollbook_recorder
+        before = monitors.read() if monitors and not recorder._has_just_ended() else None
+        result = self.env.reset(*args, **kwargs)
+        obs, info = obs_and_info(result)
+        seed = argument(args, kwargs, 0, "seed") if args or kwargs else None
+        if monitors is None or before is None:
+            recorder.reset(obs, info, seed=seed)
+        else:
+            recorder._reset(obs, info, seed, monitors.forgotten_since(before))
+        return result
+
+    def step(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._rollbook_stepper.step(*arguments, **keywords)
+
+    def close(self, *arguments: Any, **keywords: Any) -> Any:
+        self._rollbook_recorder._close(self._rollbook_monitors.read() if self._rollbook_monitors else None)
+        return self.env.close(*arguments, **keywords)

@@ -1,0 +1,140 @@
+"""Records a Stable-Baselines3 `VecEnv`.
+
+>>> model = PPO("MlpPolicy", run.wrap(make_vec_env("CartPole-v1", n_envs=8)))
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv
+
+from rollbook._adapters.calls import action_of
+from rollbook._adapters.passthrough import Passthrough
+from rollbook._capture.vector_recorder import VectorRecorder
+from rollbook._episodes.options import check_options
+from rollbook._inspection.facts import describe
+from rollbook._inspection.layers import layers, own, stacks
+from rollbook._inspection.rewards import Monitors
+from rollbook._writer.session import Session
+
+_FINAL_OBS = "terminal_observation"
+_TRUNCATED = "TimeLimit.truncated"
+
+
+@VecEnv.register
+class RecordedVecEnv(Passthrough):
+    """Stands in for its env, and is no `VecEnvWrapper` on top of it.
+
+    `EvalCallback` walks down the training env and the evaluation env side by side to copy `VecNormalize`'s
+    statistics, and fails unless `isinstance` finds the same classes at the same depths. With one more layer, it
+    would fail whenever only one of the two is recorded, or they are recorded at different depths.
+    """
+
+    _rollbook_inner = "_rollbook_env"
+
+    def __init__(self, env: Any, session: Session, options: Mapping[str, Any], autoreset: str | None) -> None:
+        checked = check_options(options, env.num_envs)
+        self._rollbook_env = env
+        self._rollbook_actions: Any = None
+        self._rollbook_detour: str | None = None  # why it has lost track of the lanes, until they are all reset
+        self._rollbook_normalises = _normalises(env)
+        facts = describe(env, env.observation_space, env.action_space, checked, session.problems)
+        mode = autoreset or "same_step"
+        self._rollbook_recorder = VectorRecorder(session, checked, facts, env.num_envs, None, mode, False)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self._rollbook_env.__class__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _blank, (), self.__dict__  # pickle's own way refuses an object whose `__class__` is not its type
+
+    def __repr__(self) -> str:
+        return f"<RecordedVecEnv {self._rollbook_env!r}>"
+
+    def reset(self, *arguments: Any, **keywords: Any) -> Any:
+        base, monitors = _base(self._rollbook_env), self._rollbook_monitors()
+        seeds = getattr(base, "_seeds", None)  # what `seed` left for this reset, even before the env was wrapped
+        seeds = list(seeds) if isinstance(seeds, Sequence) else None
+        self._rollbook_look_again()
+        before = monitors.read()
+        obs = self._rollbook_env.reset(*arguments, **keywords)
+        self._rollbook_detour = None
+        infos = getattr(base, "reset_infos", None)
+        self._rollbook_recorder._reset(obs, infos, seeds, None, monitors.forgotten_since(before))
+        return obs
+
+    def step(self, *arguments: Any, **keywords: Any) -> Any:
+        self._rollbook_actions = self._rollbook_recorder._copy_action(action_of(arguments, keywords))
+        return self._rollbook_record(self._rollbook_env.step(*arguments, **keywords))
+
+    def step_async(self, *arguments: Any, **keywords: Any) -> None:
+        self._rollbook_actions = self._rollbook_recorder._copy_action(action_of(arguments, keywords))
+        self._rollbook_env.step_async(*arguments, **keywords)
+
+    def step_wait(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._rollbook_record(self._rollbook_env.step_wait(*arguments, **keywords))
+
+    def env_method(self, method_name: str, *arguments: Any, **keywords: Any) -> Any:
+        results = self._rollbook_env.env_method(method_name, *arguments, **keywords)
+        recorder, indices = self._rollbook_recorder, keywords.get("indices")
+        if method_name == "reset":  # what it returns has not passed the vector wrappers, so no observation is kept
+            lanes = np.zeros(recorder._lanes, bool)
+            lanes[slice(None) if indices is None else np.array(indices, int)] = True
+            recorder.reset(None, mask=lanes)
+        elif method_name == "step":
+            self._rollbook_detour = "the env was stepped through env_method"
+            recorder._leave_out(len(results), self._rollbook_detour)
+        return results
+
+    def close(self, *arguments: Any, **keywords: Any) -> Any:
+        self._rollbook_recorder._close(self._rollbook_monitors().read())
+        return self._rollbook_env.close(*arguments, **keywords)
+
+    def _rollbook_look_again(self) -> None:
+        """Programs switch `norm_reward` after wrapping, mostly for an evaluation. That begins a new stream."""
+        env, recorder = self._rollbook_env, self._rollbook_recorder
+        if (normalises := _normalises(env)) != self._rollbook_normalises:
+            self._rollbook_normalises = normalises
+            spaces = env.observation_space, env.action_space
+            recorder._facts = describe(env, *spaces, recorder._options, recorder._session.problems)
+            recorder._begin_stream(None)
+
+    def _rollbook_monitors(self) -> Monitors:
+        return Monitors(stacks(self._rollbook_env), self._rollbook_recorder._lanes)
+
+    def _rollbook_record(self, result: Any) -> Any:
+        obs, rewards, dones, infos = result
+        recorder, ended = self._rollbook_recorder, np.asarray(dones, bool)
+        if self._rollbook_detour:
+            recorder._leave_out(len(ended), self._rollbook_detour)
+            return result
+        infos = [dict(info) for info in infos]
+        finals = [info.pop(_FINAL_OBS, None) for info in infos]
+        truncated = ended & [bool(info.pop(_TRUNCATED, False)) for info in infos]
+        any_ended = ended.any()
+        final_obs = finals if any_ended else None
+        recorder.step(self._rollbook_actions, obs, rewards, ended & ~truncated, truncated, infos, final_obs=final_obs)
+        if any_ended and recorder._autoreset == "same_step":
+            reset_infos = getattr(_base(self._rollbook_env), "reset_infos", ())
+            fresh = [info if done else None for info, done in zip(reset_infos, ended, strict=False)]
+            if any(fresh):
+                recorder.reset(obs, fresh, mask=ended)
+        return result
+
+
+def _normalises(env: Any) -> bool:
+    return any(own(layer, "norm_reward") for layer in layers(env))
+
+
+def _base(env: Any) -> Any:
+    """The env that has the seeds and the reset infos: nothing ever fills those of a `VecEnvWrapper`.
+
+    It is looked up each time, because a `VecNormalize` is copied without it, and is then given another.
+    """
+    return list(layers(env))[-1]
+
+
+def _blank() -> RecordedVecEnv:
+    return object.__new__(RecordedVecEnv)

@@ -1,0 +1,1 @@
+"""What every other package builds on: errors, limits, times, and the record of what could not be kept."""

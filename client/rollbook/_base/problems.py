@@ -1,0 +1,90 @@
+"""What could not be recorded: warned about once, counted, and raised only by a strict run."""
+
+import hashlib
+import threading
+from collections import Counter
+from collections.abc import Mapping
+
+from rollbook._base import limits
+from rollbook._base.errors import RollbookError, warn
+
+_MOST_WARNINGS = 100
+
+
+class Problems:
+    def __init__(self, strict: bool) -> None:
+        self.strict = strict
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """Also for a forked child: the counts so far are its parent's, and the lock may be held by nobody."""
+        self._lock = threading.RLock()
+        self._counts: Counter[str] = Counter()
+        self._warned: set[str] = set()
+        self._pending: RollbookError | None = None
+
+    def counts(self) -> dict[str, int]:
+        # No lock: a signal handler may wait for this caller while the code that it interrupted holds it.
+        return dict.copy(self._counts)
+
+    def forget(self, counts: Mapping[str, int]) -> None:
+        """Take off what a writer that has ended reported, so that the next does not report it again."""
+        with self._lock:
+            self._counts = self._counts - Counter(dict(counts))
+
+    def notice(self, message: str, *, topic: str | None = None) -> None:
+        """Warn once for each `topic`, by default each message, of something that loses nothing."""
+        with self._lock:
+            if (topic or message) in self._warned or len(self._warned) >= _MOST_WARNINGS:
+                return
+            self._warned.add(topic or message)
+        warn(message)
+
+    def lose(self, reason: str, message: str, count: int = 1, *, topic: str | None = None) -> None:
+        """Count a loss under `reason`, and warn once for each `topic`, by default each reason.
+
+        A strict run raises instead: here, or from its next call if this is one of Rollbook's own threads.
+        """
+        if count:
+            with self._lock:
+                self._counts[reason] += count
+        if not self.strict:
+            self.notice(message, topic=topic or reason)
+        elif threading.current_thread().name.startswith("rollbook-"):
+            self._pending = self._pending or RollbookError(message)
+        else:
+            raise RollbookError(message)
+
+    def raise_pending(self) -> None:
+        error, self._pending = self._pending, None
+        if error is not None:
+            raise error
+
+    def name(self, text: str, what: str) -> str:
+        """`text`, cut short with a hash if it is beyond the limit for a name. Valid id text stays so."""
+        raw = text.encode(errors="backslashreplace")
+        if len(raw) <= limits.NAME_BYTES:
+            return raw.decode()
+        self.notice(f"{what} passes the limit of {limits.NAME_BYTES:,} bytes a name, and is kept shortened")
+        return f"{raw[:900].decode(errors='ignore').lstrip('~')}...{hashlib.sha256(raw).hexdigest()[:16]}"
+
+
+class Complaints:
+    """Hears from `plain` about one kind of value, such as "an observation"."""
+
+    def __init__(self, problems: Problems, what: str, reason: str, *, repr_will_do: bool = False) -> None:
+        self._problems = problems
+        self._what = what
+        self._reason = reason
+        self._repr_will_do = repr_will_do
+
+    def kept_as_repr(self, value: object) -> None:
+        message = f"{self._what} holds an object of type {type(value).__name__}, of which only the repr is kept"
+        if self._repr_will_do:
+            self._problems.notice(message)
+        else:
+            self._problems.lose(self._reason, f"{message}; pass numbers, text or arrays", topic=message)
+
+    def lost(self, cause: str) -> None:
+        message = f"{self._what} was not recorded, because {cause}. The rest is kept"
+        self._problems.lose(self._reason, message, topic=f"{self._what} {cause[:12]}")

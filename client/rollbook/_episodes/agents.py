@@ -1,0 +1,363 @@
+"""From the tape of an agent recorder to blocks: who is alive, who has a row at each step, and whose life ends."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from rollbook._base.problems import Problems
+from rollbook._columns import codec
+from rollbook._columns.column import coded, numbers, texts
+from rollbook._columns.combine import only
+from rollbook._columns.infer import columns_of
+from rollbook._episodes.accumulator import Accumulator
+from rollbook._episodes.block import INTERRUPTED, OPEN, TERMINATED, TRUNCATED, Block, Lives, Spans
+from rollbook._episodes.flags import ALL
+from rollbook._episodes.life_counts import LifeCounts
+from rollbook._episodes.options import Options
+from rollbook._episodes.tape import LOST_REWARD, OBS, WIDTH, AgentStep, Annotate, Close, Observe, Reset
+from rollbook._episodes.time_limit import TimeLimit
+
+EVERY_REWARD_LOST: dict[Hashable, float] = {ALL: LOST_REWARD}  # for rewards that came in no dict by agent
+SEEN = ...  # stands for an observation that is not kept, since it still gives its agent a row
+_NO_AGENTS = (ALL, "__common__")  # RLlib's keys
+_ROW_WIDTH = 8
+_MOST_LAST_REWARDS = 10_000  # of lives that have ended; an endless episode has ever more of them
+
+
+@dataclass(slots=True, eq=False)
+class _Life:
+    name: str | None
+    team: str | None
+    episode: int
+    number: int
+    slot: int
+    started_at: float
+    fresh: bool = True
+    reset: tuple[int | None, Any] | None = None
+    rows: list[Any] = field(default_factory=list)  # flat: t, stage, obs, action, reward, terminated, truncated, info
+    last_reward: float | None = None
+    outcome: int = OPEN
+    ended_itself: bool = False
+    at_limit: bool = False
+    ended_at: float = 0.0
+    clock: int = 0
+    has_actions: bool = False
+
+
+class AgentSplitter:
+    def __init__(
+        self,
+        options: Options,
+        accumulator: Accumulator,
+        problems: Problems,
+        last: tuple[Any, ...] | None,
+        late_finals: bool,
+    ) -> None:
+        """With `late_finals`, an agent whose life has ended observes its final observation afterwards."""
+        self._teams = options.teams
+        self._quota = options.quotas[0] if options.quotas else None
+        self._accumulator = accumulator
+        self._problems = problems
+        self._late_finals = late_finals
+        self._episodes = self._completed = self._t = 0
+        self._episode: int | None = None  # the open one, once it has a step
+        self._last_ended: int | None = None
+        self._was_reset = self._has_actions = False
+        self._is_unrecorded = False  # the open episode has had a step, beyond the quota
+        self._seed: int | None = None
+        self._reset_at = 0.0
+        self._reset_infos: dict[Hashable, Any] = {}
+        self._living: dict[Hashable, _Life] = {}  # those that have had a row
+        self._holding: dict[Hashable, Any] = {}  # new observations, not yet in a row
+        if last is not None and not isinstance(last[0], Observe):
+            self._holding = dict(last[OBS] or {})
+        self._owed_finals: dict[Hashable, _Life] = {}
+        self._life_counts = LifeCounts()
+        self._last_rewards: OrderedDict[Hashable, float | None] = OrderedDict()
+        self._limit = TimeLimit()
+        self._free_slots: list[int] = []
+        self._slots = 1  # slot 0 is for the steps in which no agent has a row
+        self._waiting: list[Annotate] = []
+        # Gathered for the next block.
+        self._touched: dict[_Life, None] = {}
+        self._finals: list[tuple[_Life, Any]] = []
+        self._messages: list[tuple[int, int, int, str, str, Any]] = []
+
+    @property
+    def done(self) -> bool:
+        return self._quota is not None and self._completed + self._all_gone >= self._quota
+
+    @property
+    def _all_gone(self) -> bool:
+        """Whether the episode has had agents and has none now. It has ended, unless more are born into it."""
+        return bool(self._life_counts) and not self._living and not self._holding
+
+    def translate(self, tape: list[Any]) -> None:
+        for start in range(0, len(tape), WIDTH):
+            event, action, obs, reward, terminated, truncated, info, clock, time = tape[start : start + WIDTH]
+            if event is None and not (terminated or truncated or info) and self._took_usual(action, obs, reward):
+                continue
+            if isinstance(event, Annotate):
+                self._annotate(event)
+            elif isinstance(event, Observe):
+                self._observe(event.agent, obs)
+            elif isinstance(event, (Reset, Close)):
+                self._cut_episode(isinstance(event, Reset), clock, time)
+                if isinstance(event, Reset):
+                    self._was_reset, self._seed, self._reset_at = True, event.seeds[0] if event.seeds else None, time
+                    self._holding, self._reset_infos = dict(obs), dict(info)
+            elif self._quota is None or self._completed < self._quota:
+                self._step(event, action, obs, reward, terminated, truncated, info, clock, time)
+            else:
+                self._is_unrecorded = True
+                if terminated or truncated:  # with no account of who lives, any end may be the episode's
+                    self._last_ended = None
+        self._send()
+        self._accumulator.settle_wins(
+            lambda: [number for number in (self._episode, self._last_ended) if number is not None]
+        )
+
+    def _took_usual(self, action: dict[Hashable, Any], obs: dict[Hashable, Any], reward: dict[Hashable, float]) -> bool:
+        """A quicker `_step`, where just the living observe, act and get rewards. False if it did nothing."""
+        living, t = self._living, self._t
+        if not (living and living.keys() == self._holding.keys() == action.keys() == reward.keys()):
+            return False
+        for agent, held in self._holding.items():
+            life = living[agent]
+            life.last_reward = paid = reward[agent]
+            life.rows += (t, None, None if held is SEEN else held, action[agent], paid, False, False, None)
+            self._touched[life] = None
+        self._holding, self._t, self._has_actions = dict(obs), t + 1, True
+        return True
+
+    def _step(
+        self,
+        event: AgentStep | None,
+        action: dict[Hashable, Any],
+        obs: dict[Hashable, Any],
+        reward: dict[Hashable, float],
+        terminated: dict[Hashable, bool],
+        truncated: dict[Hashable, bool],
+        info: dict[Hashable, Any],
+        clock: int,
+        time: float,
+    ) -> None:
+        """The dicts hold no None, no false flag and no empty info."""
+        if self._episode is None:
+            self._begin_episode()
+        assert self._episode is not None
+        self._has_actions = self._has_actions or bool(action)
+        stage, holding, rows = event and event.stage, self._holding, 0
+        all_terminated, all_truncated = ALL in terminated, ALL in truncated
+        everyone = self._living if all_terminated or all_truncated else ()
+        if reward is EVERY_REWARD_LOST:
+            reward = dict.fromkeys(chain(self._living, holding, action), LOST_REWARD)
+        self._holding = dict(obs)
+        for agent in dict.fromkeys(chain(holding, action, reward, info, terminated, truncated, everyone)):
+            life = self._living.get(agent)
+            if life is None:
+                has_more = agent in holding or agent in action
+                if all_terminated or all_truncated:  # some envs give every agent's last values once more here
+                    has_more = has_more or self._is_new_reward(agent, reward.get(agent))
+                elif agent in terminated or agent in truncated:  # a loop with fixed keys goes on paying the dead 0
+                    has_more = has_more or bool(reward.get(agent))
+                else:
+                    has_more = has_more or agent in reward or agent in info
+                if agent in _NO_AGENTS and (agent in reward or agent in info):
+                    message = f"a reward or an info under {agent!r} was not recorded, because that names no agent"
+                    self._problems.lose("values of no agent", message)
+                if agent in _NO_AGENTS or (not has_more and self._life_counts.lives(self._name(agent))):
+                    self._holding.pop(agent, None)
+                    continue  # an end flag that is repeated does not begin a life
+                life = self._begin_life(agent, time)
+            ends = (all_terminated or agent in terminated, all_truncated or agent in truncated)
+            held, life.last_reward = holding.get(agent), reward.get(agent, life.last_reward)
+            life.rows += (
+                self._t,
+                stage,
+                None if held is SEEN else held,
+                action.get(agent),
+                reward.get(agent),
+                *ends,
+                info.get(agent),
+            )
+            self._touched[life] = None
+            rows += 1
+            if ends[0] or ends[1]:
+                life.ended_itself = True
+                self._end_life(agent, TERMINATED if ends[0] else TRUNCATED, clock, time)
+        if not rows:
+            nobody = _Life(None, None, self._episode, 0, 0, time)
+            nobody.rows += (self._t, stage, None, None, None, all_terminated, all_truncated, None)
+            self._touched[nobody] = None
+        for index, (sender, receiver, payload) in enumerate(event.messages if event else ()):
+            self._messages.append((self._episode, self._t, index, sender, receiver, payload))
+        self._t += 1
+        if all_terminated or all_truncated:
+            self._end_episode(True)
+
+    def _is_new_reward(self, agent: Hashable, reward: float | None) -> bool:
+        """Whether an agent whose life has ended is given a reward other than the last one that it had."""
+        if not reward or agent not in self._last_rewards:
+            return False
+        last = self._last_rewards[agent]
+        return last is None or (reward != last and not (math.isnan(reward) and math.isnan(last)))
+
+    def _observe(self, agent: Hashable, obs: Any) -> None:
+        if agent in self._owed_finals:
+            self._finals.append((self._owed_finals.pop(agent), obs))
+        elif obs is not None:
+            self._holding[agent] = obs
+
+    def _begin_episode(self) -> None:
+        self._episode, self._episodes, self._t = self._episodes, self._episodes + 1, 0
+        for waiting in self._waiting:
+            self._accumulator.annotate(self._episode, waiting.annotation)
+        self._waiting = []
+
+    def _cut_episode(self, by_reset: bool, clock: int, time: float) -> None:
+        """End the open episode, if there is one, at a reset or a close."""
+        if self._episode is None or self._all_gone:
+            self._end_episode(self._all_gone)
+            return
+        episode, length = self._episode, np.array([self._t])
+        cuts = self._limit.judge(length, length, np.array([by_reset]), length)
+        if cuts.earlier_shown_by >= 0:
+            self._accumulator.truncate_episodes_in_doubt()
+            self._completed += 1
+        is_truncated = bool(cuts.shown_by[0] >= 0)
+        for agent, life in list(self._living.items()):
+            life.at_limit = bool(cuts.at_limit[0])
+            self._end_life(agent, TRUNCATED if is_truncated else INTERRUPTED, clock, time)
+        self._end_episode(is_truncated)
+        if cuts.in_doubt:  # the accumulator must hold it before the next cut
+            self._accumulator.forget_episodes_in_doubt()
+            self._send(in_doubt=[episode])
+
+    def _end_episode(self, completed: bool) -> None:
+        """None of its agents is alive any more."""
+        self._finals += [(life, None) for life in self._owed_finals.values()]
+        if self._episode is not None:
+            self._last_ended, self._episode = self._episode, None
+            self._completed += completed
+            self._limit.note_length(self._t)
+        elif self._is_unrecorded:
+            self._last_ended = None  # the one that ended last was not recorded
+        self._holding, self._reset_infos, self._owed_finals = {}, {}, {}
+        self._was_reset, self._is_unrecorded, self._seed = False, False, None
+        self._life_counts.clear()
+        self._last_rewards.clear()
+
+    def _name(self, agent: Hashable) -> str:
+        return self._problems.name(codec.id_text(agent), "an agent's id")
+
+    def _begin_life(self, agent: Hashable, time: float) -> _Life:
+        assert self._episode is not None
+        name, team = self._name(agent), None
+        try:
+            team = self._teams.of(agent) if self._teams else None
+        except Exception as error:  # the function is the user's
+            self._problems.lose("teams", f"teams({agent!r}) raised {error!r}, so that agent has no team")
+        if not self._free_slots:
+            self._free_slots.append(self._slots)
+            self._slots += 1
+        started_at = self._reset_at if self._was_reset and not self._t else time
+        life = _Life(name, team, self._episode, self._life_counts.begin_life(name), self._free_slots.pop(), started_at)
+        reset_info = self._reset_infos.pop(agent, None)
+        if self._seed is not None or reset_info is not None:
+            life.reset = (self._seed, reset_info)
+        if agent in self._owed_finals:
+            self._finals.append((self._owed_finals.pop(agent), None))
+        self._living[agent] = life
+        return life
+
+    def _end_life(self, agent: Hashable, outcome: int, clock: int, time: float) -> None:
+        life = self._living.pop(agent)
+        life.outcome, life.clock, life.ended_at, life.has_actions = outcome, clock, time, self._has_actions
+        self._touched[life] = None
+        self._free_slots.append(life.slot)
+        self._last_rewards[agent] = life.last_reward
+        if len(self._last_rewards) > _MOST_LAST_REWARDS:
+            self._last_rewards.popitem(last=False)
+        if self._late_finals and life.ended_itself:
+            self._owed_finals[agent] = life
+        else:
+            self._finals.append((life, self._holding.pop(agent, None)))
+
+    def _annotate(self, event: Annotate) -> None:
+        beyond_quota = self._quota is not None and self._completed >= self._quota
+        if self._episode is not None and (not event.ended or self._all_gone):
+            self._accumulator.annotate(self._episode, event.annotation)
+        elif self._last_ended is not None and (event.ended or not (self._was_reset or self._is_unrecorded)):
+            self._accumulator.annotate(self._last_ended, event.annotation)
+        elif not event.ended and not beyond_quota:
+            self._waiting.append(event)
+        elif not beyond_quota:
+            self._problems.lose("annotations", "annotate(ended=True) came before any episode had ended")
+
+    def _send(self, in_doubt: Sequence[int] = ()) -> None:
+        touched, finals, messages = list(self._touched), self._finals, self._messages
+        self._touched, self._finals, self._messages = {}, [], []
+        if finals:
+            observations = [None if obs is SEEN else obs for _, obs in finals]
+            self._accumulator.add_finals(_identities([life for life, _ in finals]), columns_of(observations))
+        if messages:
+            episode, t, index, sender, receiver, payload = zip(*messages, strict=True)
+            places = {"episode": episode, "t": t, "index": index}
+            self._accumulator.add_messages(
+                {name: numbers(np.array(values, np.int64)) for name, values in places.items()}
+                | {"sender": texts(sender), "receiver": texts(receiver), "payload": coded(payload)}
+            )
+        if touched:
+            block = _block(touched, in_doubt)
+            for life in touched:
+                life.rows, life.fresh, life.reset = [], False, None
+            self._accumulator.add(block)
+
+
+def _identities(lives: list[_Life]) -> Lives:
+    return Lives(
+        names=[life.name for life in lives],
+        agent=np.arange(len(lives)),
+        episode=np.array([life.episode for life in lives]),
+        lane=np.zeros(len(lives), np.int32),
+        life=np.array([life.number for life in lives]),
+    )
+
+
+def _block(lives: list[_Life], in_doubt: Sequence[int]) -> Block:
+    flat = list(chain.from_iterable(life.rows for life in lives))
+    t, stage, obs, action, reward, terminated, truncated, info = (flat[item::_ROW_WIDTH] for item in range(_ROW_WIDTH))
+    rows = np.array([len(life.rows) // _ROW_WIDTH for life in lives])
+    spans = Spans.of_rows({}, np.repeat(np.arange(len(lives)), rows), np.array(t, np.int64))
+    return Block(
+        lives=_identities(lives),
+        teams=[life.team for life in lives],
+        slot=np.array([life.slot for life in lives]),
+        rows=rows,
+        fresh=np.array([life.fresh for life in lives]),
+        started_at=np.array([life.started_at for life in lives]),
+        outcome=np.array([life.outcome for life in lives]),
+        ended_itself=np.array([life.ended_itself for life in lives]),
+        at_limit=np.array([life.at_limit for life in lives]),
+        ended_at=np.array([life.ended_at for life in lives]),
+        clock=np.array([life.clock for life in lives]),
+        has_actions=np.array([life.has_actions for life in lives]),
+        resets={index: life.reset for index, life in enumerate(lives) if life.reset is not None},
+        span_life=spans.life,
+        span_t=spans.t,
+        span_rows=spans.rows,
+        obs=columns_of(obs),
+        action=columns_of(action),
+        reward=only(columns_of(reward), len(t)),
+        terminated=np.array(terminated, bool),
+        truncated=np.array(truncated, bool),
+        info=only(columns_of(info, True), len(t)),
+        stage=texts(stage),
+        in_doubt=in_doubt,
+    )

@@ -1,1 +1,0 @@
-"""What the SDK, the service and the reader agree on: values, columns, batches, logs and the store."""

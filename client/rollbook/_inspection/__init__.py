@@ -1,0 +1,1 @@
+"""Reads what an env's wrappers say about it, without stepping or changing it."""

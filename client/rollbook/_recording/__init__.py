@@ -1,1 +1,0 @@
-"""From a training loop to sealed batches."""

@@ -1,0 +1,266 @@
+"""`init`, and the `Run` that it returns."""
+
+import os
+import sys
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from rollbook._adapters import wrap
+from rollbook._base import limits
+from rollbook._base.arguments import as_number, check_count, check_flag, check_text, check_timeout, nearest_step
+from rollbook._base.times import now_micros
+from rollbook._capture.agent_recorder import AgentRecorder
+from rollbook._capture.single_recorder import LONE_AGENT, Recorder
+from rollbook._capture.vector_recorder import VectorRecorder
+from rollbook._columns import codec
+from rollbook._episodes.options import EnvFacts, RecordOptions, WrapOptions, check_options
+from rollbook._protocol import qtable
+from rollbook._writer import lifecycle
+from rollbook._writer.clock import GIVEN
+from rollbook._writer.logged import CLOCK_OR_COUNT, GIVEN_STEP
+from rollbook._writer.progress import show_progress
+from rollbook._writer.session import Session
+from rollbook._writer.settings import check_settings
+from rollbook._writer.timer import Timer
+from rollbook.v1 import qtables_pb2
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_Env = TypeVar("_Env")
+
+
+def init(
+    project: str = "default",
+    *,
+    name: str | None = None,
+    id: str | None = None,
+    group: str | None = None,
+    config: Any = None,
+    resume_step: int | None = None,
+    url: str | os.PathLike[str] | None = None,
+    token: str | None = None,
+    mode: str | None = None,
+    strict: bool = False,
+    progress: bool = False,
+) -> "Run":
+    """Start recording a run, or join one. It does not wait for a server.
+
+    Args:
+        project: A named collection of runs.
+        name: What people call the run; by default its id.
+        id: The same id joins the same run, from a parallel worker or after a restart. By default `ROLLBOOK_RUN_ID`,
+            or a new one.
+        group: Names the runs that are seeds of one experiment.
+        config: Any mapping or config object: a dataclass, or one of argparse, OmegaConf, pydantic, attrs, absl or
+            ml_collections. Secrets are masked; see docs/configs.md.
+        resume_step: The checkpoint that this process starts from. It sets the clock, and readers hide what earlier
+            attempts recorded beyond it.
+        url: A folder, `grpc://host:port`, `grpcs://host:port` or `host:port`. By default `ROLLBOOK_URL`, or
+            `./rollbook-data`.
+        token: For a server that wants one. By default `ROLLBOOK_TOKEN`.
+        mode: `online`; `offline`, which only spools, for `rollbook sync`; or `disabled`, where every call works and
+            nothing is written. By default `ROLLBOOK_MODE`, or `online`.
+        strict: Raise `RollbookError` for what cannot be recorded, rather than warn and count.
+        progress: Keep a status line on standard error, if that is a terminal: episodes, steps, steps/s and score.
+
+    Raises:
+        TypeError, ValueError: An argument is wrong.
+        RollbookError: `url` is a folder that cannot be a store.
+    """
+    check_flag(progress, "progress")
+    settings = check_settings(project, name, id, group, config, resume_step, url, token, mode, strict)
+    session = Session(settings, settings.resume_step or 0)
+    if progress:
+        show_progress(session)
+    session.start()
+    return Run(session)
+
+
+class Run:
+    """A run that is being recorded. `rollbook.init` makes it.
+
+    Many threads may use it. In another process, a fork or an unpickled copy becomes a new writer of the same run when
+    it first records. A run that nothing can record to any more ends by itself.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._given_session = session
+        self._timers: dict[str, Timer] = {}
+        self._is_unpickled = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _is_unpickled=True)
+
+    def __repr__(self) -> str:
+        return f"<rollbook.Run {self.name!r} of {self.project!r} at {self._session.settings.address}>"
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._finish(lifecycle.FINISH_SECONDS, error)
+        if error is None:
+            self._session.problems.raise_pending()
+
+    def __copy__(self) -> "Run":
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Run":
+        """A run is a connection, not a value: an object that holds one may be copied and go on using it."""
+        return self
+
+    @property
+    def id(self) -> str:
+        return self._session.settings.id
+
+    @property
+    def name(self) -> str:
+        return self._session.settings.name or self.id
+
+    @property
+    def project(self) -> str:
+        return self._session.settings.project
+
+    @property
+    def step(self) -> int:
+        """This process's own count: the lanes that it stepped in phase `train`. Readers add up all processes."""
+        return self._session.clock.value
+
+    def set_step(self, n: int) -> None:
+        """Say where the run's clock stands. `step` counts on from there."""
+        try:
+            self._session.writer().set_step(nearest_step(n), GIVEN)
+        except ValueError as error:
+            self._session.problems.lose("clock settings", f"set_step left the clock as it was, because {error}")
+
+    def wrap(self, env: _Env, **options: "Unpack[WrapOptions]") -> _Env:
+        """A wrapper of the env's own kind that records it, and changes nothing that the loop sees.
+
+        Raises:
+            TypeError: It is no kind of env that Rollbook wraps, or an option is unknown.
+            ValueError: An option is wrong.
+        """
+        wrapped: _Env = wrap(self._session, env, options)
+        return wrapped
+
+    def recorder(self, **options: "Unpack[RecordOptions]") -> Recorder:
+        """For a hand-written loop with one agent."""
+        return Recorder(self._session, check_options(options), EnvFacts())
+
+    def vector_recorder(
+        self,
+        lanes: int,
+        *,
+        agents: Iterable[Hashable] | None = None,
+        autoreset: str | None = None,
+        team_rewards: bool = False,
+        **options: "Unpack[RecordOptions]",
+    ) -> VectorRecorder:
+        """For arrays shaped `(lanes, ...)`, or `(lanes, agents, ...)` when given the agents' ids.
+
+        Args:
+            autoreset: When a lane that has ended gets its next first observation: in the `same_step`, in the
+                `next_step`, which is then no transition, or from a masked `reset` if that is `disabled`. By default
+                the first end of an episode settles it.
+            team_rewards: Rewards are shaped `(lanes, teams)`, and each agent is given its team's.
+        """
+        lanes = check_count(lanes, "lanes", least=1)
+        checked = check_options(options, lanes)
+        return VectorRecorder(self._session, checked, EnvFacts(), lanes, agents, autoreset, team_rewards)
+
+    def agent_recorder(self, **options: "Unpack[RecordOptions]") -> AgentRecorder:
+        """For dicts keyed by agent id, with any subset of agents at each step."""
+        return AgentRecorder(self._session, check_options(options), EnvFacts())
+
+    def log(self, values: Mapping[Any, Any], step: float | None = None) -> None:
+        """Record scalars at `step`, by default the run's clock. Nested dicts become `a/b`, and a None is skipped."""
+        problems = self._session.problems
+        if self._session.refuses("a metric"):
+            return
+        try:
+            at = self.step if step is None else nearest_step(step)
+            if not isinstance(values, Mapping):
+                raise ValueError(f"they came in a value of type {type(values).__name__}, and not in a dict by name")
+        except ValueError as error:
+            problems.lose("metrics", f"metrics were not recorded, because {error}", topic="log")
+            return
+        items: list[Any] = []
+        now, place = now_micros(), CLOCK_OR_COUNT if step is None else GIVEN_STEP
+        try:
+            for name, value in _flattened(values):
+                try:
+                    items += (problems.name(name, "a metric's name"), at, place, as_number(value), now)
+                except ValueError as error:
+                    problems.lose(
+                        "metrics", f"the metric {name!r} was not recorded, because {error}", topic=f"log {name}"
+                    )
+        finally:
+            self._session.writer().log(items)
+
+    def save_qtable(self, table: Any, *, agent: Hashable = LONE_AGENT, step: int | None = None) -> None:
+        """Save a new version of an agent's Q-table, copied before this returns.
+
+        It is an array, or a mapping from state to a number, an array or a mapping of actions.
+        """
+        problems = self._session.problems
+        if self._session.refuses("a Q-table"):
+            return
+        try:
+            header = qtables_pb2.QTableChunk(
+                agent=problems.name(codec.id_text(agent) or '~""', "an agent's id"),
+                step=self.step if step is None else nearest_step(step),
+                at_own_count=step is None,
+                saved_at_micros=now_micros(),
+            )
+            copy = qtable.snapshot(table)
+        except Exception as error:  # a foreign array, or a mapping that another thread changes, may raise anything
+            problems.lose("Q-tables", f"a Q-table was not recorded, because {error}")
+            return
+        self._session.writer().save_qtable(copy, header)
+
+    def timer(self, name: str) -> Timer:
+        """The timer of that name, which is made on first use.
+
+        Its figures are logged as `time/<name>/total` and `time/<name>/mean`, at the clock of its latest section: about
+        once a second while it is in use, and by `flush` and `finish`.
+        """
+        name = check_text(name, "a timer's name")
+        return self._timers.get(name) or self._timers.setdefault(name, Timer(self._session, name))
+
+    def flush(self, timeout: float | None = 30) -> bool:
+        """True once all that was recorded so far is durable and readable. Offline: synced in the spool."""
+        return self._session.flush(check_timeout(timeout))
+
+    def finish(self, timeout: float | None = 30) -> bool:
+        """End open episodes and this writer, and wait until all is Parquet.
+
+        Those episodes are interrupted, or truncated if they have reached the loop's time limit.
+
+        It also runs on leaving `with`, at exit, and on a SIGTERM that the program does not handle. On false, the
+        rest is in the spool, and a warning names the command that sends it. After Ctrl-C, a server is given at most
+        two seconds.
+        """
+        finished = self._finish(check_timeout(timeout), sys.exc_info()[1])
+        self._session.problems.raise_pending()
+        return finished
+
+    @property
+    def _session(self) -> Session:
+        return self._given_session.current
+
+    def _finish(self, timeout_seconds: float | None, error: BaseException | None) -> bool:
+        session = self._session
+        if self._is_unpickled and session.is_original:  # as in a worker, a copy does not end the run for its original
+            return session.flush(timeout_seconds)
+        return session.finish(timeout_seconds, error)
+
+
+def _flattened(values: Mapping[Any, Any], prefix: str = "", parents: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+    parents = (*parents, id(values))
+    for key, value in values.items():
+        if isinstance(value, Mapping) and id(value) not in parents and len(parents) < limits.NESTING:
+            yield from _flattened(value, f"{prefix}{key}/", parents)
+        elif value is not None:
+            yield f"{prefix}{key}", value

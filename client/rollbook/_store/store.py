@@ -1,0 +1,240 @@
+"""Where things lie in a store. docs/storage.md has the picture."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeVar
+
+import platformdirs
+from google.protobuf import json_format
+from google.protobuf.message import Message
+
+from rollbook._base.errors import RollbookError
+from rollbook._base.limits import MIB
+from rollbook._log.disk import Disk
+from rollbook._log.frames import FORMAT
+from rollbook._store.files import Files, FolderFiles
+from rollbook.v1 import runs_pb2
+
+JOURNAL_ID_NAME = "replica"  # a file in a replica's journal folder, which holds its id alone while it is in use
+_MARKER = "_format.json"
+_PROBE = "_probe"
+_PARSED_BYTES = 4 * MIB
+_WORTH_KEEPING_BYTES = 4096
+_Message = TypeVar("_Message", bound=Message)
+_RECORD_KEY = re.compile(r"[^/]+/_writers/[^./][^/]*/[^./][^/]*\.json")
+_PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+
+
+def path_name(name: str) -> str:
+    """Any text as one safe folder name. No two texts share one, even where a file system ignores case."""
+    if _PLAIN_NAME.fullmatch(name):
+        return name
+    slug = re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-") or "x"
+    return f"{slug}~{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+
+
+def log_name(writer: runs_pb2.Writer) -> str:
+    """The folder name of a writer's journal or spool."""
+    return f"{path_name(writer.project)}.{path_name(writer.run)}.{writer.id}"
+
+
+def folder_of(key: str) -> str:
+    return key.rpartition("/")[0]
+
+
+def writer_of(key: str) -> str:
+    """The id of the writer that a record, a part or a draft of one is named after."""
+    return re.split(r"[-.]", key.rpartition("/")[2].lstrip("."))[0]
+
+
+class Store:
+    """Projects, in a folder or a bucket. The store's own files start with `_`, which no project or table does."""
+
+    def __init__(self, root: Path | str, disk: Disk | None = None, journal: Path | None = None) -> None:
+        """`root` is a folder, or the URL of a bucket. `journal` is the folder of this process's journals."""
+        self.disk = disk or Disk()
+        self.url = str(root)
+        self.files: Files
+        if isinstance(root, Path):
+            self.files = FolderFiles(root, self.disk)
+            self.inner_journal: Path | None = root / "_journal"
+        else:
+            from rollbook._store.bucket import BucketFiles  # recording needs no pyarrow
+
+            self.files = BucketFiles(root)
+            self.inner_journal = None
+        self.journal: Path = (
+            journal or self.inner_journal or platformdirs.user_state_path("rollbook") / "journals" / path_name(self.url)
+        )
+        # By key, the records that this process will write once the bucket answers. They are read as if it had.
+        self.unwritten: dict[str, runs_pb2.WriterRecord] = {}
+        self._is_current = False  # a bucket's marker is known to name this format; a folder's is read each time
+        self._tombstones: dict[str, runs_pb2.Tombstone] = {}
+        self._parsed: dict[tuple[type, bytes], bytes] = {}  # JSON that was read lately, to its binary form
+
+    @property
+    def place(self) -> str:
+        """As `Welcome.place`."""
+        return hashlib.sha256(os.fsencode(self.url.rstrip("/"))).hexdigest()[:16]
+
+    def create(self) -> None:
+        """Make the place a store if it is none yet. Nothing in it is removed, and an older format stays."""
+        self.files.check()
+        version = self._format()
+        # In a bucket, only writing shows that one may.
+        if version is None or (self.files.is_remote and version == FORMAT):
+            self._mark()
+        elif self.files.is_remote:  # writing the old marker again could undo another replica's upgrade
+            self.files.put(_PROBE, b"", shared=True)
+            self.files.remove(_PROBE)
+        self._is_current = self.files.is_remote and version in (None, FORMAT)
+
+    def upgrade(self) -> None:
+        """Call it before writing what an older release would misread. It also marks a store that was removed."""
+        if not self._is_current and self._format() != FORMAT:
+            self._mark()
+        self._is_current = self.files.is_remote
+
+    def exists(self) -> bool:
+        """Raises `RollbookError` for a store of a newer format."""
+        return self._format() is not None
+
+    def _format(self) -> int | None:
+        try:
+            version = int(json.loads(self.files.read(_MARKER))["format"])
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (ValueError, KeyError, TypeError):
+            marker = self.files.url(_MARKER)
+            raise RollbookError(f'{marker} is damaged; it should read {{"format": {FORMAT}}}') from None
+        if version > FORMAT:
+            raise RollbookError(f"{self.url} has format {version}, and this Rollbook reads {FORMAT}; upgrade it")
+        return version
+
+    def _mark(self) -> None:
+        self.files.put(_MARKER, json.dumps({"format": FORMAT}).encode() + b"\n", shared=True)
+
+    def projects(self, project: str | None) -> list[str]:
+        """The folder of that project, or those of all."""
+        if project is not None:
+            return [path_name(project)]
+        # The root of a volume has a lost+found, which only root may read.
+        return [name for name in self.files.names("") if name[0] != "_" and name != "lost+found"]
+
+    def part_key(self, writer: runs_pb2.Writer, part: runs_pb2.Part) -> str:
+        return f"{path_name(writer.project)}/{part.path}"
+
+    def table_folder(self, writer: runs_pb2.Writer, table: str) -> str:
+        return f"{path_name(writer.project)}/{table}/{path_name(writer.run)}"
+
+    def run_files(self, writer: runs_pb2.Writer, tables: Iterable[str]) -> dict[str, int]:
+        """The key and size of all that lies in those tables of the writer's run, whether a record lists it or not."""
+        found = self.files.map(self.files.walk, [self.table_folder(writer, table) for table in tables])
+        return {key: size for sizes in found for key, size in sizes.items()}
+
+    def unlisted_parts(self, record: runs_pb2.WriterRecord) -> list[str]:
+        """The parts that a flush of the writer's next segment wrote, if it ended before it could list them."""
+        writer = record.writer
+        tables = [name for name in self.files.names(path_name(writer.project)) if not name.startswith("_")]
+        pattern = re.compile(rf".*/{writer.id}-{record.flushed + 1:08}-\d+\.parquet")
+        return sorted(filter(pattern.fullmatch, self.run_files(writer, tables)))
+
+    def record_key(self, writer: runs_pb2.Writer) -> str:
+        return self.record_key_of_log(log_name(writer))
+
+    def record_key_of_log(self, name: str) -> str:
+        project, run, writer = name.split(".")
+        return f"{project}/_writers/{run}/{writer}.json"
+
+    def record_keys(self, project: str | None, run: str | None) -> list[str]:
+        """The records of all writers of one project and run, or of all. Only the folders asked for are listed."""
+        unwritten = list(self.unwritten)  # first: one leaves it only once it can be listed
+        below = "_writers" if run is None else f"_writers/{path_name(run)}"
+        within = re.compile(rf"{'[^/]+' if project is None else path_name(project)}/{below}/")
+        found = self.files.map(self.files.walk, [f"{name}/{below}" for name in self.projects(project)])
+        keys = {*(key for sizes in found for key in sizes), *filter(within.match, unwritten)}
+        return sorted(filter(_RECORD_KEY.fullmatch, keys), key=lambda key: key.split("/"))
+
+    def has(self, key: str) -> bool:
+        if not self.files.is_remote:
+            return os.path.exists(self.files.url(key))
+        try:
+            with self.files.open(key):
+                return True
+        except FileNotFoundError:
+            return False
+
+    def read_record(self, key: str) -> runs_pb2.WriterRecord | None:
+        unwritten = self.unwritten.get(key)
+        return self.read_message(key, runs_pb2.WriterRecord()) or unwritten
+
+    def write_record(self, record: runs_pb2.WriterRecord) -> None:
+        self.write_message(self.record_key(record.writer), record)
+
+    def read_tombstone(self, writer: runs_pb2.Writer, *, wait: bool = True) -> runs_pb2.Tombstone | None:
+        """That of the writer's run, if it was ever deleted. Without `wait`, a bucket's is as it was last seen."""
+        key = self._tombstone_key(writer)
+        if not self.files.is_remote:
+            return self.read_message(key, runs_pb2.Tombstone())
+        if wait and (tombstone := self.read_message(key, runs_pb2.Tombstone())) is not None:
+            self._tombstones[key] = tombstone
+        return self._tombstones.get(key)
+
+    def write_tombstone(self, writer: runs_pb2.Writer, tombstone: runs_pb2.Tombstone) -> None:
+        self.write_message(self._tombstone_key(writer), tombstone, shared=True)
+        self._tombstones[self._tombstone_key(writer)] = tombstone
+
+    def read_message(self, key: str, message: _Message) -> _Message | None:
+        """Fill `message` from a file of JSON. None if there is no such file."""
+        data = None
+        while True:
+            try:
+                before, data = data, self.files.read(key)
+                return self._parse(data, message)
+            except FileNotFoundError:
+                return None
+            except (json_format.ParseError, UnicodeDecodeError) as error:
+                if data == before:  # or else it may only have been replaced while it was read
+                    raise RollbookError(f"{self.files.url(key)} is damaged ({error}); restore it from a copy") from None
+                message.Clear()
+
+    def _parse(self, data: bytes, message: _Message) -> _Message:
+        """Every scan reads its records anew, and parsing that of a long run takes longer than reading an episode."""
+        if (known := self._parsed.get((type(message), data))) is not None:
+            message.ParseFromString(known)
+            return message
+        json_format.Parse(data, message, ignore_unknown_fields=True)
+        if sum(len(text) for _, text in list(self._parsed)) > _PARSED_BYTES:
+            self._parsed.clear()
+        if len(data) > _WORTH_KEEPING_BYTES:
+            self._parsed[type(message), data] = message.SerializeToString()
+        return message
+
+    def write_message(self, key: str, message: Message, *, shared: bool = False) -> None:
+        """Pass `shared` if another process may be writing the same key."""
+        text = json_format.MessageToJson(message, preserving_proto_field_name=True, indent=1)
+        self.files.put(key, text.encode() + b"\n", shared=shared)
+
+    def journal_of(self, record: runs_pb2.WriterRecord) -> Path:
+        folder = Path(record.journal) if record.journal else self.inner_journal or self.journal
+        return folder / log_name(record.writer)
+
+    def sees_journal(self, record: runs_pb2.WriterRecord) -> bool:
+        """False if the writer's journal is on a server's own disk, where only that server can look."""
+        if not record.owner:
+            return not record.journal or Path(record.journal).is_dir()
+        try:  # replicas have the same path on different disks
+            return Path(record.journal, JOURNAL_ID_NAME).read_bytes().strip() == record.owner.encode()
+        except OSError:
+            return False
+
+    def owners_folder(self, writer: runs_pb2.Writer) -> str:
+        """Where replicas elect the writer's owners."""
+        return f"{path_name(writer.project)}/_owners/{path_name(writer.run)}/{writer.id}"
+
+    def _tombstone_key(self, writer: runs_pb2.Writer) -> str:
+        return f"{path_name(writer.project)}/_deleted/{path_name(writer.run)}.json"

@@ -1,0 +1,287 @@
+"""From a writer's batches to Arrow tables: what a flush writes, and what a reader makes of a journal."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollbook._columns.column import Array, Column, bounds, ranges
+from rollbook._columns.combine import concat
+from rollbook._columns.infer import column_of
+from rollbook._columns.layout import NULL, Join, Layout, join, join_all
+from rollbook._protocol import qtable
+from rollbook._protocol.batches import Rows, decode_batch
+from rollbook._store.arrow import flat, list_array, offsets, text_array, to_arrow, to_numpy
+from rollbook._store.schemas import STORED_TABLES, VALUE_COLUMNS, stored_schema
+from rollbook.v1 import runs_pb2, service_pb2
+
+ROW_GROUP_ROWS = 100_000
+_ROW_GROUP_CELLS = 16_000_000  # bounds memory where an info has thousands of rare keys
+_ROW_GROUP_BYTES = 8 << 20  # so that one episode of images is read without all the others
+_MOST_SCHEMAS = 16  # for one stream in one segment; beyond that its values are kept as tagged JSON
+
+_Arrays = dict[str, pa.Array]
+_Signature = tuple[Layout, Layout]  # of `obs` and `action`
+
+
+@dataclass
+class Piece:
+    """The rows of one table and schema: what becomes one part."""
+
+    table: str
+    schema: pa.Schema
+    size: int  # of rows, about
+    # Text that repeats is dictionary-encoded here, which saves the Parquet writer from hashing each row of it.
+    row_groups: Iterator[pa.Table]
+
+
+def pieces(
+    writer: runs_pb2.Writer, batches: Iterable[service_pb2.Batch], tables: Collection[str] = STORED_TABLES
+) -> Iterator[Piece]:
+    """The rows that `batches` have for `tables`. The same batches always give the same pieces."""
+    by_table: dict[str, list[Rows]] = {table: [] for table in tables}
+    for batch in batches:
+        for rows in decode_batch(batch, tables):
+            if rows.size or rows.table == "qtables":
+                by_table[rows.table].append(_apart(rows))
+    for table, messages in by_table.items():
+        for layouts, members in _by_schema(messages):
+            schema = stored_schema(table, layouts)
+            groups = _BUILDERS.get(table, _columnar)(members, layouts, schema)
+            size = sum(rows.size for rows in members)
+            yield Piece(table, schema, size, map(partial(_labelled, writer, schema), groups))
+
+
+def _apart(rows: Rows) -> Rows:
+    """With a message of its own, less the columns. Any part of a parsed batch keeps all its bytes alive."""
+    decoded = {*rows.columns, "spans"}
+    kept = {field.name: value for field, value in rows.message.ListFields() if field.name not in decoded}
+    return replace(rows, message=type(rows.message)(**kept))
+
+
+def _labelled(writer: runs_pb2.Writer, schema: pa.Schema, arrays: _Arrays) -> pa.Table:
+    size = len(next(iter(arrays.values())))
+    arrays |= {"run": _constant(writer.run, size), "writer": _constant(writer.id, size)}
+    fields = [field.with_type(arrays[field.name].type) for field in schema]
+    return pa.Table.from_arrays([arrays[name] for name in schema.names], schema=pa.schema(fields))
+
+
+def _by_schema(messages: Sequence[Rows]) -> Iterator[tuple[dict[str, Layout], list[Rows]]]:
+    """Messages that can share a schema with no value changing its type."""
+    by_stream: dict[str, list[Rows]] = {}
+    for rows in messages:
+        by_stream.setdefault(getattr(rows.message, "stream", "") if "obs" in rows.columns else "", []).append(rows)
+    groups: dict[_Signature, list[Rows]] = {}
+    for members in by_stream.values():
+        for signature, alike in _stream_groups(members).items():
+            # Another stream's shape is no reason to call this one's varying.
+            home = next((other for other in groups if _join(other, signature) == other), signature)
+            groups.setdefault(home, []).extend(alike)
+    for (obs, action), members in groups.items():
+        infos = join_all((rows.columns["info"].layout for rows in members if "info" in rows.columns), Join.WIDEN)
+        yield {"obs": obs, "action": action, "info": infos[0] if infos else NULL}, members
+
+
+def _stream_groups(members: Sequence[Rows]) -> dict[_Signature, list[Rows]]:
+    signatures = [(_layout(rows, "obs"), _layout(rows, "action")) for rows in members]
+    joined: list[_Signature] = []
+    homes: dict[_Signature, int] = {}
+    for signature in dict.fromkeys(signatures):
+        wider = ((index, found) for index, other in enumerate(joined) if (found := _join(other, signature)))
+        homes[signature], widened = next(wider, (len(joined), signature))
+        joined[homes[signature] : homes[signature] + 1] = [widened]
+        if len(joined) > _MOST_SCHEMAS:
+            obs, action = (join_all(layouts, Join.EXACT, 1) or [NULL] for layouts in zip(*signatures, strict=True))
+            return {(obs[0], action[0]): list(members)}
+    groups: dict[_Signature, list[Rows]] = {}
+    for signature, rows in zip(signatures, members, strict=True):
+        groups.setdefault(joined[homes[signature]], []).append(rows)
+    return groups
+
+
+def _layout(rows: Rows, name: str) -> Layout:
+    return rows.columns[name].layout if name in rows.columns else NULL
+
+
+def _join(a: _Signature, b: _Signature) -> _Signature | None:
+    obs, action = join(a[0], b[0], Join.EXACT), join(a[1], b[1], Join.EXACT)
+    return None if obs is None or action is None else (obs, action)
+
+
+def _constant(text: str, size: int) -> pa.Array:
+    return _first_of(text_array([text]), size)
+
+
+def _first_of(dictionary: pa.Array, size: int) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(flat(np.zeros(size, np.int8)), dictionary, safe=False)
+
+
+def _label(members: Sequence[Rows], name: str, sizes: Sequence[int]) -> pa.DictionaryArray:
+    """A text field of each message, repeated."""
+    numbers: dict[str, int] = {}
+    codes = [numbers.setdefault(getattr(rows.message, name), len(numbers)) for rows in members]
+    return pa.DictionaryArray.from_arrays(flat(np.repeat(np.array(codes, np.int32), sizes)), text_array(list(numbers)))
+
+
+def _concat(columns: Sequence[Column], layout: Layout | None = None) -> Column:
+    return concat(layout or (join_all((column.layout for column in columns), Join.EXACT) or [NULL])[0], columns)
+
+
+def _columns(members: Sequence[Rows], layouts: Mapping[str, Layout]) -> dict[str, Column]:
+    """It takes them out of `members`, so that only one column at a time is in memory twice."""
+    names = list(members[0].columns)
+    return {name: _concat([rows.columns.pop(name) for rows in members], layouts.get(name)) for name in names}
+
+
+def _slices(size: int, columns: Mapping[str, Column]) -> Iterator[slice]:
+    values = [columns[name] for name in VALUE_COLUMNS if name in columns]
+    cells, taken = sum(column.layout.nodes for column in values), sum(column.nbytes for column in values)
+    step = max(1, min(ROW_GROUP_ROWS, _ROW_GROUP_CELLS // (cells or 1), _ROW_GROUP_BYTES * size // (taken or 1)))
+    return (slice(start, start + step) for start in range(0, size, step))
+
+
+def _steps(members: Sequence[Rows], layouts: Mapping[str, Layout], schema: pa.Schema) -> Iterator[_Arrays]:
+    """Rows in order of stream, episode, life and step, so that a row group's statistics can rule an episode out."""
+    columns = _columns(members, layouts)
+    spans = {name: _concat([rows.spans[name] for rows in members]) for name in members[0].spans}
+    labels = {
+        name: _label(members, name, [rows.spans["rows"].size for rows in members]) for name in ("stream", "phase")
+    }
+    labels["agent"] = to_arrow(spans["agent"], pa.string()).dictionary_encode()
+    agents = np.frombuffer(labels["agent"].indices.buffers()[1], np.int32, len(labels["agent"]))
+    keys = (spans["t"].data, spans["life"].data, agents * spans["agent"].is_present(), spans["episode"].data)
+    order = np.lexsort((*keys, to_numpy(labels["stream"].indices)))
+    counts = spans["rows"].data
+    sources, edges = bounds(counts), bounds(counts[order])
+
+    def row_group(part: slice) -> _Arrays:
+        # The spans that reach into this row group, and how much of each does.
+        first, stop = np.searchsorted(edges, part.start, "right") - 1, np.searchsorted(edges, part.stop)
+        span, cuts = order[first:stop], edges[first : stop + 1].clip(part.start, part.stop)
+        skipped, lengths = cuts[:-1] - edges[first:stop][: len(span)], np.diff(cuts)
+        rows = ranges(sources[span] + skipped, lengths)
+        arrays = {
+            name: to_arrow(column.take(rows, share=True), schema.field(name).type) for name, column in columns.items()
+        }
+        arrays |= {name: flat(spans[name].data[span].repeat(lengths)) for name in ("episode", "lane", "life")}
+        arrays |= {name: _take_label(label, span, lengths) for name, label in labels.items()}
+        return arrays | {"t": flat(ranges(spans["t"].data[span] + skipped, lengths))}
+
+    yield from map(row_group, _slices(int(edges[-1]), columns))  # so that none is kept while the next is made
+
+
+def _take_label(label: pa.DictionaryArray, rows: Array, repeats: Array | None = None) -> pa.Array:
+    if len(label.dictionary) == 1 and not label.null_count:
+        return _first_of(label.dictionary, len(rows) if repeats is None else int(repeats.sum()))
+    return label.take(flat(rows if repeats is None else rows.repeat(repeats)))
+
+
+def _columnar(members: Sequence[Rows], layouts: Mapping[str, Layout], schema: pa.Schema) -> Iterator[_Arrays]:
+    columns = _columns(members, layouts)
+    sizes = [rows.size for rows in members]
+    labels = {name: _label(members, name, sizes) for name in ("stream", "phase") if name in schema.names}
+    order = np.arange(sum(sizes))
+    if "episode" in columns:
+        order = np.lexsort((columns["episode"].data, to_numpy(labels["stream"].indices)))
+    for part in _slices(len(order), columns):
+        taken = {name: column.take(order[part]) for name, column in columns.items()}
+        yield {
+            name: _map_array(column) if name == "info_sums" else to_arrow(column, schema.field(name).type)
+            for name, column in taken.items()
+        } | {name: _take_label(label, order[part]) for name, label in labels.items()}
+
+
+def _map_array(sums: Column) -> pa.Array:
+    owners = np.concatenate([np.empty(0, np.int64), *(sums.rows[field.rows] for field in sums.fields)])
+    order = np.argsort(owners, kind="stable")
+    key_numbers = np.repeat(np.arange(len(sums.fields)), [field.count for field in sums.fields])
+    keys = text_array(sums.layout.keys).take(flat(key_numbers[order]))
+    values = flat(np.concatenate([np.empty(0), *(field.data for field in sums.fields)])[order])
+    edges = pa.Array.from_buffers(pa.int32(), sums.size + 1, [None, offsets(np.bincount(owners, minlength=sums.size))])
+    return pa.MapArray.from_arrays(edges, keys, values)
+
+
+def _scalars(values: Sequence[Any], type: pa.DataType) -> pa.Array:
+    if pa.types.is_list(type):
+        elements = _scalars([element for value in values for element in value or ()], type.value_type)
+        return list_array([None if value is None else len(value) for value in values], elements)
+    if type == pa.string():
+        return text_array(values)
+    dtype = "int64" if pa.types.is_timestamp(type) else {"double": "float64"}.get(str(type), str(type))
+    return to_arrow(column_of(values, dtype), type)
+
+
+def _row_messages(members: Sequence[Rows], layouts: Mapping[str, Layout], schema: pa.Schema) -> Iterator[_Arrays]:
+    """For streams, annotations and amendments, which are few and come a message a row."""
+    renamed = {"stream": "id", "created_at": "created_at_micros"} if members[0].table == "streams" else {}
+
+    def value(message: Any, name: str) -> Any:
+        if message.DESCRIPTOR.fields_by_name[name].containing_oneof and not message.HasField(name):
+            return None
+        return list(message.team_ranking) or None if name == "team_ranking" else getattr(message, name)
+
+    yield {
+        field.name: _scalars([value(rows.message, renamed.get(field.name, field.name)) for rows in members], field.type)
+        for field in schema
+        if field.name not in ("run", "writer")
+    }
+
+
+def _qtables(members: Sequence[Rows], layouts: Mapping[str, Layout], schema: pa.Schema) -> Iterator[_Arrays]:
+    waiting: list[_Arrays] = []
+    for count, rows in enumerate(members, start=1):
+        waiting.append(_chunk(rows, schema))
+        if count == len(members) or sum(len(arrays["index"]) for arrays in waiting) >= ROW_GROUP_ROWS:
+            yield {name: pa.concat_arrays([arrays[name] for arrays in waiting]) for name in waiting[0]}
+            waiting = []
+
+
+def _chunk(rows: Rows, schema: pa.Schema) -> _Arrays:
+    """A chunk's rows. An empty table has one, with a null `index`, so that its version exists."""
+    chunk = rows.message
+    index = np.arange(chunk.first, chunk.first + rows.size)
+    first = flat(np.zeros(max(rows.size, 1), np.int32))
+
+    def repeated(name: str, value: Any) -> pa.Array:
+        return _scalars([value], schema.field(name).type).take(first)
+
+    header = {"saved_at": chunk.saved_at_micros, "chunk": chunk.first, "index": None, "actions": None}
+    header |= {
+        name: getattr(chunk, name) for name in ("agent", "version", "step", "at_own_count", "states", "checksum")
+    }
+    arrays = {name: repeated(name, value) for name, value in header.items()}
+    for name, column in rows.columns.items():
+        arrays[name] = to_arrow(column, schema.field(name).type) if rows.size else repeated(name, None)
+    if chunk.HasField("array"):
+        arrays["form"] = repeated("form", qtable.array_form(chunk.array.dtype, chunk.array.shape))
+    if not rows.size:
+        return arrays
+    if chunk.HasField("array"):
+        arrays["state"] = _index_states(index, tuple(chunk.array.shape))
+    else:
+        forms = arrays["form"].dictionary_encode()
+        actions = list(map(qtable.form_actions, forms.dictionary.to_pylist()))
+        arrays["actions"] = _scalars(actions, schema.field("actions").type).take(forms.indices)
+    return arrays | {"index": flat(index)}
+
+
+def _index_states(index: Array, shape: tuple[int, ...]) -> pa.Array:
+    """The JSON of each state of an array: its index, or the list of them if several axes make up a state."""
+    if len(shape) <= 2:
+        return flat(index).cast(pa.string())
+    opening, comma, closing, nothing = text_array(["[", ",", "]", ""])
+    axes = [flat(axis).cast(pa.string()) for axis in np.unravel_index(index, shape[:-1])]
+    return pc.binary_join_element_wise(opening, pc.binary_join_element_wise(*axes, comma), closing, nothing)
+
+
+_BUILDERS: dict[str, Callable[[Sequence[Rows], Mapping[str, Layout], pa.Schema], Iterator[_Arrays]]] = {
+    "steps": _steps,
+    "streams": _row_messages,
+    "annotations": _row_messages,
+    "amendments": _row_messages,
+    "qtables": _qtables,
+}

@@ -1,0 +1,286 @@
+"""Ends writers: when asked, when nothing can record to them any more, at exit, and on SIGTERM.
+
+A run is *dropped* when the last object through which this process could record to it is freed. It then ends as
+finished, but not at once: in `sys.exit(main())` it is dropped a moment before the program fails.
+"""
+
+import atexit
+import contextlib
+import gc
+import math
+import os
+import sys
+import time
+import weakref
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from rollbook._writer import exit_code, main_thread, signals
+from rollbook._writer.sharing import Sharing
+from rollbook._writer.writer import SPOOLING_SECONDS, Writer
+from rollbook.v1 import runs_pb2
+
+FINISH_SECONDS = 30.0
+_CTRL_C_SECONDS = 2.0
+_WORKER_CTRL_C_SECONDS = 1.0  # a parent may first wait for its workers, and then for its own writer
+_CLOSE_SECONDS = 4.0
+_AFTER_CLOSE_SECONDS = 10.0  # a vector env's `close` also waits for its workers to exit
+_IMPATIENT_SECONDS = 0.25  # for a server that has just let one of these short waits run out
+_GRACE_SECONDS = 1.0  # a program that ends this soon after dropping a run gives it its own end
+# Each writer has threads and files, so a long sweep must not pile them up.
+_FEW_HELD = 3
+_MOST_SHARED = 32
+_MOST_ENDING = 16
+_ENDING_SECONDS = 5.0  # what the oldest of too many ending writers is allowed, before it spools the rest
+
+
+@dataclass
+class _Drop:
+    at: float
+    place: tuple[int, int] | None  # the frame and the instruction that dropped it. None if a collection here did
+    by_exit: bool  # no code was running: the frames that held it were freed with the exit that had left them
+
+
+@dataclass(eq=False)
+class _Watched:
+    writer: Writer
+    sharing: Sharing | None  # None for a copy, whose end does not decide the run's state
+    owners: "list[weakref.ref[Any]]" = field(default_factory=list)
+    began: float = field(default_factory=time.time)
+    drop: _Drop | None = None
+    wait_until: float = math.inf  # the process's exit does not wait for its server beyond this
+
+    @property
+    def is_shared(self) -> bool:
+        return self.sharing is not None and self.sharing.is_shared
+
+
+_open: dict[Writer, _Watched] = {}
+_inherited: list[Writer] = []
+_finalizes_in: int | None = None
+_is_collecting = False
+_fewest_held = 0  # runs, since the last collection. Many side by side must not cost a collection each
+_waited_in_vain_at = -math.inf
+
+
+def watch(writer: Writer, owner: object, sharing: Sharing | None) -> None:
+    """End `writer` with the process, or once `owner` is gone. `sharing` is given for the writer that `init` made."""
+    global _finalizes_in
+    _tidy(for_new_run=sharing is not None)
+    _open[writer] = _Watched(writer, sharing)
+    drop_with(writer, owner)
+    exit_code.watch()
+    signals.watch(_on_sigterm)
+    processes = sys.modules.get("multiprocessing")
+    if processes is not None and processes.parent_process() is not None and _finalizes_in != os.getpid():
+        from multiprocessing.util import Finalize
+
+        Finalize(None, _at_exit, exitpriority=100)  # its workers leave by `os._exit`, which skips `atexit`
+        _finalizes_in = os.getpid()
+
+
+def drop_with(writer: Writer, owner: object) -> None:
+    """Take `writer` for dropped as soon as `owner` is freed."""
+    # Not `weakref.finalize`, which does nothing once its own exit handler has run.
+    if watched := _open.get(writer):
+        watched.owners.append(weakref.ref(owner, partial(_dropped, writer)))
+
+
+def finish(writer: Writer, timeout_seconds: float | None, end: "runs_pb2.End") -> bool:
+    try:
+        return writer.finish(timeout_seconds, end)
+    finally:
+        watched = _open.pop(writer, None)
+        if watched is not None and watched.sharing is not None and writer.is_over:
+            watched.sharing.close()
+        if not _open:
+            _release_hooks()
+
+
+def patience(writer: Writer, timeout_seconds: float | None, earlier: BaseException | None = None) -> float | None:
+    """How long to wait for the store: `timeout_seconds`, but a server is given only a moment after Ctrl-C.
+
+    `earlier` is the exception that was being handled when the writer began.
+    """
+    if writer.has_server and (exit_code.follows_ctrl_c(earlier) or signals.worker_had_ctrl_c()):
+        seconds = _WORKER_CTRL_C_SECONDS if signals.in_worker() else _CTRL_C_SECONDS
+        return min(_briefly(seconds), math.inf if timeout_seconds is None else timeout_seconds)
+    return timeout_seconds
+
+
+def note_wait(succeeded: bool) -> bool:
+    """Remember a wait that ran out, so that the short waits of several writers do not add up. Returns its argument."""
+    global _waited_in_vain_at
+    if not succeeded:
+        _waited_in_vain_at = time.monotonic()
+    return succeeded
+
+
+def make_safe(writer: Writer) -> None:
+    """Return once killing the process would lose nothing so far: the store has it or, after a short wait, the spool."""
+    seconds = patience(writer, _briefly(_CLOSE_SECONDS) if writer.has_server else FINISH_SECONDS)
+    if writer.finished and (watched := _open.get(writer)):
+        watched.wait_until = time.monotonic() + _AFTER_CLOSE_SECONDS
+    if not note_wait(writer.join(seconds) if writer.finished else writer.flush(seconds)):
+        writer.spool()
+
+
+def _briefly(seconds: float) -> float:
+    return _IMPATIENT_SECONDS if time.monotonic() - _waited_in_vain_at < _CLOSE_SECONDS else seconds
+
+
+def _dropped(writer: Writer, _: object) -> None:
+    """Any thread may be the caller, at any point, so this takes no lock and does not wait."""
+    watched = _open.get(writer)
+    if watched is None or watched.drop is not None or writer.finished:
+        return
+    if watched.sharing is None:
+        writer.end_soon(runs_pb2.END_FINISHED, time.monotonic() + FINISH_SECONDS)
+        return
+    frame = sys._getframe().f_back
+    place = None if _is_collecting else (id(frame), frame.f_lasti if frame else 0)
+    watched.sharing.let_go()
+    watched.drop = _Drop(time.monotonic(), place, by_exit=frame is None)
+    writer.finish_when(partial(_program_goes_on, watched, watched.drop), FINISH_SECONDS)
+
+
+def _program_goes_on(watched: _Watched, drop: _Drop) -> bool:
+    """On the sealing thread: whether a dropped run can be called finished, and need not wait for the program's end."""
+    if time.monotonic() - drop.at < _GRACE_SECONDS or watched.is_shared:
+        return False
+    if exit_code.is_over():
+        return exit_code.program_end() == runs_pb2.END_FINISHED
+    return main_thread.exception() is None  # or else it may be in a slow `finally` block on its way out
+
+
+def _tidy(*, for_new_run: bool) -> None:
+    """Before a writer begins: forget those that have ended, and keep the number of the others within bounds."""
+    global _fewest_held
+    if for_new_run:
+        # A cycle may be all that holds a run, and Python does not hurry to free those.
+        _fewest_held = min(_fewest_held, len(_held()))
+        if len(_held()) >= 2 * _fewest_held + _FEW_HELD:
+            _collect()
+            _fewest_held = len(_held())
+        dropped = [watched for watched in _watched() if watched.drop is not None and not watched.writer.finished]
+        kept = [watched for watched in dropped if watched.is_shared][-_MOST_SHARED:]
+        for watched in dropped:
+            if watched not in kept:
+                watched.writer.end_soon(runs_pb2.END_FINISHED, time.monotonic() + FINISH_SECONDS)
+    ending = [watched.writer for watched in _watched() if watched.writer.finished and not watched.writer.is_over]
+    for writer in ending[:-_MOST_ENDING]:
+        if not writer.join(writer.ending_since + _ENDING_SECONDS - time.monotonic()) and writer.has_server:
+            writer.end_soon(runs_pb2.END_FINISHED, 0.0)
+        writer.join(SPOOLING_SECONDS)
+    for watched in _watched():
+        if watched.writer.is_over:
+            finish(watched.writer, 0, runs_pb2.END_FINISHED)
+
+
+def _watched() -> list[_Watched]:
+    return list(_open.copy().values())
+
+
+def _runs() -> list[_Watched]:
+    """Those that `init` made and that have not ended, oldest first."""
+    return [watched for watched in _watched() if watched.sharing is not None and not watched.writer.finished]
+
+
+def _held() -> list[_Watched]:
+    return [watched for watched in _runs() if watched.drop is None]
+
+
+def _collect() -> None:
+    global _is_collecting
+    _is_collecting = True
+    try:
+        gc.collect()
+    finally:
+        _is_collecting = False
+
+
+def _end_of(watched: _Watched, end: "runs_pb2.End", by_signal: bool) -> "runs_pb2.End":
+    """How a writer ends with a program that has come to the bad `end`. It is not to blame if it was done before."""
+    drop = watched.drop
+    if drop is None or drop.by_exit:
+        return end
+    is_dismissed = by_signal and signals.in_worker() and not watched.is_shared  # as a pool is, once its tasks are done
+    return runs_pb2.END_FINISHED if is_dismissed or _was_replaced(watched, drop) else end
+
+
+def _was_replaced(watched: _Watched, drop: _Drop) -> bool:
+    """Whether a later run took over from a dropped one, as the next seed's does, and was not dropped along with it."""
+    later = [other for other in _watched() if other.sharing is not None and other.began > watched.began]
+    if not later or (drop.place is not None and later[-1].drop is not None and later[-1].drop.place == drop.place):
+        return False
+    return not watched.writer.has_recorded_since(later[-1].began)
+
+
+def _finish_all(end: "runs_pb2.End", *, by_signal: bool = False) -> None:
+    """End all writers side by side."""
+    is_bad = end != runs_pb2.END_FINISHED
+    if is_bad and _held():
+        _collect()
+    ends = {watched: _end_of(watched, end, by_signal) if is_bad else end for watched in _watched()}
+    began = time.monotonic()
+    for watched, own_end in ends.items():
+        seconds = patience(watched.writer, FINISH_SECONDS) or 0
+        watched.writer.end_soon(own_end, min(began + seconds, watched.wait_until))
+    try:
+        for watched in ends:
+            # The code that a signal interrupts may hold a lock that a sealing thread needs, such as that of stderr.
+            watched.writer.join(began + FINISH_SECONDS + SPOOLING_SECONDS - time.monotonic() if by_signal else None)
+    finally:  # after a Ctrl-C, this stops the wait for the server and spools the rest
+        for watched, own_end in ends.items():
+            if not by_signal or watched.writer.is_over:
+                finish(watched.writer, 0, own_end)
+
+
+def _on_sigterm() -> None:
+    _finish_all(runs_pb2.END_FAILED, by_signal=True)
+
+
+def _at_exit(*, may_defer: bool = True) -> None:
+    if not _open:
+        return
+    end = exit_code.program_end()
+    if may_defer and end == runs_pb2.END_FINISHED and _awaits_spawned_workers():
+        from multiprocessing.util import Finalize
+
+        Finalize(None, partial(_at_exit, may_defer=False), exitpriority=-100)  # runs once they have been joined
+        return
+    _finish_all(end)
+    if type(exit_code.uncaught()) is KeyboardInterrupt:
+        # After Ctrl-C Python dies of SIGINT, which is what stops a shell's loop over seeds. It decides so by how the
+        # last code run from text ended, and the imports of a first flush have just run some.
+        with contextlib.suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")
+
+
+def _awaits_spawned_workers() -> bool:
+    """Whether Python is about to wait for workers that may not have loaded their copy, which an ended run refuses."""
+    if not any(watched.sharing is not None and watched.sharing.has_spawned for watched in _runs()):
+        return False
+    return any(not child.daemon for child in sys.modules["multiprocessing"].active_children())
+
+
+def _release_hooks() -> None:
+    exit_code.release()
+    signals.release()
+
+
+def _before_fork() -> None:
+    for watched in _held():
+        if watched.sharing is not None:
+            watched.sharing.note_fork()
+
+
+def _drop_inherited() -> None:
+    _inherited.extend(_open)  # freeing a channel here would touch gRPC's state, which a fork has broken
+    _open.clear()
+    _release_hooks()
+
+
+atexit.register(_at_exit)
+os.register_at_fork(before=_before_fork, after_in_child=_drop_inherited)
