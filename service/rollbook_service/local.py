@@ -8,11 +8,10 @@ from pathlib import Path
 
 from rollbook._store.store import Store
 from rollbook.v1 import service_pb2
-from rollbook_service.ingest import FLUSHED, RecordCall
-from rollbook_service.journals import GUEST, Journals
-from rollbook_service.observer import Observer
+from rollbook_service.ingest.journals import DEFAULT_FLUSH_SECONDS, GUEST, Journals
+from rollbook_service.ingest.observer import Observer
+from rollbook_service.ingest.record_call import FLUSHED, RecordCall
 
-DEFAULT_FLUSH_SECONDS = 900.0
 _CLOSE_SECONDS = 5.0  # for the rest of a dead process's journal; what takes longer stays for the next start
 
 # A fork waits for a flush to end. The child would otherwise inherit, held for ever, the locks of pyarrow and of the

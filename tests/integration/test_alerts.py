@@ -15,7 +15,7 @@ from prometheus_client import CollectorRegistry
 
 from rollbook._protocol.batches import decode_batch
 from rollbook.v1 import service_pb2
-from rollbook_service.monitoring import MOST_RUNS, Monitor
+from rollbook_service.server.monitoring import MOST_RUNS, Monitor
 from support import raw_client as raw
 from support.chart import CHART, ROOT
 from support.episode_rows import many_episodes

@@ -9,8 +9,7 @@ import pytest
 
 import rollbook
 from rollbook.v1 import portions_pb2, service_pb2
-from rollbook_service import portions
-from rollbook_service.server import Settings, serving_in_thread
+from rollbook_service.server import Settings, portions, serving_in_thread
 from support import raw_client as raw
 from support.counting import globbed
 from support.distance import Distance

@@ -8,8 +8,8 @@ import warnings
 from functools import partial
 
 import rollbook
-from rollbook_service import server
 from rollbook_service.dashboard import Dashboard
+from rollbook_service.server import lifetime
 
 MARKUP = """=<img src=x onerror="alert('1')"> & </b>"""
 
@@ -43,7 +43,7 @@ def ask(http_url, query, **arguments):
 
 def read_with(monkeypatch, reader, *arguments):
     """Servers started from now on give their dashboard this reader."""
-    monkeypatch.setattr(server, "Dashboard", lambda _: Dashboard(partial(reader, *arguments)))
+    monkeypatch.setattr(lifetime, "Dashboard", lambda _: Dashboard(partial(reader, *arguments)))
 
 
 def warning_reader(store, note):

@@ -12,8 +12,8 @@ from importlib import import_module
 import click
 
 from rollbook import RollbookError, __version__
+from rollbook_service.cli.heap import keep_arrow_on_the_heap
 from rollbook_service.cli.output import print_problem
-from rollbook_service.heap import keep_arrow_on_the_heap
 
 _COMMANDS = ("demo", "serve", "runs", "show", "sql", "plot", "export", "sync", "verify", "delete", "replicas")
 

@@ -8,8 +8,7 @@ import click
 
 from rollbook._transport.address import Address
 from rollbook.v1 import service_pb2
-from rollbook_service import upkeep
-from rollbook_service.cli import output
+from rollbook_service.cli import maintenance, output
 from rollbook_service.cli.options import (
     address_of,
     as_admin,
@@ -20,7 +19,7 @@ from rollbook_service.cli.options import (
     url_option,
 )
 from rollbook_service.cli.runs import overview
-from rollbook_service.deletion import DELETABLE
+from rollbook_service.maintenance.deletion import DELETABLE
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -96,7 +95,7 @@ def _delete(address: Address, runs: list[dict[str, Any]], table: str | None, dry
         for number, run in enumerate(runs):
             advance(number, len(runs), run["name"])
             key = service_pb2.RunKey(project=run["project"], id=run["id"])
-            gone = upkeep.delete(address, service_pb2.DeleteRequest(run=key, table=table, dry_run=dry_run))
+            gone = maintenance.delete(address, service_pb2.DeleteRequest(run=key, table=table, dry_run=dry_run))
             known = {name: run[name] for name in ("project", "name", "id", "state", "user", "heard_at")}
             done.append(known | {"files": gone.files, "size_bytes": gone.size_bytes, "skipped": gone.writers_skipped})
     return done

@@ -11,8 +11,8 @@ import click
 
 from rollbook import RollbookError
 from rollbook._transport.address import DEFAULT_FOLDER, bucket_url
+from rollbook_service.cli.heap import share_one_heap
 from rollbook_service.cli.output import print_line
-from rollbook_service.heap import share_one_heap
 from rollbook_service.server import Settings, serving
 
 _PORT = click.IntRange(0, 65535)

@@ -22,9 +22,8 @@ from rollbook._transport.spool import SENDER, read_target, spool_root
 from rollbook._transport.sync import Sent, originals_first, send_spool, spools
 from rollbook_service.cli import output
 from rollbook_service.cli.options import address_of, json_option
-from rollbook_service.journals import GUEST, Journals
-from rollbook_service.local import DEFAULT_FLUSH_SECONDS
-from rollbook_service.observer import Observer
+from rollbook_service.ingest.journals import DEFAULT_FLUSH_SECONDS, GUEST, Journals
+from rollbook_service.ingest.observer import Observer
 
 _SPOOL_NAME = re.compile(r"[^.]+\.[^.]+\.[0-9a-f]{16}")
 _OR_NO_LOCKS = "or its file system has no locks; if that job has ended, pass --recover"

@@ -6,8 +6,7 @@ import click
 
 from rollbook import RollbookError
 from rollbook.v1 import service_pb2
-from rollbook_service import upkeep
-from rollbook_service.cli import output
+from rollbook_service.cli import maintenance, output
 from rollbook_service.cli.options import address_of, json_option, open_book, project_option, url_option
 
 
@@ -27,7 +26,7 @@ def command(names: tuple[str, ...], url: str | None, project: str | None, as_jso
     def check(project: str | None, run: str | None) -> list[dict[str, Any]]:
         return [
             {"project": project, "run": run, "writer": found.writer or None, "kind": found.kind, "detail": found.detail}
-            for found in upkeep.verify(address, service_pb2.RunKey(project=project, id=run))
+            for found in maintenance.verify(address, service_pb2.RunKey(project=project, id=run))
         ]
 
     findings = [] if names else check(project, None)

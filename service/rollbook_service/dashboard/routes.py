@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route
 from starlette.staticfiles import StaticFiles
 
-from rollbook_service.bodies import read_body
+from rollbook_service.dashboard.bodies import read_body
 from rollbook_service.dashboard.workers import Unanswered, Workers
 
 if TYPE_CHECKING:

@@ -12,14 +12,14 @@ from rollbook._store.store import Store
 from rollbook._transport.interface import CallFailed
 from rollbook.v1 import runs_pb2, service_pb2
 from rollbook.v1.replicas_pb2 import JOURNAL_STATE_ABANDONED, JOURNAL_STATE_RELEASED, Replica
-from rollbook_service import deletion, verification
-from rollbook_service.admission import must_be_known
-from rollbook_service.journals import Journals
-from rollbook_service.replicas.membership import Membership
-from rollbook_service.replicas.ownership import owner_of
+from rollbook_service.ingest.journals import Journals
+from rollbook_service.maintenance import deletion, verification
+from rollbook_service.ownership.admission import must_be_known
+from rollbook_service.ownership.membership import Membership
+from rollbook_service.ownership.owners import owner_of
+from rollbook_service.ownership.roster import describe, is_live
 from rollbook_service.replicas.peers import Peers, Unreachable
 from rollbook_service.replicas.reading import ReplicaSource
-from rollbook_service.replicas.roster import describe, is_live
 
 
 class Cluster:

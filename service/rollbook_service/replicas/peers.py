@@ -11,7 +11,7 @@ from rollbook._transport.channel import call_metadata, channel_credentials, chan
 from rollbook._transport.interface import CallFailed
 from rollbook.v1 import service_pb2, service_pb2_grpc
 from rollbook.v1.replicas_pb2 import Replica
-from rollbook_service.replicas.roster import Roster, describe, is_live
+from rollbook_service.ownership.roster import Roster, describe, is_live
 
 MEANT_FOR = "rollbook-journal"  # the metadata that names the journal which a call must reach
 _ANSWER_SECONDS = 3.0

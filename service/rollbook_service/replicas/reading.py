@@ -25,9 +25,9 @@ from rollbook._transport.interface import CallFailed
 from rollbook.v1 import runs_pb2, service_pb2
 from rollbook.v1.replicas_pb2 import Replica
 from rollbook.v1.service_pb2 import ReadJournalRequest, ReadJournalResponse, RunKey
-from rollbook_service.replicas.membership import SCRATCH
+from rollbook_service.ownership.membership import SCRATCH
+from rollbook_service.ownership.roster import Roster
 from rollbook_service.replicas.peers import Peers, Unreachable
-from rollbook_service.replicas.roster import Roster
 
 _MESSAGE_BYTES = 2 * MIB
 _CONSULTED = ("streams", "episodes", "annotations", "clock", "amendments")  # a scan of any table may need these

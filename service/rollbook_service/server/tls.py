@@ -1,42 +1,12 @@
-"""Who may do what: the tokens, the certificate, and what counts as this machine."""
+"""Reads the certificates that a server presents to its clients, and those that it trusts in other replicas."""
 
-import hashlib
-import hmac
-import ipaddress
 import ssl
 from pathlib import Path
 
 import grpc
 
 from rollbook._base.errors import RollbookError
-
-
-class Tokens:
-    """Judges `authorization` headers. It compares digests, so the time taken tells nothing of a token's length."""
-
-    def __init__(self, token: str | None, admin_token: str | None) -> None:
-        self._user, self._admin = (_digest(f"Bearer {text}") if text else b"" for text in (token, admin_token))
-
-    @property
-    def has_admin(self) -> bool:
-        return bool(self._admin)
-
-    def is_admin(self, header: str | bytes) -> bool:
-        return hmac.compare_digest(_digest(header), self._admin)
-
-    def refusal(self, header: str | bytes) -> str | None:
-        """Why the header does not let its sender record and read, if it does not."""
-        if hmac.compare_digest(_digest(header), self._user) | self.is_admin(header) or not self._user:
-            return None
-        return "the token is wrong" if header else "the server wants a token"
-
-    def signature(self, text: str) -> str:
-        """What only a holder of the token can say of `text`."""
-        return hmac.new(self._user, text.encode(errors="replace"), "sha256").hexdigest()
-
-
-def _digest(header: str | bytes) -> bytes:
-    return hashlib.sha256(header.encode(errors="replace") if isinstance(header, str) else header).digest()
+from rollbook_service.replicas.peers import Peers
 
 
 def tls_credentials(cert: Path | None, key: Path | None) -> grpc.ServerCredentials | None:
@@ -66,7 +36,17 @@ def tls_credentials(cert: Path | None, key: Path | None) -> grpc.ServerCredentia
     return grpc.ssl_server_credentials([(secret, chain)])
 
 
-def read_authorities(path: Path, flag: str) -> str:
+def peers_of(token: str | None, tls_cert: Path | None, peer_ca: Path | None, peer_name: str | None) -> Peers:
+    """Return the client with which this server calls the other replicas."""
+    if tls_cert is None:
+        if peer_ca or peer_name:
+            raise RollbookError("--peer-ca and --peer-name are for TLS; pass --tls-cert and --tls-key too, or neither")
+        return Peers(token)
+    trusted = _read_authorities(peer_ca, "--peer-ca") if peer_ca else _read_authorities(tls_cert, "--tls-cert")
+    return Peers(token, trusted, peer_name)
+
+
+def _read_authorities(path: Path, flag: str) -> str:
     """The certificates in a PEM file, to trust."""
     text = _read_pem(path, flag, "CERTIFICATE").decode("ascii", "ignore")
     try:
@@ -84,10 +64,3 @@ def _read_pem(path: Path, flag: str, label: str) -> bytes:
     if f"{label}-----".encode() not in data:
         raise RollbookError(f"{flag} {path} holds no {label.lower()}; pass a PEM file that does")
     return data
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"

@@ -16,12 +16,12 @@ from rollbook._log.segments import SEGMENT_BYTES, Log, read_writer, segments
 from rollbook._store.store import Store, folder_of
 from rollbook._transport.interface import TurnedAway
 from rollbook.v1 import runs_pb2, service_pb2
-from rollbook_service.admission import RunEnded, completed
-from rollbook_service.declared import lost_declarations
-from rollbook_service.deletion import RunDeleted, is_deleted, remove_writer
-from rollbook_service.flush import Encoded, flush_segment, restore_record
-from rollbook_service.info_keys import InfoKeys
-from rollbook_service.lookahead import Lookahead
+from rollbook_service.ingest.declared_streams import lost_declarations
+from rollbook_service.ingest.flush import Encoded, flush_segment, restore_record
+from rollbook_service.ingest.info_keys import InfoKeys
+from rollbook_service.ingest.lookahead import Lookahead
+from rollbook_service.maintenance.deletion import RunDeleted, is_deleted, remove_writer
+from rollbook_service.ownership.admission import RunEnded, completed
 
 _log = logging.getLogger("rollbook.service")
 

@@ -19,11 +19,11 @@ from rollbook._protocol.wire import Malformed
 from rollbook._transport.interface import BUSY, CallFailed
 from rollbook.v1 import service_pb2
 from rollbook.v1.replicas_pb2 import Replica
-from rollbook_service.admission import must_be_known, skew_in_folder
-from rollbook_service.journal import Journal
-from rollbook_service.journals import Journals
-from rollbook_service.observer import Observer
-from rollbook_service.replicas.ownership import UnknownWriter
+from rollbook_service.ingest.journal import Journal
+from rollbook_service.ingest.journals import Journals
+from rollbook_service.ingest.observer import Observer
+from rollbook_service.ownership.admission import must_be_known, skew_in_folder
+from rollbook_service.ownership.owners import UnknownWriter
 
 FLUSHED = service_pb2.RecordResponse(flushed=service_pb2.Flushed())
 _COMPARISONS = 3  # of the time. The first also takes as long as connecting does, and any may be held up

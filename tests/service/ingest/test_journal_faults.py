@@ -11,9 +11,9 @@ import rollbook
 from rollbook._store.store import Store
 from rollbook._transport.interface import CallFailed
 from rollbook.v1 import runs_pb2, service_pb2
-from rollbook_service.ingest import RecordCall
-from rollbook_service.journals import SERVER, Journals
-from rollbook_service.observer import Observer
+from rollbook_service.ingest.journals import SERVER, Journals
+from rollbook_service.ingest.observer import Observer
+from rollbook_service.ingest.record_call import RecordCall
 from support.counting import flip, frames_of, globbed, read, record_steps
 from support.disks import FillingDisk, MortalDisk, WatchedDisk, files_of, restore
 

@@ -21,21 +21,21 @@ from rollbook._base import limits
 from rollbook._base.errors import RollbookError
 from rollbook._log.disk import Disk
 from rollbook._store.store import Store
-from rollbook_service.access import Tokens, is_loopback, tls_credentials
 from rollbook_service.dashboard import Dashboard
-from rollbook_service.deletion import is_deleted
-from rollbook_service.journals import GUEST, SERVER, Journals
-from rollbook_service.listening import advertised_in_brackets, bare_host, bracketed, listening
-from rollbook_service.local import DEFAULT_FLUSH_SECONDS
-from rollbook_service.monitoring import Monitor
-from rollbook_service.opening import open_store
-from rollbook_service.portions import LOOKAHEAD_BYTES, Portions
-from rollbook_service.replicas import lifetime
+from rollbook_service.ingest.journals import DEFAULT_FLUSH_SECONDS, GUEST, SERVER, Journals
+from rollbook_service.maintenance.deletion import is_deleted
+from rollbook_service.ownership.membership import Membership, refuse_if_replicas
+from rollbook_service.replicas import presence
 from rollbook_service.replicas.cluster import Cluster
-from rollbook_service.replicas.membership import Membership, refuse_if_replicas
 from rollbook_service.replicas.reading import open_book
-from rollbook_service.rpc import SERVICE_NAME, Gate, Methods
-from rollbook_service.web import HttpServer
+from rollbook_service.server.access import Tokens, is_loopback
+from rollbook_service.server.listening import advertised_in_brackets, bare_host, bracketed, listening
+from rollbook_service.server.monitoring import Monitor
+from rollbook_service.server.opening import open_store
+from rollbook_service.server.portions import LOOKAHEAD_BYTES, Portions
+from rollbook_service.server.rpc import SERVICE_NAME, Gate, Methods
+from rollbook_service.server.tls import peers_of, tls_credentials
+from rollbook_service.server.web import HttpServer
 
 _GRPC_OPTIONS = [
     ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
@@ -97,11 +97,9 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         raise RollbookError(f"anyone who reaches {settings.host} could read and write runs; pass --token, or --no-auth")
     tokens = Tokens(settings.token, settings.admin_token)
     tls = tls_credentials(settings.tls_cert, settings.tls_key)
-    peers = lifetime.peers_of(
-        settings.token or settings.admin_token, settings.tls_cert, settings.peer_ca, settings.peer_name
-    )
+    peers = peers_of(settings.token or settings.admin_token, settings.tls_cert, settings.peer_ca, settings.peer_name)
     if settings.advertise is not None:
-        lifetime.advertised(settings.advertise, settings.host, Settings.port)
+        presence.advertised(settings.advertise, settings.host, Settings.port)
         if isinstance(settings.store, Path) and settings.journal is None:
             raise RollbookError("each replica needs a journal of its own, outside the store; pass --journal")
     _allow_many_files()
@@ -154,9 +152,9 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
             await rpc.start()
             if membership is not None:
                 give_up = partial(asyncio.get_running_loop().call_soon_threadsafe, server.stop.set)
-                watcher = lifetime.watch(membership, stopped, give_up)
+                watcher = presence.watch(membership, stopped, give_up)
                 if tls and (settings.advertise or settings.peer_ca or settings.peer_name):
-                    await lifetime.check_tls(peers, membership, settings.host, port)
+                    await presence.check_tls(peers, membership, settings.host, port)
             ready.set()
             yield server
         finally:
@@ -202,7 +200,7 @@ def _join(settings: Settings, store: Store, port: int) -> Membership | None:
     if not store.files.is_remote and settings.advertise is None:
         refuse_if_replicas(store.journal)
         return None
-    return Membership(store, lifetime.advertised(settings.advertise, settings.host, port))
+    return Membership(store, presence.advertised(settings.advertise, settings.host, port))
 
 
 def _drain(
@@ -216,7 +214,7 @@ def _drain(
     elif membership is not None:
         if watcher is not None:
             watcher.join()
-        if not lifetime.leave(membership, deadline):
+        if not presence.leave(membership, deadline):
             server.problem = "the journal could not be released, so its writers wait for it; start this server again"
     if membership is not None and membership.is_abandoned:
         server.problem = f"the journal {membership.journal} was abandoned; start the server again, to get a new one"

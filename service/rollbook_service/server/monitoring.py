@@ -15,8 +15,8 @@ from prometheus_client.registry import Collector
 from rollbook._base.errors import RollbookError
 from rollbook._protocol.batches import Rows
 from rollbook.v1 import runs_pb2
-from rollbook_service.live_run import FORGET_SECONDS, LiveRun
-from rollbook_service.observer import Observer
+from rollbook_service.ingest.observer import Observer
+from rollbook_service.server.live_run import FORGET_SECONDS, LiveRun
 
 MOST_RUNS = 1000
 _MOST_PROJECTS = 1000

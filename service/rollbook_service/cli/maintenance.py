@@ -6,7 +6,7 @@ from rollbook._reading.remote import RemoteSource
 from rollbook._store.store import Store
 from rollbook._transport.address import Address
 from rollbook.v1 import service_pb2
-from rollbook_service import deletion, verification
+from rollbook_service.maintenance import deletion, verification
 
 
 def verify(address: Address, run: service_pb2.RunKey) -> Iterator[service_pb2.VerifyResponse]:

@@ -5,9 +5,9 @@ from urllib.parse import urlencode
 import pytest
 from starlette.requests import Request
 
-from rollbook_service.access import Tokens
 from rollbook_service.server import Settings, serving_in_thread
-from rollbook_service.sign_in import SignIn
+from rollbook_service.server.access import Tokens
+from rollbook_service.server.sign_in import SignIn
 from support.dashboard import request
 
 TOKEN = "open & sesame=1"

@@ -10,7 +10,7 @@ from rollbook._log.segments import segments
 from rollbook._store.files import StoreUnavailable
 from rollbook._store.store import JOURNAL_ID_NAME, Store
 from rollbook.v1.replicas_pb2 import JOURNAL_STATE_LIVE, JOURNAL_STATE_RELEASED, Replica
-from rollbook_service.replicas.roster import JOURNAL_ID, Roster, is_live
+from rollbook_service.ownership.roster import JOURNAL_ID, Roster, is_live
 
 _log = logging.getLogger("rollbook.service")
 

@@ -288,7 +288,7 @@ def test_no_name_leaves_the_store(server, store, tmp_path):
 
 
 def test_the_client_in_the_docs_records(server):
-    page = (Path(__file__).parents[2] / "docs/service.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/service.md").read_text()
     source = page.partition("```python\n")[2].partition("```")[0]
     done = python(source.replace("127.0.0.1:7655", server.url.removeprefix("grpc://")), env={"no_proxy": "127.0.0.1"})
     assert "flushed" in done.stdout, done.stderr

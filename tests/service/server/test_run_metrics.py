@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry
 
 from rollbook._protocol.batches import decode_batch
 from rollbook.v1 import service_pb2
-from rollbook_service.monitoring import Monitor
+from rollbook_service.server.monitoring import Monitor
 from support import raw_client as raw
 from support.episode_rows import many_episodes
 

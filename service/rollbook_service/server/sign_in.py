@@ -14,8 +14,8 @@ from urllib.parse import parse_qs
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from rollbook_service.access import Tokens
-from rollbook_service.bodies import read_body
+from rollbook_service.dashboard.bodies import read_body
+from rollbook_service.server.access import Tokens
 
 _LIFETIME_SECONDS = 7 * 24 * 3600
 _MOST_FORM_BYTES = 16_384

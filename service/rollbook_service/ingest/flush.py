@@ -23,9 +23,9 @@ from rollbook._store.schemas import STORED_TABLES, VALUE_COLUMNS
 from rollbook._store.store import Store, path_name
 from rollbook._store.tables import Piece, pieces
 from rollbook.v1 import runs_pb2, service_pb2
-from rollbook_service.declared import MOST_IN_A_RECORD
-from rollbook_service.futures import fulfil
-from rollbook_service.parquet import encode
+from rollbook_service.ingest.declared_streams import MOST_IN_A_RECORD
+from rollbook_service.ingest.futures import fulfil
+from rollbook_service.ingest.parquet import encode
 
 _log = logging.getLogger("rollbook.service")
 

@@ -18,17 +18,18 @@ from rollbook._log.segments import LOCK_NAME, Log, first_number, read_writer, se
 from rollbook._store.files import StoreUnavailable
 from rollbook._store.store import Store, log_name
 from rollbook.v1 import runs_pb2
-from rollbook_service.admission import as_known, completed, is_late_copy
-from rollbook_service.deletion import RunDeleted, is_deleted, remove_writer
-from rollbook_service.futures import fulfil
-from rollbook_service.journal import Journal
-from rollbook_service.observer import Observer
-from rollbook_service.replicas.membership import Membership
-from rollbook_service.replicas.ownership import UnknownWriter, take_over
-from rollbook_service.store_watch import StoreWatch
+from rollbook_service.ingest.futures import fulfil
+from rollbook_service.ingest.journal import Journal
+from rollbook_service.ingest.observer import Observer
+from rollbook_service.ingest.store_watch import StoreWatch
+from rollbook_service.maintenance.deletion import RunDeleted, is_deleted, remove_writer
+from rollbook_service.ownership.admission import as_known, completed, is_late_copy
+from rollbook_service.ownership.membership import Membership
+from rollbook_service.ownership.owners import UnknownWriter, take_over
 
 _log = logging.getLogger("rollbook.service")
 
+DEFAULT_FLUSH_SECONDS = 900.0
 SERVER = "server"  # the role of the one process that holds a journal folder's own lock
 GUEST = "guest"  # and of any other that records there
 _MOST_RETRY_SECONDS = 10.0

@@ -16,9 +16,9 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rollbook_service.access import Tokens, is_loopback
 from rollbook_service.dashboard import Dashboard
-from rollbook_service.sign_in import SignIn
+from rollbook_service.server.access import Tokens, is_loopback
+from rollbook_service.server.sign_in import SignIn
 
 _OPEN_PATHS = ("/healthz", "/readyz")
 # The hash is that of no text: plotly adds an empty style sheet, and then its rules one by one.

@@ -9,13 +9,11 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from rollbook._base.errors import RollbookError
 from rollbook._transport.address import parse_address
 from rollbook.v1.replicas_pb2 import Replica
-from rollbook_service.access import read_authorities
-from rollbook_service.replicas.membership import Membership
+from rollbook_service.ownership.membership import Membership
 from rollbook_service.replicas.peers import Peers, Unreachable
 
 _log = logging.getLogger("rollbook.service")
@@ -33,15 +31,6 @@ def advertised(given: str | None, host: str, port: int) -> str:
         if not _is_everywhere((target := parse_address(f"grpc://{address}").target).rpartition(":")[0].strip("[]")):
             return target
     raise RollbookError(f"--advertise {given} is no address of one server; write it as host or host:port")
-
-
-def peers_of(token: str | None, tls_cert: Path | None, peer_ca: Path | None, peer_name: str | None) -> Peers:
-    if tls_cert is None:
-        if peer_ca or peer_name:
-            raise RollbookError("--peer-ca and --peer-name are for TLS; pass --tls-cert and --tls-key too, or neither")
-        return Peers(token)
-    trusted = read_authorities(peer_ca, "--peer-ca") if peer_ca else read_authorities(tls_cert, "--tls-cert")
-    return Peers(token, trusted, peer_name)
 
 
 async def check_tls(peers: Peers, membership: Membership, host: str, port: int) -> None:

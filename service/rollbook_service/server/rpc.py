@@ -17,15 +17,15 @@ from rollbook._store.files import StoreUnavailable
 from rollbook._store.store import Store
 from rollbook._transport.interface import OWNER_AWAY, CallFailed, TurnedAway
 from rollbook.v1 import service_pb2
-from rollbook_service import deletion, verification
-from rollbook_service.access import Tokens
-from rollbook_service.ingest import FLUSHED, OwnedElsewhere, RecordCall
-from rollbook_service.journals import Journals
-from rollbook_service.observer import Observer
+from rollbook_service.ingest.journals import Journals
+from rollbook_service.ingest.observer import Observer
+from rollbook_service.ingest.record_call import FLUSHED, OwnedElsewhere, RecordCall
+from rollbook_service.maintenance import deletion, verification
 from rollbook_service.replicas.cluster import Cluster
 from rollbook_service.replicas.forwarding import forward
 from rollbook_service.replicas.peers import MEANT_FOR, Unreachable
 from rollbook_service.replicas.reading import journal_responses
+from rollbook_service.server.access import Tokens
 
 _log = logging.getLogger("rollbook.service")
 
@@ -47,7 +47,8 @@ class Methods:
         self._ingest_threads = ThreadPoolExecutor(32, "rollbook-ingest")
         self._opening_threads = ThreadPoolExecutor(64, "rollbook-open")  # these may wait for a bucket
         self._read_threads = ThreadPoolExecutor(2, "rollbook-read")
-        self._upkeep_threads = ThreadPoolExecutor(2, "rollbook-upkeep")  # one step of these may read a whole run
+        # One step of these may read a whole run.
+        self._maintenance_threads = ThreadPoolExecutor(2, "rollbook-maintenance")
         self._deleting_threads = ThreadPoolExecutor(2, "rollbook-delete")
         # These never wait for another replica, which may be waiting for this one with all of its own.
         self._peer_threads = ThreadPoolExecutor(4, "rollbook-peer")
@@ -77,7 +78,7 @@ class Methods:
 
     def close(self) -> None:
         """Wait for whatever may still write: batches on their way to the disk, and deletions."""
-        for threads in (self._read_threads, self._upkeep_threads):
+        for threads in (self._read_threads, self._maintenance_threads):
             threads.shutdown(wait=False, cancel_futures=True)
         for threads in (self._opening_threads, self._deleting_threads, self._peer_threads):
             threads.shutdown(cancel_futures=True)
@@ -167,7 +168,7 @@ class Methods:
     ) -> AsyncIterator[service_pb2.VerifyResponse]:
         cluster = self._cluster
         responses = verification.verify(self._store, request.run) if cluster is None else cluster.verify(request.run)
-        async for response in _streamed(responses, self._upkeep_threads, context):
+        async for response in _streamed(responses, self._maintenance_threads, context):
             yield response
 
     async def _delete(
@@ -190,7 +191,7 @@ class Methods:
         self, request: service_pb2.ListReplicasRequest, context: _Context
     ) -> AsyncIterator[service_pb2.ListReplicasResponse]:
         if self._cluster is not None:
-            async for response in _streamed(self._cluster.replicas(), self._upkeep_threads, context):
+            async for response in _streamed(self._cluster.replicas(), self._maintenance_threads, context):
                 yield response
 
     async def _abandon(

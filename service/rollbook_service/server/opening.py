@@ -8,7 +8,7 @@ from rollbook._log.disk import Disk, is_full
 from rollbook._log.locks import FileLock, Locked
 from rollbook._store.files import StoreUnavailable
 from rollbook._store.store import Store
-from rollbook_service.journals import SERVER
+from rollbook_service.ingest.journals import SERVER
 
 _NOTE = "store"  # in a journal folder: the URL of the bucket that it last wrote to
 

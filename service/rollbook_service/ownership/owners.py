@@ -5,10 +5,10 @@ from rollbook._log.replay import MISSING, add_loss
 from rollbook._store.store import Store
 from rollbook.v1 import runs_pb2
 from rollbook.v1.replicas_pb2 import JOURNAL_STATE_ABANDONED, Replica
-from rollbook_service.admission import as_known
-from rollbook_service.deletion import RunDeleted, is_deleted
-from rollbook_service.replicas.election import elect
-from rollbook_service.replicas.roster import Roster, describe, is_live
+from rollbook_service.maintenance.deletion import RunDeleted, is_deleted
+from rollbook_service.ownership.admission import as_known
+from rollbook_service.ownership.election import elect
+from rollbook_service.ownership.roster import Roster, describe, is_live
 
 
 class UnknownWriter(Exception):

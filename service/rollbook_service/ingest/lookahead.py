@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from rollbook.v1 import runs_pb2
-from rollbook_service.flush import Encoded, encode_segment
+from rollbook_service.ingest.flush import Encoded, encode_segment
 
 _MOST_SEGMENTS = 3  # counted from the oldest that waits; it bounds the memory that encoded parts hold
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from rollbook_service.replicas.election import elect
+from rollbook_service.ownership.election import elect
 
 
 class Paused(Exception):

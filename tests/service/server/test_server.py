@@ -19,8 +19,8 @@ import rollbook
 from rollbook._log.disk import Disk
 from rollbook.v1 import runs_pb2
 from rollbook_service.cli import serve as serve_module
-from rollbook_service.monitoring import MOST_RUNS, Monitor
 from rollbook_service.server import Settings, serving_in_thread
+from rollbook_service.server.monitoring import MOST_RUNS, Monitor
 from support import raw_client as raw
 from support.processes import eventually, rollbook_command
 

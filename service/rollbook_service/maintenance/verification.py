@@ -23,7 +23,7 @@ from rollbook._store.files import Files, StoreUnavailable
 from rollbook._store.schemas import STORED_TABLES
 from rollbook._store.store import Store, folder_of, writer_of
 from rollbook.v1 import runs_pb2, service_pb2
-from rollbook_service.row_checks import mismatches, stored_rows
+from rollbook_service.maintenance.row_checks import mismatches, stored_rows
 
 _Finding = tuple[str, str]  # its kind, and its detail
 

@@ -1,0 +1,1 @@
+"""Verifies and deletes the runs of a store."""
