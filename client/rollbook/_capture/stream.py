@@ -1,6 +1,5 @@
 """One stream: the pad that a recorder fills, and the track that the sealing thread empties it into."""
 
-import os
 import sys
 import weakref
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from rollbook._base import hooks
 from rollbook._base.problems import Problems
 from rollbook._capture.pad import Pad
 from rollbook._columns.column import Array
@@ -97,4 +97,4 @@ def _drop_inherited() -> None:
 
 
 _streams: "weakref.WeakSet[Stream]" = weakref.WeakSet()
-os.register_at_fork(after_in_child=_drop_inherited)
+hooks.on_fork(in_child=_drop_inherited)

@@ -13,6 +13,7 @@ import sys
 import threading
 from pathlib import Path
 
+from rollbook._base import hooks
 from rollbook._log.disk import is_full, is_unsupported, sync_file
 
 _UNLOCKED = " without a lock"  # after the host in a note
@@ -34,6 +35,7 @@ class FileLock:
             Locked: It is held.
             FileNotFoundError: Its folder is gone.
         """
+        hooks.notice_fork()
         self.path = path
         self._fd = -1
         self._is_lockless = False
@@ -57,6 +59,7 @@ class FileLock:
 
     def release(self, *, remove: bool) -> None:
         """Remove the file or empty it, which tells other hosts that they may take the lock."""
+        hooks.notice_fork()
         with _forking:
             if self in _held:
                 try:
@@ -72,6 +75,8 @@ class FileLock:
         with _forking:
             if self in _held:
                 _held.remove(self)
+                with contextlib.suppress(OSError):  # closing is not enough while an unnoticed fork has the descriptor
+                    fcntl.flock(self._fd, fcntl.LOCK_UN)
                 self._close_descriptors()
 
     def _close_descriptors(self) -> None:
@@ -157,10 +162,13 @@ def _has_locks(path: Path) -> bool:
 
 
 def _drop_inherited() -> None:
-    for lock in _held:
-        lock._close_descriptors()
-    _held.clear()
-    _forking.release()
+    global _forking
+    _forking = threading.RLock()
+    while _held:
+        lock = _held.pop()
+        with contextlib.suppress(OSError):
+            if not is_removed(lock._fd, lock.path):  # a child that is reset late may have reused the descriptor
+                lock._close_descriptors()
 
 
-os.register_at_fork(before=_forking.acquire, after_in_parent=_forking.release, after_in_child=_drop_inherited)
+hooks.on_fork(before=lambda: _forking.acquire(), in_parent=lambda: _forking.release(), in_child=_drop_inherited)

@@ -6,11 +6,11 @@ off its fork support would prevent that, but would hang a child that makes gRPC 
 Only that moment is waited for, since Python discards an exception that a signal handler raises within a fork's hook.
 """
 
-import os
 import time
 from collections.abc import Callable
 from functools import partial
 
+from rollbook._base import hooks
 from rollbook._base.polling import poll
 
 _MOST_SECONDS = 0.5
@@ -20,6 +20,7 @@ _holds: dict[object, float] = {}  # with each, when it lapses
 
 def hold() -> Callable[[], object]:
     """Make forks wait until the result is called, or for half a second from now."""
+    hooks.notice_fork()
     key = object()
     _holds[key] = time.monotonic() + _MOST_SECONDS
     return lambda: _holds.pop(key, None)
@@ -34,4 +35,4 @@ def _is_released(key: object) -> bool:
     return key not in _holds
 
 
-os.register_at_fork(before=_wait, after_in_child=_holds.clear)
+hooks.on_fork(before=_wait, in_child=_holds.clear)

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from rollbook._base import hooks
 from rollbook._writer import exit_code, main_thread, signals
 from rollbook._writer.sharing import Sharing
 from rollbook._writer.writer import SPOOLING_SECONDS, Writer
@@ -283,4 +284,4 @@ def _drop_inherited() -> None:
 
 
 atexit.register(_at_exit)
-os.register_at_fork(before=_before_fork, after_in_child=_drop_inherited)
+hooks.on_fork(before=_before_fork, in_child=_drop_inherited)

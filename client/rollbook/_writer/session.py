@@ -9,6 +9,7 @@ import weakref
 from dataclasses import replace
 from typing import Any
 
+from rollbook._base import hooks
 from rollbook._base.errors import RollbookError
 from rollbook._base.problems import Problems
 from rollbook._base.times import now_micros
@@ -26,6 +27,7 @@ class Session:
 
     def __init__(self, settings: Settings, clock: int, origin: Origin | None = None, finished: bool = False) -> None:
         """`origin` is given for a copy."""
+        hooks.notice_fork()
         self.settings = settings
         self.clock = Clock(clock)
         self.problems = Problems(settings.strict)
@@ -41,6 +43,7 @@ class Session:
         _sessions[next(_numbers)] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
+        hooks.notice_fork()
         if self._resumed_by is not None:
             return self._resumed_by.__reduce__()
         if self._sharing is not None and not self.finished:
@@ -50,6 +53,7 @@ class Session:
     @property
     def current(self) -> "Session":
         """This one, unless it is a copy whose run `init` has opened here since it was unpickled."""
+        hooks.notice_fork()
         return self._resumed_by or self
 
     @property
@@ -75,6 +79,7 @@ class Session:
 
     def writer(self) -> Writer:
         """This process's writer. A copy makes its own here, when it first records."""
+        hooks.notice_fork()
         if (writer := self._writer) is None:
             with self._changing_writer:
                 writer = self._writer = self._writer or self._copy_writer()
@@ -86,6 +91,7 @@ class Session:
 
     def is_writing_with(self, writer: Writer) -> bool:
         """Whether that is its writer in this process, or was until its last stream closed."""
+        hooks.notice_fork()
         return writer in self._writers
 
     def close_stream(self, stream: Stream) -> None:
@@ -93,6 +99,7 @@ class Session:
 
         A copy also gives up the stream, and with the last one its writer, which a kill would leave lost.
         """
+        hooks.notice_fork()
         writer = self._writer
         if writer is None or writer.delivery is None or writer.finished:
             return
@@ -108,6 +115,7 @@ class Session:
 
     def refuses(self, what: str) -> bool:
         """Whether it is too late to record `what`. A strict run raises here what its threads have found."""
+        hooks.notice_fork()
         self.problems.raise_pending()
         writer = self._writer
         finished = self.finished or (writer is not None and writer.finished)
@@ -144,6 +152,8 @@ class Session:
         return lifecycle.patience(writer, timeout_seconds, self._earlier_error)
 
     def _new_writer(self, settings: Settings) -> Writer:
+        if settings.mode != "disabled":
+            hooks.watch_forks()
         writer = Writer(settings, new_writer_id(), self._origin, self.clock, self.problems, self._hooks)
         self._writers.add(writer)
         self._earlier_error = sys.exc_info()[1]
@@ -179,6 +189,7 @@ class Session:
 
 def _load(settings: Settings, clock: int, original: str | None, finished: bool) -> Session:
     """Unpickle a session: as the run itself if `init` has it open in this process, and otherwise as a copy."""
+    hooks.notice_fork()
     if original is None or settings.mode == "disabled":
         return Session(settings, clock, finished=finished)
     if opened := [session for session in _sessions_of(settings) if session.is_original and not session.finished]:
@@ -212,4 +223,4 @@ def _after_fork() -> None:
 _numbers = itertools.count()
 _sessions: "weakref.WeakValueDictionary[int, Session]" = weakref.WeakValueDictionary()  # oldest first
 _started: "dict[str, weakref.ref[Writer]]" = {}  # the writers that `init` has made in this process, by id
-os.register_at_fork(after_in_child=_after_fork)
+hooks.on_fork(in_child=_after_fork)

@@ -1,13 +1,13 @@
 """Named stopwatches, whose totals are logged as metrics."""
 
 import functools
-import os
 import threading
 import time
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
+from rollbook._base import hooks
 from rollbook._base.times import now_micros
 from rollbook._writer.logged import CLOCK
 from rollbook._writer.session import Session
@@ -153,4 +153,4 @@ def _after_fork() -> None:
 
 
 _all_times: "weakref.WeakSet[_Times]" = weakref.WeakSet()
-os.register_at_fork(after_in_child=_after_fork)
+hooks.on_fork(in_child=_after_fork)

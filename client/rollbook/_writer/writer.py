@@ -7,7 +7,6 @@ or a KeyboardInterrupt that lands among them can neither deadlock it nor leave i
 import contextlib
 import itertools
 import math
-import os
 import queue
 import threading
 import time
@@ -16,6 +15,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
+from rollbook._base import hooks
 from rollbook._base.errors import warn
 from rollbook._base.polling import poll
 from rollbook._base.problems import Problems
@@ -75,7 +75,7 @@ class Writer:
         origin: Origin | None,
         clock: Clock,
         problems: Problems,
-        hooks: "Sequence[SealHook]",
+        seal_hooks: "Sequence[SealHook]",
     ) -> None:
         """Raises `RollbookError` if the store is a folder that cannot be written."""
         self.id = id
@@ -87,7 +87,7 @@ class Writer:
         self.delivery: Delivery | None = None
         self._clock = clock
         self._problems = problems
-        self._hooks = hooks
+        self._hooks = seal_hooks
         self._streams: dict[Stream, None] = {}  # an ordered set
         self._stream_numbers = itertools.count()
         self._created_at = 0
@@ -408,4 +408,4 @@ class Writer:
 
 
 _running: set[Writer] = set()  # those with a sealing thread. Any loop of the process could starve any of them
-os.register_at_fork(after_in_child=_running.clear)
+hooks.on_fork(in_child=_running.clear)

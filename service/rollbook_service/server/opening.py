@@ -3,6 +3,7 @@
 import contextlib
 from pathlib import Path
 
+from rollbook._base import hooks
 from rollbook._base.errors import RollbookError
 from rollbook._log.disk import Disk, is_full
 from rollbook._log.locks import FileLock, Locked
@@ -17,6 +18,7 @@ def open_store(
     root: Path | str, journal: Path | None, disk: Disk, exclusive: bool, stack: contextlib.ExitStack
 ) -> Store:
     """With `exclusive`, the journal folder is this server's until `stack` closes. It may wait for a bucket."""
+    hooks.watch_forks()  # a child of the program that serves must not keep the journal locked
     store = Store(root.resolve() if isinstance(root, Path) else root, disk, journal and journal.resolve())
     try:
         if not store.files.is_remote:

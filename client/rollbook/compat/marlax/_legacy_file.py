@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rollbook._base import hooks
 from rollbook._base.arguments import is_unicode
 from rollbook._columns.column import numbers_where
 from rollbook._log.disk import Disk
@@ -53,6 +54,7 @@ class LegacyFile:
     """Grows under a hidden name, and takes `path` only when it is whole. Methods raise `OSError`."""
 
     def __init__(self, path: Path, regime_idx: Any, agents: int) -> None:
+        hooks.watch_forks()
         self._path = path
         self._regime = _one_value(regime_idx)
         self._waiting: list[pa.RecordBatch] = []
@@ -146,4 +148,4 @@ def _disown_inherited() -> None:
 
 
 _files: "weakref.WeakSet[LegacyFile]" = weakref.WeakSet()
-os.register_at_fork(after_in_child=_disown_inherited)
+hooks.on_fork(in_child=_disown_inherited)
