@@ -121,3 +121,8 @@ class Book:
     @property
     def _where(self) -> str:
         return self._url if self._project is None else f"project {self._project!r} at {self._url}"
+
+
+def source_of(book: Book) -> Source:
+    """Return what the book reads from. It is a function so that it stays out of the public interface."""
+    return book._source

@@ -130,6 +130,21 @@ class QTable:
         return rows, chunks
 
 
+def stored_key(table: QTable) -> tuple[str, str, int]:
+    """Return the writer, the agent's id text and the writer's own version number, which identify the table's rows."""
+    return table._key["writer"], table._key["agent"], table._key["version"]
+
+
+def state_count(table: QTable) -> int:
+    """Return the number of states, without reading them."""
+    return table._states
+
+
+def verify_qtable(table: QTable) -> None:
+    """Read the table, and raise `RollbookError` if it is gone or fails its checksum."""
+    table._checked([])
+
+
 def list_qtables(tables: RunTables) -> list[QTable]:
     """Every whole version, in order of saving."""
     first = tables.read(

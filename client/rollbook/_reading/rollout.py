@@ -263,3 +263,8 @@ def _countable(action: Any) -> Hashable:
         return np.nan  # one object, since a NaN equals nothing but itself
     countable: Hashable = frozenset(action) if isinstance(action, set) else action
     return countable
+
+
+def episode_rows_of(rollout: Rollout) -> EpisodeRows:
+    """Return the stored rows behind a rollout. It is a function so that it stays out of the public interface."""
+    return rollout._rows

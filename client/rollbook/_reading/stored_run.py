@@ -154,6 +154,36 @@ class StoredRun:
         return self._summary
 
 
+def summary_of(run: StoredRun) -> runs_pb2.Run:
+    """Return the run as the store last described it, without asking again."""
+    return run._summary
+
+
+def tables_of(run: StoredRun) -> RunTables:
+    """Return the run's tables, without the rows that are superseded."""
+    return run._tables
+
+
+def overview(run: StoredRun) -> dict[str, Any]:
+    """Return the facts that a list of runs shows. The run's own properties would ask the store once for each."""
+    summary = summary_of(run)
+    return {
+        "project": run.project,
+        "name": run.name,
+        "id": run.id,
+        "group": run.group,
+        "state": state_name(summary),
+        "steps": summary.steps,
+        "episodes": summary.episodes,
+        "user": run.user,
+        "size_bytes": summary.size_bytes,
+        "started_at": run.started_at,
+        "ended_at": utc(summary.ended_at_micros) if summary.HasField("ended_at_micros") else None,
+        "heard_at": utc(summary.heard_at_micros),
+        "dropped": dict(sorted(summary.dropped.items())),
+    }
+
+
 def listed(choices: Sequence[Any], most: int = 10) -> str:
     more = f" and {len(choices) - most:,} more" if len(choices) > most else ""
     return ", ".join(map(repr, choices[:most])) + more

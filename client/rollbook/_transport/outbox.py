@@ -18,7 +18,7 @@ UNREADABLE = "batches damaged in the spool"
 _SPILL_BYTES = 4 * MIB  # written and synced at a time
 
 
-class _Waiting(NamedTuple):
+class _SealedBatch(NamedTuple):
     number: int
     payload: bytes
     sealed_at: float
@@ -44,7 +44,7 @@ class Outbox:
         self.declarations = Declarations()
         self._status = runs_pb2.WriterStatus()  # of the newest batch
         self._spool_bytes = spool_bytes
-        self._memory: deque[_Waiting] = deque()  # all of these are newer than what the spool holds
+        self._memory: deque[_SealedBatch] = deque()  # all of these are newer than what the spool holds
         self._memory_bytes = 0
         self._changed = threading.Condition()
         self._spool_lock = threading.RLock()  # apart from `_changed`, so that nobody waits for the disk to ask
@@ -66,7 +66,7 @@ class Outbox:
             self.last += 1
             self.ended = bool(status.end)
             self._status.CopyFrom(status)
-            self._memory.append(_Waiting(self.last, payload, time.monotonic()))
+            self._memory.append(_SealedBatch(self.last, payload, time.monotonic()))
             self._memory_bytes += len(payload)
             self._changed.notify_all()
         if self._memory_bytes > MEMORY_BYTES:
@@ -156,7 +156,7 @@ class Outbox:
             return self.acknowledged >= number - 1
         return number <= self.last or self.ended
 
-    def _due(self, sealed_before: float) -> list[_Waiting]:
+    def _due(self, sealed_before: float) -> list[_SealedBatch]:
         due, size = [], 0
         with self._changed:
             for batch in self._memory:

@@ -62,7 +62,7 @@ def leave_to_store(folder: Path) -> None:
 
 
 @dataclass
-class _Segment:
+class _SpoolSegment:
     path: Path
     first: int
     last: int
@@ -81,7 +81,7 @@ class Spool:
         self._target = target
         self._disk = disk
         self._log: Log | None = None
-        self._segments: list[_Segment] = []
+        self._segments: list[_SpoolSegment] = []
         self._cursor: tuple[Path, int, int] | None = None  # a segment, the number last read there, and its end
 
     @property
@@ -115,7 +115,7 @@ class Spool:
                 numbers = [frame.number for frame in segment.frames() if frame.kind == FrameKind.BATCH]
             self.damage += segment.damage
             if numbers:
-                self._segments.append(_Segment(path, numbers[0], numbers[-1], segment.size))
+                self._segments.append(_SpoolSegment(path, numbers[0], numbers[-1], segment.size))
             else:
                 self._discard(path)
 
@@ -163,7 +163,7 @@ class Spool:
         self._log.append(self._writer, frames)
         assert self._log.segment is not None
         if not self._segments or self._segments[-1].path != self._log.segment:
-            self._segments.append(_Segment(self._log.segment, batches[0][0], 0, 0))
+            self._segments.append(_SpoolSegment(self._log.segment, batches[0][0], 0, 0))
         self._segments[-1].last, self._segments[-1].size_bytes = batches[-1][0], self._log.segment_bytes
         if self._log.segment_bytes >= SEGMENT_BYTES:
             self._log.roll()

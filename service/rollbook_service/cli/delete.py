@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from rollbook._reading.stored_run import overview
 from rollbook._transport.address import Address
 from rollbook.v1 import service_pb2
 from rollbook_service.cli import maintenance, output
@@ -18,7 +19,6 @@ from rollbook_service.cli.options import (
     project_option,
     url_option,
 )
-from rollbook_service.cli.runs import overview
 from rollbook_service.maintenance.deletion import DELETABLE
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}

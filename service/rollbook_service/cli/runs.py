@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from rollbook._reading.stored_run import STATES, StoredRun, state_name, utc
+from rollbook._reading.stored_run import STATES, overview
 from rollbook_service.cli import output
 from rollbook_service.cli.options import json_option, open_book, project_option, url_option
 
@@ -29,26 +29,6 @@ def command(url: str | None, project: str | None, group: str | None, state: str 
         rows = [_cells(run) for run in runs]
         header = [name for name in rows[0] if name not in ("group", "dropped") or any(row[name] for row in rows)]
         output.print_table(header, ([row[name] for name in header] for row in rows), optional=_LEAST_NEEDED)
-
-
-def overview(run: StoredRun) -> dict[str, Any]:
-    """A run as it stood when it was listed. Its own properties would ask the store again, once for each."""
-    listed = run._summary
-    return {
-        "project": run.project,
-        "name": run.name,
-        "id": run.id,
-        "group": run.group,
-        "state": state_name(listed),
-        "steps": listed.steps,
-        "episodes": listed.episodes,
-        "user": run.user,
-        "size_bytes": listed.size_bytes,
-        "started_at": run.started_at,
-        "ended_at": utc(listed.ended_at_micros) if listed.HasField("ended_at_micros") else None,
-        "heard_at": utc(listed.heard_at_micros),
-        "dropped": dict(sorted(listed.dropped.items())),
-    }
 
 
 def _cells(run: dict[str, Any]) -> dict[str, Any]:

@@ -7,10 +7,10 @@ import click
 
 from rollbook import RollbookError, Rollout, StoredRun
 from rollbook._base.errors import NotFound
+from rollbook._reading.stored_run import overview
 from rollbook.analysis._envs import TRANSFORMED
 from rollbook_service.cli import output, statistics
 from rollbook_service.cli.options import json_option, open_book, project_option, superseded_option, url_option
-from rollbook_service.cli.runs import overview
 
 _STREAM_COLUMNS = ["stream", "name", "phase", "env_id", "lanes", "sample", "observation_space", "action_space"]
 _INDENT = "  "

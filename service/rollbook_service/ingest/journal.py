@@ -27,7 +27,7 @@ _log = logging.getLogger("rollbook.service")
 
 
 @dataclass
-class _Segment:
+class _JournalSegment:
     path: Path
     size_bytes: int = 0
     # What it adds to the writer's record, but for parts. Its `flushed` is the number of its last batch.
@@ -61,8 +61,8 @@ class Journal:
         self._storing = threading.Lock()  # held to write the record
         self._log: Log | None = None
         self._inherited: list[Path] = []  # the segments that an earlier process left
-        self._waiting: deque[_Segment] = deque()  # finished segments
-        self._current: _Segment | None = None  # the one being written
+        self._waiting: deque[_JournalSegment] = deque()  # finished segments
+        self._current: _JournalSegment | None = None  # the one being written
         self._missing_through = 0  # the last batch that is known to be in no segment
         self._declared: set[str] = set()  # some of the streams that the store has a declaration of
         self._doubts_parts = False  # something has removed files, and perhaps those of the record too
@@ -102,14 +102,14 @@ class Journal:
         """
         log = Log(self.folder, role, self._store.disk)
         try:
-            found: list[_Segment] = []
+            found: list[_JournalSegment] = []
             for path in segments(self.folder):
                 # A killed process may have written a batch without syncing it, and we are about to vouch for it.
                 self._store.disk.sync_path(path)
                 summary = runs_pb2.WriterRecord(flushed=found[-1].summary.flushed if found else 0)
                 with SegmentReader(path) as segment:
                     deque(replay(segment, summary), maxlen=0)
-                found.append(_Segment(path, segment.size, summary))
+                found.append(_JournalSegment(path, segment.size, summary))
             if found:
                 self._store.disk.sync_path(self.folder)
                 writer = completed(read_writer(self.folder) or writer, writer)
@@ -262,7 +262,7 @@ class Journal:
         self._heard_at = self._monotonic()
         if self._current is None:
             assert log.segment is not None
-            self._current, self._segment_began, self._unpacked_bytes = _Segment(log.segment), self._heard_at, 0
+            self._current, self._segment_began, self._unpacked_bytes = _JournalSegment(log.segment), self._heard_at, 0
         added = log.segment_bytes - self._current.size_bytes
         self._unpacked_bytes += max(added, unpacked_bytes)
         self._current.size_bytes += added
@@ -286,7 +286,7 @@ class Journal:
         self._declared.clear()
         self._doubts_parts = True
 
-    def _store_segment(self, segment: _Segment | None, due_at_micros: int, ahead: Encoded | None) -> None:
+    def _store_segment(self, segment: _JournalSegment | None, due_at_micros: int, ahead: Encoded | None) -> None:
         """Hold `_storing`."""
         record = runs_pb2.WriterRecord()
         record.CopyFrom(self.record)

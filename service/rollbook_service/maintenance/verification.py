@@ -12,7 +12,7 @@ from rollbook._log.crc import crc32
 from rollbook._log.frames import SegmentReader
 from rollbook._log.replay import DAMAGED, REFUSED, replay
 from rollbook._reading.folder import FolderSource
-from rollbook._reading.qtable import list_qtables
+from rollbook._reading.qtable import list_qtables, stored_key, verify_qtable
 from rollbook._reading.run_tables import RunTables
 from rollbook._reading.states import WRITERS_LOST, lost_workers
 from rollbook._reading.stored_run import utc
@@ -181,10 +181,11 @@ def _check_qtables(source: FolderSource, writer: StoredWriter) -> Iterator[_Find
     if not saved:
         return
     for table in list_qtables(RunTables(source, own.project, own.run, superseded=True)):
-        if table._key["writer"] == own.id:
-            saved.discard((table._key["agent"], table._key["version"]))
+        saved_by, agent, version = stored_key(table)
+        if saved_by == own.id:
+            saved.discard((agent, version))
             try:
-                table._checked([])
+                verify_qtable(table)
             except StoreUnavailable:
                 raise
             except RollbookError as error:

@@ -11,12 +11,14 @@ import pyarrow.compute as pc
 
 from rollbook import Book, Rollout, StoredRun
 from rollbook._base.errors import BadQuery, NotFound, RollbookError
+from rollbook._reading.book import source_of
 from rollbook._reading.games import GAME_COLUMNS, RAW_COLUMNS, with_whole_games
 from rollbook._reading.ordering import in_order
 from rollbook._reading.rollouts import Rollouts
 from rollbook._reading.run_tables import scan_request
 from rollbook._reading.source import Source
 from rollbook._reading.sql import run_query
+from rollbook._reading.stored_run import summary_of, tables_of
 from rollbook._store.arrow import flat, to_numpy
 from rollbook.v1 import runs_pb2, service_pb2
 from rollbook_service.cli.export.condition import columns_in
@@ -47,7 +49,7 @@ class Selection:
         self.runs = runs
         self.keep_incomplete = keep_incomplete
         self.left_out: Counter[str] = Counter()  # by reason
-        self._source = _SomeRuns(book._source, runs)
+        self._source = _SomeRuns(source_of(book), runs)
         self._where = where
         self._nouns = ("episode", "episodes")
         self._chosen_streams: set[str] = set()
@@ -123,10 +125,10 @@ class Selection:
         """Run after run, in the order of `episodes`, each with its chosen lives. See `lives` for `whole`."""
         lives, done = self.lives(need_steps=True, whole=whole), 0
         for run in self.runs:
-            streams = run._tables.read("streams", ["stream"], {})["stream"].to_pylist()
+            streams = tables_of(run).read("streams", ["stream"], {})["stream"].to_pylist()
             own = in_order(lives.filter(pc.equal(lives["run"], run.id)), "episodes", streams)
             for group in _by_episode(own):
-                rollouts = Rollouts([(run._tables, key) for key in group])
+                rollouts = Rollouts([(tables_of(run), key) for key in group])
                 for rollout, chosen in zip(rollouts, group.values(), strict=True):
                     yield run, rollout, chosen
                     done += len(chosen)
@@ -226,7 +228,7 @@ class Selection:
     def _scan(
         self, runs: Sequence[StoredRun], table: str, columns: Sequence[str] | None, filters: dict[str, Any]
     ) -> Iterator[pa.Table]:
-        return self._source.scan(scan_request([run._tables for run in runs], table, columns, filters))
+        return self._source.scan(scan_request([tables_of(run) for run in runs], table, columns, filters))
 
 
 class _SomeRuns:
@@ -234,7 +236,7 @@ class _SomeRuns:
 
     def __init__(self, source: Source, runs: Sequence[StoredRun]) -> None:
         self._source = source
-        self._runs = [run._summary for run in runs]
+        self._runs = [summary_of(run) for run in runs]
 
     def runs(self, project: str | None, run: str | None) -> list[runs_pb2.Run]:
         return [own for own in self._runs if project in (None, own.project) and run in (None, own.id)]

@@ -11,6 +11,7 @@ from rollbook import RollbookError, Rollout, StoredRun
 from rollbook._columns import codec
 from rollbook._columns.column import Array
 from rollbook._reading.episode_rows import EpisodeRows
+from rollbook._reading.rollout import episode_rows_of
 from rollbook._reading.transitions import unknown_rewards
 from rollbook_service.cli.export.selection import (
     WITHOUT_FINAL,
@@ -44,7 +45,7 @@ class Trajectory:
 
     def infos(self) -> list[dict[Any, Any]]:
         """One for each observation: the reset's, and then all that came between each action and the next."""
-        at_reset = [row["reset_info"] for row in self.rollout._rows.rows("episodes", ["reset_info"])]
+        at_reset = [row["reset_info"] for row in episode_rows_of(self.rollout).rows("episodes", ["reset_info"])]
         infos = [dict(codec.loads(at_reset[0])) if any(at_reset) else {}]
         for action, info in zip(self.rollout.values("action"), self.rollout.values("info"), strict=True):
             if action is not None:
@@ -88,7 +89,7 @@ def mismatch(one: str, other: str) -> RollbookError:
 
 
 def _alone(rollout: Rollout, life: Life) -> Rollout:
-    rows = rollout._rows
+    rows = episode_rows_of(rollout)
     if len(rows.lives) == 1 and len(rollout.agents) == 1 and not pc.max(rows.column("steps", "life")).as_py():
         return rollout
     own = EpisodeRows(rows.stream, rows.episode, run_lost_rewards=rows.run_lost_rewards)
@@ -105,7 +106,8 @@ def _trajectory(run: StoredRun, rollout: Rollout, life: Life, keep_incomplete: b
         arrays = rollout.arrays()
     except RollbookError:
         return WITHOUT_STEPS
-    if unknown_rewards(rollout._rows, life[0], rollout._rows.rows_of("steps", life[0])).any():
+    rows = episode_rows_of(rollout)
+    if unknown_rewards(rows, life[0], rows.rows_of("steps", life[0])).any():
         return WITHOUT_REWARDS
     size, is_valid = len(arrays["reward"]), arrays["next_obs_valid"]
     if arrays["action"] is None or not size:
@@ -134,5 +136,6 @@ def _trajectory(run: StoredRun, rollout: Rollout, life: Life, keep_incomplete: b
 
 def _first(rollout: Rollout, column: str) -> float:
     """The first step with a value in `column`, or infinity."""
-    steps = (pc.min(piece["t"].filter(piece[column].is_valid())).as_py() for piece in rollout._rows.pieces["steps"])
+    pieces = episode_rows_of(rollout).pieces["steps"]
+    steps = (pc.min(piece["t"].filter(piece[column].is_valid())).as_py() for piece in pieces)
     return float(min((t for t in steps if t is not None), default=np.inf))

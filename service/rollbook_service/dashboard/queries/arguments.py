@@ -8,6 +8,7 @@ from rollbook import Book, StoredRun
 from rollbook._base import limits
 from rollbook._base.arguments import is_unicode
 from rollbook._base.errors import BadQuery, NotFound
+from rollbook._reading.book import source_of
 from rollbook.analysis._envs import Env
 
 RunKey = tuple[str, str]  # a project and an id
@@ -81,7 +82,7 @@ class Arguments:
 
 
 def _find(book: Book, keys: Sequence[RunKey]) -> list[StoredRun]:
-    source, projects = book._source, {project for project, _ in keys}
+    source, projects = source_of(book), {project for project, _ in keys}
     if len(keys) <= _FEW_RUNS:
         listed = [run for project, id in keys for run in source.runs(project, id)]
     else:

@@ -12,6 +12,7 @@ from rollbook import Book, QTable
 from rollbook._base.errors import BadQuery, NotFound, RollbookError
 from rollbook._columns import codec
 from rollbook._columns.column import Array
+from rollbook._reading.qtable import state_count, stored_key
 from rollbook._store.arrow import to_numpy
 from rollbook_service.dashboard.queries.arguments import Arguments
 
@@ -124,7 +125,7 @@ def states(book: Book, arguments: Arguments) -> dict[str, Any]:
     saved = [table for table in arguments.run(book).qtables() if codec.id_text(table.agent) == agent]
     table = _chosen(saved, arguments.whole("version"))
     other = _chosen(saved, arguments.whole("against")) if arguments.has("against") else None
-    key = tuple(None if one is None else tuple(one._key.values()) for one in (table, other))
+    key = tuple(None if one is None else stored_key(one) for one in (table, other))
     if key not in _kept:
         _kept.clear()
         _kept[key] = _Comparison(table, other)
@@ -152,7 +153,7 @@ def _listed(compared: _Comparison, arguments: Arguments) -> Array:
 def _chosen(saved: list[QTable], version: int) -> QTable:
     if version >= len(saved):
         raise NotFound(f"that agent has no Q-table version {version}; choose another")
-    if (size := saved[version]._states) > _MOST_STATES:
+    if (size := state_count(saved[version])) > _MOST_STATES:
         raise BadQuery(
             f"version {version} has {size:,} states, and the dashboard shows at most {_MOST_STATES:,}; "
             "read it in Python with run.qtable()"

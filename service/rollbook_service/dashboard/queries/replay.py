@@ -13,6 +13,7 @@ from rollbook._base.errors import NotFound
 from rollbook._columns import codec, unpack
 from rollbook._reading.episode_rows import EpisodeRows, note_lost_rewards
 from rollbook._reading.games import GAME_COLUMNS, scoring_rows
+from rollbook._reading.stored_run import tables_of
 from rollbook._store.arrow import flat, to_numpy
 from rollbook_service.dashboard.queries import traces
 from rollbook_service.dashboard.queries.arguments import Arguments
@@ -33,7 +34,7 @@ class _Episode:
 
     def scan(self, table: str, columns: Sequence[str] | None = None, **filters: Any) -> Iterator[pa.Table]:
         filters = {"stream": self.stream, "episode": self.number} | filters
-        return (piece for piece in self.run._view(False).scan(table, columns, filters, True) if piece.num_rows)
+        return (piece for piece in tables_of(self.run).scan(table, columns, filters, True) if piece.num_rows)
 
     def pieces(self, table: str, columns: Sequence[str] | None = None, **filters: Any) -> list[pa.Table]:
         return list(self.scan(table, columns, **filters))
@@ -51,7 +52,7 @@ class _Episode:
         """The rows of `episodes`, and of `steps` the columns `_REWARDS`."""
         ended = self.pieces("episodes", **owner)  # first: once a life has its row, all its steps are there
         rows = self.rows(episodes=ended, steps=self.pieces("steps", _REWARDS, **owner, t=steps or slice(0, None)))
-        note_lost_rewards(self.run._view(False), [rows])
+        note_lost_rewards(tables_of(self.run), [rows])
         return rows
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from rollbook import Book, StoredRun
 from rollbook._base.times import now_micros
-from rollbook._reading.stored_run import state_name
+from rollbook._reading.stored_run import overview
 from rollbook_service.dashboard.queries.arguments import Arguments
 from rollbook_service.dashboard.queries.values import as_texts
 
@@ -18,7 +18,7 @@ def listing(book: Book, _: Arguments) -> dict[str, Any]:
     rows = []
     for run in book.runs():
         config = as_texts(run.config, _LISTED_CHARACTERS)[:_LISTED_CONFIG_KEYS]
-        rows.append(_summary(run) | {"config": config})
+        rows.append(_overview(run) | {"config": config})
     return {"runs": rows, "now": now_micros() / 1e6}
 
 
@@ -27,7 +27,7 @@ def details(book: Book, arguments: Arguments) -> dict[str, Any]:
     described = ["stream", "name", "phase", "env_id", "observation_space", "action_space", "lanes", "sample"]
     streams = run.scan("streams", columns=[*described, "created_at"]).read_all().sort_by("created_at")
     writers = run.writers
-    return _summary(run) | {
+    return _overview(run) | {
         "config": as_texts(run.config),
         "streams": streams.select(described)[:_MOST_LISTED].to_pylist(),
         "stream_count": streams.num_rows,
@@ -36,20 +36,12 @@ def details(book: Book, arguments: Arguments) -> dict[str, Any]:
     }
 
 
-def _summary(run: StoredRun) -> dict[str, Any]:
-    """As it stood when it was listed. The run's own properties would ask the store again, once for each."""
-    listed = run._summary
-    return {
-        "project": run.project,
-        "id": run.id,
-        "name": run.name,
-        "group": run.group,
-        "user": run.user,
-        "state": state_name(listed),
-        "steps": listed.steps,
-        "episodes": listed.episodes,
-        "size_bytes": listed.size_bytes,
-        "started_at": listed.started_at_micros / 1e6,
-        "heard_at": (listed.ended_at_micros or listed.heard_at_micros) / 1e6,
-        "dropped": sorted(listed.dropped.items()),
+def _overview(run: StoredRun) -> dict[str, Any]:
+    """Return the run's overview as the page wants it, with times in seconds and drops as pairs."""
+    facts = overview(run)
+    last_heard = facts.pop("ended_at") or facts["heard_at"]
+    return facts | {
+        "started_at": run.started_at.timestamp(),
+        "heard_at": last_heard.timestamp(),
+        "dropped": list(facts["dropped"].items()),
     }
