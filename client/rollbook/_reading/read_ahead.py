@@ -3,7 +3,6 @@
 import contextlib
 import copy
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
@@ -11,10 +10,10 @@ import pyarrow as pa
 from rollbook._base.limits import MIB
 from rollbook._reading.filters import Condition
 from rollbook._reading.parts import may_match
+from rollbook._store.prefetch import Prefetch
 from rollbook._store.store import Store
 from rollbook.v1 import runs_pb2
 
-_AHEAD = 16
 _SMALL_BYTES = MIB // 2  # of a larger part, only the columns and row groups that are asked for are fetched
 
 
@@ -28,8 +27,7 @@ class ReadAhead:
         self._conditions = conditions
         self._keys: list[str] = []
         self._places: dict[str, int] = {}
-        self._fetched: dict[str, Future[bytes]] = {}
-        self._threads = ThreadPoolExecutor(_AHEAD, "rollbook-bucket")  # which starts none until it is given work
+        self._prefetch = Prefetch(store.files.read, self._keys)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return copy.copy, (self._store.files,)  # another process reads other parts
@@ -47,13 +45,9 @@ class ReadAhead:
     def open(self, key: str) -> contextlib.AbstractContextManager[pa.NativeFile]:
         if (place := self._places.get(key)) is None:
             return self._store.files.open(key)
-        self._fetched = {
-            coming: self._fetched.get(coming) or self._threads.submit(self._store.files.read, coming)
-            for coming in self._keys[place : place + _AHEAD]
-        }
-        return contextlib.closing(pa.BufferReader(self._fetched[key].result()))
+        return contextlib.closing(pa.BufferReader(self._prefetch.result(place)))
 
     def close(self) -> None:
         """From now on a part is fetched when it is opened."""
-        self._places, self._fetched = {}, {}
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._places = {}
+        self._prefetch.close()

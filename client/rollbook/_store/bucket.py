@@ -8,9 +8,7 @@ import os
 import random
 import re
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -20,11 +18,11 @@ import pyarrow.fs
 from rollbook._base.errors import RollbookError
 from rollbook._base.limits import MIB
 from rollbook._store.files import StoreUnavailable
+from rollbook._store.prefetch import Prefetch
 from rollbook._store.proxies import proxy_for
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-_AHEAD = 16  # requests at once; the AWS SDK keeps 25 connections
 _AT_ONCE_BYTES = 4 * MIB  # below the size at which any pyarrow begins to upload in pieces
 _CONNECT_SECONDS = 3.0
 _STALL_SECONDS = 5.0  # without a byte, and not for a whole request
@@ -141,20 +139,12 @@ class BucketFiles:
         """pyarrow leaves an empty object to mark the folder, and cannot remove it without all that has come since."""
 
     def map(self, work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
-        if isinstance(items, Sized) and len(items) <= 1:
-            yield from map(work, items)
+        listed = list(items)
+        if len(listed) <= 1:
+            yield from map(work, listed)
             return
-        ahead: deque[Future[_Result]] = deque()
-        threads = ThreadPoolExecutor(_AHEAD, "rollbook-bucket")
-        try:
-            for item in items:
-                ahead.append(threads.submit(work, item))
-                if len(ahead) == _AHEAD:
-                    yield ahead.popleft().result()
-            while ahead:
-                yield ahead.popleft().result()
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
+        with contextlib.closing(Prefetch(work, listed)) as prefetch:
+            yield from map(prefetch.result, range(len(listed)))
 
     def _path(self, key: str) -> str:
         return f"{self._root}/{key}" if key else self._root

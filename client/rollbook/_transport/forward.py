@@ -5,19 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import grpc
-
 from rollbook._log.frames import Frame, FrameKind, SegmentReader
 from rollbook._log.segments import read_writer, segments
-from rollbook._transport.greeting import Greeting
-from rollbook._transport.interface import CallFailed, Transport, TurnedAway
+from rollbook._transport.call import Call
+from rollbook._transport.interface import Transport, TurnedAway
 from rollbook._transport.spool import leave_to_store, read_journal, read_place, read_target
 from rollbook._transport.sync import Sent, ran_here
 from rollbook.v1 import runs_pb2, service_pb2
 
 
-class _Place(NamedTuple):
-    """Just after a batch's frame."""
+class _Position(NamedTuple):
+    """The position in a spool just after a batch's frame."""
 
     number: int = 0
     segment: str = ""
@@ -35,7 +33,7 @@ class Forwarder:
         self._folder = folder
         self._writer: runs_pb2.Writer | None = None
         self._trimmed = 0  # batches that were acknowledged and removed before we first looked
-        self._place = _Place()  # the store has all before it
+        self._position = _Position()  # the store has all before it
         self._journal = ""  # that last welcomed it
         self._turned_away: TurnedAway | None = None
 
@@ -57,29 +55,27 @@ class Forwarder:
                 place=read_place(self._folder),
             )
             try:
-                self._call(transport, Greeting(hello, on_writers_host=ran_here(self._writer)), sent)
+                self._send(transport, hello, sent)
             except TurnedAway as word:
                 self._turned_away = word
         sent.turned_away = self._turned_away
         return sent
 
     def _has_news(self) -> bool:
-        for segment, frame in self._batches(self._place):
-            if not self._place.number and not segment.damage:
+        for segment, frame in self._batches(self._position):
+            if not self._position.number and not segment.damage:
                 self._trimmed = frame.number - 1
             return True
         return False
 
-    def _call(self, transport: Transport, greeting: Greeting, sent: Sent) -> None:
-        due, acknowledged, reached = 0, 0, self._place
+    def _send(self, transport: Transport, hello: service_pb2.Hello, sent: Sent) -> None:
+        acknowledged: int | None = None
+        reached = self._position
 
-        def requests() -> Iterator[bytes]:
-            nonlocal due, reached
-            yield from greeting.requests()
-            if not due:
-                return
+        def batches_from(due: int) -> Iterator[bytes]:
+            nonlocal reached
             if due <= reached.number:  # the store has lost some, and the spool may still have them
-                reached = _Place()
+                reached = _Position()
             self.is_blocked = False
             for segment, frame in self._batches(reached):
                 if frame.number >= due:
@@ -88,25 +84,22 @@ class Forwarder:
                         return
                     yield payload
                     due += 1
-                reached = _Place(frame.number, segment.path.name, frame.end)
+                reached = _Position(frame.number, segment.path.name, frame.end)
 
-        try:
-            for response in greeting.checked(transport.record(requests())):
-                if response.HasField("welcome"):
-                    due, acknowledged = response.welcome.next, response.welcome.next - 1
-                    self._journal = response.welcome.journal
-                    greeting.end()
-                elif response.HasField("ack"):
-                    acknowledged = response.ack.number
-                    sent.batches += 1
-                    sent.note_refusal(response.ack)
-        finally:
-            greeting.end()
-        if not due or acknowledged < reached.number:
-            raise CallFailed(grpc.StatusCode.UNAVAILABLE, "the server ended the call")
-        self._place = reached
+        def heard(response: service_pb2.RecordResponse) -> None:
+            nonlocal acknowledged
+            if response.HasField("welcome"):
+                acknowledged, self._journal = response.welcome.next - 1, response.welcome.journal
+            elif response.HasField("ack"):
+                acknowledged = response.ack.number
+                sent.batches += 1
+                sent.note_refusal(response.ack)
 
-    def _batches(self, after: _Place) -> Iterator[tuple[SegmentReader, Frame]]:
+        call = Call(transport, hello, batches_from, on_writers_host=ran_here(hello.writer))
+        call.run(heard, lambda: acknowledged is not None and acknowledged >= reached.number)
+        self._position = reached
+
+    def _batches(self, after: _Position) -> Iterator[tuple[SegmentReader, Frame]]:
         for path in segments(self._folder):
             if path.name >= after.segment:
                 # A segment is removed only once all of it is acknowledged.

@@ -24,7 +24,7 @@ _STAGE_SECONDS = 120.0
 
 
 @dataclass
-class _Waiting:
+class _UnsentPortion:
     number: int
     parts: list[bytes] = field(default_factory=list)
     size: int = 0
@@ -49,7 +49,7 @@ class PortionSender:
         self._probe: Any = None
         self._is_far = False
         self._changed = threading.Condition()
-        self._waiting: deque[_Waiting] = deque()
+        self._waiting: deque[_UnsentPortion] = deque()
         self._last_number = 0
         self._room = AHEAD  # for portions that wait
         self._stage_from = 0.0
@@ -126,7 +126,7 @@ class PortionSender:
                     return False
                 if not self._waiting or self._waiting[-1].is_full:
                     self._last_number += 1
-                    self._waiting.append(_Waiting(self._last_number))
+                    self._waiting.append(_UnsentPortion(self._last_number))
                 portion = self._waiting[-1]
                 part = request[start : start + PORTION_BYTES - portion.size]
                 start += len(part)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import grpc
 
-from rollbook._transport.greeting import Greeting
+from rollbook._transport.call import Call
 from rollbook._transport.interface import CallFailed, Transport, TurnedAway
 from rollbook._transport.outbox import Outbox
 from rollbook.v1 import runs_pb2, service_pb2
@@ -16,17 +16,14 @@ _LAST_RETRY_SECONDS = 1.0
 _LASTING_RETRY_SECONDS = 5.0
 
 
-class Call:
-    """One attempt to send the rest of an outbox."""
+class Attempt:
+    """One attempt to send the rest of an outbox. Making it starts the call."""
 
     def __init__(
         self, transport: Transport, writer: runs_pb2.Writer, outbox: Outbox, *, on_writers_host: bool = True
     ) -> None:
         self._outbox = outbox
-        self._next = 0  # known once the server has welcomed the call
-        self._over = False
-        self._responses: Iterator[service_pb2.RecordResponse] | None = None
-        self._failure = "the server ended the call"
+        self._is_flushed = self._is_over = False
         self._is_first_contact = outbox.spool.is_unsent
         hello = service_pb2.Hello(
             writer=writer,
@@ -35,11 +32,7 @@ class Call:
             first_contact=self._is_first_contact,
             place=outbox.spool.place,
         )
-        self._greeting = Greeting(hello, on_writers_host=on_writers_host)
-        try:
-            self._responses = transport.record(self._requests())
-        except (RuntimeError, ValueError, OSError) as error:  # no thread or process can start, or it was closed
-            self._failure = str(error)
+        self._call = Call(transport, hello, self._batches_from, on_writers_host=on_writers_host)
 
     def run(self, on_response: Callable[[service_pb2.RecordResponse], None]) -> None:
         """Return once the writer has ended and all is Parquet. `on_response` sees each response before the outbox.
@@ -47,37 +40,37 @@ class Call:
         Raises:
             CallFailed: The call broke before that.
         """
-        try:
-            for response in self._greeting.checked(self._responses or iter(())):
-                on_response(response)
-                if response.HasField("flushed"):
-                    self._outbox.note_flushed()
-                    return
-                if response.HasField("welcome"):
-                    if not self._outbox.keep_welcome(response.welcome, first_contact=self._is_first_contact):
-                        raise CallFailed(grpc.StatusCode.ABORTED, "the spool could not keep the journal's id")
-                    self._next = response.welcome.next
-                    self._outbox.acknowledge(self._next - 1)
-                    self._greeting.end()
-                elif response.HasField("ack"):
-                    self._outbox.declarations.ask_for(response.ack.undeclared, response.ack.number)
-                    self._outbox.acknowledge(response.ack.number)
-            raise CallFailed(grpc.StatusCode.UNAVAILABLE, self._failure)
-        finally:
-            self._over = True
-            self._greeting.end()
-            self._outbox.wake()
-            self._responses = None  # which ends the call
 
-    def _requests(self) -> Iterator[bytes]:
-        yield from self._greeting.requests()
-        while (payload := self._outbox.get(self._next, lambda: self._over)) is not None:
+        def heard(response: service_pb2.RecordResponse) -> None:
+            on_response(response)
+            self._tell_outbox(response)
+
+        try:
+            self._call.run(heard, lambda: self._is_flushed)
+        finally:
+            self._is_over = True
+            self._outbox.wake()
+
+    def _tell_outbox(self, response: service_pb2.RecordResponse) -> None:
+        if response.HasField("flushed"):
+            self._is_flushed = True
+            self._outbox.note_flushed()
+        elif response.HasField("welcome"):
+            if not self._outbox.keep_welcome(response.welcome, first_contact=self._is_first_contact):
+                raise CallFailed(grpc.StatusCode.ABORTED, "the spool could not keep the journal's id")
+            self._outbox.acknowledge(response.welcome.next - 1)
+        elif response.HasField("ack"):
+            self._outbox.declarations.ask_for(response.ack.undeclared, response.ack.number)
+            self._outbox.acknowledge(response.ack.number)
+
+    def _batches_from(self, number: int) -> Iterator[bytes]:
+        while (payload := self._outbox.get(number, lambda: self._is_over)) is not None:
             yield payload
-            self._next += 1
+            number += 1
 
 
 class Sender:
-    """The thread that does so for a live writer."""
+    """The thread that sends a live writer's outbox, with one attempt after another."""
 
     def __init__(
         self,
@@ -95,8 +88,8 @@ class Sender:
         self._on_failure = on_failure
         self._on_refusal = on_refusal
         self._stopped = threading.Event()
-        first_call = Call(transport, writer, outbox)
-        threading.Thread(target=self._run, args=(first_call,), name="rollbook-send", daemon=True).start()
+        first = Attempt(transport, writer, outbox)
+        threading.Thread(target=self._run, args=(first,), name="rollbook-send", daemon=True).start()
 
     @property
     def is_stuck(self) -> bool:
@@ -108,11 +101,11 @@ class Sender:
         self._stopped.set()
         self._transport.close()
 
-    def _run(self, call: Call) -> None:
+    def _run(self, attempt: Attempt) -> None:
         delay, failing_since, acknowledged = _FIRST_RETRY_SECONDS, None, 0
         while True:
             try:
-                call.run(self._heard)
+                attempt.run(self._heard)
                 return
             except CallFailed as error:
                 failure = error
@@ -130,7 +123,7 @@ class Sender:
             ):
                 return
             delay = min(2 * delay, _LAST_RETRY_SECONDS)
-            call = Call(self._transport, self._writer, self._outbox)
+            attempt = Attempt(self._transport, self._writer, self._outbox)
 
     def _heard(self, response: service_pb2.RecordResponse) -> None:
         self.failure = None

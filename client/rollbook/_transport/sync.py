@@ -14,7 +14,7 @@ from rollbook._log.segments import LOCK_NAME, read_writer, segments
 from rollbook._transport.address import Address
 from rollbook._transport.interface import Transport, TurnedAway
 from rollbook._transport.outbox import Outbox
-from rollbook._transport.sender import Call
+from rollbook._transport.sender import Attempt
 from rollbook._transport.spool import Spool, read_target
 from rollbook.v1 import runs_pb2, service_pb2
 
@@ -102,7 +102,7 @@ def _send(spool: Spool, transport: Transport, sent: Sent, progress: Callable[[in
             progress(min(max(response.ack.number - first + 1, 0), sent.batches), sent.batches)
 
     try:
-        Call(transport, sent.writer, outbox, on_writers_host=ran_here(sent.writer)).run(heard)
+        Attempt(transport, sent.writer, outbox, on_writers_host=ran_here(sent.writer)).run(heard)
     except TurnedAway as word:
         sent.turned_away = word
     spool.trim(spool.last if sent.turned_away else outbox.acknowledged)
