@@ -29,9 +29,11 @@ demo: $(INSTALLED)-base ## Train on Taxi, record it, and read it back
 test: $(INSTALLED)-test ## Run the quick tests, which need no outside program or heavy library
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --ignore tests/integration $(PYTEST_ARGS)
 
-lint: $(INSTALLED)-test $(INSTALLED)-lint ## Run ruff on all code and strict mypy on the source
+lint: $(INSTALLED)-test $(INSTALLED)-lint ## Run ruff on all code, and check the imports and types of the source
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/python scripts/check_imports.py
 	$(BIN)/mypy
 
 protos: ## Regenerate client/rollbook/v1 from protos/

@@ -173,7 +173,7 @@ STORIES = {
     "cut off for a while": (cut_off_for_a_while, {"RunSilent": (12, 15, 30)}),
     "killed and resumed on another replica": (killed_and_resumed_on_another_replica, {"RunSilent": (12, 15, 35)}),
     "killed and found by sync": (killed_and_found_by_sync, {"RunSilent": (12, 15, 20), "RunFailed": (19, 20, 30)}),
-    "finishes and kills its workers": (finishes_and_kills_its_workers, {}),
+    "finishes and kills its workers": (finishes_and_kills_its_workers, {"RunDropping": (10, 12, 22)}),
     "hangs": (hangs, {"RunStalled": (35, 45, 60)}),
     "never steps": (never_steps, {}),
     "steps on one replica and waits on the other": (steps_on_one_replica_and_waits_on_the_other, {}),

@@ -84,6 +84,9 @@ def test_the_alerts_the_dashboard_and_the_docs_name_the_metrics_that_a_server_ha
     rules, dashboard = ((CHART / "files" / name).read_text() for name in ("alerts.yaml", "grafana-dashboard.json"))
     with scraping(require_program("prometheus"), server.http_url, tmp_path) as query, raw.Call(server.url) as call:
         call.send(streams=[raw.stream()], steps=[raw.steps([float("nan")])], episodes=[raw.episodes()] * 60)
+        shaped, episode = raw.stream(f"{raw.STREAM}-shaped"), raw.episodes()
+        shaped.transformed, episode.stream = True, shaped.id
+        assert not call.send(streams=[shaped], episodes=[episode])
         exposed = {key[0] for key in raw.scrape(server.http_url)}
         assert set(re.findall(r"(?<!:)\b(?:rollbook|process)_\w+", rules + dashboard)) <= exposed
         documented = re.findall(r"^\| `(rollbook_\w+)", (ROOT / "docs" / "monitoring.md").read_text(), re.MULTILINE)

@@ -2,11 +2,11 @@
 
 import contextlib
 import json
+import os
 import shutil
 import signal
 import threading
 import time
-import urllib.request
 from collections import Counter
 
 import grpc
@@ -17,6 +17,7 @@ import pytest
 import rollbook
 from rollbook_service import cli
 from support import raw_client as raw
+from support.dashboard import ask
 from support.haproxy import Haproxy
 from support.minio import free_port
 from support.processes import eventually
@@ -51,7 +52,7 @@ def acknowledged(trainers):
 
 
 def writers_of(replica):
-    return raw.scrape(replica.http_url)[("rollbook_writers",)]
+    return raw.scrape(replica.http_url, os.environ.get("ROLLBOOK_TOKEN"))[("rollbook_writers",)]
 
 
 @pytest.fixture
@@ -182,7 +183,7 @@ def test_a_lost_volume_is_reported_and_then_abandoned(start, store, tmp_path, mo
         found = problems(b.url, capsys)
     assert [(run, kind) for run, kind, _ in found] == [(run, "unreachable") for run in (None, "dead", "returning")]
     assert f"rollbook replicas --abandon {journal}" in found[0][2]
-    assert "up to batch 2 and step 2" in found[2][2]
+    assert "up to batch 2 and its own step 2" in found[2][2]
 
     assert cli.run(["replicas", "--url", b.url, "--abandon", journal, "--yes"]) == 0
     assert "2 unfinished writers" in capsys.readouterr().out
@@ -233,8 +234,7 @@ def test_the_dashboard_lists_what_only_another_replica_holds(start, tmp_path):
     a, b = start("a"), start("b")
     with raw.Call(a.url, first_contact=True) as call:
         assert not call.send(raw.whole_batch())
-        request = urllib.request.Request(f"{b.http_url}/api/runs", b"{}", {"content-type": "application/json"})
-        (run,) = json.loads(raw.http_get(request))["result"]["runs"]
+        (run,) = ask(b.http_url, "runs")["runs"]
         (segment,) = tmp_path.glob("a/*/*.seg")
         assert (run["id"], run["steps"], run["size_bytes"]) == ("r1", 3, segment.stat().st_size)
 

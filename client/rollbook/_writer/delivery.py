@@ -13,8 +13,8 @@ from rollbook._base.polling import poll
 from rollbook._base.problems import Problems
 from rollbook._base.times import HEARTBEAT_SECONDS, now_micros
 from rollbook._columns.column import Array, Column
+from rollbook._columns.recent_score import smoothed
 from rollbook._episodes.block import Spans
-from rollbook._episodes.recent_score import smoothed
 from rollbook._log.disk import Disk
 from rollbook._protocol.splice import Pieces
 from rollbook._store.store import log_name

@@ -62,7 +62,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Run {{ $labels.project }}/{{ $labels.run }} is dropping data
-          description: Its trainer could not record some steps or values, as when its spool is full. rollbook show gives the reasons.
+          description: Its trainer could not record some steps or values, as when its spool is full, or a worker vanished. rollbook show gives the reasons.
 
       # Only from replicas that hear the run now, and that have seen enough episodes to give a deviation.
       - record: run:rollbook_score:avg

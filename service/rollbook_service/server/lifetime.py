@@ -138,6 +138,7 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         monitor.watch_backlog(lambda: journals.waiting_bytes)
         cluster = Cluster(store, membership, peers, settings.admin_token, journals) if membership else None
         methods = Methods(journals, monitor, store, cluster)
+        monitor.watch_store(lambda: methods.source(warnings=[]))
         checks = await _add_services(rpc, methods)
         root = store.url if store.files.is_remote else Path(store.url)
         dashboard = Dashboard(
@@ -168,6 +169,7 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
             await asyncio.to_thread(_drain, server, journals, membership, watcher, deadline)
             http.should_exit = True
             await http_task
+            await asyncio.to_thread(monitor.close)
 
 
 @contextlib.contextmanager

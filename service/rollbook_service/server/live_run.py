@@ -8,7 +8,7 @@ import numpy as np
 
 from rollbook._base.times import SILENCE_SECONDS
 from rollbook._columns.column import Array, element_counts
-from rollbook._episodes.recent_score import smoothed
+from rollbook._columns.recent_score import smoothed
 from rollbook._protocol.batches import Rows
 from rollbook.v1 import runs_pb2
 
@@ -63,7 +63,9 @@ class LiveRun:
         self.steps = self.episodes = self.nonfinite = self.dropped = 0
         self._scores = {is_transformed: _Score(is_raw=False) for is_transformed in (False, True)}
         self._writers: dict[str, _OpenWriter] = {}
-        self._transformed_streams: set[str] = set()
+        self._is_transformed: dict[str, bool] = {}  # by stream
+        # These have episodes in the score, but were described before this server heard the run, as before a restart.
+        self.unknown_streams: set[str] = set()
         self._batches = 0
         # These three are by the id of a writer that `init` made.
         self._first_batches: dict[str, int] = {}
@@ -73,13 +75,18 @@ class LiveRun:
 
     @property
     def score(self) -> float | None:
-        return self._scores[False].mean
+        """None while it may hold transformed rewards, which is until `learn` has settled the unknown streams."""
+        return None if self.unknown_streams else self._scores[False].mean
 
     @property
     def score_stddev(self) -> float | None:
         """None until there have been enough episodes to trust it and the score."""
         score = self._scores[False]
-        return None if score.variance is None or score.count < _SETTLED_EPISODES else math.sqrt(score.variance)
+        return (
+            None
+            if self.unknown_streams or score.variance is None or score.count < _SETTLED_EPISODES
+            else math.sqrt(score.variance)
+        )
 
     @property
     def transformed_reward(self) -> float | None:
@@ -129,6 +136,11 @@ class LiveRun:
         self._bad_ends = {id: end for id, end in self._bad_ends.items() if not self._is_replaced(id, end[1])}
         return [*incidents, *(kind for kind, _ in self._bad_ends.values())]
 
+    def learn(self, streams: set[str], transformed: set[str]) -> None:
+        """Take the store's word on which of `streams` are transformed, unless a batch has said so since."""
+        for stream in streams & self.unknown_streams:
+            self._mark(stream, stream in transformed)
+
     def give_up_on_silent_writers(self, now: float) -> list[str]:
         """Forget them, and return the kinds of incident that this shows.
 
@@ -176,16 +188,14 @@ class LiveRun:
                 self._add_scores(rows)
 
     def _mark(self, stream: str, is_transformed: bool) -> None:
-        if is_transformed:
-            self._transformed_streams.add(stream)
-        else:
-            self._transformed_streams.discard(stream)
+        self._is_transformed[stream] = is_transformed
+        self.unknown_streams.discard(stream)
         if stream in self._scores[not is_transformed].streams:  # its episodes so far were of the other kind too
             self._scores[not is_transformed] = _Score(is_raw=False)
 
     def _add_scores(self, rows: Rows) -> None:
         outcome, raw = rows.columns["outcome"], rows.columns["raw_reward"]
-        is_transformed = rows.message.stream in self._transformed_streams
+        is_transformed = self._is_transformed.get(rows.message.stream, False)
         # Where lives make up games, only the last one has the game's figure.
         if (raw.count or rows.columns["game"].count) and not self._scores[is_transformed].is_raw:
             self._scores[is_transformed] = _Score(is_raw=True)
@@ -195,6 +205,8 @@ class LiveRun:
         kept = completed[column.rows]
         if kept.any():
             score.streams.add(rows.message.stream)
+            if rows.message.stream not in self._is_transformed:
+                self.unknown_streams.add(rows.message.stream)
             score.add(column.data[kept], rows.columns["episode"].data[column.rows][kept])
 
 

@@ -6,6 +6,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -14,6 +15,8 @@ from prometheus_client.registry import Collector
 
 from rollbook._base.errors import RollbookError
 from rollbook._protocol.batches import Rows
+from rollbook._reading.run_tables import RunTables
+from rollbook._reading.source import Source
 from rollbook.v1 import runs_pb2
 from rollbook_service.ingest.observer import Observer
 from rollbook_service.server.live_run import FORGET_SECONDS, LiveRun
@@ -36,6 +39,9 @@ class Monitor(Observer, Collector):
         self._registry = registry
         self._now = now
         self._is_deleted = is_deleted
+        self._source: Callable[[], Source] | None = None
+        self._lookups: dict[LiveRun, Future[None]] = {}  # of unknown streams, while they are under way
+        self._lookup_thread = ThreadPoolExecutor(1, "rollbook-monitor")  # A scrape must not wait for a bucket.
         self._lock = threading.Lock()
         self._runs: dict[tuple[str, str], LiveRun] = {}
         # These outlast their runs: one that diverges often dies before the next scrape. The oldest comes first.
@@ -71,6 +77,14 @@ class Monitor(Observer, Collector):
     def watch_backlog(self, waiting_bytes: Callable[[], int]) -> None:
         description = "Bytes in the journals of writers whose flush is due."
         Gauge("rollbook_backlog_bytes", description, registry=self._registry).set_function(waiting_bytes)
+
+    def watch_store(self, source: Callable[[], Source]) -> None:
+        """Say where to look up the streams that were described before this server started."""
+        self._source = source
+
+    def close(self) -> None:
+        """Look up no more streams. It waits for a lookup that has begun."""
+        self._lookup_thread.shutdown(cancel_futures=True)
 
     def connected(self, writer: runs_pb2.Writer) -> None:
         self._writers.inc()
@@ -120,6 +134,7 @@ class Monitor(Observer, Collector):
                 self._note(key, run.give_up_on_silent_writers(now), now)
             self._runs = {key: run for key, run in self._runs.items() if not run.has_ended}
             self._incidents = {key: at for key, at in self._incidents.items() if now - at < FORGET_SECONDS}
+            self._start_lookups()
             runs, incidents = list(self._runs.items()), list(self._incidents.items())
         for kind, name, attribute, description in (
             (CounterMetricFamily, "steps", "steps", "Rows of steps received for a live run."),
@@ -144,6 +159,24 @@ class Monitor(Observer, Collector):
         for labels, at in incidents:
             latest.add_metric(labels, at)
         yield latest
+
+    def _start_lookups(self) -> None:
+        self._lookups = {run: lookup for run, lookup in self._lookups.items() if not lookup.done()}
+        for run in self._runs.values():
+            if self._source is None:
+                run.learn(run.unknown_streams, transformed=set())
+            elif run.unknown_streams and run not in self._lookups:
+                streams = run.unknown_streams.copy()
+                self._lookups[run] = self._lookup_thread.submit(self._look_up, self._source, run, streams)
+
+    def _look_up(self, source: Callable[[], Source], run: LiveRun, streams: set[str]) -> None:
+        """If the store cannot be read, the streams stay unknown, and the next scrape tries again."""
+        pieces = RunTables(source(), run.first.project, run.first.run, superseded=True).scan(
+            "streams", ["stream", "transformed"], {}
+        )
+        transformed = {row["stream"] for piece in pieces for row in piece.to_pylist() if row["transformed"]}
+        with self._lock:
+            run.learn(streams, transformed)
 
     def _note(self, key: tuple[str, str], kinds: Sequence[str], now: float) -> None:
         for kind in kinds:

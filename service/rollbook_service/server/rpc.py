@@ -147,7 +147,7 @@ class Methods:
 
         def responses() -> Iterator[service_pb2.ListRunsResponse]:
             project, run = (getattr(request, name) if request.HasField(name) else None for name in ("project", "run"))
-            yield from (service_pb2.ListRunsResponse(run=found) for found in self._source(warnings).runs(project, run))
+            yield from (service_pb2.ListRunsResponse(run=found) for found in self.source(warnings).runs(project, run))
 
         async for response in _streamed(responses(), self._read_threads, context, warnings):
             yield response
@@ -156,11 +156,12 @@ class Methods:
         self, request: service_pb2.ScanRequest, context: _Context
     ) -> AsyncIterator[service_pb2.ScanResponse]:
         warnings: list[str] = []
-        responses = scan_responses(self._source(warnings), request)
+        responses = scan_responses(self.source(warnings), request)
         async for response in _streamed(responses, self._read_threads, context, warnings):
             yield response
 
-    def _source(self, warnings: list[str]) -> Source:
+    def source(self, warnings: list[str]) -> Source:
+        """Return the store as this server reads it. What a read has to leave out is appended to `warnings`."""
         return FolderSource(self._store) if self._cluster is None else self._cluster.source(warnings.append)
 
     async def _verify(

@@ -1,5 +1,6 @@
 """What the metrics say of runs that diverge, fail, are killed and are resumed. The clock is the test's."""
 
+import itertools
 import math
 import random
 
@@ -8,9 +9,11 @@ from prometheus_client import CollectorRegistry
 
 from rollbook._protocol.batches import decode_batch
 from rollbook.v1 import service_pb2
+from rollbook_service.server import Settings, serving_in_thread
 from rollbook_service.server.monitoring import Monitor
 from support import raw_client as raw
 from support.episode_rows import many_episodes
+from support.processes import eventually
 
 
 class Watched:
@@ -161,6 +164,26 @@ def test_a_transformed_reward_is_no_score(watched, known):
         watched.send(amendments=[{"stream": raw.STREAM, "transformed": True}], episodes=[game])
     assert watched.value("score") is None
     assert watched.value("transformed_reward") == pytest.approx(12)
+
+
+@pytest.mark.parametrize("transformed", ["never", "at once", "later"])
+def test_a_restarted_server_knows_which_streams_have_a_transformed_reward(store, transformed):
+    settings, stream = Settings(store, port=0, http_port=0), raw.stream()
+    stream.transformed = transformed == "at once"
+    with serving_in_thread(settings) as server, raw.Call(server.url) as call:
+        amendments = [{"stream": raw.STREAM, "transformed": True}] * (transformed == "later")
+        assert not call.send(streams=[stream], amendments=amendments)
+    right, wrong = ("score", "transformed_reward")[:: 1 if transformed == "never" else -1]
+    with serving_in_thread(settings) as server, raw.Call(server.url) as call:
+
+        def figure_after_an_episode():
+            assert not call.send(episodes=[raw.episodes(7.0, episode=next(episodes))])
+            series = raw.scrape(server.http_url)
+            assert (f"rollbook_run_{wrong}", "raw", "r1") not in series
+            return series.get((f"rollbook_run_{right}", "raw", "r1"))
+
+        episodes = itertools.count()
+        assert eventually(figure_after_an_episode) == pytest.approx(7)
 
 
 def test_a_game_is_scored_at_its_end_and_not_by_its_lives(watched):
