@@ -41,20 +41,27 @@ def _words(text: str) -> frozenset[str]:
 
 # These make a credential of a `key`, a `pass` or `tokens`, which otherwise are none.
 _SERVICES = _words(
-    "access account admin anthropic api app auth aws azure bearer client comet consumer database db decryption deploy "
-    "encryption ftp gcp gemini github gitlab google gpg hf hmac huggingface kaggle licence license mail master minio "
-    "mlflow mongo mysql neptune oauth openai openrouter pg postgres private proxy redis refresh root rsa s3 secret "
-    "service signing slack smtp ssh ssl storage subscription tls user wandb webhook"
+    "access account admin anthropic anyscale api app auth aws azure bearer bot cerebras clearml client cohere comet "
+    "consumer dashscope database databricks db decryption deepinfra deepseek deploy discord encryption fireworks ftp "
+    "gcp gemini github gitlab google gpg grok groq hf hmac huggingface kaggle langsmith licence license mail master "
+    "minio mistral mlflow mongo moonshot mysql neptune oauth openai openrouter pg postgres private proxy redis refresh "
+    "replicate root rsa runpod s3 secret sentry service signing slack smtp ssh ssl storage subscription telegram tls "
+    "together user wandb webhook xai"
 )
 # These make a piece of a model's vocabulary of a `token`, which otherwise is a credential.
 _VOCABULARY = _words(
     "act action answer assistant audio begin blank boi bos class cls delimiter done empty end eod eoi eom eos eot eow "
     "false fill first goal image img initializer last mask negative newline next no noop null obs oov pad padding per "
     "placeholder positive prefix prompt query readout register return reward sentinel sep separator sink sos special "
-    "split start state step stop suffix system target task think true unk unknown video vision yes"
+    "split start state step stop suffix system target task think true turn unk unknown video vision yes"
 )
 # A name that ends in one of these says something about a secret, and does not hold it.
 _ABOUT = _words("dim dir env field file filename header len length name path prompt required size type var variable")
+# These say which of several credentials a name means, as in `token_prod`.
+_WHICH = _words("backup ci dev development live new old personal prod production readonly ro rw staging write")
+# With one of these, a number is a setting, as in `max_password_attempts`.
+_COUNTING = _words("attempts count limit max min n no num per retries timeout tries use")
+_JOINED = re.compile(r"(\w+?)(keys?|pass|pwd|pw|token)")
 _WORD = re.compile(r"[A-Z]{2,}s\b|[A-Z]+\d*(?![a-z])|[A-Z]?[a-z]+\d*")
 _PASSWORD = re.compile(r"pass(word|wd|phrase|code)|api ?keys?\b|(secret|access|private) ?keys?\b")
 _SECRET = re.compile(r"(secrets?|\bcredentials?|\bcreds|\bauthorization|\bcookies?|(api|auth|access) ?tokens?)$")
@@ -62,7 +69,13 @@ _VOCABULARY_TEXT = re.compile(r"\s*(<.*>|\[.*\])\s*|[\W_]*", re.DOTALL)
 _REFERENCE = re.compile(r"\$\{\s*(?:[\w.]+:\s*)?['\"]?([\w./\[\]-]+)")
 
 # Each pattern starts only at a word's edge, or is bounded, so that a long text costs no more than its length.
-_USER_INFO = re.compile(r"(?<=://)([^\s/:?#]{0,256})(?::(?!\d*[/?#])([^\s]{1,256}?))?@(?=[^\s@/]*(?:[/\s]|$))")
+_USER_INFO = re.compile(r"(?<=://)([^\s/:?#]{0,256})(?::(?!\d+[/?])([^\s]{1,256}?))?@(?=[^\s@/]*(?:[/\s]|$))")
+# In most URLs `host:8080/a@b` is a port and a path. A database's or a broker's path has no `@`, so there it is a login.
+_LOGIN_LIKE_A_PORT = re.compile(
+    r"\b((?:postgres|mysql|mariadb|mssql|oracle|mongodb|redis|clickhouse|snowflake|amqp|mqtt|nats|smtp)[\w+]{0,20}"
+    r"://[^\s/:?#@]{0,256}:)\d+(?=[/?])(?:(?!\?\w+=)\S){1,256}?@(?=[^\s@/]*(?:[/\s]|$))"
+)
+_LOGIN_WITHOUT_SCHEME = re.compile(r"(?<![\w.-])([\w.-]{1,64}:)(?!//)\S{1,256}?@(?=(?:tcp[46]?|unix)\()")  # Go's MySQL
 _ASSIGNED = re.compile(
     r"(?<![\w.-])(?:(?P<flag>--[\w.-]+) +(?=[^-\s])|(?P<name>[\w.-]+)(?:['\"]? *= *|['\"] *: *|: +))"
     r"(?:(?:Bearer|Basic|Token) +)?"
@@ -137,7 +150,10 @@ class _Masker:
         """`text` without the secrets inside it."""
         shown = text
         if len(text) >= 6:
-            shown = _USER_INFO.sub(_without_password, shown) if "@" in shown else shown
+            if "@" in shown:
+                shown = _USER_INFO.sub(_without_password, shown)
+                for login in (_LOGIN_LIKE_A_PORT, _LOGIN_WITHOUT_SCHEME):
+                    shown = login.sub(rf"\1{MASK}@", shown)
             shown = _KNOWN_FORMS.sub(MASK, _without_assigned(shown))
         if len(text) >= 8:
             for secret in sorted(filter(_is_distinctive, self._of_the_environment | self.found), key=len, reverse=True):
@@ -158,22 +174,34 @@ class _Masker:
 @lru_cache(maxsize=4096)
 def _judge(name: str, parent: str = "") -> _Name:
     """`parent` is the name of the mapping that holds it, which tells `wandb: {key: ...}` from `sort: {key: ...}`."""
-    words = [word.lower() for word in _WORD.findall(name[-200:])]
+    words = _words_of(name)
+    while len(words) > 1 and words[-1] in _WHICH:
+        words.pop()
     if not words or words[-1] in _ABOUT:
         return _Name.ORDINARY
     last = words[-1].rstrip("0123456789")
-    before = (words[:-1] or [word.lower() for word in _WORD.findall(parent[-200:])] or [""])[-1]
+    before = (words[:-1] or _words_of(parent) or [""])[-1]
     phrase = " ".join([*words[:-1], last])
     if _PASSWORD.search(phrase) or (last in ("pass", "pwd", "pw") and before in _SERVICES):
-        return _Name.PASSWORD
+        return _Name.PASSWORD if _COUNTING.isdisjoint(words) else _Name.SECRET
     if _SECRET.search(phrase):
         return _Name.SECRET
     if last in ("key", "keys", "tokens", "pat") and before in _SERVICES:
         return _Name.TOKEN
-    if last == "token" or phrase in ("hftoken", "auth", "basic auth", "pass", "pwd", "bearer", "jwt"):
-        # PWD is the working directory.
-        return _Name.ORDINARY if name == "PWD" or (len(words) > 1 and before in _VOCABULARY) else _Name.TOKEN
+    if last == "token" or phrase in ("auth", "basic auth", "pass", "pwd", "bearer", "jwt"):
+        # The second form is that of `end_of_text_token`. PWD is the working directory.
+        is_vocabulary = len(words) > 1 and (before in _VOCABULARY or (words[0] in _VOCABULARY and words[1] == "of"))
+        return _Name.ORDINARY if name == "PWD" or is_vocabulary else _Name.TOKEN
     return _Name.ORDINARY
+
+
+def _words_of(name: str) -> list[str]:
+    """The words of a name in small letters. A service and a credential that are written as one, `dbpass`, are two."""
+    words: list[str] = []
+    for word in map(str.lower, _WORD.findall(name[-200:])):
+        joined = _JOINED.fullmatch(word)
+        words += joined.groups() if joined and joined[1] in _SERVICES else [word]
+    return words
 
 
 def _role(items: Any, at: int, path: Path) -> _Name:
