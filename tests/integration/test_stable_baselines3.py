@@ -213,6 +213,19 @@ def test_the_callbacks_steps_go_on_over_each_learn_and_each_init(sb3, store, wra
     assert stored(store).metrics(name="time/fps")["step"].to_pylist() == list(range(32, 257, 32))
 
 
+@pytest.mark.parametrize("wrapped", [True, False])
+def test_a_model_from_an_older_checkpoint_does_not_move_the_clock_back(sb3, store, wrapped):
+    with rollbook.init(id="r", url=store, strict=True) as run:
+        model = sb3.PPO("MlpPolicy", "CartPole-v1", n_steps=32, batch_size=32, n_epochs=1)
+        model.learn(32, callback=rollbook.compat.sb3.Callback(run)).save("checkpoint")
+        model.learn(64, callback=rollbook.compat.sb3.Callback(run))
+    with rollbook.init(id="r", url=store, strict=True) as run:
+        env = sb3.make_vec_env("CartPole-v1")
+        model = sb3.PPO.load("checkpoint", run.wrap(env) if wrapped else env)
+        model.learn(64, callback=rollbook.compat.sb3.Callback(run), reset_num_timesteps=False)
+    assert stored(store).metrics(name="time/fps")["step"].to_pylist() == [32, 64, 96, 128, 160]
+
+
 def test_the_callback_refuses_what_is_no_run(sb3):
     with pytest.raises(TypeError, match=r"rollbook\.init"):
         rollbook.compat.sb3.Callback("run")

@@ -28,13 +28,11 @@ class Callback(BaseCallback):
             raise TypeError(f"Callback takes the run that rollbook.init returned, not {type(run).__name__}")
         super().__init__()
         self._run = run
-        self._before = 0  # the steps that the model does not count, such as those of an earlier `learn`
+        self._before = 0  # what to add to the model's count, which may start again or come from a checkpoint
 
     def _on_training_start(self) -> None:
         self._detach()  # a `learn` that raised has left its output behind
         self.logger.output_formats.append(_Output(self._run))
-        if self._run.step < self.model.num_timesteps:  # it was loaded from a checkpoint
-            self._run.set_step(self.model.num_timesteps)
         self._before = self._run.step - self.model.num_timesteps
 
     def _on_step(self) -> bool:
