@@ -185,3 +185,64 @@ def test_a_step_between_two_is_kept_at_the_nearest(store):
         assert run.step == 10
     assert steps_of(store, "metrics") == [1, 2, 3, 6]
     assert rollbook.open(store).run("r").qtable().step == 4
+
+
+@pytest.mark.parametrize("arguments", [{}, {"resume_step": 10}], ids=["set_step", "resume_step"])
+@pytest.mark.parametrize("later_steps", [0, 10])
+def test_an_evaluator_of_an_older_checkpoint_places_only_its_own_rows(store, arguments, later_steps):
+    with join(store) as run:
+        play(run, 15)
+    with join(store) as learner:
+        play(learner, 5)
+        with join(store, **arguments) as evaluator:
+            if not arguments:
+                evaluator.set_step(10)
+            play(learner, later_steps)
+            play(evaluator, 5, phase="eval")
+            evaluator.log({"score": 0})
+    with join(store) as run:
+        play(run, 5)
+    assert steps_of(store, phase="train") == list(range(5, 26 + later_steps, 5))
+    assert steps_of(store, phase="eval") == steps_of(store, "metrics") == [10]
+
+
+def test_a_learner_that_only_sets_its_steps_is_not_moved_back_by_an_evaluator(store):
+    with join(store) as learner, join(store) as evaluator, join(store) as logger:
+        for run, step in ((learner, 100), (evaluator, 50), (evaluator, 200), (evaluator, 70), (learner, 300)):
+            run.set_step(step)
+            run.log({"own": 0})
+            logger.log({"clock": 0})
+    assert steps_of(store, "metrics", name="own") == [50, 70, 100, 200, 300]
+    assert steps_of(store, "metrics", name="clock") == [100, 100, 200, 200, 300]
+
+
+def test_a_resume_after_an_ended_attempt_sets_the_clock_though_other_writers_take_its_steps(store):
+    with join(store) as run:
+        play(run, 20)
+    with join(store) as actor, join(store, resume_step=10) as learner:
+        play(actor, 5)
+        learner.log({"x": 0})
+    assert (steps_of(store), steps_of(store, "metrics")) == ([5, 10, 15], [15])
+
+
+@pytest.mark.parametrize(("gives_steps", "expected"), [(True, [2000, 5000, 8000]), (False, [2, 5, 8])])
+def test_evaluations_and_qtables_of_a_run_without_steps_lie_at_the_step_logged_last(url, gives_steps, expected):
+    with join(url) as run:
+        for update in range(9):
+            step = 1000 * update if gives_steps else None
+            run.log({"loss": 0}, step=step)
+            if update % 3 == 2:
+                play(run, 5, phase="eval")
+                run.log({"score": 0})
+                run.save_qtable(np.eye(2))
+    assert steps_of(url) == [table.step for table in rollbook.open(url).run("r").qtables()] == expected
+
+
+def test_a_resume_supersedes_the_evaluations_of_a_run_without_steps(store):
+    for arguments, steps in (({}, [100, 200, 300]), ({"resume_step": 100}, [150, 250])):
+        with join(store, **arguments) as run:
+            for step in steps:
+                run.log({"loss": 0}, step=step)
+                play(run, 5, phase="eval")
+    assert steps_of(store) == [100, 150, 250]
+    assert rollbook.open(store).run("r").steps().num_rows == 15

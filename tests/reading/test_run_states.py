@@ -18,8 +18,8 @@ def failing(run):
         raise ZeroDivisionError
 
 
-def train(run):
-    recorder = run.recorder()
+def train(run, phase="train"):
+    recorder = run.recorder(phase=phase)
     recorder.reset(0)
     recorder.step(0, 0, 1.0, True)
 
@@ -37,6 +37,30 @@ def test_an_evaluator_that_ends_cleanly_does_not_hide_the_learners_failure(url):
     with join(url) as later:
         later.log({"x": 0})
     assert state(url) == "failed"
+
+
+@pytest.mark.parametrize("learner", ["takes steps", "only logs"])
+@pytest.mark.parametrize("placed_by", ["nothing", "set_step", "resume_step"])
+def test_a_later_evaluator_does_not_replace_a_failed_attempt(store, learner, placed_by):
+    with failing(join(store)) as run:
+        train(run) if learner == "takes steps" else run.log({"loss": 0}, step=1)
+    with join(store, resume_step=1 if placed_by == "resume_step" else None) as evaluator:
+        if placed_by == "set_step":
+            evaluator.set_step(1)
+        train(evaluator, "eval")
+        evaluator.log({"score": 0})
+    assert state(store) == "failed"
+
+
+@pytest.mark.parametrize("resume_step", [None, 10])
+def test_an_offline_learner_that_gets_further_replaces_its_failed_attempt(store, resume_step):
+    with failing(join(store)) as run:
+        run.log({"loss": 0}, step=10)
+        train(run, "eval")
+    with join(store, resume_step=resume_step) as run:
+        run.log({"loss": 0}, step=20)
+        train(run, "eval")
+    assert state(store) == "finished"
 
 
 def test_a_new_attempt_decides_the_state(store):

@@ -187,6 +187,7 @@ def check_status(status: runs_pb2.WriterStatus) -> None:
     """Raises `Malformed` unless `status` keeps its invariants."""
     _check_time(status.time_micros, "status.time_micros")
     _check_time(status.recorded_at_micros, "status.recorded_at_micros")
+    _check_time(status.trained_at_micros, "status.trained_at_micros")
     _check_time(status.time_micros + status.skew_micros, "status.time_micros plus skew_micros")
     if status.end not in runs_pb2.End.values():
         raise Malformed(f"status.end has the unknown value {status.end}")

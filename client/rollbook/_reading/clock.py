@@ -3,6 +3,9 @@
 docs/clock.md has the rules. A writer's steps are *counted*, and added to those of the others, until it first sets its
 count. From then on its count stands for the whole run, and only the steps that others have counted since it was last
 set are added to it.
+
+An `init` that takes no training steps, such as an evaluator, cannot move the clock back. A step that it sets below the
+clock is a *local* setting, which places only its own rows and those of its workers.
 """
 
 from collections.abc import Mapping, Sequence
@@ -27,6 +30,14 @@ class Samples(NamedTuple):
 
     def since(self, first: int) -> "Samples":
         return Samples(*(column[first:] for column in self))
+
+    def only(self, kept: Array) -> "Samples":
+        """As if the count had not been set at the other samples, all of which are settings."""
+        time, before, step, sets, is_set, is_trainer = (column[kept] for column in self)
+        follows_gap = np.diff(np.flatnonzero(kept), prepend=-1) > 1
+        before = np.where(follows_gap, np.append(before[:1], step[:-1]), before)
+        sets = np.cumsum(np.where(follows_gap, 1, np.diff(sets, prepend=0)))
+        return Samples(time, before, step, sets, is_set, is_trainer)
 
     @staticmethod
     def given(times: Sequence[int], steps: Sequence[int]) -> "Samples":
@@ -102,38 +113,82 @@ def _latest(flags: Array) -> Array:
     return np.maximum.accumulate(np.arange(len(flags)) * flags)
 
 
+class _Settings(NamedTuple):
+    """The steps that one `init` and its workers have set, in order of time."""
+
+    time: Array
+    step: Array
+    is_local: Array
+
+
 class RunClock:
+    """Gives the run's clock for any writer's own count."""
+
     def __init__(self, lives: Sequence[Lifetime], samples: Mapping[str, Samples]) -> None:
         """`lives` are in order of start. `samples` are by writer, for those that send them, in the store's time."""
         self._first_steps = {life.writer.id: life.first_step for life in lives}
+        self._inits = {life.writer.id: life.init for life in lives}
         self._own = {id: _counted(own, self._first_steps[id]) for id, own in samples.items()}
         self._counted = _sum(list(self._own.values()))
-        self._set = {
-            id: _SetCount(own.since(int(own.is_set.argmax())), self._counted)
-            for id, own in samples.items()
-            if own.is_set.any()
-        }
-        known = [*_resumptions(lives), *_of_unsampled(lives, samples)]
-        self._setters = [*(_SetCount(one, self._counted) for one in known), *self._set.values()]
-        set_at = np.concatenate([np.empty(0, np.int64), *(setter.times for setter in self._setters)])
-        order = np.argsort(set_at, kind="stable")
-        self._set_at = set_at[order]
-        self._set_by = np.repeat(np.arange(len(self._setters)), [len(one.times) for one in self._setters])[order]
-        for life in lives:
-            if (own := self._set.get(life.writer.id)) is not None:
-                started = np.array([life.started])
-                clock = self._at(started)[0] if life.resume_step is None else life.resume_step
-                own.trainer_shift, own.counted_shift = clock - life.first_step, clock - self._counted.at(started)[0]
+        set_by = {id: own.since(int(own.is_set.argmax())) for id, own in samples.items() if own.is_set.any()}
+        self._set = {id: _SetCount(own, self._counted) for id, own in set_by.items()}
+        untrained = {life.writer.id: set_by.get(life.writer.id) for life in lives if not life.activity.trained}
+        doubtful = {id: own for id, own in untrained.items() if own is not None}
+
+        known = [_SetCount(one, self._counted) for one in (*_resumptions(lives), *_of_unsampled(lives, samples))]
+        setters = [*known, *(count for id, count in self._set.items() if id not in doubtful)]
+        self._follow(setters, lives)
+        is_local = self._local_settings(doubtful)
+        if shared := [own.only(~is_local[id]) for id, own in doubtful.items() if not is_local[id].all()]:
+            self._follow([*setters, *(_SetCount(own, self._counted) for own in shared)], lives)
+        self._settings = _settings_by_init(lives, doubtful, is_local)
 
     def place(self, writer: str, times: Array, steps: Array) -> Array:
         """The run's clock when that writer's own count was `steps`, at `times`."""
         if writer not in self._own:
             return steps
         shift = self._at(times) - self._own[writer].at(times) - self._first_steps[writer]
+        has_set = np.zeros(len(times), bool)
         if (own := self._set.get(writer)) is not None:
-            shift = np.where(times > own.times[0], own.shift(times, steps), shift)
+            has_set = times > own.times[0]
+            shift = np.where(has_set, own.shift(times, steps), shift)
         placed: Array = steps + np.rint(shift).astype(np.int64)
+        if (settings := self._settings.get(self._inits[writer])) is not None:
+            last = np.searchsorted(settings.time, times) - 1
+            local = np.where(has_set, steps, settings.step[last])
+            placed = np.where((last >= 0) & settings.is_local[last], local, placed)
         return placed
+
+    def _follow(self, setters: Sequence[_SetCount], lives: Sequence[Lifetime]) -> None:
+        """Make `setters` the counts that the clock goes on from."""
+        self._setters = setters
+        set_at = np.concatenate([np.empty(0, np.int64), *(setter.times for setter in setters)])
+        order = np.argsort(set_at, kind="stable")
+        self._set_at = set_at[order]
+        self._set_by = np.repeat(np.arange(len(setters)), [len(one.times) for one in setters])[order]
+        for life in lives:
+            if (own := self._set.get(life.writer.id)) is not None:
+                started = np.array([life.started])
+                clock = self._at(started)[0] if life.resume_step is None else life.resume_step
+                own.trainer_shift, own.counted_shift = clock - life.first_step, clock - self._counted.at(started)[0]
+
+    def _local_settings(self, settings: Mapping[str, Samples]) -> dict[str, Array]:
+        """For each writer, which of its settings lie below the clock. Each of the others moves the clock on."""
+        if not settings:
+            return {}
+        times = np.concatenate([own.time for own in settings.values()])
+        steps = np.concatenate([own.step for own in settings.values()])
+        clock, counted = self._at(times), self._counted.at(times)
+        earlier_settings = np.searchsorted(self._set_at, times)
+        is_local = np.zeros(len(times), bool)
+        latest = None  # of those that have moved the clock
+        for at in np.argsort(times, kind="stable").tolist():
+            if latest is not None and earlier_settings[latest] == earlier_settings[at]:
+                clock[at] = steps[latest] + counted[at] - counted[latest]
+            is_local[at] = steps[at] < round(clock[at])
+            latest = latest if is_local[at] else at
+        ends = np.cumsum([len(own.time) for own in settings.values()])
+        return dict(zip(settings, np.split(is_local, ends[:-1]), strict=True))
 
     def _at(self, times: Array) -> Array:
         """The clock goes on from whichever count was set last."""
@@ -145,6 +200,32 @@ class RunClock:
             own = rows[setters == setter]
             clock[own] = self._setters[setter].clock(times[own])
         return clock
+
+
+class LoggedClock:
+    """The clock of a run that takes no training steps, such as one of offline RL: the step that was logged last."""
+
+    def __init__(self, times: Array, steps: Array) -> None:
+        """`times` are in order."""
+        self._times = times
+        self._steps = np.append(0, steps)
+
+    def place(self, writer: str, times: Array, steps: Array) -> Array:
+        placed: Array = self._steps[np.searchsorted(self._times, times)]
+        return placed
+
+
+def _settings_by_init(
+    lives: Sequence[Lifetime], samples: Mapping[str, Samples], is_local: Mapping[str, Array]
+) -> dict[str, _Settings]:
+    """A `resume_step` that resumes nothing counts as a local setting."""
+    found: dict[str, list[tuple[int, int, bool]]] = {}
+    for life in lives:
+        if life.writer.HasField("resume_step") and life.resume_step is None:
+            found.setdefault(life.init, []).append((life.started - 1, life.writer.resume_step, True))
+        if (own := samples.get(life.writer.id)) is not None:
+            found.setdefault(life.init, []).extend(zip(own.time, own.step, is_local[life.writer.id], strict=True))
+    return {init: _Settings(*map(np.array, zip(*sorted(rows), strict=True))) for init, rows in found.items()}
 
 
 def _counted(samples: Samples, first_step: int) -> _Count:

@@ -1,8 +1,9 @@
 """When each of a run's writers lived, in the store's time, and so which of them a resumed attempt comes after."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from rollbook._protocol.activity import Activity
 from rollbook.v1 import runs_pb2
 
 _SAME_SKEW_MICROS = 1_000_000
@@ -10,10 +11,13 @@ _SAME_SKEW_MICROS = 1_000_000
 
 @dataclass(frozen=True)
 class Lifetime:
-    """Its times are the writer's own plus `skew`, which a late sync does not change."""
+    """One writer of a run. Its times are the writer's own plus `skew`, which a late sync does not change."""
 
     record: runs_pb2.WriterRecord
     skew: int
+    activity: Activity  # of its `init` and all that one's workers
+    # The checkpoint from which it resumes the run. An evaluator beside a learner resumes nothing, whatever it passed.
+    resume_step: int | None
 
     @property
     def writer(self) -> runs_pb2.Writer:
@@ -35,8 +39,9 @@ class Lifetime:
         return recorded + self.skew if recorded else self.last
 
     @property
-    def resume_step(self) -> int | None:
-        return self.writer.resume_step if self.writer.HasField("resume_step") else None
+    def init(self) -> str:
+        """The id of the writer that `init` made: this one, or the one whose worker it is."""
+        return self.writer.parent or self.writer.id
 
     @property
     def first_step(self) -> int:
@@ -54,6 +59,10 @@ def lifetimes(records: Sequence[runs_pb2.WriterRecord]) -> list[Lifetime]:
     Each writer measures its skew for itself, a little differently. Those of one host share the first measure, because
     their own times order their steps far more finely than any measure could.
     """
+    activities: dict[str, Activity] = {}
+    for record in records:
+        init = record.writer.parent or record.writer.id
+        activities[init] = activities.get(init, Activity()) | Activity.of(record.writer, record.status)
     by_host: dict[str, list[int]] = {}
     by_id: dict[str, Lifetime] = {}
     for record in sorted(records, key=lambda record: bool(record.writer.parent)):
@@ -65,8 +74,21 @@ def lifetimes(records: Sequence[runs_pb2.WriterRecord]) -> list[Lifetime]:
             if not (near := [other for other in known if abs(other - skew) < _SAME_SKEW_MICROS]):
                 known.append(skew)
             skew = near[0] if near else skew
-        by_id[writer.id] = Lifetime(record, skew)
-    return sorted(by_id.values(), key=lambda life: (life.started, life.writer.id))
+        resume_step = writer.resume_step if writer.HasField("resume_step") else None
+        by_id[writer.id] = Lifetime(record, skew, activities[writer.parent or writer.id], resume_step)
+    lives = sorted(by_id.values(), key=lambda life: (life.started, life.writer.id))
+    return [replace(life, resume_step=None) if _only_names_a_checkpoint(life, by_id) else life for life in lives]
+
+
+def _only_names_a_checkpoint(life: Lifetime, by_id: Mapping[str, Lifetime]) -> bool:
+    """Whether it has a `resume_step`, never trains, and began while another attempt was in the middle of training."""
+    if life.resume_step is None or life.activity.trained:
+        return False
+    for other in by_id.values():
+        trained_at, init = other.record.status.trained_at_micros, by_id.get(other.init, other)
+        if trained_at and trained_at + other.skew < life.started < init.last and init.resume_step != life.resume_step:
+            return True
+    return False
 
 
 def resumers(life: Lifetime, resumed: Sequence[Lifetime]) -> dict[str, int]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollbook._columns.column import Array
-from rollbook._reading.clock import RunClock, Samples
+from rollbook._reading.clock import LoggedClock, RunClock, Samples
 from rollbook._reading.lifetimes import Lifetime
 from rollbook._store.arrow import flat, to_numpy
 from rollbook._store.schemas import stored_schema
@@ -28,7 +28,7 @@ class Placement:
 
     writer: str
     skew: int
-    clock: RunClock | None  # None if the writer's own count is the run's clock
+    clock: RunClock | LoggedClock | None  # None if the writer's own count is the run's clock
     # In a run that takes no steps, each name's values are counted: from its entry here, or else from `counts_from`.
     counts_from: int | None = None
     counts_before: dict[str, int] = field(default_factory=dict)
@@ -63,9 +63,38 @@ class Placements:
         id = life.writer.id
         if not life.writer.HasField("first_step"):
             return None
-        if table == "metrics" and self._takes_no_steps:
-            return Placement(id, life.skew, None, *self._counts[id])
+        if self._takes_no_steps:
+            return self._counting(life) if table == "metrics" else Placement(id, life.skew, self._logged_clock)
         return Placement(id, life.skew, self._clock) if len(self._lives) > 1 else None
+
+    def _counting(self, life: Lifetime) -> Placement:
+        return Placement(life.writer.id, life.skew, None, *self._counts[life.writer.id])
+
+    @cached_property
+    def _logged_clock(self) -> LoggedClock:
+        """It stands at the step that was given last, or at the furthest count of any name if that is greater.
+
+        Each name is counted by itself, so the count of the latest value would go back and forth between the names.
+        """
+        # Each has times, steps, and what they are: counted, given, or the step of a resume.
+        counted, given, resumed = range(3)
+        events = [np.array([[0], [0], [resumed]])]
+        metrics = self._read(self._lives, "metrics", ["step", *NEEDS["metrics"]])
+        for life, pieces in zip(self._lives, metrics, strict=True):
+            if life.resume_step is not None:
+                events.append(np.array([[life.started - 1], [life.resume_step], [resumed]]))
+            for rows in pieces:
+                nth = to_numpy(rows["nth"].fill_null(0))
+                times = to_numpy(rows["time"].cast(pa.int64())) + life.skew
+                steps = to_numpy(self._counting(life).apply("metrics", rows)["step"])
+                kinds = np.where(to_numpy(rows["nth"].is_null()), given, counted)
+                events.append(np.stack([times, steps, kinds])[:, nth >= 0])  # a timer's figures have no step
+        everything = np.concatenate(events, axis=1)
+        times, steps, kinds = everything[:, np.argsort(everything[0], kind="stable")]
+        last_given = steps[np.maximum.accumulate(np.arange(len(steps)) * (kinds != counted))]
+        attempts = np.split(np.where(kinds == counted, steps, last_given.min()), np.flatnonzero(kinds == resumed)[1:])
+        furthest = np.concatenate([np.maximum.accumulate(counts) for counts in attempts])
+        return LoggedClock(times, np.maximum(last_given, furthest))
 
     @cached_property
     def _samples(self) -> dict[str, Samples]:

@@ -60,19 +60,22 @@ def lost_workers(writers: Sequence[StoredWriter], now_micros: int) -> list[Store
 
 
 def _latest_attempt(lives: Sequence[Lifetime]) -> list[Lifetime]:
-    """Its calls of `init`.
+    """The calls of `init` whose ends decide the run's state.
 
-    One begins a new attempt if it resumes, or if all before it have ended. It then replaces those that have ended,
-    except that one which only evaluates or logs does not replace one that trained.
+    A call begins a new attempt if it resumes, or if all before it have ended. `Activity.replaces` then says which of
+    those that have ended it replaces.
     """
     inits = [life for life in lives if not life.writer.parent] or lives
-    trained = {life.writer.parent or life.writer.id for life in lives if life.has_moved or life.resume_step is not None}
+    has_trained = any(life.activity.trained for life in lives)
     attempt: list[Lifetime] = []
     ended_at = 0
     for init in inits:
         if init.resume_step is not None or ended_at < init.started:
-            trains = init.writer.id in trained
-            attempt = [one for one in attempt if one.last >= init.started or (one.writer.id in trained and not trains)]
+            attempt = [
+                one
+                for one in attempt
+                if one.last >= init.started or not init.activity.replaces(one.activity, run_has_trained=has_trained)
+            ]
         attempt.append(init)
         ended_at = max(ended_at, init.last)
     return attempt

@@ -16,6 +16,7 @@ from rollbook._columns.column import Array, Column
 from rollbook._columns.recent_score import smoothed
 from rollbook._episodes.block import Spans
 from rollbook._log.disk import Disk
+from rollbook._protocol.activity import note_rows
 from rollbook._protocol.splice import Pieces
 from rollbook._store.store import log_name
 from rollbook._transport.connect import connect
@@ -38,7 +39,7 @@ class Delivery:
         self, settings: Settings, writer: runs_pb2.Writer, problems: Problems, clock: Callable[[], int]
     ) -> None:
         """Raises `RollbookError` if the store is a folder that cannot be written."""
-        self.status = runs_pb2.WriterStatus()
+        self.status = runs_pb2.WriterStatus(trained_at_micros=0)
         self.recent_score: float | None = None
         self.transformed_streams: set[str] = set()  # those whose transformed rewards are in that score
         self.takes_rows = True
@@ -79,9 +80,7 @@ class Delivery:
         self, table: str, header: Mapping[str, str], columns: Mapping[str, Column], spans: Spans | None = None
     ) -> None:
         self.send(encode_rows(table, header, columns, self._problems, spans))
-        size = next(iter(columns.values())).size
-        self.status.steps += size * (table == "steps")
-        self.status.episodes += size * (table == "episodes")
+        note_rows(self.status, table, columns)
 
     def send_message(self, table: str, message: Any) -> None:
         self.send([encode_message(table, message)])

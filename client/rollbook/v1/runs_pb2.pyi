@@ -174,7 +174,7 @@ class WriterRecord(_message.Message):
     def __init__(self, writer: _Optional[_Union[Writer, _Mapping]] = ..., journal: _Optional[str] = ..., flushed: _Optional[int] = ..., status: _Optional[_Union[WriterStatus, _Mapping]] = ..., heard_at_micros: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., losses: _Optional[_Iterable[_Union[Loss, _Mapping]]] = ..., deleted_tables: _Optional[_Iterable[str]] = ..., owner: _Optional[str] = ..., due_at_micros: _Optional[int] = ..., streams: _Optional[_Iterable[str]] = ..., has_placeholder: bool = ...) -> None: ...
 
 class WriterStatus(_message.Message):
-    __slots__ = ["clock", "dropped", "end", "episodes", "recorded_at_micros", "skew_micros", "steps", "time_micros"]
+    __slots__ = ["clock", "dropped", "end", "episodes", "logged_until", "recorded_at_micros", "skew_micros", "steps", "time_micros", "trained_at_micros"]
     class DroppedEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -186,19 +186,23 @@ class WriterStatus(_message.Message):
     DROPPED_FIELD_NUMBER: _ClassVar[int]
     END_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
+    LOGGED_UNTIL_FIELD_NUMBER: _ClassVar[int]
     RECORDED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     SKEW_MICROS_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     TIME_MICROS_FIELD_NUMBER: _ClassVar[int]
+    TRAINED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     clock: int
     dropped: _containers.ScalarMap[str, int]
     end: End
     episodes: int
+    logged_until: int
     recorded_at_micros: int
     skew_micros: int
     steps: int
     time_micros: int
-    def __init__(self, time_micros: _Optional[int] = ..., recorded_at_micros: _Optional[int] = ..., clock: _Optional[int] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., end: _Optional[_Union[End, str]] = ..., skew_micros: _Optional[int] = ...) -> None: ...
+    trained_at_micros: int
+    def __init__(self, time_micros: _Optional[int] = ..., recorded_at_micros: _Optional[int] = ..., clock: _Optional[int] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., end: _Optional[_Union[End, str]] = ..., skew_micros: _Optional[int] = ..., trained_at_micros: _Optional[int] = ..., logged_until: _Optional[int] = ...) -> None: ...
 
 class End(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []
