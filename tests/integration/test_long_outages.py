@@ -91,9 +91,8 @@ def test_a_thousand_short_streams_give_a_few_files(store):
     assert run.finish(None)
     assert globbed(store) == list(range(1000))
     # Even a run's only writer keeps a part of `clock`, since it cannot know that no other will join.
-    tables = sorted(part.relative_to(store).parts[1] for part in store.glob("default/[!_]*/*/*.parquet"))
-    assert tables == ["episodes", "finals", "steps", "streams"]
-    assert len(list(store.rglob("*.parquet"))) == len(tables) + 1
+    tables = sorted(part.relative_to(store / "default").parts[0] for part in store.rglob("*.parquet"))
+    assert tables == ["clock", "episodes", "finals", "steps", "streams"]
 
 
 def test_a_forked_writer_outlasts_a_restart_of_its_server(serve, store):
