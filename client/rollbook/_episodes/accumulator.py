@@ -21,7 +21,7 @@ from rollbook._episodes.options import Options
 from rollbook._episodes.sampling import sampled
 from rollbook._episodes.summary import RunningSummary
 from rollbook._episodes.tape import is_lost
-from rollbook._protocol.batches import OUTCOMES
+from rollbook._protocol.tables import OUTCOMES
 from rollbook.v1 import rollouts_pb2
 
 _OUTCOMES = texts(OUTCOMES)

@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 
 from rollbook._base.arguments import check_choice, check_count, check_flag, check_text
 from rollbook._columns import codec
-from rollbook._protocol.batches import AUTORESET_MODES
+from rollbook._protocol.tables import AUTORESET_MODES
 
 
 class RecordOptions(TypedDict, total=False):

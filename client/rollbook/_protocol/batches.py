@@ -1,7 +1,7 @@
 """Takes a batch apart into checked columns. A batch that passes here can be written as Parquet."""
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,125 +11,47 @@ from rollbook._columns import codec, unpack
 from rollbook._columns.column import Column, element_counts, extremes, nulls
 from rollbook._columns.layout import CODED, RECORDS, TEXT, Kind, Layout
 from rollbook._protocol import qtable, wire
+from rollbook._protocol.tables import LATEST_MICROS, SPECS, STORED_TABLES, ColumnSpec, ColumnType
 from rollbook._protocol.wire import Malformed, check_id, check_name
 from rollbook.v1 import qtables_pb2, rollouts_pb2, runs_pb2, service_pb2, steps_pb2
 
-OUTCOMES = ("terminated", "truncated", "interrupted")
-AUTORESET_MODES = ("same_step", "next_step", "disabled")
-CLOCK_CAUSES = ("step", "given", "trainer")
 _CONTAINERS = (dict, list, tuple, set, frozenset)
 _STREAM_ID_BYTES = limits.NAME_BYTES + 100
-_LATEST_MICROS = 253_402_300_799_999_999  # the end of the year 9999, beyond which Python has no dates
-
-
-@dataclass(frozen=True)
-class Rule:
-    """What one column of a message must be."""
-
-    layout: Layout | None  # None for an observation or an action, which may be anything but an info
-    nullable: bool = False
-    least: int | None = None
-    most: int | None = None
-    ids: bool = False
-    is_obs: bool = False
-
-
-def _scalar(dtype: str) -> Layout:
-    return Layout(Kind.ARRAY, dtype)
-
-
-_COUNT = Rule(_scalar("int64"), least=0)
-_COUNT_OR_NULL = Rule(_scalar("int64"), nullable=True, least=0)
-_SMALL_COUNT = Rule(_scalar("int32"), least=0)
-_INT = Rule(_scalar("int64"))
-_TIME = Rule(_scalar("int64"), least=0, most=_LATEST_MICROS)
-_FLOAT = Rule(_scalar("float64"))
-_FLAG = Rule(_scalar("bool"))
-_ID = Rule(TEXT, ids=True)
-_ID_OR_NULL = Rule(TEXT, nullable=True, ids=True)
-_VALUE = Rule(None, nullable=True)
-_OBS = Rule(None, nullable=True, is_obs=True)
-_INFO = Rule(Layout(Kind.INFO), nullable=True)
-_JSON_OR_NULL = Rule(CODED, nullable=True)
-
-
-def _or_null(dtype: str) -> Rule:
-    return Rule(_scalar(dtype), nullable=True)
-
-
-# Each table's first column is never null, so that the length of its data vouches for the number of rows.
-SPANS = {
-    "episode": _COUNT,
-    "lane": _SMALL_COUNT,
-    "agent": _ID_OR_NULL,
-    "life": _SMALL_COUNT,
-    "t": Rule(_scalar("int64"), least=0, most=2**62),
-    "rows": Rule(_scalar("int64"), least=1, most=2**32),
+_NUMBERS = (
+    ColumnType.BOOL,
+    ColumnType.INT32,
+    ColumnType.INT64,
+    ColumnType.UINT32,
+    ColumnType.UINT64,
+    ColumnType.FLOAT64,
+)
+# The layout in which each type is sent. An observation or an action has none, since it may be anything but an info.
+_LAYOUTS = {type: Layout(Kind.ARRAY, type.value) for type in _NUMBERS} | {
+    ColumnType.TIME: Layout(Kind.ARRAY, "int64"),
+    ColumnType.TEXT: TEXT,
+    ColumnType.ID: TEXT,
+    ColumnType.JSON: CODED,
+    ColumnType.FLOAT64_LIST: Layout(Kind.ARRAY, "float64", (-1,)),
+    ColumnType.SUMS: Layout(Kind.INFO),
+    ColumnType.INFO: Layout(Kind.INFO),
 }
-RULES: dict[str, dict[str, Rule]] = {
-    "steps": {
-        "terminated": _FLAG,
-        "truncated": _FLAG,
-        "stage": _ID_OR_NULL,
-        "obs": _OBS,
-        "action": _VALUE,
-        "reward": _or_null("float64"),
-        "info": _INFO,
-    },
-    "finals": {"episode": _COUNT, "agent": _ID, "life": _SMALL_COUNT, "obs": _OBS},
-    "episodes": {
-        "episode": _COUNT,
-        "lane": _SMALL_COUNT,
-        "agent": _ID,
-        "life": _SMALL_COUNT,
-        "team": Rule(TEXT, nullable=True),
-        "total_reward": _or_null("float64"),
-        "length": _COUNT,
-        "raw_reward": _or_null("float64"),
-        "raw_length": _or_null("int64"),
-        "outcome": Rule(TEXT),
-        "seed": _or_null("uint64"),
-        "win": _or_null("bool"),
-        "rank": _or_null("int64"),
-        "info_sums": _INFO,
-        "reset_info": _JSON_OR_NULL,
-        "has_steps": _FLAG,
-        "step": _INT,
-        "started_at": _TIME,
-        "ended_at": _TIME,
-        "game": _COUNT_OR_NULL,
-    },
-    "messages": {
-        "episode": _COUNT,
-        "t": _COUNT,
-        "index": _COUNT,
-        "sender": _ID,
-        "receiver": _ID,
-        "payload": _JSON_OR_NULL,
-    },
-    "metrics": {
-        "step": _INT,
-        "name": Rule(TEXT),
-        "value": _FLOAT,
-        "time": _TIME,
-        "nth": Rule(_scalar("int64"), nullable=True, least=-1),
-    },
-    "clock": {"time": _TIME, "before": _INT, "step": _INT, "cause": Rule(TEXT), "sets": _COUNT},
-    "qtables": {
-        "values": Rule(Layout(Kind.ARRAY, "float64", (-1,))),
-        "state": _JSON_OR_NULL,
-        "form": _JSON_OR_NULL,
-        "exact": _JSON_OR_NULL,
-    },
-    "streams": {},
-    "annotations": {},
-    "amendments": {},
-}
-BATCH_FIELDS = {table: table for table in RULES} | {"qtables": "qtable_chunks"}
+_Checked = tuple[tuple[ColumnSpec, Layout | None], ...]
+
+
+def _in_checking_order(columns: Sequence[ColumnSpec]) -> _Checked:
+    """Numbers that are never null come first, so that the length of their data vouches for the number of rows."""
+    timed = (replace(one, least=0, most=LATEST_MICROS) if one.type is ColumnType.TIME else one for one in columns)
+    ordered = sorted(timed, key=lambda column: (column.nullable, column.type not in _NUMBERS))
+    return tuple((column, _LAYOUTS.get(column.type)) for column in ordered)
+
+
+_COLUMN_FIELDS = {name: _in_checking_order(table.column_fields) for name, table in SPECS.items()}
+_SPAN_FIELDS = _in_checking_order(SPECS["steps"].span_fields)
+_FIELDS_OF_WORDS = {name: [one for one in table.plain_fields if one.words] for name, table in SPECS.items()}
 
 
 @dataclass(slots=True)
-class Rows:
+class DecodedMessage:
     """One message of a batch, with its columns decoded."""
 
     table: str
@@ -144,7 +66,7 @@ class Rows:
         return sum(column.nbytes for column in self.columns.values())
 
 
-def decode_batch(batch: service_pb2.Batch, tables: Collection[str] = tuple(RULES)) -> Iterator[Rows]:
+def decode_batch(batch: service_pb2.Batch, tables: Collection[str] = STORED_TABLES) -> Iterator[DecodedMessage]:
     """The messages of `batch` for `tables`.
 
     Raises:
@@ -154,14 +76,18 @@ def decode_batch(batch: service_pb2.Batch, tables: Collection[str] = tuple(RULES
     if unpacked > limits.UNPACKED_BYTES:
         raise Malformed(f"its changed observations stand for {unpacked:,} bytes; the limit is 128 MiB")
     for table in tables:
-        for number, message in enumerate(getattr(batch, BATCH_FIELDS[table])):
-            where = f"{BATCH_FIELDS[table]}[{number}]"
-            size = message.rows if RULES[table] else 1
-            rows = Rows(table, message, size, _columns(message, RULES[table], size, where))
+        spec = SPECS[table]
+        for number, message in enumerate(getattr(batch, spec.batch_field)):
+            where = f"{spec.batch_field}[{number}]"
+            size = 1 if spec.has_one_row_per_message else message.rows
+            rows = DecodedMessage(table, message, size, _columns(message, _COLUMN_FIELDS[table], size, where))
             for name in ("stream", "phase"):
                 if hasattr(message, name):
                     most = _STREAM_ID_BYTES if name == "stream" else limits.NAME_BYTES
                     check_name(getattr(message, name), f"{where}.{name}", empty=False, most=most)
+            for one in _FIELDS_OF_WORDS[table]:
+                if message.HasField(one.name) and getattr(message, one.name) not in one.words:
+                    raise Malformed(f"{where}.{one.name} must be one of {', '.join(one.words)}")
             if table in _CHECKS:
                 _CHECKS[table](rows, where)
             yield rows
@@ -199,38 +125,48 @@ def check_status(status: runs_pb2.WriterStatus) -> None:
         check_name(reason, "a reason in status.dropped")
 
 
-def _columns(message: Any, rules: Mapping[str, Rule], size: int, where: str) -> dict[str, Column]:
-    return {name: _column(getattr(message, name), rule, size, f"{where}.{name}") for name, rule in rules.items()}
+def _columns(message: Any, specs: _Checked, size: int, where: str) -> dict[str, Column]:
+    return {
+        spec.name: _column(getattr(message, spec.name), spec, layout, size, f"{where}.{spec.name}")
+        for spec, layout in specs
+    }
 
 
-def _column(message: Any, rule: Rule, size: int, where: str) -> Column:
+def _column(message: Any, spec: ColumnSpec, wanted: Layout | None, size: int, where: str) -> Column:
     # Records take no bytes for a row, so they cannot vouch for `size`, and decoding them may cost memory for each.
-    if rule.layout is not None and rule.layout.kind not in RECORDS and message.fields:
-        raise Malformed(f"{where} must be {rule.layout.label}, which has no fields")
-    column = wire.decode(message, size, where, is_obs=rule.is_obs)
+    if wanted is not None and wanted.kind not in RECORDS and message.fields:
+        raise Malformed(f"{where} must be {wanted.label}, which has no fields")
+    column = wire.decode(message, size, where, is_obs=spec.type is ColumnType.OBSERVATION)
     count = column.count
-    if count < size and not rule.nullable:
+    if count < size and not spec.nullable:
         raise Malformed(f"{where} must have a value in every row")
     if not count:
         return nulls(size)
-    found, wanted = column.layout, rule.layout
+    found = column.layout
     if wanted is None:
         if found.kind is Kind.INFO:
             raise Malformed(f"{where} may not be KIND_INFO")
     elif (found.kind, found.dtype, found.shape) != (wanted.kind, wanted.dtype, wanted.shape):
         raise Malformed(f"{where} must be {wanted.label} of KIND_{wanted.kind.name}, not {found.label}")
-    if rule.least is not None or rule.most is not None:
+    if spec.least is not None or spec.most is not None:
         least, most = extremes(column.data)
-        if rule.least is not None and least < rule.least:
-            raise Malformed(f"{where} must be at least {rule.least}")
-        if rule.most is not None and most > rule.most:
-            raise Malformed(f"{where} must be at most {rule.most}")
-    if rule.ids:
+        if spec.least is not None and least < spec.least:
+            raise Malformed(f"{where} must be at least {spec.least}")
+        if spec.most is not None and most > spec.most:
+            raise Malformed(f"{where} must be at most {spec.most}")
+    if spec.type is ColumnType.ID:
         _check_lengths(column, where)
         if b"~" in message.data:
             for text in set(unpack.raw_strings(column)):
                 check_id(text.decode(), where)
-    return column.trimmed()
+    if spec.words:
+        _check_words(column, spec.words, where)
+    column = column.trimmed()
+    if spec.type is ColumnType.SUMS:
+        _check_sums(column.layout, where)
+    elif spec.type is ColumnType.INFO and (keys := len(set(column.layout.keys))) > limits.INFO_KEYS:
+        raise Malformed(f"{where} has {keys:,} keys; the limit is {limits.INFO_KEYS:,}")
+    return column
 
 
 def _check_lengths(column: Column, where: str) -> None:
@@ -239,7 +175,7 @@ def _check_lengths(column: Column, where: str) -> None:
 
 
 def _check_time(micros: int, where: str) -> None:
-    if not 0 <= micros <= _LATEST_MICROS:
+    if not 0 <= micros <= LATEST_MICROS:
         raise Malformed(f"{where} is not a time in microseconds since 1970")
 
 
@@ -264,15 +200,12 @@ def _check_value(value: Any, where: str, depth: int) -> None:
                 _check_value(item, where, depth + 1)
 
 
-def _check_steps(rows: Rows, where: str) -> None:
+def _check_steps(rows: DecodedMessage, where: str) -> None:
     spans = rows.message.spans
-    rows.spans = _columns(spans, SPANS, spans.count, f"{where}.spans")
+    rows.spans = _columns(spans, _SPAN_FIELDS, spans.count, f"{where}.spans")
     covered = int(rows.spans["rows"].data.sum())
     if covered != rows.size:
         raise Malformed(f"{where}.spans cover {covered:,} rows, and the message has {rows.size:,}")
-    keys = len(set(rows.columns["info"].layout.keys))
-    if keys > limits.INFO_KEYS:
-        raise Malformed(f"{where}.info has {keys:,} keys; the limit is {limits.INFO_KEYS:,}")
 
 
 def _check_words(column: Column, words: tuple[str, ...], where: str) -> None:
@@ -283,36 +216,21 @@ def _check_words(column: Column, words: tuple[str, ...], where: str) -> None:
         raise Malformed(f"{where} must be one of {', '.join(words)}")
 
 
-def _check_clock(rows: Rows, where: str) -> None:
-    if rows.size:
-        _check_words(rows.columns["cause"], CLOCK_CAUSES, f"{where}.cause")
+def _check_sums(sums: Layout, where: str) -> None:
+    if any(layout != _LAYOUTS[ColumnType.FLOAT64] for layout in sums.fields) or len(set(sums.keys)) < len(sums.keys):
+        raise Malformed(f"{where} must have one float64 scalar for each key")
 
 
-def _check_episodes(rows: Rows, where: str) -> None:
-    if not rows.size:
-        return
-    _check_words(rows.columns["outcome"], OUTCOMES, f"{where}.outcome")
-    sums = rows.columns["info_sums"].layout
-    if any(layout != _scalar("float64") for layout in sums.fields) or len(set(sums.keys)) < len(sums.keys):
-        raise Malformed(f"{where}.info_sums must have one float64 scalar for each key")
-
-
-def _check_stream(rows: Rows, where: str) -> None:
+def _check_stream(rows: DecodedMessage, where: str) -> None:
     stream: steps_pb2.Stream = rows.message
     check_name(stream.id, f"{where}.id", empty=False, most=_STREAM_ID_BYTES)
     check_name(stream.name, f"{where}.name")
     _check_time(stream.created_at_micros, f"{where}.created_at_micros")
     if stream.lanes < 1 or not 0 <= stream.sample <= 1:
         raise Malformed(f"{where} must have at least 1 lane, and a sample from 0 to 1")
-    _check_autoreset(rows, where)
 
 
-def _check_autoreset(rows: Rows, where: str) -> None:
-    if rows.message.HasField("autoreset") and rows.message.autoreset not in AUTORESET_MODES:
-        raise Malformed(f"{where}.autoreset must be one of {', '.join(AUTORESET_MODES)}")
-
-
-def _check_annotation(rows: Rows, where: str) -> None:
+def _check_annotation(rows: DecodedMessage, where: str) -> None:
     annotation: rollouts_pb2.Annotation = rows.message
     if annotation.episode < 0:
         raise Malformed(f"{where}.episode must be at least 0")
@@ -321,7 +239,7 @@ def _check_annotation(rows: Rows, where: str) -> None:
             _check_json(getattr(annotation, name), f"{where}.{name}", kind)
 
 
-def _check_chunk(rows: Rows, where: str) -> None:
+def _check_chunk(rows: DecodedMessage, where: str) -> None:
     chunk: qtables_pb2.QTableChunk = rows.message
     check_name(chunk.agent, f"{where}.agent", empty=False)
     check_id(chunk.agent, f"{where}.agent")
@@ -331,13 +249,11 @@ def _check_chunk(rows: Rows, where: str) -> None:
     qtable.check_chunk(chunk, rows.columns, where)
 
 
+# What a table's message must keep besides the declaration of its columns.
 _CHECKS = {
     "steps": _check_steps,
-    "episodes": _check_episodes,
     "metrics": lambda rows, where: _check_lengths(rows.columns["name"], f"{where}.name"),
     "streams": _check_stream,
     "annotations": _check_annotation,
     "qtables": _check_chunk,
-    "clock": _check_clock,
-    "amendments": _check_autoreset,
 }

@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 from rollbook._columns.column import Array, bounds
 from rollbook._columns.combine import Variants, merge
 from rollbook._columns.infer import join_mode
+from rollbook._protocol.tables import INFO_COLUMNS, VALUE_COLUMNS
 from rollbook._reading.run_tables import RunTables
 from rollbook._reading.unify import recorded_layout
 from rollbook._store.arrow import flat, from_arrow, to_numpy
-from rollbook._store.schemas import VALUE_COLUMNS, table_schema
+from rollbook._store.schemas import table_schema
 
 Key = tuple[str, int]  # stream and episode
 
@@ -92,7 +93,7 @@ class EpisodeRows:
         pieces = self.pieces[table]
         starts = bounds(np.array([piece.num_rows for piece in pieces], np.int64)).tolist()
         columns = [from_arrow(piece[name], recorded_layout(piece.schema, name)).trimmed() for piece in pieces]
-        return merge(list(zip(starts, columns, strict=False)), starts[-1], join_mode(name == "info"))
+        return merge(list(zip(starts, columns, strict=False)), starts[-1], join_mode(name in INFO_COLUMNS))
 
 
 def fetch(tables: RunTables, keys: Iterable[Key]) -> dict[Key, EpisodeRows]:

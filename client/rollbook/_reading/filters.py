@@ -16,10 +16,10 @@ import pyarrow.compute as pc
 
 from rollbook._base.errors import BadQuery
 from rollbook._columns import codec
-from rollbook._store.schemas import TABLES, VALUE_COLUMNS, table_schema
+from rollbook._protocol.tables import ID_COLUMNS, TABLES, VALUE_COLUMNS
+from rollbook._store.schemas import table_schema
 from rollbook.v1 import service_pb2
 
-_ID_COLUMNS = ("agent", "stage", "sender", "receiver")
 _EPOCH = datetime.datetime.fromtimestamp(0, datetime.timezone.utc)
 
 
@@ -125,10 +125,10 @@ def to_messages(filters: Mapping[str, Any]) -> list[service_pb2.Filter]:
         else:
             wanted = wanted.tolist() if isinstance(wanted, np.ndarray) else wanted
             is_one = isinstance(wanted, (str, bytes, enum.Enum)) or (
-                column in _ID_COLUMNS and isinstance(wanted, (tuple, frozenset))
+                column in ID_COLUMNS and isinstance(wanted, (tuple, frozenset))
             )
             values = list(map(_plain, [wanted] if is_one or not isinstance(wanted, Iterable) else wanted))
-            if column in _ID_COLUMNS:  # either an id, or its text as a table shows it
+            if column in ID_COLUMNS:  # either an id, or its text as a table shows it
                 texts = [value for value in values if value is None or (type(value) is str and value[:1] == "~")]
                 values = [codec.id_text(value) for value in values if value is not None] + texts
             message.any_of = _json(column, values)

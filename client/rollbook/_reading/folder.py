@@ -10,6 +10,7 @@ import pyarrow as pa
 from rollbook._base.errors import RollbookError
 from rollbook._base.times import now_micros
 from rollbook._columns.layout import NULL, Join, Layout, join_all
+from rollbook._protocol.tables import INFO_COLUMNS, VALUE_COLUMNS
 from rollbook._reading.filters import Condition, check_columns, matching, to_condition, with_tested
 from rollbook._reading.lifetimes import Lifetime, lifetimes, resumers
 from rollbook._reading.overlay import Overlay
@@ -20,7 +21,7 @@ from rollbook._reading.states import summarise
 from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.unify import OWNER_COLUMNS, common_layout, conform, recorded_layout
 from rollbook._reading.writers import StoredWriter, Unit
-from rollbook._store.schemas import VALUE_COLUMNS, table_schema
+from rollbook._store.schemas import table_schema
 from rollbook._store.store import Store, folder_of
 from rollbook.v1 import runs_pb2, service_pb2
 
@@ -223,7 +224,7 @@ def _layout(
 ) -> Layout:
     joined = join_all(layouts, Join.WIDEN)
     narrowed = is_filtered and len(set(layouts) - {NULL}) > 1
-    if column == "info" or (len(joined) <= 1 and not narrowed):
+    if column in INFO_COLUMNS or (len(joined) <= 1 and not narrowed):
         return joined[0] if joined else NULL
     # Only the rows that were asked for have a say, which takes a pass over them.
     by_owner: dict[tuple[str, ...], list[Layout]] = {}

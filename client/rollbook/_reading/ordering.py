@@ -7,25 +7,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollbook._columns.column import Array, bounds
+from rollbook._protocol.tables import SPECS
 from rollbook._store.arrow import flat, to_numpy
 
-SORT_KEYS = {
-    "steps": ("stream", "episode", "t", "agent"),
-    "finals": ("stream", "episode", "agent", "life"),
-    "episodes": ("stream", "episode", "agent", "life"),
-    "streams": ("created_at", "stream"),
-    "annotations": ("stream", "episode", "index"),
-    "messages": ("stream", "episode", "t", "index"),
-    "metrics": ("name", "step", "time"),
-    "qtables": ("agent", "saved_at", "writer", "version", "index"),
-}
 _TAKE_BYTES = 2**30
 
 
 def in_order(rows: pa.Table, table: str, streams: Sequence[str]) -> pa.Table:
-    """`rows`, which have the table's `SORT_KEYS`, sorted by them, with `streams` in the order given."""
-    keys = rows.select(SORT_KEYS[table])
-    if SORT_KEYS[table][0] == "stream":
+    """`rows`, which have the columns of the table's `order`, sorted by them, with `streams` in the order given."""
+    keys = rows.select(SPECS[table].order)
+    if SPECS[table].order[0] == "stream":
         keys = keys.add_column(0, "created", pc.index_in(keys["stream"], pa.array(streams, pa.string())))
         if not keys["created"].null_count:
             keys = keys.drop_columns(["stream"])

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rollbook._protocol.tables import TIME_COLUMNS
 from rollbook._reading import placing
 from rollbook._reading.amendments import Amendments
 from rollbook._reading.filters import Condition
@@ -24,7 +25,6 @@ from rollbook._store.schemas import table_schema
 _EPISODE = ["stream", "episode"]
 _LIFE = [*_EPISODE, "agent", "life"]
 _VERSION = ["agent", "version"]
-_TIMES = ("time", "started_at", "ended_at", "created_at", "saved_at")
 _OWNERS = {"steps": _LIFE, "finals": _LIFE, "annotations": _EPISODE, "messages": _EPISODE}
 
 
@@ -56,7 +56,7 @@ class Overlay:
             self._last_step = int(self._placement.steps(at, np.array([self._last_step]))[0])
         self._places = self._placement is not None and table in placing.NEEDS
         self._skew = life.skew
-        self._times = [name for name in columns if name in _TIMES] if life.skew else []
+        self._times = [name for name in columns if name in TIME_COLUMNS] if life.skew else []
         self._sets_results = table == "episodes" and bool({"win", "rank"} & set(columns)) and bool(self._verdicts)
         self._lost_steps = table == "episodes" and "has_steps" in columns and "steps" in writer.record.deleted_tables
         self._amendments = Amendments(table, columns, partial(self._read, "amendments"))

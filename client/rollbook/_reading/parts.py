@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rollbook._base.errors import RollbookError
+from rollbook._protocol.tables import SPECS
 from rollbook._reading.filters import Condition, matching, with_tested
 from rollbook._store.arrow import to_numpy
 from rollbook._store.files import StoreUnavailable
-from rollbook._store.schemas import ADDED_COLUMNS
+from rollbook._store.schemas import stored_schema
 from rollbook._store.store import folder_of
 from rollbook.v1 import runs_pb2
 
@@ -83,7 +84,7 @@ def read_part(
         leaves = (
             {file.schema.column(index).path: index for index in range(file.metadata.num_columns)} if conditions else {}
         )
-        added = (name for name in with_tested(columns, conditions) if name in ADDED_COLUMNS)
+        added = (name for name in with_tested(columns, conditions) if name in SPECS[part.table].added)
         absent = [name for name in added if name not in file.schema_arrow.names]
         for number in range(file.num_row_groups):
             group = file.metadata.row_group(number)
@@ -102,7 +103,8 @@ def read_part(
                 pieces = iter([file.read_row_group(number, wanted)])
             for rows in pieces:
                 for name in absent:
-                    rows = rows.append_column(name, pa.nulls(rows.num_rows, ADDED_COLUMNS[name]))
+                    field = stored_schema(part.table).field(name)
+                    rows = rows.append_column(field, pa.nulls(rows.num_rows, field.type))
                 yield _spelled_out(matching(rows, in_doubt, columns))
 
 

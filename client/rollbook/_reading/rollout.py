@@ -12,10 +12,10 @@ import numpy as np
 
 from rollbook._base.errors import NotFound
 from rollbook._columns import codec, unpack
+from rollbook._protocol.tables import ID_COLUMNS, VALUE_COLUMNS
 from rollbook._reading.episode_rows import EpisodeRows
 from rollbook._reading.filters import check_columns
 from rollbook._reading.transitions import transitions
-from rollbook._store.schemas import VALUE_COLUMNS
 
 
 class Message(NamedTuple):
@@ -175,7 +175,7 @@ class Rollout:
                 values = self._rows.truncated.tolist()
             else:
                 values = self._rows.column("steps", name).to_pylist()
-            self._columns[name] = list(map(_id_or_none, values)) if name in ("agent", "stage") else values
+            self._columns[name] = list(map(_id_or_none, values)) if name in ID_COLUMNS else values
         return self._columns[name]
 
     @cached_property

@@ -7,8 +7,9 @@ from typing import Any
 import pyarrow as pa
 
 from rollbook._base.errors import BadQuery
+from rollbook._protocol.tables import SPECS
 from rollbook._reading.filters import check_columns, to_messages
-from rollbook._reading.ordering import SORT_KEYS, in_order
+from rollbook._reading.ordering import in_order
 from rollbook._reading.source import Source
 from rollbook.v1 import service_pb2
 
@@ -32,9 +33,9 @@ class RunTables:
         """The whole of a table, in its documented order."""
         check_columns(table, ())
         listed = columns is not None and not isinstance(columns, str) and len(columns)
-        wanted = list(dict.fromkeys((*columns, *SORT_KEYS[table]))) if columns is not None and listed else columns
+        wanted = list(dict.fromkeys((*columns, *SPECS[table].order))) if columns is not None and listed else columns
         rows = pa.concat_tables(self.scan(table, wanted, filters))
-        by_stream = rows.num_rows > 1 and SORT_KEYS[table][0] == "stream"
+        by_stream = rows.num_rows > 1 and SPECS[table].order[0] == "stream"
         rows = in_order(rows, table, self.read("streams", ["stream"], {})["stream"].to_pylist() if by_stream else [])
         return rows if columns is None else rows.select(list(columns))
 

@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from rollbook._base.errors import BadQuery, RollbookError
 from rollbook._columns import codec
+from rollbook._protocol.tables import TABLES, VALUE_COLUMNS
 from rollbook._reading.source import Source
 from rollbook._reading.sql_plan import Need, needs
 from rollbook._reading.stored_run import state_name
-from rollbook._store.schemas import TABLES, table_schema
+from rollbook._store.schemas import table_schema
 from rollbook.v1 import runs_pb2, service_pb2
 
 _TIME = pa.timestamp("us", "UTC")
@@ -102,7 +103,7 @@ def _request(table: str, need: Need, runs: list[runs_pb2.Run], superseded: bool)
         filters=[
             service_pb2.Filter(column=column, any_of=codec.dumps(values))
             for column, values in need.values.items()
-            if column not in ("run", "obs", "action", "info")
+            if column not in ("run", *VALUE_COLUMNS)
         ],
         superseded=superseded,
     )

@@ -12,7 +12,8 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from rollbook._store.schemas import TABLES, table_schema
+from rollbook._protocol.tables import TABLES
+from rollbook._store.schemas import table_schema
 
 _Node = dict[str, Any]
 _CATALOG = {"information_schema", "duckdb_columns", "duckdb_views"}

@@ -14,7 +14,9 @@ OWNER_COLUMNS = ("run", "stream", "agent")
 
 
 def recorded_layout(schema: pa.Schema, column: str) -> Layout:
-    return layout_of(schema.field(column)) or NULL
+    """The layout of a column of users' values. A part that is older than the column has only nulls there."""
+    index = schema.get_field_index(column)
+    return (layout_of(schema.field(index)) if index >= 0 else None) or NULL
 
 
 def common_layout(column: str, by_owner: Mapping[tuple[str, ...], Iterable[Layout]]) -> Layout:

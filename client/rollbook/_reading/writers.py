@@ -14,8 +14,8 @@ from rollbook._log.replay import replay
 from rollbook._reading.filters import Condition, matching, with_tested
 from rollbook._reading.parts import PartFiles, part_schema, read_part
 from rollbook._reading.unflushed import Unflushed
+from rollbook._store.part_rows import PartRows, rows_by_part
 from rollbook._store.store import Store
-from rollbook._store.tables import Piece, pieces
 from rollbook.v1 import runs_pb2
 
 
@@ -67,7 +67,7 @@ class StoredWriter:
         record = self._copy()
         for segment in self._segments:
             start = runs_pb2.WriterRecord(writer=record.writer, flushed=record.flushed)
-            for number, piece in enumerate(pieces(record.writer, replay(segment, record), [table])):
+            for number, piece in enumerate(rows_by_part(record.writer, replay(segment, record), [table])):
                 yield Unit(partial(_same, piece.schema), partial(_read_live, segment, start, table, number))
             for damage in dict.fromkeys(segment.damage):
                 warn(f"{damage}, so the rows there are missing")
@@ -91,7 +91,7 @@ def _read_live(
     conditions: Sequence[Condition],
 ) -> Iterator[pa.Table]:
     record = runs_pb2.WriterRecord(flushed=start.flushed)
-    piece: Piece = list(pieces(start.writer, replay(segment, record), [table]))[number]
+    piece: PartRows = list(rows_by_part(start.writer, replay(segment, record), [table]))[number]
     schema = pa.schema(piece.schema.field(name) for name in with_tested(columns, conditions))
     for group in piece.row_groups:
         arrays = [group[field.name] for field in schema]

@@ -7,7 +7,7 @@ import numpy as np
 
 from rollbook._capture import pad
 from rollbook._columns.column import Array, Column, numbers, texts
-from rollbook._protocol.batches import CLOCK_CAUSES
+from rollbook._protocol.tables import CLOCK_CAUSES
 
 STEP, GIVEN, TRAINER = range(len(CLOCK_CAUSES))
 _CAUSES = texts(CLOCK_CAUSES)

@@ -17,11 +17,11 @@ import pyarrow as pa
 from rollbook._log.crc import crc32
 from rollbook._log.frames import FrameKind, SegmentReader
 from rollbook._log.replay import MISSING, add_loss, replay
+from rollbook._protocol.tables import SPECS, STORED_TABLES, VALUE_COLUMNS
 from rollbook._store.arrow import LAYOUT_KEY
 from rollbook._store.episode_range import episode_range
-from rollbook._store.schemas import STORED_TABLES, VALUE_COLUMNS
+from rollbook._store.part_rows import PartRows, rows_by_part
 from rollbook._store.store import Store, path_name
-from rollbook._store.tables import Piece, pieces
 from rollbook.v1 import runs_pb2, service_pb2
 from rollbook_service.ingest.declared_streams import MOST_IN_A_RECORD
 from rollbook_service.ingest.futures import fulfil
@@ -57,7 +57,7 @@ def encode_segment(writer: runs_pb2.Writer, path: Path) -> Encoded | None:
 
     replayed = runs_pb2.WriterRecord()
     with SegmentReader(path) as segment:
-        waiting = list(pieces(writer, map(noted, replay(segment, replayed))))
+        waiting = list(rows_by_part(writer, map(noted, replay(segment, replayed))))
         numbers = [frame.number for frame in segment.frames() if frame.kind != FrameKind.HELLO]
     is_whole = seen and [number for number, _ in seen] == numbers == list(range(numbers[0], numbers[-1] + 1))
     if not is_whole or segment.damage or replayed.has_placeholder or not seen[-1][1]:
@@ -81,7 +81,7 @@ def flush_segment(
         updated.streams.extend(ahead.streams)
     with SegmentReader(path) as segment:
         batches = replay(segment, updated, rows=encoded is None)
-        waiting = list(pieces(record.writer, batches, STORED_TABLES if encoded is None else ()))
+        waiting = list(rows_by_part(record.writer, batches, STORED_TABLES if encoded is None else ()))
     stored: dict[int, runs_pb2.Part] = {}
     with closing(_parts(record.writer, waiting)) as fresh:
         for place, entry, data in fresh if encoded is None else encoded:
@@ -124,7 +124,7 @@ def restore_record(store: Store, record: runs_pb2.WriterRecord) -> runs_pb2.Writ
     return restored
 
 
-def _parts(writer: runs_pb2.Writer, waiting: list[Piece]) -> Generator[_Part, None, None]:
+def _parts(writer: runs_pb2.Writer, waiting: list[PartRows]) -> Generator[_Part, None, None]:
     """A long table of steps takes time and little of the GIL, so the other tables are encoded and stored beside it."""
     if len(waiting) < 2 or waiting[0].size < _LONG_ROWS:
         yield from (_part(writer, place, piece) for place, piece in enumerate(waiting))
@@ -151,15 +151,17 @@ def _started(work: Callable[[], None]) -> bool:
     return True
 
 
-def _part(writer: runs_pb2.Writer, place: int, piece: Piece) -> _Part:
+def _part(writer: runs_pb2.Writer, place: int, piece: PartRows) -> _Part:
     data, rows = encode(piece)
-    folder = "/".join((piece.table, path_name(writer.run), *_schema_folder(piece.schema)))
+    folder = "/".join((piece.table, path_name(writer.run), *_schema_folder(piece)))
     part = runs_pb2.Part(table=piece.table, path=folder, rows=rows, size_bytes=len(data), crc32=crc32(data))
     for name, episode in episode_range(pa.BufferReader(data)).items():
         setattr(part, name, episode)
     return _Part(place, part, data)
 
 
-def _schema_folder(schema: pa.Schema) -> list[str]:
+def _schema_folder(piece: PartRows) -> list[str]:
+    """The files of one folder agree in their schema, so the name also covers the columns that older parts lack."""
+    schema, added = piece.schema, sorted(name.encode() for name in SPECS[piece.table].added)
     layouts = [schema.field(name).metadata[LAYOUT_KEY] for name in VALUE_COLUMNS if name in schema.names]
-    return [hashlib.sha256(b"\n".join(layouts)).hexdigest()[:12]] if layouts else []
+    return [hashlib.sha256(b"\n".join([*layouts, *added])).hexdigest()[:12]] if layouts else []

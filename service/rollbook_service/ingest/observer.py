@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rollbook._protocol.batches import Rows
+from rollbook._protocol.batches import DecodedMessage
 from rollbook.v1 import runs_pb2
 
 
@@ -15,7 +15,7 @@ class Observer:
     def disconnected(self, writer: runs_pb2.Writer) -> None:
         """Such a call has ended."""
 
-    def stored(self, writer: runs_pb2.Writer, status: runs_pb2.WriterStatus, rows: Sequence[Rows]) -> None:
+    def stored(self, writer: runs_pb2.Writer, status: runs_pb2.WriterStatus, rows: Sequence[DecodedMessage]) -> None:
         """A batch is durable."""
 
     def answered(self, result: str, seconds: float) -> None:

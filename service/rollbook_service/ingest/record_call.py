@@ -13,7 +13,7 @@ from rollbook._base.errors import RollbookError
 from rollbook._base.times import SKEW_MICROS, now_micros
 from rollbook._log.disk import is_full
 from rollbook._log.locks import Locked
-from rollbook._protocol.batches import Rows, check_status, check_writer, decode_batch
+from rollbook._protocol.batches import DecodedMessage, check_status, check_writer, decode_batch
 from rollbook._protocol.fields import STORED_FIELDS, check_known
 from rollbook._protocol.wire import Malformed
 from rollbook._transport.interface import BUSY, CallFailed
@@ -209,7 +209,7 @@ def _refusals(hello: service_pb2.Hello) -> Iterator[None]:
         raise CallFailed(grpc.StatusCode.FAILED_PRECONDITION, str(error)) from None
 
 
-def _validated(request: service_pb2.RecordRequest, payload: bytes, journal: Journal) -> list[Rows]:
+def _validated(request: service_pb2.RecordRequest, payload: bytes, journal: Journal) -> list[DecodedMessage]:
     if not request.HasField("batch"):
         raise Malformed("the message is not a RecordRequest with a batch")
     if len(payload) > limits.MESSAGE_BYTES:

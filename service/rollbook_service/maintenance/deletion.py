@@ -11,7 +11,7 @@ from rollbook._base.times import now_micros
 from rollbook._log.disk import is_full
 from rollbook._log.locks import Locked, last_holder
 from rollbook._log.segments import LOCK_NAME, Log, segments
-from rollbook._store.schemas import STORED_TABLES
+from rollbook._protocol.tables import STORED_TABLES
 from rollbook._store.store import Store, folder_of, writer_of
 from rollbook._transport.interface import TurnedAway
 from rollbook.v1 import runs_pb2, service_pb2

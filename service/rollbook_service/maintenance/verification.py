@@ -11,6 +11,7 @@ from rollbook._base.times import now_micros
 from rollbook._log.crc import crc32
 from rollbook._log.frames import SegmentReader
 from rollbook._log.replay import DAMAGED, REFUSED, replay
+from rollbook._protocol.tables import STORED_TABLES
 from rollbook._reading.folder import FolderSource
 from rollbook._reading.qtable import list_qtables, stored_key, verify_qtable
 from rollbook._reading.run_tables import RunTables
@@ -20,7 +21,6 @@ from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.writers import StoredWriter
 from rollbook._store.episode_range import episode_range
 from rollbook._store.files import Files, StoreUnavailable
-from rollbook._store.schemas import STORED_TABLES
 from rollbook._store.store import Store, folder_of, writer_of
 from rollbook.v1 import runs_pb2, service_pb2
 from rollbook_service.maintenance.row_checks import mismatches, stored_rows

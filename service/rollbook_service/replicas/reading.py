@@ -16,7 +16,7 @@ from rollbook._base.errors import warn
 from rollbook._base.limits import MIB
 from rollbook._log.frames import FrameKind, SegmentReader, framed
 from rollbook._log.segments import segments
-from rollbook._protocol.batches import BATCH_FIELDS
+from rollbook._protocol.tables import SPECS
 from rollbook._reading.book import Book
 from rollbook._reading.folder import FolderSource
 from rollbook._reading.unflushed import Unflushed
@@ -67,7 +67,7 @@ def _abridged(segment: SegmentReader, tables: Collection[str]) -> bytes | None:
     """The segment with only those tables' rows. None if it is damaged, which its reader should see."""
     frames = [frame for frame in segment.frames() if frame.kind != FrameKind.HELLO]
     last = max((frame.offset for frame in frames if frame.kind == FrameKind.BATCH), default=0)
-    unwanted = [field for table, field in BATCH_FIELDS.items() if table not in tables]
+    unwanted = [table.batch_field for table in SPECS.values() if table.name not in tables]
     kept = []
     for frame in frames:
         is_batch = frame.kind == FrameKind.BATCH

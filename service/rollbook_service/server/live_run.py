@@ -1,6 +1,7 @@
 """What one server has heard of a run that is recording: the figures behind its Prometheus series."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,8 @@ import numpy as np
 from rollbook._base.times import SILENCE_SECONDS
 from rollbook._columns.column import Array, element_counts
 from rollbook._columns.recent_score import smoothed
-from rollbook._protocol.batches import Rows
+from rollbook._protocol.activity import Activity
+from rollbook._protocol.batches import DecodedMessage
 from rollbook.v1 import runs_pb2
 
 FORGET_SECONDS = 3600.0  # a silent run keeps its series for this long, so that an alert can see the silence
@@ -70,7 +72,7 @@ class LiveRun:
         # These three are by the id of a writer that `init` made.
         self._first_batches: dict[str, int] = {}
         self._bad_ends: dict[str, tuple[str, int]] = {}  # the kind of incident, and its batch
-        self._trainers: set[str] = set()  # those that resumed or took steps, themselves or through a copy
+        self._activities = defaultdict[str, Activity](Activity)  # its own, and those of its copies
         self._lost_workers: set[str] = set()
 
     @property
@@ -98,7 +100,7 @@ class LiveRun:
         return not self._writers
 
     def hear(
-        self, writer: runs_pb2.Writer, status: runs_pb2.WriterStatus, rows: Sequence[Rows], now: float
+        self, writer: runs_pb2.Writer, status: runs_pb2.WriterStatus, rows: Sequence[DecodedMessage], now: float
     ) -> list[str]:
         """Take in one batch, and return the kinds of incident that it shows."""
         steps, episodes, nonfinite = self.steps, self.episodes, self.nonfinite
@@ -122,8 +124,7 @@ class LiveRun:
         self._batches += 1
         if not status.end:
             self._writers[writer.id] = _OpenWriter(now, dropped, bool(writer.parent), self._batches)
-        if writer.HasField("resume_step") or status.clock > writer.first_step:
-            self._trainers.add(writer.parent or writer.id)
+        self._activities[writer.parent or writer.id] |= Activity.of(writer, status)
         if not writer.parent:
             self._first_batches.setdefault(writer.id, self._batches)
             if status.end in _BAD_ENDS:
@@ -160,8 +161,10 @@ class LiveRun:
 
     def _is_replaced(self, id: str, batch: int) -> bool:
         """Whether a new attempt began after that batch of a writer. One that only evaluates replaces no trainer."""
+        activities = self._activities
+        has_trained = any(activity.trained for activity in activities.values())
         return any(
-            first > batch and (other in self._trainers or id not in self._trainers)
+            first > batch and activities[other].replaces(activities[id], run_has_trained=has_trained)
             for other, first in self._first_batches.items()
         )
 
@@ -172,7 +175,7 @@ class LiveRun:
         self.dropped += 1
         return ["dropped"]
 
-    def _add(self, rows: Rows) -> None:
+    def _add(self, rows: DecodedMessage) -> None:
         if rows.table in ("steps", "metrics"):
             numbers = rows.columns["reward" if rows.table == "steps" else "value"].data
             self.nonfinite += len(numbers) - int(np.isfinite(numbers).sum())
@@ -193,7 +196,7 @@ class LiveRun:
         if stream in self._scores[not is_transformed].streams:  # its episodes so far were of the other kind too
             self._scores[not is_transformed] = _Score(is_raw=False)
 
-    def _add_scores(self, rows: Rows) -> None:
+    def _add_scores(self, rows: DecodedMessage) -> None:
         outcome, raw = rows.columns["outcome"], rows.columns["raw_reward"]
         is_transformed = self._is_transformed.get(rows.message.stream, False)
         # Where lives make up games, only the last one has the game's figure.
@@ -210,5 +213,5 @@ class LiveRun:
             score.add(column.data[kept], rows.columns["episode"].data[column.rows][kept])
 
 
-def _has_nonfinite_total(rows: Rows) -> bool:
+def _has_nonfinite_total(rows: DecodedMessage) -> bool:
     return rows.table == "episodes" and not np.isfinite(rows.columns["total_reward"].data).all()

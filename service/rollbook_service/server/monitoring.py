@@ -14,7 +14,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from rollbook._base.errors import RollbookError
-from rollbook._protocol.batches import Rows
+from rollbook._protocol.batches import DecodedMessage
 from rollbook._reading.run_tables import RunTables
 from rollbook._reading.source import Source
 from rollbook.v1 import runs_pb2
@@ -93,7 +93,7 @@ class Monitor(Observer, Collector):
     def disconnected(self, writer: runs_pb2.Writer) -> None:
         self._writers.dec()
 
-    def stored(self, writer: runs_pb2.Writer, status: runs_pb2.WriterStatus, rows: Sequence[Rows]) -> None:
+    def stored(self, writer: runs_pb2.Writer, status: runs_pb2.WriterStatus, rows: Sequence[DecodedMessage]) -> None:
         key = (writer.project, writer.run)
         with self._lock:
             if len(self._projects) < _MOST_PROJECTS:

@@ -112,9 +112,11 @@ def test_a_learners_failure_stays_the_latest_news_beside_an_evaluator_until_it_i
     for watched.now, id in ((15, "evaluator"), (30, "another")):
         watched.send(id)
         assert watched.incidents() == {("r1", "failed"): watched.value("last_seen_timestamp_seconds")}
+    watched.now = 40
+    watched.send("of a checkpoint", resume_step=5, status={"clock": 5, "episodes": 1, "trained_at_micros": 0})
     watched.now = 45
     watched.send("again", resume_step=10)
-    assert (watched.incidents(), watched.value("last_seen_timestamp_seconds")) == ({("r1", "failed"): 30}, 45)
+    assert (watched.incidents(), watched.value("last_seen_timestamp_seconds")) == ({("r1", "failed"): 40}, 45)
 
 
 @pytest.mark.parametrize("evaluator_begins", ["beside it", "after it"])

@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from rollbook import RollbookError
+from rollbook._protocol.tables import TABLES
 from rollbook._reading.stored_run import listed
-from rollbook._store.schemas import TABLES
 from rollbook_service.cli.export.job import Job, Plan
 from rollbook_service.cli.export.selection import Selection
 from rollbook_service.cli.options import open_book, project_option, url_option

@@ -14,9 +14,10 @@ from rollbook._columns.combine import concat
 from rollbook._columns.infer import column_of
 from rollbook._columns.layout import NULL, Join, Layout, join, join_all
 from rollbook._protocol import qtable
-from rollbook._protocol.batches import Rows, decode_batch
+from rollbook._protocol.batches import DecodedMessage, decode_batch
+from rollbook._protocol.tables import SPECS, STORED_TABLES, VALUE_COLUMNS, ColumnSpec, ColumnType, TableSpec
 from rollbook._store.arrow import flat, list_array, offsets, text_array, to_arrow, to_numpy
-from rollbook._store.schemas import STORED_TABLES, VALUE_COLUMNS, stored_schema
+from rollbook._store.schemas import stored_schema
 from rollbook.v1 import runs_pb2, service_pb2
 
 ROW_GROUP_ROWS = 100_000
@@ -25,39 +26,40 @@ _ROW_GROUP_BYTES = 8 << 20  # so that one episode of images is read without all 
 _MOST_SCHEMAS = 16  # for one stream in one segment; beyond that its values are kept as tagged JSON
 
 _Arrays = dict[str, pa.Array]
-_Signature = tuple[Layout, Layout]  # of `obs` and `action`
+_Signature = tuple[Layout, ...]  # of the columns whose type a part keeps exactly, such as `obs` and `action`
 
 
 @dataclass
-class Piece:
-    """The rows of one table and schema: what becomes one part."""
+class PartRows:
+    """The rows of one table and schema, which become one part."""
 
     table: str
     schema: pa.Schema
-    size: int  # of rows, about
+    size: int  # about its number of rows
     # Text that repeats is dictionary-encoded here, which saves the Parquet writer from hashing each row of it.
     row_groups: Iterator[pa.Table]
 
 
-def pieces(
+def rows_by_part(
     writer: runs_pb2.Writer, batches: Iterable[service_pb2.Batch], tables: Collection[str] = STORED_TABLES
-) -> Iterator[Piece]:
-    """The rows that `batches` have for `tables`. The same batches always give the same pieces."""
-    by_table: dict[str, list[Rows]] = {table: [] for table in tables}
+) -> Iterator[PartRows]:
+    """The rows that `batches` have for `tables`. The same batches always give the same parts."""
+    by_table: dict[str, list[DecodedMessage]] = {table: [] for table in tables}
     for batch in batches:
         for rows in decode_batch(batch, tables):
             if rows.size or rows.table == "qtables":
-                by_table[rows.table].append(_apart(rows))
+                by_table[rows.table].append(_detached(rows))
     for table, messages in by_table.items():
-        for layouts, members in _by_schema(messages):
+        for layouts, members in _by_schema(SPECS[table], messages):
             schema = stored_schema(table, layouts)
-            groups = _BUILDERS.get(table, _columnar)(members, layouts, schema)
+            build = _row_messages if SPECS[table].has_one_row_per_message else _BUILDERS.get(table, _columnar)
+            groups = build(members, layouts, schema)
             size = sum(rows.size for rows in members)
-            yield Piece(table, schema, size, map(partial(_labelled, writer, schema), groups))
+            yield PartRows(table, schema, size, map(partial(_labelled, writer, schema), groups))
 
 
-def _apart(rows: Rows) -> Rows:
-    """With a message of its own, less the columns. Any part of a parsed batch keeps all its bytes alive."""
+def _detached(rows: DecodedMessage) -> DecodedMessage:
+    """The same, with a copy of its message that lacks the columns. A parsed message keeps its whole batch alive."""
     decoded = {*rows.columns, "spans"}
     kept = {field.name: value for field, value in rows.message.ListFields() if field.name not in decoded}
     return replace(rows, message=type(rows.message)(**kept))
@@ -70,46 +72,48 @@ def _labelled(writer: runs_pb2.Writer, schema: pa.Schema, arrays: _Arrays) -> pa
     return pa.Table.from_arrays([arrays[name] for name in schema.names], schema=pa.schema(fields))
 
 
-def _by_schema(messages: Sequence[Rows]) -> Iterator[tuple[dict[str, Layout], list[Rows]]]:
+def _by_schema(
+    table: TableSpec, messages: Sequence[DecodedMessage]
+) -> Iterator[tuple[dict[str, Layout], list[DecodedMessage]]]:
     """Messages that can share a schema with no value changing its type."""
-    by_stream: dict[str, list[Rows]] = {}
+    exact = table.names_of(ColumnType.OBSERVATION, ColumnType.VALUE)
+    by_stream: dict[str, list[DecodedMessage]] = {}
     for rows in messages:
-        by_stream.setdefault(getattr(rows.message, "stream", "") if "obs" in rows.columns else "", []).append(rows)
-    groups: dict[_Signature, list[Rows]] = {}
+        by_stream.setdefault(rows.message.stream if exact else "", []).append(rows)
+    groups: dict[_Signature, list[DecodedMessage]] = {}
     for members in by_stream.values():
-        for signature, alike in _stream_groups(members).items():
+        for signature, alike in _stream_groups(members, exact).items():
             # Another stream's shape is no reason to call this one's varying.
             home = next((other for other in groups if _join(other, signature) == other), signature)
             groups.setdefault(home, []).extend(alike)
-    for (obs, action), members in groups.items():
-        infos = join_all((rows.columns["info"].layout for rows in members if "info" in rows.columns), Join.WIDEN)
-        yield {"obs": obs, "action": action, "info": infos[0] if infos else NULL}, members
+    for signature, members in groups.items():
+        layouts = dict(zip(exact, signature, strict=True))
+        for name in table.names_of(ColumnType.INFO):
+            layouts[name] = (join_all((rows.columns[name].layout for rows in members), Join.WIDEN) or [NULL])[0]
+        yield layouts, members
 
 
-def _stream_groups(members: Sequence[Rows]) -> dict[_Signature, list[Rows]]:
-    signatures = [(_layout(rows, "obs"), _layout(rows, "action")) for rows in members]
+def _stream_groups(members: Sequence[DecodedMessage], names: Sequence[str]) -> dict[_Signature, list[DecodedMessage]]:
+    """One stream's messages, grouped by the layouts that they can share in the columns `names`."""
+    signatures = [tuple(rows.columns[name].layout for name in names) for rows in members]
     joined: list[_Signature] = []
     homes: dict[_Signature, int] = {}
     for signature in dict.fromkeys(signatures):
-        wider = ((index, found) for index, other in enumerate(joined) if (found := _join(other, signature)))
+        wider = ((index, found) for index, other in enumerate(joined) if (found := _join(other, signature)) is not None)
         homes[signature], widened = next(wider, (len(joined), signature))
         joined[homes[signature] : homes[signature] + 1] = [widened]
         if len(joined) > _MOST_SCHEMAS:
-            obs, action = (join_all(layouts, Join.EXACT, 1) or [NULL] for layouts in zip(*signatures, strict=True))
-            return {(obs[0], action[0]): list(members)}
-    groups: dict[_Signature, list[Rows]] = {}
+            forced = (join_all(layouts, Join.EXACT, 1) or [NULL] for layouts in zip(*signatures, strict=True))
+            return {tuple(layouts[0] for layouts in forced): list(members)}
+    groups: dict[_Signature, list[DecodedMessage]] = {}
     for signature, rows in zip(signatures, members, strict=True):
         groups.setdefault(joined[homes[signature]], []).append(rows)
     return groups
 
 
-def _layout(rows: Rows, name: str) -> Layout:
-    return rows.columns[name].layout if name in rows.columns else NULL
-
-
 def _join(a: _Signature, b: _Signature) -> _Signature | None:
-    obs, action = join(a[0], b[0], Join.EXACT), join(a[1], b[1], Join.EXACT)
-    return None if obs is None or action is None else (obs, action)
+    joined = tuple(both for pair in zip(a, b, strict=True) if (both := join(pair[0], pair[1], Join.EXACT)) is not None)
+    return joined if len(joined) == len(a) else None
 
 
 def _constant(text: str, size: int) -> pa.Array:
@@ -120,7 +124,7 @@ def _first_of(dictionary: pa.Array, size: int) -> pa.Array:
     return pa.DictionaryArray.from_arrays(flat(np.zeros(size, np.int8)), dictionary, safe=False)
 
 
-def _label(members: Sequence[Rows], name: str, sizes: Sequence[int]) -> pa.DictionaryArray:
+def _label(members: Sequence[DecodedMessage], name: str, sizes: Sequence[int]) -> pa.DictionaryArray:
     """A text field of each message, repeated."""
     numbers: dict[str, int] = {}
     codes = [numbers.setdefault(getattr(rows.message, name), len(numbers)) for rows in members]
@@ -131,8 +135,9 @@ def _concat(columns: Sequence[Column], layout: Layout | None = None) -> Column:
     return concat(layout or (join_all((column.layout for column in columns), Join.EXACT) or [NULL])[0], columns)
 
 
-def _columns(members: Sequence[Rows], layouts: Mapping[str, Layout]) -> dict[str, Column]:
-    """It takes them out of `members`, so that only one column at a time is in memory twice."""
+def _columns(members: Sequence[DecodedMessage], layouts: Mapping[str, Layout]) -> dict[str, Column]:
+    """The columns of all `members`, joined. They are taken out of `members`, so that
+    only one column at a time is in memory twice."""
     names = list(members[0].columns)
     return {name: _concat([rows.columns.pop(name) for rows in members], layouts.get(name)) for name in names}
 
@@ -144,13 +149,12 @@ def _slices(size: int, columns: Mapping[str, Column]) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, size, step))
 
 
-def _steps(members: Sequence[Rows], layouts: Mapping[str, Layout], schema: pa.Schema) -> Iterator[_Arrays]:
+def _steps(members: Sequence[DecodedMessage], layouts: Mapping[str, Layout], schema: pa.Schema) -> Iterator[_Arrays]:
     """Rows in order of stream, episode, life and step, so that a row group's statistics can rule an episode out."""
     columns = _columns(members, layouts)
     spans = {name: _concat([rows.spans[name] for rows in members]) for name in members[0].spans}
-    labels = {
-        name: _label(members, name, [rows.spans["rows"].size for rows in members]) for name in ("stream", "phase")
-    }
+    span_counts = [rows.spans["rows"].size for rows in members]
+    labels = {name: _label(members, name, span_counts) for name in SPECS["steps"].in_header}
     labels["agent"] = to_arrow(spans["agent"], pa.string()).dictionary_encode()
     agents = np.frombuffer(labels["agent"].indices.buffers()[1], np.int32, len(labels["agent"]))
     keys = (spans["t"].data, spans["life"].data, agents * spans["agent"].is_present(), spans["episode"].data)
@@ -180,19 +184,21 @@ def _take_label(label: pa.DictionaryArray, rows: Array, repeats: Array | None = 
     return label.take(flat(rows if repeats is None else rows.repeat(repeats)))
 
 
-def _columnar(members: Sequence[Rows], layouts: Mapping[str, Layout], schema: pa.Schema) -> Iterator[_Arrays]:
+def _columnar(members: Sequence[DecodedMessage], layouts: Mapping[str, Layout], schema: pa.Schema) -> Iterator[_Arrays]:
     columns = _columns(members, layouts)
     sizes = [rows.size for rows in members]
-    labels = {name: _label(members, name, sizes) for name in ("stream", "phase") if name in schema.names}
+    labels = {name: _label(members, name, sizes) for name in SPECS[members[0].table].in_header}
     order = np.arange(sum(sizes))
     if "episode" in columns:
         order = np.lexsort((columns["episode"].data, to_numpy(labels["stream"].indices)))
     for part in _slices(len(order), columns):
         taken = {name: column.take(order[part]) for name, column in columns.items()}
-        yield {
-            name: _map_array(column) if name == "info_sums" else to_arrow(column, schema.field(name).type)
-            for name, column in taken.items()
-        } | {name: _take_label(label, order[part]) for name, label in labels.items()}
+        arrays = {name: _array(column, schema.field(name).type) for name, column in taken.items()}
+        yield arrays | {name: _take_label(label, order[part]) for name, label in labels.items()}
+
+
+def _array(column: Column, type: pa.DataType) -> pa.Array:
+    return _map_array(column) if pa.types.is_map(type) else to_arrow(column, type)
 
 
 def _map_array(sums: Column) -> pa.Array:
@@ -215,23 +221,27 @@ def _scalars(values: Sequence[Any], type: pa.DataType) -> pa.Array:
     return to_arrow(column_of(values, dtype), type)
 
 
-def _row_messages(members: Sequence[Rows], layouts: Mapping[str, Layout], schema: pa.Schema) -> Iterator[_Arrays]:
+def _row_messages(
+    members: Sequence[DecodedMessage], layouts: Mapping[str, Layout], schema: pa.Schema
+) -> Iterator[_Arrays]:
     """For streams, annotations and amendments, which are few and come a message a row."""
-    renamed = {"stream": "id", "created_at": "created_at_micros"} if members[0].table == "streams" else {}
+    table = SPECS[members[0].table]
 
-    def value(message: Any, name: str) -> Any:
-        if message.DESCRIPTOR.fields_by_name[name].containing_oneof and not message.HasField(name):
-            return None
-        return list(message.team_ranking) or None if name == "team_ranking" else getattr(message, name)
+    def value(message: Any, column: ColumnSpec) -> Any:
+        name = table.sent_as(column.name)
+        if not column.nullable:
+            return getattr(message, name)
+        if pa.types.is_list(schema.field(column.name).type):  # protobuf cannot tell an empty list from none
+            return list(getattr(message, name)) or None
+        return getattr(message, name) if message.HasField(name) else None
 
     yield {
-        field.name: _scalars([value(rows.message, renamed.get(field.name, field.name)) for rows in members], field.type)
-        for field in schema
-        if field.name not in ("run", "writer")
+        column.name: _scalars([value(rows.message, column) for rows in members], schema.field(column.name).type)
+        for column in table.columns
     }
 
 
-def _qtables(members: Sequence[Rows], layouts: Mapping[str, Layout], schema: pa.Schema) -> Iterator[_Arrays]:
+def _qtables(members: Sequence[DecodedMessage], layouts: Mapping[str, Layout], schema: pa.Schema) -> Iterator[_Arrays]:
     waiting: list[_Arrays] = []
     for count, rows in enumerate(members, start=1):
         waiting.append(_chunk(rows, schema))
@@ -240,7 +250,7 @@ def _qtables(members: Sequence[Rows], layouts: Mapping[str, Layout], schema: pa.
             waiting = []
 
 
-def _chunk(rows: Rows, schema: pa.Schema) -> _Arrays:
+def _chunk(rows: DecodedMessage, schema: pa.Schema) -> _Arrays:
     """A chunk's rows. An empty table has one, with a null `index`, so that its version exists."""
     chunk = rows.message
     index = np.arange(chunk.first, chunk.first + rows.size)
@@ -249,10 +259,8 @@ def _chunk(rows: Rows, schema: pa.Schema) -> _Arrays:
     def repeated(name: str, value: Any) -> pa.Array:
         return _scalars([value], schema.field(name).type).take(first)
 
-    header = {"saved_at": chunk.saved_at_micros, "chunk": chunk.first, "index": None, "actions": None}
-    header |= {
-        name: getattr(chunk, name) for name in ("agent", "version", "step", "at_own_count", "states", "checksum")
-    }
+    table = SPECS["qtables"]
+    header = dict.fromkeys(table.derived) | {name: getattr(chunk, table.sent_as(name)) for name in table.in_header}
     arrays = {name: repeated(name, value) for name, value in header.items()}
     for name, column in rows.columns.items():
         arrays[name] = to_arrow(column, schema.field(name).type) if rows.size else repeated(name, None)
@@ -278,10 +286,7 @@ def _index_states(index: Array, shape: tuple[int, ...]) -> pa.Array:
     return pc.binary_join_element_wise(opening, pc.binary_join_element_wise(*axes, comma), closing, nothing)
 
 
-_BUILDERS: dict[str, Callable[[Sequence[Rows], Mapping[str, Layout], pa.Schema], Iterator[_Arrays]]] = {
+_BUILDERS: dict[str, Callable[[Sequence[DecodedMessage], Mapping[str, Layout], pa.Schema], Iterator[_Arrays]]] = {
     "steps": _steps,
-    "streams": _row_messages,
-    "annotations": _row_messages,
-    "amendments": _row_messages,
     "qtables": _qtables,
 }
