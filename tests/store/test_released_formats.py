@@ -145,3 +145,10 @@ def test_a_run_of_format_1_goes_on_from_where_it_stood(store):
     before = rollbook.open(DATA / "format-1" / "store").run("parquet").episodes()
     assert rows(stored.episodes(), "step", "game") == [*rows(before, "step", "game"), (4, None)]
     assert [row["transformed"] for row in stored.scan("streams").read_all().to_pylist()] == [None] * 3 + [False]
+
+
+@pytest.mark.parametrize("version", [1], indirect=True)
+def test_a_column_that_a_part_lacks_can_be_a_filter_without_being_read(store):
+    run = rollbook.open(store).run("parquet")
+    assert run.episodes(columns=["length"], game=0).num_rows == 0
+    assert run.episodes(columns=["length"], game=None) == run.episodes(columns=["length"])

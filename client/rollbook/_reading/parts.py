@@ -80,11 +80,12 @@ def read_part(
     by_episode = any(test.column == "episode" for test in conditions)
     encoded = [test.column for test in conditions if test.column not in columns]
     encoded += [name for name in _LABELS if by_episode and name in columns]
+    added = [name for name in with_tested(columns, conditions) if name in SPECS[part.table].added]
+    encoded = [name for name in encoded if name not in added]  # pyarrow would fail on one that the part lacks
     with _opened(files, key, part, encoded) as file:
         leaves = (
             {file.schema.column(index).path: index for index in range(file.metadata.num_columns)} if conditions else {}
         )
-        added = (name for name in with_tested(columns, conditions) if name in SPECS[part.table].added)
         absent = [name for name in added if name not in file.schema_arrow.names]
         for number in range(file.num_row_groups):
             group = file.metadata.row_group(number)
