@@ -41,7 +41,7 @@ class Samples(NamedTuple):
 
     @staticmethod
     def given(times: Sequence[int], steps: Sequence[int]) -> "Samples":
-        """Of a count that is known to be the run's clock throughout."""
+        """The samples of a count that is known to be the run's clock throughout."""
         at, step, every = np.array(times, np.int64), np.array(steps, np.int64), np.ones(len(times), bool)
         return Samples(at, step, step, 2 * np.arange(len(at)), every, ~every)
 
@@ -64,7 +64,7 @@ class _Count:
 
 
 def _sum(counts: Sequence[_Count]) -> _Count:
-    """In one pass over all their times, since a run may have thousands of writers."""
+    """The sum of the counts, made in one pass over all their times, since a run may have thousands of writers."""
     times, jumps, turns = [np.empty(0, np.int64)], [np.empty(0)], [np.empty(0)]
     for count in (count for count in counts if len(count.time)):
         spans, rises = np.diff(count.time), count.before[1:] - count.after[:-1]
@@ -113,7 +113,7 @@ def _latest(flags: Array) -> Array:
     return np.maximum.accumulate(np.arange(len(flags)) * flags)
 
 
-class _Settings(NamedTuple):
+class _StepSettings(NamedTuple):
     """The steps that one `init` and its workers have set, in order of time."""
 
     time: Array
@@ -124,24 +124,27 @@ class _Settings(NamedTuple):
 class RunClock:
     """Gives the run's clock for any writer's own count."""
 
-    def __init__(self, lives: Sequence[Lifetime], samples: Mapping[str, Samples]) -> None:
-        """`lives` are in order of start. `samples` are by writer, for those that send them, in the store's time."""
-        self._first_steps = {life.writer.id: life.first_step for life in lives}
-        self._inits = {life.writer.id: life.init for life in lives}
+    def __init__(self, lifetimes: Sequence[Lifetime], samples: Mapping[str, Samples]) -> None:
+        """`lifetimes` are in order of start. `samples` are by writer, for those that send them, in the store's time."""
+        self._first_steps = {lifetime.writer.id: lifetime.first_step for lifetime in lifetimes}
+        self._inits = {lifetime.writer.id: lifetime.init for lifetime in lifetimes}
         self._own = {id: _counted(own, self._first_steps[id]) for id, own in samples.items()}
         self._counted = _sum(list(self._own.values()))
         set_by = {id: own.since(int(own.is_set.argmax())) for id, own in samples.items() if own.is_set.any()}
         self._set = {id: _SetCount(own, self._counted) for id, own in set_by.items()}
-        untrained = {life.writer.id: set_by.get(life.writer.id) for life in lives if not life.activity.trained}
-        doubtful = {id: own for id, own in untrained.items() if own is not None}
+        # Whether these settings move the clock depends on where all the others have put it.
+        untrained = {one.writer.id for one in lifetimes if not one.activity.trained}
+        undecided = {id: own for id, own in set_by.items() if id in untrained}
 
-        known = [_SetCount(one, self._counted) for one in (*_resumptions(lives), *_of_unsampled(lives, samples))]
-        setters = [*known, *(count for id, count in self._set.items() if id not in doubtful)]
-        self._follow(setters, lives)
-        is_local = self._local_settings(doubtful)
-        if shared := [own.only(~is_local[id]) for id, own in doubtful.items() if not is_local[id].all()]:
-            self._follow([*setters, *(_SetCount(own, self._counted) for own in shared)], lives)
-        self._settings = _settings_by_init(lives, doubtful, is_local)
+        known = [
+            _SetCount(one, self._counted) for one in (*_resumptions(lifetimes), *_of_unsampled(lifetimes, samples))
+        ]
+        setters = [*known, *(count for id, count in self._set.items() if id not in undecided)]
+        self._follow(setters, lifetimes)
+        is_local = self._local_settings(undecided)
+        if shared := [own.only(~is_local[id]) for id, own in undecided.items() if not is_local[id].all()]:
+            self._follow([*setters, *(_SetCount(own, self._counted) for own in shared)], lifetimes)
+        self._settings = _settings_by_init(lifetimes, undecided, is_local)
 
     def place(self, writer: str, times: Array, steps: Array) -> Array:
         """The run's clock when that writer's own count was `steps`, at `times`."""
@@ -159,18 +162,18 @@ class RunClock:
             placed = np.where((last >= 0) & settings.is_local[last], local, placed)
         return placed
 
-    def _follow(self, setters: Sequence[_SetCount], lives: Sequence[Lifetime]) -> None:
+    def _follow(self, setters: Sequence[_SetCount], lifetimes: Sequence[Lifetime]) -> None:
         """Make `setters` the counts that the clock goes on from."""
         self._setters = setters
         set_at = np.concatenate([np.empty(0, np.int64), *(setter.times for setter in setters)])
         order = np.argsort(set_at, kind="stable")
         self._set_at = set_at[order]
         self._set_by = np.repeat(np.arange(len(setters)), [len(one.times) for one in setters])[order]
-        for life in lives:
-            if (own := self._set.get(life.writer.id)) is not None:
-                started = np.array([life.started])
-                clock = self._at(started)[0] if life.resume_step is None else life.resume_step
-                own.trainer_shift, own.counted_shift = clock - life.first_step, clock - self._counted.at(started)[0]
+        for lifetime in lifetimes:
+            if (own := self._set.get(lifetime.writer.id)) is not None:
+                started = np.array([lifetime.started])
+                clock = self._at(started)[0] if lifetime.resume_step is None else lifetime.resume_step
+                own.trainer_shift, own.counted_shift = clock - lifetime.first_step, clock - self._counted.at(started)[0]
 
     def _local_settings(self, settings: Mapping[str, Samples]) -> dict[str, Array]:
         """For each writer, which of its settings lie below the clock. Each of the others moves the clock on."""
@@ -216,43 +219,45 @@ class LoggedClock:
 
 
 def _settings_by_init(
-    lives: Sequence[Lifetime], samples: Mapping[str, Samples], is_local: Mapping[str, Array]
-) -> dict[str, _Settings]:
+    lifetimes: Sequence[Lifetime], samples: Mapping[str, Samples], is_local: Mapping[str, Array]
+) -> dict[str, _StepSettings]:
     """A `resume_step` that resumes nothing counts as a local setting."""
     found: dict[str, list[tuple[int, int, bool]]] = {}
-    for life in lives:
-        if life.writer.HasField("resume_step") and life.resume_step is None:
-            found.setdefault(life.init, []).append((life.started - 1, life.writer.resume_step, True))
-        if (own := samples.get(life.writer.id)) is not None:
-            found.setdefault(life.init, []).extend(zip(own.time, own.step, is_local[life.writer.id], strict=True))
-    return {init: _Settings(*map(np.array, zip(*sorted(rows), strict=True))) for init, rows in found.items()}
+    for lifetime in lifetimes:
+        if lifetime.writer.HasField("resume_step") and lifetime.resume_step is None:
+            found.setdefault(lifetime.init, []).append((lifetime.started - 1, lifetime.writer.resume_step, True))
+        if (own := samples.get(lifetime.writer.id)) is not None:
+            found.setdefault(lifetime.init, []).extend(
+                zip(own.time, own.step, is_local[lifetime.writer.id], strict=True)
+            )
+    return {init: _StepSettings(*map(np.array, zip(*sorted(rows), strict=True))) for init, rows in found.items()}
 
 
 def _counted(samples: Samples, first_step: int) -> _Count:
-    """Up to the moment of its first setting."""
+    """A writer's counted steps, up to the moment of its first setting."""
     size = int(samples.is_set.argmax()) + 1 if samples.is_set.any() else len(samples.time)
     after = np.where(samples.is_set, samples.before, samples.step)
     return _Count(samples.time[:size], samples.before[:size] - first_step, after[:size] - first_step)
 
 
-def _resumptions(lives: Sequence[Lifetime]) -> list[Samples]:
+def _resumptions(lifetimes: Sequence[Lifetime]) -> list[Samples]:
     """Ranks that resume from one checkpoint start a little apart, and only the first sets the clock."""
     found, recording_until = [], dict[int, int]()
-    for life in lives:
-        if (step := life.resume_step) is not None:
-            if recording_until.get(step, -1) < life.started:
-                found.append(Samples.given([life.started - 1], [step]))
-            recording_until[step] = max(recording_until.get(step, -1), life.last_recorded)
+    for lifetime in lifetimes:
+        if (step := lifetime.resume_step) is not None:
+            if recording_until.get(step, -1) < lifetime.started:
+                found.append(Samples.given([lifetime.started - 1], [step]))
+            recording_until[step] = max(recording_until.get(step, -1), lifetime.last_recorded)
     return found
 
 
-def _of_unsampled(lives: Sequence[Lifetime], samples: Mapping[str, Samples]) -> list[Samples]:
+def _of_unsampled(lifetimes: Sequence[Lifetime], samples: Mapping[str, Samples]) -> list[Samples]:
     """Writers that send no samples, as in format 1, are not added up. The run stands where the furthest came to."""
-    resumed = [life for life in lives if life.resume_step is not None]
-    unsampled = (life for life in lives if life.writer.id not in samples and life.has_moved)
+    resumed = [lifetime for lifetime in lifetimes if lifetime.resume_step is not None]
+    unsampled = (lifetime for lifetime in lifetimes if lifetime.writer.id not in samples and lifetime.has_moved)
     found, reached = [], 0
-    for life in sorted(unsampled, key=lambda life: life.last_recorded):
-        reached = max(reached, min([life.record.status.clock, *resumers(life, resumed).values()]))
-        times = [min(life.started, life.last_recorded), life.last_recorded]
-        found.append(Samples.given(times, [life.first_step, reached]))
+    for lifetime in sorted(unsampled, key=lambda lifetime: lifetime.last_recorded):
+        reached = max(reached, min([lifetime.record.status.clock, *resumers(lifetime, resumed).values()]))
+        times = [min(lifetime.started, lifetime.last_recorded), lifetime.last_recorded]
+        found.append(Samples.given(times, [lifetime.first_step, reached]))
     return found

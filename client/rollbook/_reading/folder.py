@@ -12,7 +12,7 @@ from rollbook._base.times import now_micros
 from rollbook._columns.layout import NULL, Join, Layout, join_all
 from rollbook._protocol.tables import INFO_COLUMNS, VALUE_COLUMNS
 from rollbook._reading.filters import Condition, check_columns, matching, to_condition, with_tested
-from rollbook._reading.lifetimes import Lifetime, lifetimes, resumers
+from rollbook._reading.lifetimes import Lifetime, lifetimes_of, resumers
 from rollbook._reading.overlay import Overlay
 from rollbook._reading.parts import PartFiles
 from rollbook._reading.placing import Placements
@@ -20,7 +20,7 @@ from rollbook._reading.read_ahead import ReadAhead
 from rollbook._reading.states import summarise
 from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.unify import OWNER_COLUMNS, common_layout, conform, recorded_layout
-from rollbook._reading.writers import StoredWriter, Unit
+from rollbook._reading.writers import StoredRows, StoredWriter
 from rollbook._store.schemas import table_schema
 from rollbook._store.store import Store, folder_of
 from rollbook.v1 import runs_pb2, service_pb2
@@ -30,10 +30,10 @@ _Keyed = tuple[str, runs_pb2.WriterRecord]
 
 
 @dataclass
-class Selection:
+class SelectedRows:
     """The rows of a unit that a scan wants."""
 
-    unit: Unit
+    unit: StoredRows
     overlay: Overlay
     conditions: Sequence[Condition]
 
@@ -52,15 +52,15 @@ class _RunWriters:
         self._store = store
         self._unflushed = unflushed
         self._found = {writer.record.writer.id: (writer, is_open) for writer, is_open in found}
-        self.lives = lifetimes([writer.record for writer, _ in found])
-        self.placements = Placements(self.lives, self._read_stored)
+        self.lifetimes = lifetimes_of([writer.record for writer, _ in found])
+        self.placements = Placements(self.lifetimes, self._read_stored)
 
-    def is_open(self, life: Lifetime) -> bool:
-        return self._found[life.writer.id][1]
+    def is_open(self, lifetime: Lifetime) -> bool:
+        return self._found[lifetime.writer.id][1]
 
-    def look_at(self, life: Lifetime) -> Iterator[StoredWriter]:
+    def look_at(self, lifetime: Lifetime) -> Iterator[StoredWriter]:
         """Gives the writer, unless it has been deleted, with its segments open until the iterator goes on."""
-        writer, is_open = self._found[life.writer.id]
+        writer, is_open = self._found[lifetime.writer.id]
         if is_open:
             yield writer
         elif (record := self._store.read_record(writer.key)) is not None:
@@ -74,18 +74,18 @@ class _RunWriters:
         """The names of the metrics that those writers, or their copies, have at `step`."""
         names: set[str] = set()
         at_step = [Condition("step", any_of=pa.array([step], pa.int64()), start=None, stop=None)]
-        for life in self.lives:
-            if inits & {life.writer.id, life.writer.parent}:
-                for selection in _WriterScan(self, life, "metrics", ["name"], at_step, None).selections():
+        for lifetime in self.lifetimes:
+            if inits & {lifetime.writer.id, lifetime.writer.parent}:
+                for selection in _WriterScan(self, lifetime, "metrics", ["name"], at_step, None).selections():
                     names.update(name for rows in selection.read(["name"]) for name in rows["name"].to_pylist())
         return names
 
-    def _read_stored(self, lives: Sequence[Lifetime], table: str, columns: list[str]) -> Iterable[list[pa.Table]]:
-        def read(life: Lifetime) -> list[pa.Table]:
-            units = (unit for writer in self.look_at(life) for unit in writer.units(table))
+    def _read_stored(self, lifetimes: Sequence[Lifetime], table: str, columns: list[str]) -> Iterable[list[pa.Table]]:
+        def read(lifetime: Lifetime) -> list[pa.Table]:
+            units = (unit for writer in self.look_at(lifetime) for unit in writer.units(table))
             return [rows for unit in units for rows in unit.read(columns, ())]
 
-        return self._store.files.map(read, lives)
+        return self._store.files.map(read, lifetimes)
 
 
 @dataclass
@@ -93,28 +93,28 @@ class _WriterScan:
     """One writer's share of a scan."""
 
     run: _RunWriters
-    life: Lifetime
+    lifetime: Lifetime
     table: str
     columns: Sequence[str]
     conditions: Sequence[Condition]
     hidden_beyond: int | None
     logged_again: Collection[str] = ()
     files: PartFiles | None = None
-    _kept: list[Selection] | None = None
+    _kept: list[SelectedRows] | None = None
 
-    def selections(self) -> Iterator[Selection]:
-        for writer in self.run.look_at(self.life):
+    def selections(self) -> Iterator[SelectedRows]:
+        for writer in self.run.look_at(self.lifetime):
             selections = self._select(writer) if self._kept is None else self._kept
-            self._kept = selections if self.run.is_open(self.life) else None
+            self._kept = selections if self.run.is_open(self.lifetime) else None
             yield from selections
 
-    def _select(self, writer: StoredWriter) -> list[Selection]:
+    def _select(self, writer: StoredWriter) -> list[SelectedRows]:
         own = [_with_stream_names(test, writer) if test.column == "stream" else test for test in self.conditions]
         columns = [*self.columns, *(test.column for test in own)]
         overlay = Overlay(
-            writer, self.life, self.run.placements, self.table, self.hidden_beyond, columns, own, self.logged_again
+            writer, self.lifetime, self.run.placements, self.table, self.hidden_beyond, columns, own, self.logged_again
         )
-        return [Selection(unit, overlay, own) for unit in writer.units(self.table, self.files)]
+        return [SelectedRows(unit, overlay, own) for unit in writer.units(self.table, self.files)]
 
 
 class FolderSource:
@@ -138,7 +138,7 @@ class FolderSource:
                     yield rows if request.as_recorded else conform(rows, schema)
 
     @contextlib.contextmanager
-    def select(self, request: service_pb2.ScanRequest) -> Iterator[tuple[pa.Schema, Iterator[Selection]]]:
+    def select(self, request: service_pb2.ScanRequest) -> Iterator[tuple[pa.Schema, Iterator[SelectedRows]]]:
         """A scan's schema, and what it is to read. A journal's rows can be read only until the next is asked for."""
         everything = check_columns(request.table, request.columns)
         columns = list(dict.fromkeys(request.columns)) or everything.names
@@ -153,17 +153,21 @@ class FolderSource:
                         self._unflushed.missed(writer.record)
                     spare_files -= writer.open_files * is_open
                 run = _RunWriters(self._store, self._unflushed, found)
-                resumed = [life for life in run.lives if life.resume_step is not None and not request.superseded]
-                for life in run.lives:
-                    later = resumers(life, resumed)
+                resumed = [
+                    lifetime
+                    for lifetime in run.lifetimes
+                    if lifetime.resume_step is not None and not request.superseded
+                ]
+                for lifetime in run.lifetimes:
+                    later = resumers(lifetime, resumed)
                     beyond = min(later.values(), default=None)
-                    scan = _WriterScan(run, life, request.table, columns, conditions, beyond, files=files)
+                    scan = _WriterScan(run, lifetime, request.table, columns, conditions, beyond, files=files)
                     if request.table == "metrics" and beyond is not None:
                         scan.logged_again = run.logged_at(beyond, {id for id, step in later.items() if step == beyond})
-                    files.expect(life.record)
+                    files.expect(lifetime.record)
                     scans.append(scan)
 
-            def selections() -> Generator[Selection, None, None]:
+            def selections() -> Generator[SelectedRows, None, None]:
                 return (selection for scan in scans for selection in scan.selections())
 
             unified = [] if request.as_recorded else [name for name in VALUE_COLUMNS if name in columns]
@@ -171,7 +175,7 @@ class FolderSource:
             layouts = {name: _layout(selections, name, recorded[name], bool(conditions)) for name in unified}
             schema = table_schema(request.table, layouts)
 
-            def checked(selection: Selection) -> Selection:
+            def checked(selection: SelectedRows) -> SelectedRows:
                 for name, target in layouts.items():
                     layout = recorded_layout(selection.unit.schema(), name)
                     if layout not in recorded[name] and join_all([target, layout], Join.WIDEN) != [target]:
@@ -210,7 +214,7 @@ def _with_stream_names(condition: Condition, writer: StoredWriter) -> Condition:
     return replace(condition, any_of=pa.concat_arrays([condition.any_of, *ids]))
 
 
-def _recorded_layouts(selections: Iterator[Selection], columns: Sequence[str]) -> dict[str, dict[Layout, None]]:
+def _recorded_layouts(selections: Iterator[SelectedRows], columns: Sequence[str]) -> dict[str, dict[Layout, None]]:
     """Each column's distinct layouts, in order."""
     found: dict[str, dict[Layout, None]] = {column: {} for column in columns}
     for selection in selections if columns else ():
@@ -220,7 +224,7 @@ def _recorded_layouts(selections: Iterator[Selection], columns: Sequence[str]) -
 
 
 def _layout(
-    selections: Callable[[], Iterator[Selection]], column: str, layouts: Collection[Layout], is_filtered: bool
+    selections: Callable[[], Iterator[SelectedRows]], column: str, layouts: Collection[Layout], is_filtered: bool
 ) -> Layout:
     joined = join_all(layouts, Join.WIDEN)
     narrowed = is_filtered and len(set(layouts) - {NULL}) > 1

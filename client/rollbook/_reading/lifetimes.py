@@ -53,7 +53,7 @@ class Lifetime:
         return self.record.HasField("status") and self.record.status.clock != self.first_step
 
 
-def lifetimes(records: Sequence[runs_pb2.WriterRecord]) -> list[Lifetime]:
+def lifetimes_of(records: Sequence[runs_pb2.WriterRecord]) -> list[Lifetime]:
     """In order of start.
 
     Each writer measures its skew for itself, a little differently. Those of one host share the first measure, because
@@ -76,22 +76,29 @@ def lifetimes(records: Sequence[runs_pb2.WriterRecord]) -> list[Lifetime]:
             skew = near[0] if near else skew
         resume_step = writer.resume_step if writer.HasField("resume_step") else None
         by_id[writer.id] = Lifetime(record, skew, activities[writer.parent or writer.id], resume_step)
-    lives = sorted(by_id.values(), key=lambda life: (life.started, life.writer.id))
-    return [replace(life, resume_step=None) if _only_names_a_checkpoint(life, by_id) else life for life in lives]
+    lifetimes = sorted(by_id.values(), key=lambda lifetime: (lifetime.started, lifetime.writer.id))
+    return [
+        replace(lifetime, resume_step=None) if _only_names_a_checkpoint(lifetime, by_id) else lifetime
+        for lifetime in lifetimes
+    ]
 
 
-def _only_names_a_checkpoint(life: Lifetime, by_id: Mapping[str, Lifetime]) -> bool:
+def _only_names_a_checkpoint(lifetime: Lifetime, by_id: Mapping[str, Lifetime]) -> bool:
     """Whether it has a `resume_step`, never trains, and began while another attempt was in the middle of training."""
-    if life.resume_step is None or life.activity.trained:
+    if lifetime.resume_step is None or lifetime.activity.trained:
         return False
     for other in by_id.values():
         trained_at, init = other.record.status.trained_at_micros, by_id.get(other.init, other)
-        if trained_at and trained_at + other.skew < life.started < init.last and init.resume_step != life.resume_step:
+        if (
+            trained_at
+            and trained_at + other.skew < lifetime.started < init.last
+            and init.resume_step != lifetime.resume_step
+        ):
             return True
     return False
 
 
-def resumers(life: Lifetime, resumed: Sequence[Lifetime]) -> dict[str, int]:
+def resumers(lifetime: Lifetime, resumed: Sequence[Lifetime]) -> dict[str, int]:
     """The id and the `resume_step` of each of `resumed` that came later. The lowest supersedes what lies beyond it."""
-    later = (other for other in resumed if other is not life and other.started > life.last_recorded)
+    later = (other for other in resumed if other is not lifetime and other.started > lifetime.last_recorded)
     return {other.writer.id: other.writer.resume_step for other in later}

@@ -29,12 +29,12 @@ _OWNERS = {"steps": _LIFE, "finals": _LIFE, "annotations": _EPISODE, "messages":
 
 
 class Overlay:
-    """For one table of one writer."""
+    """Turns the stored rows of one table of one writer into those that readers give."""
 
     def __init__(
         self,
         writer: StoredWriter,
-        life: Lifetime,
+        lifetime: Lifetime,
         placements: Placements,
         table: str,
         cutoff: int | None,
@@ -49,14 +49,14 @@ class Overlay:
         self._conditions = conditions
         self._cutoff = None if table == "streams" else cutoff
         needs_step = self._cutoff is not None or "step" in columns
-        self._placement = placements.of(life, table) if needs_step else None
+        self._placement = placements.of(lifetime, table) if needs_step else None
         self._last_step = writer.record.status.clock
         if self._placement is not None and self._cutoff is not None:
-            at = np.array([life.last_recorded - life.skew + 1])
+            at = np.array([lifetime.last_recorded - lifetime.skew + 1])
             self._last_step = int(self._placement.steps(at, np.array([self._last_step]))[0])
         self._places = self._placement is not None and table in placing.NEEDS
-        self._skew = life.skew
-        self._times = [name for name in columns if name in TIME_COLUMNS] if life.skew else []
+        self._skew = lifetime.skew
+        self._times = [name for name in columns if name in TIME_COLUMNS] if lifetime.skew else []
         self._sets_results = table == "episodes" and bool({"win", "rank"} & set(columns)) and bool(self._verdicts)
         self._lost_steps = table == "episodes" and "has_steps" in columns and "steps" in writer.record.deleted_tables
         self._amendments = Amendments(table, columns, partial(self._read, "amendments"))
@@ -125,7 +125,7 @@ class Overlay:
 
     @cached_property
     def _lives(self) -> tuple[pa.Table, pa.Table]:
-        """Those that ended up to the cutoff, and those that ended beyond it."""
+        """The lives that ended up to the cutoff, and those that ended beyond it."""
         columns = [*_LIFE, "step", *placing.NEEDS["episodes"]]
         lives = pa.concat_tables(
             [table_schema("episodes").empty_table().select(columns), *self._read("episodes", columns)]

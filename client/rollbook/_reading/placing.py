@@ -24,7 +24,7 @@ ReadStored = Callable[[Sequence[Lifetime], str, list[str]], Iterable[Iterable[pa
 
 @dataclass(frozen=True)
 class Placement:
-    """For one writer. It can be pickled."""
+    """Puts one writer's rows on the run's clock. It can be pickled."""
 
     writer: str
     skew: int
@@ -52,23 +52,23 @@ class Placement:
 
 
 class Placements:
-    """For the writers of one run, in order of start."""
+    """Gives a `Placement` for each writer of one run. The writers are in order of start."""
 
-    def __init__(self, lives: Sequence[Lifetime], read: ReadStored) -> None:
-        self._lives = lives
+    def __init__(self, lifetimes: Sequence[Lifetime], read: ReadStored) -> None:
+        self._lifetimes = lifetimes
         self._read = read
 
-    def of(self, life: Lifetime, table: str) -> Placement | None:
+    def of(self, lifetime: Lifetime, table: str) -> Placement | None:
         """None if the writer's rows of that table lie where they are stored."""
-        id = life.writer.id
-        if not life.writer.HasField("first_step"):
+        id = lifetime.writer.id
+        if not lifetime.writer.HasField("first_step"):
             return None
         if self._takes_no_steps:
-            return self._counting(life) if table == "metrics" else Placement(id, life.skew, self._logged_clock)
-        return Placement(id, life.skew, self._clock) if len(self._lives) > 1 else None
+            return self._counting(lifetime) if table == "metrics" else Placement(id, lifetime.skew, self._logged_clock)
+        return Placement(id, lifetime.skew, self._clock) if len(self._lifetimes) > 1 else None
 
-    def _counting(self, life: Lifetime) -> Placement:
-        return Placement(life.writer.id, life.skew, None, *self._counts[life.writer.id])
+    def _counting(self, lifetime: Lifetime) -> Placement:
+        return Placement(lifetime.writer.id, lifetime.skew, None, *self._counts[lifetime.writer.id])
 
     @cached_property
     def _logged_clock(self) -> LoggedClock:
@@ -79,14 +79,14 @@ class Placements:
         # Each has times, steps, and what they are: counted, given, or the step of a resume.
         counted, given, resumed = range(3)
         events = [np.array([[0], [0], [resumed]])]
-        metrics = self._read(self._lives, "metrics", ["step", *NEEDS["metrics"]])
-        for life, pieces in zip(self._lives, metrics, strict=True):
-            if life.resume_step is not None:
-                events.append(np.array([[life.started - 1], [life.resume_step], [resumed]]))
+        metrics = self._read(self._lifetimes, "metrics", ["step", *NEEDS["metrics"]])
+        for lifetime, pieces in zip(self._lifetimes, metrics, strict=True):
+            if lifetime.resume_step is not None:
+                events.append(np.array([[lifetime.started - 1], [lifetime.resume_step], [resumed]]))
             for rows in pieces:
                 nth = to_numpy(rows["nth"].fill_null(0))
-                times = to_numpy(rows["time"].cast(pa.int64())) + life.skew
-                steps = to_numpy(self._counting(life).apply("metrics", rows)["step"])
+                times = to_numpy(rows["time"].cast(pa.int64())) + lifetime.skew
+                steps = to_numpy(self._counting(lifetime).apply("metrics", rows)["step"])
                 kinds = np.where(to_numpy(rows["nth"].is_null()), given, counted)
                 events.append(np.stack([times, steps, kinds])[:, nth >= 0])  # a timer's figures have no step
         everything = np.concatenate(events, axis=1)
@@ -98,40 +98,46 @@ class Placements:
 
     @cached_property
     def _samples(self) -> dict[str, Samples]:
-        lives = [life for life in self._lives if life.writer.HasField("first_step")]
-        pieces = self._read(lives, "clock", ["time", "before", "step", "cause", "sets"])
-        return {life.writer.id: _samples(own, life.skew) for life, own in zip(lives, pieces, strict=True)}
+        lifetimes = [lifetime for lifetime in self._lifetimes if lifetime.writer.HasField("first_step")]
+        pieces = self._read(lifetimes, "clock", ["time", "before", "step", "cause", "sets"])
+        return {
+            lifetime.writer.id: _samples(own, lifetime.skew) for lifetime, own in zip(lifetimes, pieces, strict=True)
+        }
 
     @cached_property
     def _clock(self) -> RunClock:
-        return RunClock(self._lives, self._samples)
+        return RunClock(self._lifetimes, self._samples)
 
     @cached_property
     def _takes_no_steps(self) -> bool:
-        return not any(life.has_moved for life in self._lives) and not any(len(s.time) for s in self._samples.values())
+        return not any(lifetime.has_moved for lifetime in self._lifetimes) and not any(
+            len(s.time) for s in self._samples.values()
+        )
 
     @cached_property
     def _counts(self) -> dict[str, tuple[int, dict[str, int]]]:
         """Each writer counts on from the writers that had stopped when it began. Those that overlap count alike."""
-        stopped = [life for life in self._lives[:-1] if life.last_recorded < self._lives[-1].started]
+        stopped = [
+            lifetime for lifetime in self._lifetimes[:-1] if lifetime.last_recorded < self._lifetimes[-1].started
+        ]
         metrics = self._read(stopped, "metrics", ["name", "nth"])
-        logged = {_id(life): _counted(own) for life, own in zip(stopped, metrics, strict=True)}
-        stopped.sort(key=lambda life: -life.last_recorded)
+        logged = {_id(lifetime): _counted(own) for lifetime, own in zip(stopped, metrics, strict=True)}
+        stopped.sort(key=lambda lifetime: -lifetime.last_recorded)
         found: dict[str, tuple[int, dict[str, int]]] = {}
         first, reached = 0, dict[str, int]()
-        for life in self._lives:
-            while stopped and stopped[-1].last_recorded < life.started and _id(stopped[-1]) in found:
+        for lifetime in self._lifetimes:
+            while stopped and stopped[-1].last_recorded < lifetime.started and _id(stopped[-1]) in found:
                 id = _id(stopped.pop())
                 ends = {name: found[id][1].get(name, found[id][0]) + count for name, count in logged[id].items()}
                 reached = reached | {name: max(end, reached.get(name, 0)) for name, end in ends.items()}
-            if life.resume_step is not None:
-                first, reached = life.resume_step, {}
-            found[_id(life)] = first, reached
+            if lifetime.resume_step is not None:
+                first, reached = lifetime.resume_step, {}
+            found[_id(lifetime)] = first, reached
         return found
 
 
-def _id(life: Lifetime) -> str:
-    return life.writer.id
+def _id(lifetime: Lifetime) -> str:
+    return lifetime.writer.id
 
 
 def _counted(metrics: Iterable[pa.Table]) -> Counter[str]:

@@ -11,7 +11,7 @@ from rollbook._base.errors import BadQuery, RollbookError
 from rollbook._columns import codec
 from rollbook._protocol.tables import TABLES, VALUE_COLUMNS
 from rollbook._reading.source import Source
-from rollbook._reading.sql_plan import Need, needs
+from rollbook._reading.sql_plan import TableNeeds, needs
 from rollbook._reading.stored_run import state_name
 from rollbook._store.schemas import table_schema
 from rollbook.v1 import runs_pb2, service_pb2
@@ -27,11 +27,11 @@ def run_query(source: Source, project: str | None, query: str, superseded: bool)
         raise BadQuery("the query is empty; try: select * from runs")
     runs, failures = source.runs(project, None), list[RollbookError]()
     settings: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
-    needed: dict[str, Need] = {}
+    needed: dict[str, TableNeeds] = {}
     with duckdb.connect(config=settings) as connection:
         try:
             connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false").fetchall()
-            _register(connection, "runs", _runs_table(runs), Need([], {}))
+            _register(connection, "runs", _runs_table(runs), TableNeeds([], {}))
             needed = needs(connection, query)
             for table, need in needed.items():
                 _register(connection, table, _Scan(source, _request(table, need, runs, superseded), failures), need)
@@ -50,7 +50,7 @@ def run_query(source: Source, project: str | None, query: str, superseded: bool)
             raise BadQuery(" ".join(cause.split())) from None
 
 
-def _register(connection: duckdb.DuckDBPyConnection, name: str, rows: Any, need: Need) -> None:
+def _register(connection: duckdb.DuckDBPyConnection, name: str, rows: Any, need: TableNeeds) -> None:
     """Make `rows`, which has Arrow's stream interface, a table."""
     # DuckDB 1 either cannot stream such an object twice, or has pyarrow filter it, which compares NaN differently and
     # leaves threads running at exit. A bare stream it reads by itself, but only once.
@@ -94,7 +94,7 @@ class _Scan:
             raise
 
 
-def _request(table: str, need: Need, runs: list[runs_pb2.Run], superseded: bool) -> service_pb2.ScanRequest:
+def _request(table: str, need: TableNeeds, runs: list[runs_pb2.Run], superseded: bool) -> service_pb2.ScanRequest:
     wanted = need.values.get("run")
     return service_pb2.ScanRequest(
         runs=[service_pb2.RunKey(project=run.project, id=run.id) for run in runs if wanted is None or run.id in wanted],

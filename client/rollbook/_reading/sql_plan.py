@@ -20,26 +20,26 @@ _CATALOG = {"information_schema", "duckdb_columns", "duckdb_views"}
 
 
 @dataclass
-class Need:
+class TableNeeds:
     columns: list[str]  # empty for all
     values: dict[str, list[Any]]  # rows are needed only if each of these columns has one of these values
     scanned_once: bool = False  # for certain
 
 
-def needs(connection: duckdb.DuckDBPyConnection, query: str) -> dict[str, Need]:
+def needs(connection: duckdb.DuckDBPyConnection, query: str) -> dict[str, TableNeeds]:
     words = set(re.findall(r"\w+", query.lower()))
     if words & _CATALOG or re.match(r"\W*(show\s+(all\s+)?tables|show|describe)\W*$", query, re.IGNORECASE):
-        return {table: Need([], {}) for table in TABLES}
+        return {table: TableNeeds([], {}) for table in TABLES}
     copied = re.fullmatch(r"\s*copy\s*\(([^;]*)\)\s*to\s+'[^;']*'[^;]*;?\s*", query, re.IGNORECASE)
     serialized = connection.execute("select json_serialize_sql(?::varchar)", [copied[1] if copied else query])
     tree = json.loads(serialized.fetchall()[0][0])
     nodes = list(nodes_of(tree))
     if tree["error"] or any(node.get("type") == "SHOW_REF" and not node.get("query") for node in nodes):
-        return {table: Need([], {}) for table in TABLES if table in words}  # no SELECT
+        return {table: TableNeeds([], {}) for table in TABLES if table in words}  # no SELECT
     if re.search(
         r"\bquery(_table)?\W*\(", query, re.IGNORECASE
     ):  # these take SQL as text, which the parse leaves alone
-        return {table: Need([], {}) for table in TABLES if table in words}
+        return {table: TableNeeds([], {}) for table in TABLES if table in words}
     selects = {
         id(table): node for node in nodes if "from_table" in node for table in _joined(node["from_table"], False)
     }
@@ -57,7 +57,7 @@ def needs(connection: duckdb.DuckDBPyConnection, query: str) -> dict[str, Need]:
             limits = [_limits(use, selects.get(id(use)), table_schema(table)) for use in uses]
             shared = [column for column in limits[0] if all(column in other for other in limits)]
             values = {column: [value for other in limits for value in other[column]] for column in shared}
-            found[table] = Need([] if whole else named, values, scanned_once=len(uses) == 1 and not may_repeat)
+            found[table] = TableNeeds([] if whole else named, values, scanned_once=len(uses) == 1 and not may_repeat)
     return found
 
 

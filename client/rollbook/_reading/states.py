@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from rollbook._base.times import SILENCE_SECONDS
-from rollbook._reading.lifetimes import Lifetime, lifetimes
+from rollbook._reading.lifetimes import Lifetime, lifetimes_of
 from rollbook._reading.writers import StoredWriter
 from rollbook.v1 import runs_pb2
 
@@ -20,8 +20,8 @@ _STATES = {
 
 def summarise(writers: Sequence[StoredWriter], now_micros: int) -> runs_pb2.Run:
     """The run that `writers` make up."""
-    lives = lifetimes([writer.record for writer in writers])
-    records, first = [life.record for life in lives], lives[0].writer
+    lifetimes = lifetimes_of([writer.record for writer in writers])
+    records, first = [lifetime.record for lifetime in lifetimes], lifetimes[0].writer
     dropped = Counter({WRITERS_LOST: count} if (count := len(lost_workers(writers, now_micros))) else {})
     for record in records:
         dropped.update(record.status.dropped)
@@ -30,23 +30,25 @@ def summarise(writers: Sequence[StoredWriter], now_micros: int) -> runs_pb2.Run:
     run = runs_pb2.Run(
         project=first.project,
         id=first.run,
-        name=next((life.writer.name for life in lives if life.writer.name), first.run),
-        group=next((life.writer.group for life in lives if life.writer.group), None),
+        name=next((lifetime.writer.name for lifetime in lifetimes if lifetime.writer.name), first.run),
+        group=next((lifetime.writer.group for lifetime in lifetimes if lifetime.writer.group), None),
         user=first.user,
-        config=next((life.writer.config for life in lives if life.writer.config not in ("", "{}")), "{}"),
+        config=next(
+            (lifetime.writer.config for lifetime in lifetimes if lifetime.writer.config not in ("", "{}")), "{}"
+        ),
         state=runs_pb2.RUN_STATE_RUNNING,
-        started_at_micros=lives[0].started if first.started_at_micros else records[0].heard_at_micros,
+        started_at_micros=lifetimes[0].started if first.started_at_micros else records[0].heard_at_micros,
         heard_at_micros=max(record.heard_at_micros for record in records),
         dropped=dropped,
         steps=sum(_rows(record, "steps") for record in records),
         episodes=sum(_rows(record, "episodes") for record in records),
         size_bytes=sum(writer.size_bytes for writer in writers),
-        writers=[life.writer for life in lives],
+        writers=[lifetime.writer for lifetime in lifetimes],
     )
     if not any(is_live(writer, now_micros) for writer in writers):
-        ends = {_end(life.record) for life in _latest_attempt(lives)}
+        ends = {_end(lifetime.record) for lifetime in _latest_attempt(lifetimes)}
         run.state = next(state for end, state in _STATES.items() if end in ends)
-        run.ended_at_micros = max(life.last for life in lives)
+        run.ended_at_micros = max(lifetime.last for lifetime in lifetimes)
     return run
 
 
@@ -59,14 +61,14 @@ def lost_workers(writers: Sequence[StoredWriter], now_micros: int) -> list[Store
     ]
 
 
-def _latest_attempt(lives: Sequence[Lifetime]) -> list[Lifetime]:
+def _latest_attempt(lifetimes: Sequence[Lifetime]) -> list[Lifetime]:
     """The calls of `init` whose ends decide the run's state.
 
     A call begins a new attempt if it resumes, or if all before it have ended. `Activity.replaces` then says which of
     those that have ended it replaces.
     """
-    inits = [life for life in lives if not life.writer.parent] or lives
-    has_trained = any(life.activity.trained for life in lives)
+    inits = [lifetime for lifetime in lifetimes if not lifetime.writer.parent] or lifetimes
+    has_trained = any(lifetime.activity.trained for lifetime in lifetimes)
     attempt: list[Lifetime] = []
     ended_at = 0
     for init in inits:
@@ -82,7 +84,7 @@ def _latest_attempt(lives: Sequence[Lifetime]) -> list[Lifetime]:
 
 
 def _end(record: runs_pb2.WriterRecord) -> "runs_pb2.End":
-    """Of a writer that is not live."""
+    """How a writer that is not live has ended."""
     return record.status.end or runs_pb2.END_LOST
 
 

@@ -10,7 +10,7 @@ from rollbook.v1 import runs_pb2
 
 
 class Unflushed:
-    """Those in the journals on this machine's disks."""
+    """Finds the unflushed batches in the journals on this machine's disks."""
 
     def __init__(self, store: Store) -> None:
         self._store = store

@@ -20,8 +20,8 @@ from rollbook.v1 import runs_pb2
 
 
 @dataclass
-class Unit:
-    """Rows of one table and schema."""
+class StoredRows:
+    """A unit of reading: the rows of one table and schema, in a part or in a segment of a journal."""
 
     schema: Callable[[], pa.Schema]
     # Gives these columns, of the rows that pass the conditions.
@@ -58,17 +58,17 @@ class StoredWriter:
             segment.original_size for segment in self._segments
         )
 
-    def units(self, table: str, files: PartFiles | None = None) -> Iterator[Unit]:
+    def units(self, table: str, files: PartFiles | None = None) -> Iterator[StoredRows]:
         schemas: dict[str, pa.Schema] = {}
         for part in self._flushed.parts:
             if part.table == table:
                 place = files or self._store.files, self._store.part_key(self._flushed.writer, part), part
-                yield Unit(partial(part_schema, *place, schemas), partial(read_part, *place), part)
+                yield StoredRows(partial(part_schema, *place, schemas), partial(read_part, *place), part)
         record = self._copy()
         for segment in self._segments:
             start = runs_pb2.WriterRecord(writer=record.writer, flushed=record.flushed)
             for number, piece in enumerate(rows_by_part(record.writer, replay(segment, record), [table])):
-                yield Unit(partial(_same, piece.schema), partial(_read_live, segment, start, table, number))
+                yield StoredRows(partial(_same, piece.schema), partial(_read_live, segment, start, table, number))
             for damage in dict.fromkeys(segment.damage):
                 warn(f"{damage}, so the rows there are missing")
 

@@ -26,7 +26,7 @@ class Secret:
     """Stands for a value that its own type declares to be secret."""
 
 
-class _Name(enum.IntEnum):
+class _Secrecy(enum.IntEnum):
     """What a name says of the value under it."""
 
     ORDINARY = 0
@@ -95,9 +95,9 @@ _SECRET_IN_A_QUERY = re.compile(r"(?i)key|sig|(?:[\w-]+-)?signature")
 def masked(config: Any) -> tuple[Any, list[Path]]:
     """A copy of `config` with `MASK` for each secret, and where they were. It holds no `Interpolated` or `Secret`."""
     masker = _Masker()
-    copy = masker.entry(config, (), _Name.ORDINARY)
+    copy = masker.entry(config, (), _Secrecy.ORDINARY)
     if masker.found:  # an entry may repeat a secret that only a later one gave away
-        copy = masker.entry(config, (), _Name.ORDINARY)
+        copy = masker.entry(config, (), _Secrecy.ORDINARY)
     return copy, list(masker.paths)
 
 
@@ -110,7 +110,7 @@ class _Masker:
     def _of_the_environment(self) -> set[str]:
         return {text for name, text in os.environ.items() if _is_secret(text, _judge(name)) and _is_distinctive(text)}
 
-    def entry(self, value: Any, path: Path, name: _Name) -> Any:
+    def entry(self, value: Any, path: Path, name: _Secrecy) -> Any:
         if isinstance(value, dict):
             return self._mapping(value, path, name)
         if isinstance(value, (list, tuple)):
@@ -125,12 +125,12 @@ class _Masker:
             return self._interpolated(value, source, path)
         return self._text(value, path, ()) if isinstance(value, str) else value
 
-    def _mapping(self, mapping: dict[Any, Any], path: Path, name: _Name) -> dict[Any, Any]:
-        inherited = _Name.SECRET if name >= _Name.SECRET else _Name.ORDINARY
+    def _mapping(self, mapping: dict[Any, Any], path: Path, name: _Secrecy) -> dict[Any, Any]:
+        inherited = _Secrecy.SECRET if name >= _Secrecy.SECRET else _Secrecy.ORDINARY
         parent = path[-1] if path and isinstance(path[-1], str) else ""
         copy: dict[Any, Any] = {}
         for key, item in mapping.items():
-            own = _judge(key, parent) if isinstance(key, str) else _Name.ORDINARY
+            own = _judge(key, parent) if isinstance(key, str) else _Secrecy.ORDINARY
             if key == "value" and isinstance(label := mapping.get("name"), str):  # as Kubernetes lists variables
                 own = _judge(label)
             if isinstance(key, str) and (shown := self._text(key, path, ())) != key:
@@ -172,27 +172,27 @@ class _Masker:
 
 
 @lru_cache(maxsize=4096)
-def _judge(name: str, parent: str = "") -> _Name:
+def _judge(name: str, parent: str = "") -> _Secrecy:
     """`parent` is the name of the mapping that holds it, which tells `wandb: {key: ...}` from `sort: {key: ...}`."""
     words = _words_of(name)
     while len(words) > 1 and words[-1] in _WHICH:
         words.pop()
     if not words or words[-1] in _ABOUT:
-        return _Name.ORDINARY
+        return _Secrecy.ORDINARY
     last = words[-1].rstrip("0123456789")
     before = (words[:-1] or _words_of(parent) or [""])[-1]
     phrase = " ".join([*words[:-1], last])
     if _PASSWORD.search(phrase) or (last in ("pass", "pwd", "pw") and before in _SERVICES):
-        return _Name.PASSWORD if _COUNTING.isdisjoint(words) else _Name.SECRET
+        return _Secrecy.PASSWORD if _COUNTING.isdisjoint(words) else _Secrecy.SECRET
     if _SECRET.search(phrase):
-        return _Name.SECRET
+        return _Secrecy.SECRET
     if last in ("key", "keys", "tokens", "pat") and before in _SERVICES:
-        return _Name.TOKEN
+        return _Secrecy.TOKEN
     if last == "token" or phrase in ("auth", "basic auth", "pass", "pwd", "bearer", "jwt"):
         # The second form is that of `end_of_text_token`. PWD is the working directory.
         is_vocabulary = len(words) > 1 and (before in _VOCABULARY or (words[0] in _VOCABULARY and words[1] == "of"))
-        return _Name.ORDINARY if name == "PWD" or is_vocabulary else _Name.TOKEN
-    return _Name.ORDINARY
+        return _Secrecy.ORDINARY if name == "PWD" or is_vocabulary else _Secrecy.TOKEN
+    return _Secrecy.ORDINARY
 
 
 def _words_of(name: str) -> list[str]:
@@ -204,7 +204,7 @@ def _words_of(name: str) -> list[str]:
     return words
 
 
-def _role(items: Any, at: int, path: Path) -> _Name:
+def _role(items: Any, at: int, path: Path) -> _Secrecy:
     """What names an item: a named tuple's field, the flag before it, or the first of a pair in a list of pairs."""
     if fields := getattr(items, "_fields", None):
         return _judge(fields[at])
@@ -212,16 +212,16 @@ def _role(items: Any, at: int, path: Path) -> _Name:
         is_flags_value = before.startswith("--") and "=" not in before and not str(items[at]).startswith("--")
         if is_flags_value or (len(items) == 2 and path and type(path[-1]) is int and " " not in before):
             return _judge(before)
-    return _Name.ORDINARY
+    return _Secrecy.ORDINARY
 
 
-def _is_secret(value: Any, name: _Name) -> bool:
-    if name == _Name.ORDINARY or value is None or isinstance(value, (bool, np.bool_)):
+def _is_secret(value: Any, name: _Secrecy) -> bool:
+    if name == _Secrecy.ORDINARY or value is None or isinstance(value, (bool, np.bool_)):
         return False
     if isinstance(value, str):
-        return value not in ("", MASK) and not (name == _Name.TOKEN and _VOCABULARY_TEXT.fullmatch(value))
+        return value not in ("", MASK) and not (name == _Secrecy.TOKEN and _VOCABULARY_TEXT.fullmatch(value))
     is_text = isinstance(value, bytes) or (isinstance(value, np.ndarray) and value.dtype.kind in "SU")
-    return is_text or name == _Name.PASSWORD
+    return is_text or name == _Secrecy.PASSWORD
 
 
 def _is_distinctive(secret: str) -> bool:
@@ -241,7 +241,7 @@ def _without_assigned(text: str) -> str:
     for match in _ASSIGNED.finditer(text):
         label = match["flag"] or match["name"]
         in_query = text[max(match.start() - 1, 0) : match.start()] in ("?", "&")
-        name = _Name.SECRET if in_query and _SECRET_IN_A_QUERY.fullmatch(label) else _judge(label)
+        name = _Secrecy.SECRET if in_query and _SECRET_IN_A_QUERY.fullmatch(label) else _judge(label)
         if name and match.start() >= end and (value := _VALUE.match(text, match.end())):
             group = value.lastindex or 0
             is_bare_setting = group == 3 and value[3].lower() in ("true", "false", "none", "null")

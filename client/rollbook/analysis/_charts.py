@@ -22,7 +22,16 @@ from rollbook.analysis._bootstrap import STATS, Bootstrap
 from rollbook.analysis._envs import TRANSFORMED, Env, streams_of
 from rollbook.analysis._experiments import differing_keys, experiments
 from rollbook.analysis._groups import Label, Member
-from rollbook.analysis._measures import Measure, Offer, Reading, interrupted, offered, read, united, within
+from rollbook.analysis._measures import (
+    AvailableMeasures,
+    EnvValues,
+    Measure,
+    interrupted,
+    offered,
+    read,
+    united,
+    within,
+)
 from rollbook.analysis._threads import for_each
 
 MOST_POINTS = 2000
@@ -138,11 +147,13 @@ class Charts:
         left_out = sum(one.nonfinite for one in found), sum(one.lost for one in found), cut, absent
         return Chart(list(map(line, together)), list(map(line, apart)), len(groups), 1 << shift, *left_out)
 
-    def offered(self, runs: Sequence[StoredRun]) -> Offer:
+    def offered(self, runs: Sequence[StoredRun]) -> AvailableMeasures:
         """What any of `runs` has curves of."""
 
-        def of(run: StoredRun) -> Offer:
-            return self._remembered(run, "offer", lambda: offered(run), lambda offer: 100 * sum(map(len, offer)))
+        def of(run: StoredRun) -> AvailableMeasures:
+            return self._remembered(
+                run, "offer", lambda: offered(run), lambda available: 100 * sum(map(len, available))
+            )
 
         return united(runs, of)
 
@@ -193,7 +204,7 @@ class Charts:
         return found
 
 
-def _sum(reading: Reading, bins: int, origin: int, is_record: bool) -> _Summed:
+def _sum(reading: EnvValues, bins: int, origin: int, is_record: bool) -> _Summed:
     by_team, nonfinite, lost = reading
     largest = max((int(points.steps.max()) for points in by_team.values()), default=origin)
     shift = (max(largest - origin - 1, 0) // bins).bit_length()

@@ -25,8 +25,8 @@ _Key = str | Sequence[str] | None
 _MOST_BINS = 1_000_000
 
 
-class _Rows(NamedTuple):
-    """Those of one experiment and team."""
+class _LineRows(NamedTuple):
+    """The rows of one experiment and team."""
 
     experiment: int
     team: str | None
@@ -90,7 +90,7 @@ def curves(
         finals = (sums[at][team].best() if measure.is_record else study.by_member[at][team].final() for at in places)
         line = (team, len(places), final_value(finals, bootstrap))
         captions[group] = captions[group]._replace(finals=[*captions[group].finals, line])
-        parts.append(_Rows(group, team, edges[filled], estimates))
+        parts.append(_LineRows(group, team, edges[filled], estimates))
     return _table(study, pa.field("step", pa.float64()), parts, captions, by, stat=stat, ci=ci)
 
 
@@ -141,7 +141,7 @@ def compare(
         mixes.add(frozenset(tasks.tolist()))
         for one in bootstraps:
             estimates = one.of_rows(values[None]) if task is None else one.of_tasks(values, tasks)
-            parts.append(_Rows(group, team, [one.stat], estimates))
+            parts.append(_LineRows(group, team, [one.stat], estimates))
     if len(mixes) > 1:
         warn("the groups were not all run on the same tasks, so their statistics are not comparable")
     across = pa.field("stat", pa.string())
@@ -174,7 +174,12 @@ def _scales(normalize: Any, tasks: Sequence[Label]) -> list[tuple[float, float]]
 
 
 def _table(
-    study: Study[Any], across: pa.Field, parts: Sequence[_Rows], captions: Sequence[Caption], by: Any, **described: Any
+    study: Study[Any],
+    across: pa.Field,
+    parts: Sequence[_LineRows],
+    captions: Sequence[Caption],
+    by: Any,
+    **described: Any,
 ) -> pa.Table:
     """`described` tells `plot` what to write on the axes."""
     measure, labels = study.measure, [one.label for one in study.experiments]
@@ -190,7 +195,7 @@ def _table(
     return with_captions(table, captions, phase="" if measure.kind == "log" else measure.phase, **described)
 
 
-def _batch(schema: pa.Schema, group: Label, rows: _Rows) -> pa.RecordBatch:
+def _batch(schema: pa.Schema, group: Label, rows: _LineRows) -> pa.RecordBatch:
     value, low, high, n_runs = rows.estimates
     columns = {
         "group": [group] * len(value),

@@ -20,7 +20,7 @@ class Env(NamedTuple):
     transformed: bool  # the values are rewards that were changed beneath the recorder
 
 
-class Stream(NamedTuple):
+class StreamEnv(NamedTuple):
     id: str
     phase: str
     env: Env
@@ -28,13 +28,13 @@ class Stream(NamedTuple):
 
 @dataclass(frozen=True)
 class Envs:
-    """Those of some streams of one run."""
+    """The envs of some streams of one run."""
 
     by_stream: dict[str, Env]
     default: Env  # for the rows of any other stream, and for logged values
 
     @staticmethod
-    def of_episodes(streams: Iterable[Stream], phase: str, *, is_reward: bool) -> "Envs":
+    def of_episodes(streams: Iterable[StreamEnv], phase: str, *, is_reward: bool) -> "Envs":
         """A stream that names no env is taken to be of the one that the others name, if they name just one."""
         own = [stream for stream in streams if stream.phase == phase]
         if not own:
@@ -46,7 +46,7 @@ class Envs:
         return Envs(by_stream, envs.pop() if len(envs) == 1 else Env(sole, False))
 
     @staticmethod
-    def of_logs(streams: Iterable[Stream]) -> "Envs":
+    def of_logs(streams: Iterable[StreamEnv]) -> "Envs":
         """Logged values belong to all that the run trains on."""
         named = [(stream.phase, stream.env.id) for stream in streams if stream.env.id]
         ids = {id for phase, id in named if phase == "train"} or {id for _, id in named}
@@ -78,10 +78,10 @@ class Envs:
             yield self.of_stream(rows["stream"][int(own[0])].as_py()), rows.take(flat(own))
 
 
-def streams_of(run: StoredRun, superseded: bool = False) -> list[Stream]:
+def streams_of(run: StoredRun, superseded: bool = False) -> list[StreamEnv]:
     rows = run.scan("streams", columns=["stream", "phase", "env_id", "transformed"], superseded=superseded).read_all()
     return [
-        Stream(row["stream"], row["phase"], Env(row["env_id"] or None, bool(row["transformed"])))
+        StreamEnv(row["stream"], row["phase"], Env(row["env_id"] or None, bool(row["transformed"])))
         for row in rows.to_pylist()
     ]
 

@@ -14,8 +14,8 @@ from rollbook._reading.stored_run import listed
 from rollbook._store.arrow import to_numpy
 from rollbook.analysis._captions import captions_of, described
 from rollbook.analysis._envs import TRANSFORMED
+from rollbook.analysis._figure_builder import FigureBuilder, short, wrapped
 from rollbook.analysis._groups import label_text
-from rollbook.analysis._sheet import Sheet, short, wrapped
 
 _LARGEST = 1e300  # beyond this, an axis's own arithmetic overflows
 _DOTTED, _DASHED = (0, (1, 1.2)), (0, (4, 2))
@@ -27,111 +27,111 @@ _MOST_CATEGORIES = 6
 _SHORT_NAME = 18  # characters; a longer one needs a row of its own, or the width of several panels
 
 
-def _curves(table: pa.Table, columns: Sequence[str] | None) -> Sheet:
+def _curves(table: pa.Table, columns: Sequence[str] | None) -> FigureBuilder:
     _refuse(columns)
     series = _series(table, ["group", "team"])
     lines = {(own.group, team): (runs, final) for own in captions_of(table) for team, runs, final in own.finals}
-    sheet, any_ended, any_skipped = Sheet(1, list(series)), False, False
-    (panel,) = sheet.panels
+    builder, any_ended, any_skipped = FigureBuilder(1, list(series)), False, False
+    (panel,) = builder.panels
     for number, (key, rows) in enumerate(series.items()):
-        rows, color = rows.sort_by("step"), sheet.look(number)["color"]
+        rows, color = rows.sort_by("step"), builder.look(number)["color"]
         step, value, low, high, n_runs = (_numbers(rows, name) for name in ("step", "value", "low", "high", "n_runs"))
         runs, final = lines.get((key[0], key[1] if len(key) > 1 else None), (n_runs.max(), None))
         is_whole = n_runs >= runs
-        sheet.line(panel, number, step, np.where(is_whole, value, np.nan))
+        builder.line(panel, number, step, np.where(is_whole, value, np.nan))
         if not is_whole.all():
-            _draw_dotted(sheet, number, step, value, is_whole)
+            _draw_dotted(builder, number, step, value, is_whole)
             is_tail = bool(is_whole[0] and (np.diff(n_runs) <= 0).all())
             any_ended, any_skipped = any_ended or is_tail, any_skipped or not is_tail
         panel.fill_between(step, low, high, color=color, alpha=0.18, linewidth=0)
         banded = np.pad(~np.isnan(low), 1)
         alone = banded[1:-1] & ~banded[:-2] & ~banded[2:]
         panel.vlines(step[alone], low[alone], high[alone], color=color, alpha=0.3, linewidth=3)
-        sheet.name(number, _group_name(table, key, runs) + ("" if final is None else f"\nfinal {_rounded(final)}"))
+        builder.name(number, _group_name(table, key, runs) + ("" if final is None else f"\nfinal {_rounded(final)}"))
     if any_ended or any_skipped:
-        sheet.explain(_DOTTED, "where seeds are missing" if any_skipped else "after a seed ended")
-    sheet.count_along(panel, "environment steps")
+        builder.explain(_DOTTED, "where seeds are missing" if any_skipped else "after a seed ended")
+    builder.count_along(panel, "environment steps")
     stat, ci = described(table, "stat"), described(table, "ci")
     how = f"({_STAT_NAMES.get(stat, stat)}, {float(ci) * 100:g}% CI)" if ci and _has_numbers(table, "low") else ""
     name = _value_name(table)
     panel.set_ylabel((" " if len(name) <= _SHORT_NAME else "\n").join(filter(None, (name, how))))
-    _add_notes(sheet, table)
-    return sheet
+    _add_notes(builder, table)
+    return builder
 
 
-def _draw_dotted(sheet: Sheet, series: int, step: Array, value: Array, is_whole: Array) -> None:
+def _draw_dotted(builder: FigureBuilder, series: int, step: Array, value: Array, is_whole: Array) -> None:
     """Every piece of a line that has a point at either end where some seeds have no value."""
     edges = np.flatnonzero(np.diff(np.pad(~is_whole, 1)))
     stretches = [np.arange(max(start - 1, 0), min(stop + 1, len(step))) for start, stop in edges.reshape(-1, 2)]
     x, y = (np.concatenate([np.append(own[places], np.nan) for places in stretches])[:-1] for own in (step, value))
-    marked = sheet.marks(series, y) & np.isin(x, step[~is_whole])
+    marked = builder.marks(series, y) & np.isin(x, step[~is_whole])
     hollow: dict[str, Any] = {"markerfacecolor": "white", "markeredgewidth": 0.6}
-    sheet.panels[0].plot(x, y, linestyle=_DOTTED, markevery=marked.tolist(), **hollow, **sheet.look(series))
+    builder.panels[0].plot(x, y, linestyle=_DOTTED, markevery=marked.tolist(), **hollow, **builder.look(series))
 
 
-def _comparison(table: pa.Table, columns: Sequence[str] | None) -> Sheet:
+def _comparison(table: pa.Table, columns: Sequence[str] | None) -> FigureBuilder:
     _refuse(columns)
     series, stats = _series(table, ["group", "team"]), table["stat"].unique().to_pylist()
     names = [_group_name(table, key, _numbers(rows, "n_runs").max()) for key, rows in series.items()]
     row_height = 0.22 + 0.13 * max(name.count("\n") for name in names)
-    sheet = Sheet(len(stats), list(series), panel_height=0.75 + row_height * len(series))
-    for panel, stat in zip(sheet.panels, stats, strict=True):
+    builder = FigureBuilder(len(stats), list(series), panel_height=0.75 + row_height * len(series))
+    for panel, stat in zip(builder.panels, stats, strict=True):
         for number, rows in enumerate(series.values()):
             rows = rows.filter(pc.equal(rows["stat"], stat))
             value, low, high = (_numbers(rows, name) for name in ("value", "low", "high"))
             if not np.isnan(high - low).any():
-                panel.barh(number, high - low, 0.6, low, color=sheet.look(number)["color"], alpha=0.6, linewidth=0)
+                panel.barh(number, high - low, 0.6, low, color=builder.look(number)["color"], alpha=0.6, linewidth=0)
             panel.vlines(value, number - 0.3, number + 0.3, color="black", linewidth=1.2)
-        panel.set_yticks(range(len(series)), names if panel is sheet.panels[0] else [])
+        panel.set_yticks(range(len(series)), names if panel is builder.panels[0] else [])
         panel.set(title=short(_STAT_NAMES.get(stat, stat)), ylim=(len(series) - 0.4, -0.6))
-        if len(name := _value_name(table)) <= _SHORT_NAME or panel is sheet.panels[len(stats) // 2]:
+        if len(name := _value_name(table)) <= _SHORT_NAME or panel is builder.panels[len(stats) // 2]:
             panel.set_xlabel(name)
         panel.use_sticky_edges = False
-        if panel is not sheet.panels[0]:
-            panel.sharex(sheet.panels[0])
+        if panel is not builder.panels[0]:
+            panel.sharex(builder.panels[0])
         panel.margins(x=0.08)
         panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
         panel.tick_params(axis="y", length=0, labelsize=8)
         panel.grid(False, axis="y")
         panel.spines["left"].set_visible(False)
-    _add_notes(sheet, table)
-    return sheet
+    _add_notes(builder, table)
+    return builder
 
 
-def _team_report(table: pa.Table, columns: Sequence[str] | None) -> Sheet:
+def _team_report(table: pa.Table, columns: Sequence[str] | None) -> FigureBuilder:
     series, names = _series(table, ["team"]), _checked(table, columns or list(_SO_FAR))
     # Outside training the clock stands still, so windows of one test run would lie on top of each other.
     is_timed = all(len(rows["step"].unique()) == rows.num_rows for rows in series.values())
-    sheet = Sheet(len(names), list(series), panel_height=2.3)
+    builder = FigureBuilder(len(names), list(series), panel_height=2.3)
     beside = {name: _SO_FAR[name] for name in names if _SO_FAR.get(name) in table.column_names}
-    for panel, name in zip(sheet.panels, names, strict=True):
+    for panel, name in zip(builder.panels, names, strict=True):
         for number, rows in enumerate(series.values()):
             x = _numbers(rows, "step" if is_timed else "episodes")
-            sheet.line(panel, number, x, _numbers(rows, name))
+            builder.line(panel, number, x, _numbers(rows, name))
             if name in beside:
-                color = sheet.look(number)["color"]
+                color = builder.look(number)["color"]
                 panel.plot(x, _numbers(rows, beside[name]), color=color, linestyle=_DASHED, linewidth=0.8)
-        sheet.count_along(panel, "environment steps" if is_timed else "episodes")
+        builder.count_along(panel, "environment steps" if is_timed else "episodes")
         panel.set_ylabel(_column_name(table, name, name.replace("_", " ")))
         if name.endswith("win_rate"):
             panel.set_ylim(-0.03, 1.03)
             panel.yaxis.set_major_formatter(PercentFormatter(1))
-    _name_teams(sheet, series)
+    _name_teams(builder, series)
     if beside:
-        sheet.explain(_DASHED, f"{' and '.join(beside.values()).replace('_', ' ')} so far")
-    _add_notes(sheet, table)
-    return sheet
+        builder.explain(_DASHED, f"{' and '.join(beside.values()).replace('_', ' ')} so far")
+    _add_notes(builder, table)
+    return builder
 
 
-def _lives(table: pa.Table, columns: Sequence[str] | None) -> Sheet:
+def _lives(table: pa.Table, columns: Sequence[str] | None) -> FigureBuilder:
     names = _checked(table, columns or _life_columns(table))
     # Lives are in order of their end, so their place among all teams' is a time that the teams share.
     ended = table.select(list(dict.fromkeys(["team", *names]))).append_column("", pa.array(np.arange(len(table))))
     series = _series(ended, ["team"])
     series = dict(sorted(series.items(), key=lambda item: (item[0] == (None,), str(item[0]))))
     points = min(_LIFE_POINTS, max(len(table) // (_LIVES_A_POINT * len(series)), min(len(table), 10)))
-    sheet = Sheet(len(names), list(series), panel_height=1.9)
-    for panel, name in zip(sheet.panels, names, strict=True):
+    builder = FigureBuilder(len(names), list(series), panel_height=1.9)
+    for panel, name in zip(builder.panels, names, strict=True):
         for number, rows in enumerate(series.values()):
             values = _numbers(rows, name)
             known = ~np.isnan(values)
@@ -139,18 +139,18 @@ def _lives(table: pa.Table, columns: Sequence[str] | None) -> Sheet:
             counts = np.bincount(window, minlength=points)
             filled = np.flatnonzero(counts)
             means = np.bincount(window, values[known], points)[filled] / counts[filled]
-            sheet.line(panel, number, (filled + 1) * len(table) / points, means)
-        sheet.count_along(panel, "lives ended")
+            builder.line(panel, number, (filled + 1) * len(table) / points, means)
+        builder.count_along(panel, "lives ended")
         kind, _, category = name.partition("_")
         label = f"{kind}: {category}" if category and kind in ("counts", "unique", "explore") else name
         panel.set_ylabel(_column_name(table, name, label))
-    _name_teams(sheet, series)
-    _add_notes(sheet, table)
-    return sheet
+    _name_teams(builder, series)
+    _add_notes(builder, table)
+    return builder
 
 
 # The columns that tell each kind of table, and what draws it.
-BY_COLUMNS: list[tuple[set[str], Callable[[pa.Table, Sequence[str] | None], Sheet]]] = [
+BY_COLUMNS: list[tuple[set[str], Callable[[pa.Table, Sequence[str] | None], FigureBuilder]]] = [
     ({"group", "step", "value", "low", "high", "n_runs"}, _curves),
     ({"group", "stat", "value", "low", "high", "n_runs"}, _comparison),
     ({"team", "episodes", "step", "reward", "win_rate"}, _team_report),
@@ -210,21 +210,21 @@ def _in_phase(table: pa.Table, name: str) -> str:
     return short(name) if phase in ("", "train") else f"{short(name)} in {short(phase)}"
 
 
-def _add_notes(sheet: Sheet, table: pa.Table) -> None:
+def _add_notes(builder: FigureBuilder, table: pa.Table) -> None:
     """What a reader must know to trust the figure."""
     captions = captions_of(table)
     if keys := sorted({key for caption in captions for key in caption.differing}):
-        sheet.note(f"Pooled runs differ in {listed(list(map(short, keys)), 20)}.")
+        builder.note(f"Pooled runs differ in {listed(list(map(short, keys)), 20)}.")
     if count := sum(caption.interrupted for caption in captions):
-        sheet.note(f"{count:,} interrupted {'episode is' if count == 1 else 'episodes are'} left out.")
+        builder.note(f"{count:,} interrupted {'episode is' if count == 1 else 'episodes are'} left out.")
     if count := sum(caption.lost for caption in captions):
-        sheet.note(f"{count:,} {'life has' if count == 1 else 'lives have'} no total, as a reward was lost.")
+        builder.note(f"{count:,} {'life has' if count == 1 else 'lives have'} no total, as a reward was lost.")
 
 
-def _name_teams(sheet: Sheet, series: dict[tuple[Any, ...], pa.Table]) -> None:
+def _name_teams(builder: FigureBuilder, series: dict[tuple[Any, ...], pa.Table]) -> None:
     for number, (team,) in enumerate(series):
         if team is not None or len(series) > 1:
-            sheet.name(number, "no team" if team is None else short(team))
+            builder.name(number, "no team" if team is None else short(team))
 
 
 def _numbers(table: pa.Table, name: str) -> Array:

@@ -15,7 +15,7 @@ from rollbook._base.errors import BadQuery
 from rollbook._columns.column import Array
 from rollbook._reading.stored_run import StoredRun
 from rollbook._store.arrow import to_numpy
-from rollbook.analysis._envs import Env, Envs, Stream
+from rollbook.analysis._envs import Env, Envs, StreamEnv
 from rollbook.analysis._teams import team_wins
 from rollbook.analysis._threads import for_each
 
@@ -57,7 +57,7 @@ class Measure:
         """Whether its curve shows the best bin so far."""
         return (self.kind, self.key) == ("team", "top_reward")
 
-    def envs(self, streams: Sequence[Stream]) -> Envs:
+    def envs(self, streams: Sequence[StreamEnv]) -> Envs:
         if self.kind == "log":
             return Envs.of_logs(streams)
         return Envs.of_episodes(streams, self.phase, is_reward=self.is_reward)
@@ -77,16 +77,16 @@ class Points(NamedTuple):
             return float(self.values[self.steps > after].mean())
 
 
-class Reading(NamedTuple):
-    """What one run has in one env."""
+class EnvValues(NamedTuple):
+    """The values of a measure that one run has in one env."""
 
     by_team: dict[str | None, Points]  # none is empty; the only key is None unless the measure is of teams
     nonfinite: int = 0  # how many values were left out for being NaN or infinite
     lost: int = 0  # how many lives were left out because one of their rewards could not be kept
 
 
-class Offer(NamedTuple):
-    """What there are curves of."""
+class AvailableMeasures(NamedTuple):
+    """The phases, info keys, logged names and teams of which a curve can be drawn."""
 
     phases: list[str]
     infos: list[str]
@@ -96,7 +96,7 @@ class Offer(NamedTuple):
 
 def read(
     run: StoredRun, measure: Measure, envs: Envs, start: int | None = None, stop: int | None = None
-) -> dict[Env, Reading]:
+) -> dict[Env, EnvValues]:
     """The values from step `start` to step `stop`, both included. Each of `envs` has an entry."""
     if measure.kind == "log":
         rows = _scan(run, "metrics", ["step", "value"], name=measure.key, **_span(start, stop))
@@ -105,7 +105,7 @@ def read(
         rows = rows.filter(within(to_numpy(rows["step"]), start, stop))
     else:
         rows = _valued(run, measure, [*envs.columns, *["team"] * (measure.kind == "team")], start, stop)
-    return {env: Reading({}) for env in envs.distinct} | {env: _reading(own) for env, own in envs.split(rows)}
+    return {env: EnvValues({}) for env in envs.distinct} | {env: _reading(own) for env, own in envs.split(rows)}
 
 
 def interrupted(run: StoredRun, phase: str | None, columns: Sequence[str] = ()) -> pa.Table:
@@ -141,21 +141,28 @@ def valued_episodes(
     )
 
 
-def offered(run: StoredRun) -> Offer:
-    found: dict[str, set[str | None]] = {name: set() for name in Offer._fields}
+def offered(run: StoredRun) -> AvailableMeasures:
+    found: dict[str, set[str | None]] = {name: set() for name in AvailableMeasures._fields}
     for batch in run.scan("episodes", columns=["phase", "team", "info_sums"], outcome=_COMPLETED):
         found["phases"].update(batch["phase"].unique().to_pylist())
         found["teams"].update(batch["team"].unique().to_pylist())
         found["infos"].update(batch["info_sums"].keys.unique().to_pylist())
     for batch in run.scan("metrics", columns=["name"]):
         found["logged"].update(batch["name"].unique().to_pylist())
-    return Offer(*(sorted(filter(None, names)) for names in found.values()))
+    return AvailableMeasures(*(sorted(filter(None, names)) for names in found.values()))
 
 
-def united(runs: Sequence[StoredRun], offer_of: Callable[[StoredRun], Offer] = offered) -> Offer:
+def united(
+    runs: Sequence[StoredRun], available_in: Callable[[StoredRun], AvailableMeasures] = offered
+) -> AvailableMeasures:
     """What any of `runs` has curves of."""
-    offers = for_each(runs, offer_of)
-    return Offer(*(sorted({name for offer in offers for name in offer[at]}) for at in range(len(Offer._fields))))
+    of_runs = for_each(runs, available_in)
+    return AvailableMeasures(
+        *(
+            sorted({name for available in of_runs for name in available[at]})
+            for at in range(len(AvailableMeasures._fields))
+        )
+    )
 
 
 def within(steps: Array, start: int | None, stop: int | None) -> Array:
@@ -170,7 +177,7 @@ def _scan(run: StoredRun, table: str, columns: Sequence[str], **filters: Any) ->
     return run.scan(table, columns=list(dict.fromkeys(columns)), **filters).read_all()
 
 
-def _reading(rows: pa.Table) -> Reading:
+def _reading(rows: pa.Table) -> EnvValues:
     found = {None: rows}
     if "team" in rows.column_names:
         teams = rows["team"].unique().to_pylist()
@@ -188,7 +195,7 @@ def _reading(rows: pa.Table) -> Reading:
             steps, values = steps[finite], values[finite]
         if len(steps):
             by_team[team] = Points(steps, values)
-    return Reading(by_team, nonfinite, lost)
+    return EnvValues(by_team, nonfinite, lost)
 
 
 def _valued(

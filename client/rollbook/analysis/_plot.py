@@ -56,7 +56,7 @@ def plot(
             raise TypeError(f"table must be a table, such as curves(runs) gives, not {type(table).__name__}") from None
     import matplotlib
 
-    from rollbook.analysis import _figures, _sheet
+    from rollbook.analysis import _figure_builder, _figures
 
     draw = next((draw for needed, draw in _figures.BY_COLUMNS if needed <= set(table.column_names)), None)
     if draw is None:
@@ -67,7 +67,7 @@ def plot(
     if columns is not None and (isinstance(columns, str) or not len(columns)):
         raise BadQuery(f"columns must be a list of one or more names, not {columns!r}")
     data = io.BytesIO()
-    with matplotlib.rc_context(_sheet.STYLE):
+    with matplotlib.rc_context(_figure_builder.STYLE):
         figure = draw(table, columns).finish(title, xlabel, ylabel, size)
         figure.savefig(data, format=path.suffix[1:].lower(), dpi=_DPI, metadata=_METADATA[path.suffix.lower()])
     Disk().put(path.absolute(), data.getvalue(), shared=True)

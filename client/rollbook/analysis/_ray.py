@@ -13,7 +13,7 @@ from rollbook._base.errors import RollbookError
 from rollbook._base.extras import require_extra
 from rollbook._columns.layout import Join, holds
 from rollbook._reading.book import Book
-from rollbook._reading.folder import FolderSource, Selection
+from rollbook._reading.folder import FolderSource, SelectedRows
 from rollbook._reading.run_tables import scan_request
 from rollbook._reading.source import Source
 from rollbook._reading.stored_run import StoredRun
@@ -28,7 +28,7 @@ _EXPANSION = 5  # a guess at bytes in memory for each in a part, by which Ray si
 
 
 @dataclass(frozen=True)
-class _Share:
+class _WorkerRows:
     """Rows that any worker can read."""
 
     read: Callable[[], Iterator[pa.Table]]
@@ -62,7 +62,7 @@ def to_ray(
     require_extra("to_ray", "ray", "ray", "pandas", "fsspec")
     runs = _runs(book, run)
     request = scan_request([one._tables for one in runs], table, columns, filters, bool(superseded))
-    source, shares, unflushed = book._source, list[_Share](), list[pa.Table]()
+    source, shares, unflushed = book._source, list[_WorkerRows](), list[pa.Table]()
     if isinstance(source, FolderSource):
         folder = None if source._store.files.is_remote else source._store.files.url("")
         with source.select(request) as (schema, selections):
@@ -71,13 +71,13 @@ def to_ray(
                     unflushed += _selected(selection, schema, None)
                 else:
                     selection = replace(selection, overlay=selection.overlay.detached())
-                    shares.append(_Share(partial(_selected, selection, schema, folder), part.size_bytes))
+                    shares.append(_WorkerRows(partial(_selected, selection, schema, folder), part.size_bytes))
     else:
         schema = next(source.scan(request)).schema
         for one in runs:
             own = scan_request([one._tables], table, columns, filters, bool(superseded))
             own.as_recorded = True
-            shares.append(_Share(partial(_served, source, own, schema), one._summary.size_bytes))
+            shares.append(_WorkerRows(partial(_served, source, own, schema), one._summary.size_bytes))
     return _dataset(table, schema, shares, unflushed)
 
 
@@ -89,7 +89,7 @@ def _runs(book: Book, wanted: Any) -> list[StoredRun]:
     return list({(run.project, run.id): run for run in runs}.values())
 
 
-def _selected(selection: Selection, schema: pa.Schema, folder: str | None) -> Iterator[pa.Table]:
+def _selected(selection: SelectedRows, schema: pa.Schema, folder: str | None) -> Iterator[pa.Table]:
     if folder is not None and not os.path.isdir(folder):
         raise RollbookError(f"this Ray node has no {folder}; mount it on every node, or open its server or bucket")
     return (conform(rows, schema) for rows in selection.read(schema.names))
@@ -105,7 +105,7 @@ def _served(source: Source, request: service_pb2.ScanRequest, schema: pa.Schema)
             yield conform(rows, schema)
 
 
-def _read(shares: Sequence[_Share], schema: pa.Schema) -> Iterator[pa.Table]:
+def _read(shares: Sequence[_WorkerRows], schema: pa.Schema) -> Iterator[pa.Table]:
     is_empty = True
     for share in shares:
         for rows in share.read():
@@ -115,21 +115,21 @@ def _read(shares: Sequence[_Share], schema: pa.Schema) -> Iterator[pa.Table]:
         yield schema.empty_table()  # or a Dataset with no rows would forget its columns
 
 
-def _groups(shares: Sequence[_Share], most: int) -> list[list[_Share]]:
+def _groups(shares: Sequence[_WorkerRows], most: int) -> list[list[_WorkerRows]]:
     """At most that many, of neighbours, and of about equal size."""
     sizes = np.array([share.stored_bytes + 1 for share in shares], float)
     numbers = ((np.cumsum(sizes) - sizes / 2) * most / sizes.sum()).astype(int).tolist()
-    groups: dict[int, list[_Share]] = {}
+    groups: dict[int, list[_WorkerRows]] = {}
     for index, share in enumerate(shares):
         groups.setdefault(index if len(shares) <= most else numbers[index], []).append(share)
     return list(groups.values())
 
 
-def _dataset(table: str, schema: pa.Schema, shares: list[_Share], unflushed: list[pa.Table]) -> "ray.data.Dataset":
+def _dataset(table: str, schema: pa.Schema, shares: list[_WorkerRows], unflushed: list[pa.Table]) -> "ray.data.Dataset":
     import ray.data
     from ray.data.block import BlockMetadata
 
-    def size_bytes(group: Sequence[_Share]) -> int:
+    def size_bytes(group: Sequence[_WorkerRows]) -> int:
         return _EXPANSION * sum(share.stored_bytes for share in group)
 
     class Parts(ray.data.Datasource):  # type: ignore[misc]

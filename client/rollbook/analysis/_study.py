@@ -96,11 +96,13 @@ class Study(Generic[_Kept]):
 
 def _check_names(runs: Sequence[StoredRun], measure: Measure) -> None:
     """Raise if nothing was found because the phase or the metric is misspelt."""
-    offer = united(runs)
-    if measure.kind != "log" and offer.phases and measure.phase not in offer.phases:
-        raise NotFound(f"no run has a completed episode in phase {measure.phase!r}; they have {listed(offer.phases)}")
-    if measure.key not in {"log": offer.logged, "info": offer.infos}.get(measure.kind, [measure.key]):
+    available = united(runs)
+    if measure.kind != "log" and available.phases and measure.phase not in available.phases:
+        raise NotFound(
+            f"no run has a completed episode in phase {measure.phase!r}; they have {listed(available.phases)}"
+        )
+    if measure.key not in {"log": available.logged, "info": available.infos}.get(measure.kind, [measure.key]):
         metric = measure.key if measure.kind == "log" else f"info:{measure.key}"
-        choices = ["score", "length", *offer.logged, *(f"info:{key}" for key in offer.infos)]
+        choices = ["score", "length", *available.logged, *(f"info:{key}" for key in available.infos)]
         near = difflib.get_close_matches(metric, choices) or choices
         raise NotFound(f"no run has the metric {metric!r}; they have {listed(near)}")

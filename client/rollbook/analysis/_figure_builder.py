@@ -57,8 +57,8 @@ _PANELS_A_ROW = 3
 _NOTE_CHARACTERS_AN_INCH = 20
 
 
-class _Steps(Formatter):
-    """250k and 1.5M."""
+class _StepFormatter(Formatter):
+    """Writes steps as 250k and 1.5M."""
 
     def __call__(self, x: float, pos: int | None = None) -> str:
         units = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
@@ -66,8 +66,8 @@ class _Steps(Formatter):
         return f"{x / size:.10g}{unit}"
 
 
-class Sheet:
-    """A figure in the making."""
+class FigureBuilder:
+    """Puts a figure together from its panels, labels and legend."""
 
     def __init__(self, panels: int, series: Sequence[tuple[Any, ...]], panel_height: float = 2.0) -> None:
         """Each of `series` is the names that tell one line from the others."""
@@ -103,7 +103,7 @@ class Sheet:
         panel.set_xlabel(label)
         panel.set_xlim(left=0)
         panel.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True))
-        panel.xaxis.set_major_formatter(_Steps())
+        panel.xaxis.set_major_formatter(_StepFormatter())
 
     def name(self, series: int, label: str) -> None:
         look: dict[str, Any] = self.look(series) | ({} if self._series > 1 else {"marker": ""})
