@@ -44,6 +44,7 @@ def init(
     mode: str | None = None,
     strict: bool = False,
     progress: bool = False,
+    hooks: bool = True,
 ) -> "Run":
     """Start recording a run, or join one. It does not wait for a server.
 
@@ -64,13 +65,15 @@ def init(
             nothing is written. By default `ROLLBOOK_MODE`, or `online`.
         strict: Raise `RollbookError` for what cannot be recorded, rather than warn and count.
         progress: Keep a status line on standard error, if that is a terminal: episodes, steps, steps/s and score.
+        hooks: Install the hooks that store the rest of a run at exit and on SIGTERM, and that watch forks. Without
+            them, every process must call `finish` itself; see docs/process.md.
 
     Raises:
         TypeError, ValueError: An argument is wrong.
         RollbookError: `url` is a folder that cannot be a store.
     """
     check_flag(progress, "progress")
-    settings = check_settings(project, name, id, group, config, resume_step, url, token, mode, strict)
+    settings = check_settings(project, name, id, group, config, resume_step, url, token, mode, strict, hooks)
     session = Session(settings, settings.resume_step or 0)
     if progress:
         show_progress(session)

@@ -7,7 +7,7 @@ import gymnasium as gym
 import pytest
 
 import rollbook
-from support.counting import globbed
+from support.counting import globbed, read
 from support.processes import eventually
 from support.trainers import trainer
 
@@ -26,6 +26,18 @@ SEEDS = {
             if seed == "2": {last}
         for seed in "012":
             train(seed)
+    """,
+    "with the last seed's env still held": """
+        for seed in "012":
+            run = start(seed)
+            if seed == "2": {last}
+            recorder = run.recorder()
+    """,
+    "with every model kept": """
+        models = []
+        for seed in "012":
+            models.append(start(seed).recorder())
+            if seed == "2": {last}
     """,
     "with workers and checkpoints": """
         def main():
@@ -57,6 +69,61 @@ def test_runs_that_were_open_side_by_side_share_the_programs_end(server, store, 
     assert states(store) == {"a": "exited", "b": "exited"}
 
 
+STILL_IN_USE = {
+    "it has recorded since": "a, b = start('a'), start('b'); work(a, 10)",
+    "it is yet to record": "a, b = rollbook.init(url=sys.argv[1], id='a'), start('b')",
+    "it has outlived the later one": "a = start('a'); start('b')",
+}
+
+
+@pytest.mark.parametrize("why", STILL_IN_USE)
+def test_a_held_run_that_no_later_one_has_replaced_fails_with_the_program(server, store, why):
+    trainer(f"{STILL_IN_USE[why]}; 1 / 0", server.url)
+    assert states(store) == {"a": "failed", "b": "failed"}
+
+
+@pytest.mark.parametrize("then", ["pass", "start('later')", "time.sleep(2.5)"])
+def test_an_exception_that_ends_a_thread_fails_the_run_that_the_thread_had_open(server, store, then):
+    body = f"""
+        import threading
+        def seeds():
+            for seed in "01":
+                run = start(seed)
+            1 / 0
+        main = start("main")
+        thread = threading.Thread(target=seeds)
+        thread.start()
+        thread.join()
+        {then}
+    """
+    code, errors = trainer(body, server.url)
+    assert code == 0 and "ZeroDivisionError" in errors
+    assert [states(store)[id] for id in ("main", "0", "1")] == ["finished", "finished", "failed"]
+
+
+@pytest.mark.parametrize("first", ["dropped", "held", "closed late"])
+def test_a_resume_supersedes_the_open_episode_of_an_attempt_that_ends_after_it(server, store, first):
+    body = f"""
+        def attempt(episodes, open_steps, **arguments):
+            recorder = rollbook.init(url=sys.argv[1], id="r", **arguments).recorder()
+            for length in [10] * episodes + [open_steps] * bool(open_steps):
+                recorder.reset(0)
+                for step in range(length):
+                    recorder.step(0, 0, 1.0, step == 9)
+            return recorder
+        recorder = attempt(5, 7)
+        if {first!r} == "dropped": del recorder
+        resumed = attempt(0, 0, resume_step=30)
+        if {first!r} == "closed late": recorder.close()
+        time.sleep(0.1)
+        record(resumed, 0, 5)
+    """
+    code, errors = trainer(body, server.url)
+    assert code == 0, errors
+    run = rollbook.open(store).run("r")
+    assert (run.episodes()["step"].to_pylist(), run.steps().num_rows) == ([10, 20, 30, 35], 35)
+
+
 def test_a_run_ends_once_its_last_recorder_env_or_timer_is_gone(server, store):
     makers = {
         "recorder": lambda run: run.recorder(),
@@ -73,7 +140,8 @@ def test_a_run_ends_once_its_last_recorder_env_or_timer_is_gone(server, store):
     held.clear()
     gc.collect()
     eventually(lambda: set(states(store).values()) == {"finished"})
-    assert globbed(store) == [0]
+    assert read(rollbook.open(store).run("env")) == [0]
+    assert eventually(lambda: globbed(store)) == [0]  # the end is in the journal a moment before the steps are Parquet
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

@@ -210,7 +210,6 @@ def test_three_replicas_on_s3_with_every_option_serve_one_store(
 
     monkeypatch.setenv("ROLLBOOK_CA_CERT", str(tmp_path / "pem" / "ca.crt"))
     monkeypatch.setenv("ROLLBOOK_TOKEN", exported_by_the_notes(release, "ROLLBOOK_TOKEN"))
-    monkeypatch.setenv("GRPC_VERBOSITY", "NONE")  # which a TLS client would otherwise set for good
     with contextlib.ExitStack() as stack:
         count = objects.one("StatefulSet")["spec"]["replicas"]
         pods = [stack.enter_context(Pod(objects, ordinal, tmp_path, subnet)) for ordinal in range(count)]

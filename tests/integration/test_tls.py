@@ -11,6 +11,7 @@ import rollbook
 from rollbook_service import cli
 from support.counting import read
 from support.processes import python, rollbook_command
+from support.trainers import trainer_command
 
 TRAIN = """
     import os, sys, warnings, rollbook
@@ -99,12 +100,40 @@ def test_a_mistake_gives_one_warning_at_once_and_the_data_waits(secure, serve, p
     done = python(TRAIN, url, process, env=os.environ | right | wrong)
     assert done.stdout == "False\n"
     lines = done.stderr.partition("flushed\n")[0].splitlines()
-    said = [line for line in lines if not line.startswith(" ") and "fork_posix" not in line]  # gRPC may note a fork
+    of_grpc = ("fork_posix", "ssl_transport_security")  # it may note a fork, and the first handshake that fails
+    said = [line for line in lines if not line.startswith(" ") and not any(source in line for source in of_grpc)]
     once_for_each_process = [[True], [True, True]] if process == "fork" else [[True]]
     assert [cause in line for line in said] in once_for_each_process, done.stderr
     assert cause in rollbook_command("runs", "--url", url, env=os.environ | right | wrong).stderr
     assert rollbook_command("sync", "--url", secure.url, env=os.environ | right).returncode == 0
     assert read(rollbook.open(store).run("a")) == [7]
+
+
+def test_a_failing_handshake_is_not_logged_again_and_the_run_goes_on_once_the_server_is_mended(
+    serve, pem, store, monkeypatch
+):
+    monkeypatch.delenv("GRPC_VERBOSITY", raising=False)
+    monkeypatch.setenv("ROLLBOOK_CA_CERT", str(pem / "ca.crt"))
+    plain = serve()
+    body = """
+        run = start()
+        time.sleep(6.5)  # it tries again after five seconds
+        print(flush=True)
+        while not run.flush():
+            time.sleep(0.1)
+        assert "GRPC_VERBOSITY" not in os.environ
+    """
+    command = trainer_command(body, plain.url.replace("grpc", "grpcs"))
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as child:
+        try:
+            child.stdout.readline()
+            plain.stop()
+            serve("--tls-cert", pem / "server.crt", "--tls-key", pem / "server.key", port=plain.port)
+            errors = child.communicate(timeout=60)[1]
+        finally:
+            child.kill()
+    assert child.returncode == 0 and errors.count("Handshake failed") <= 1, errors
+    assert read(rollbook.open(store).run("r")) == list(range(10))
 
 
 @pytest.mark.parametrize(

@@ -121,6 +121,29 @@ def test_only_a_worker_that_is_killed_with_its_env_open_is_counted_as_lost(store
     assert stored(store) == ("finished", 40, {"writers lost": 1})
 
 
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("mode", ["online", "offline"])
+def test_a_worker_that_is_killed_before_it_reaches_the_store_is_counted_as_lost(serve, store, command, method, mode):
+    server = serve()
+    functions = """
+        def die(run):
+            work(run, 10)
+            receive(signal.SIGKILL)
+    """
+    body = f"""
+        with start(mode={mode!r}) as run:
+            run.flush()
+            os.kill({server.process.pid}, signal.SIGSTOP)
+            exit_code_of_worker(die, run, method={method!r})
+            os.kill({server.process.pid}, signal.SIGCONT)
+    """
+    code, errors = trainer(body, server.url, functions=functions)
+    assert code == 0, errors
+    if mode == "offline":
+        command("sync", "--url", server.url)
+    assert stored(store)[::2] == ("finished", {"writers lost": 1})
+
+
 def test_a_script_that_ends_before_its_spawned_worker_has_begun_keeps_the_workers_steps(server, store):
     body = "multiprocessing.get_context('spawn').Process(target=work, args=(start(), 10)).start()"
     assert trainer(body, server.url) == (0, "")

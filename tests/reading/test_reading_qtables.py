@@ -194,3 +194,10 @@ def test_to_arrow_has_a_row_for_each_state(store):
     assert empty.num_rows == 0 and empty.schema == grid.schema
     assert grid["state"].to_pylist() == ["[0,0]", "[0,1]", "[1,0]", "[1,1]"]
     assert pc.list_flatten(grid["values"]).to_pylist() == list(range(8))
+
+
+def test_parts_of_states_that_are_equal_but_of_other_types_come_back_as_they_were(store):
+    table = {((part, 2), number): 0.5 for number, part in enumerate([1, 1.0, True, 0.0, -0.0, 0, False, 1])}
+    with rollbook.init(url=store, id="r") as run:
+        run.save_qtable(table)
+    assert repr(rollbook.open(store).run("r").qtable().table) == repr(table)

@@ -1,6 +1,7 @@
 """`run.log`, and what `import rollbook` loads."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -76,3 +77,8 @@ def test_analysis_and_compat_load_on_first_use():
         print(rollbook.analysis.lives.__name__, rollbook.compat.__name__, hasattr(rollbook, "analyses"))
     """
     assert python(script).stdout.splitlines() == ["[]", "lives rollbook.compat False"]
+
+
+def test_a_strict_run_raises_at_the_call_whatever_its_thread_is_called(store):
+    with rollbook.init(url=store, strict=True) as run, ThreadPoolExecutor(1, "rollbook-x") as thread:
+        assert isinstance(thread.submit(run.log, {"loss": "text"}).exception(), rollbook.RollbookError)

@@ -1,9 +1,10 @@
 """What could not be recorded: warned about once, counted, and raised only by a strict run."""
 
+import contextlib
 import hashlib
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from rollbook._base import limits
 from rollbook._base.errors import RollbookError, warn
@@ -14,6 +15,7 @@ _MOST_WARNINGS = 100
 class Problems:
     def __init__(self, strict: bool) -> None:
         self.strict = strict
+        self._in_background = threading.local()
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -43,17 +45,26 @@ class Problems:
     def lose(self, reason: str, message: str, count: int = 1, *, topic: str | None = None) -> None:
         """Count a loss under `reason`, and warn once for each `topic`, by default each reason.
 
-        A strict run raises instead: here, or from its next call if this is one of Rollbook's own threads.
+        A strict run raises instead: here, or from its next call if the caller is `in_background`.
         """
         if count:
             with self._lock:
                 self._counts[reason] += count
         if not self.strict:
             self.notice(message, topic=topic or reason)
-        elif threading.current_thread().name.startswith("rollbook-"):
+        elif getattr(self._in_background, "is_set", False):
             self._pending = self._pending or RollbookError(message)
         else:
             raise RollbookError(message)
+
+    @contextlib.contextmanager
+    def in_background(self) -> Iterator[None]:
+        """For Rollbook's own threads, where an exception would not reach the user."""
+        self._in_background.is_set = True
+        try:
+            yield
+        finally:
+            self._in_background.is_set = False
 
     def raise_pending(self) -> None:
         error, self._pending = self._pending, None

@@ -26,8 +26,9 @@ from rollbook._episodes.infos import RESULT_KEYS
 from rollbook._episodes.options import EnvFacts, Options
 from rollbook._episodes.summary import RunningSummary, Summary
 from rollbook._writer.configs import annotated_config
+from rollbook._writer.pacing import LOOK_SECONDS
 from rollbook._writer.session import Session
-from rollbook._writer.writer import LOOK_SECONDS, Writer
+from rollbook._writer.writer import Writer
 from rollbook.v1 import rollouts_pb2, steps_pb2
 
 _Self = TypeVar("_Self", bound="BaseRecorder")

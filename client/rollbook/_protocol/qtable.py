@@ -1,13 +1,12 @@
 """A Q-table as columns with a row for each state, and back again."""
 
 import contextlib
-import gc
 import math
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise, repeat
+from itertools import chain, pairwise, repeat, starmap, tee
 from typing import Any
 
 import numpy as np
@@ -150,22 +149,9 @@ def restore_array(form: str, chunks: Sequence[Mapping[str, Column]]) -> Array:
 
 def restore_mapping(chunks: Sequence[Mapping[str, Column]]) -> dict[Any, Any]:
     table: dict[Any, Any] = {}
-    with _collector_paused():
-        for columns in chunks:
-            table.update(zip(_states(columns["state"]), _rows(columns), strict=True))
+    for columns in chunks:
+        table.update(zip(_states(columns["state"]), _rows(columns), strict=True))
     return table
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Searching a growing table for cycles, of which it has none, would take as long as building it."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _states(column: Column) -> Iterable[Any]:
@@ -179,7 +165,7 @@ def _states(column: Column) -> Iterable[Any]:
         with contextlib.suppress(ValueError):
             leaves, width = codec.loads(f"[{lines[:-1].translate(_FLATTENED).decode()}]"), nesting.count(b",") + 1
             if len(leaves) == width * column.size:
-                return _nested_like(first, (leaves[at::width] for at in range(width)))
+                return _nested_like(first, (leaves[at::width] for at in range(width)))[0]
     return codec.loads_keys([state.decode() for state in unpack.raw_strings(column)])
 
 
@@ -187,8 +173,18 @@ def _nesting(state: Any) -> bytes:
     return b"[%b]" % b",".join(map(_nesting, state)) if type(state) is tuple else b""
 
 
-def _nested_like(state: Any, leaves: Iterator[list[Any]]) -> Iterable[Any]:
-    return zip(*[_nested_like(part, leaves) for part in state], strict=True) if type(state) is tuple else next(leaves)
+def _nested_like(state: Any, leaves: Iterator[list[Any]], is_part: bool = False) -> tuple[Iterable[Any], bool]:
+    """Values nested like `state`, and whether any two of them that are equal are also alike, unlike 1 and 1.0.
+
+    Parts that are alike, such as the cells of a grid, become one object. A new tuple for each would have Python's
+    collector take as long as all the rest of loading.
+    """
+    if type(state) is not tuple:
+        column = next(leaves)
+        return column, set(map(type, column)) <= {int, str, type(None)}
+    parts = [_nested_like(part, leaves, is_part=True) for part in state]
+    tuples, can_share = zip(*(values for values, _ in parts), strict=True), all(can for _, can in parts)
+    return starmap({}.setdefault, zip(*tee(tuples), strict=True)) if is_part and can_share else tuples, can_share
 
 
 def _rows(columns: Mapping[str, Column]) -> Iterable[Any]:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from rollbook._columns.column import Array
 from rollbook._reading.clock import LoggedClock, RunClock, Samples
-from rollbook._reading.lifetimes import Lifetime
+from rollbook._reading.lifetimes import Lifetime, resumers
 from rollbook._store.arrow import flat, to_numpy
 from rollbook._store.schemas import stored_schema
 
@@ -32,9 +32,13 @@ class Placement:
     # In a run that takes no steps, each name's values are counted: from its entry here, or else from `counts_from`.
     counts_from: int | None = None
     counts_before: dict[str, int] = field(default_factory=dict)
+    # The last moment before a later attempt resumed. An episode that is closed after it still belongs before it.
+    until: int = 2**62
 
     def steps(self, own_times: Array, steps: Array) -> Array:
-        return steps if self.clock is None else self.clock.place(self.writer, own_times + self.skew, steps)
+        if self.clock is None:
+            return steps
+        return self.clock.place(self.writer, np.minimum(own_times + self.skew, self.until), steps)
 
     def apply(self, table: str, rows: pa.Table) -> pa.Table:
         steps = to_numpy(rows["step"])
@@ -57,6 +61,7 @@ class Placements:
     def __init__(self, lifetimes: Sequence[Lifetime], read: ReadStored) -> None:
         self._lifetimes = lifetimes
         self._read = read
+        self._resumed = [lifetime for lifetime in lifetimes if lifetime.resume_step is not None]
 
     def of(self, lifetime: Lifetime, table: str) -> Placement | None:
         """None if the writer's rows of that table lie where they are stored."""
@@ -65,7 +70,11 @@ class Placements:
             return None
         if self._takes_no_steps:
             return self._counting(lifetime) if table == "metrics" else Placement(id, lifetime.skew, self._logged_clock)
-        return Placement(id, lifetime.skew, self._clock) if len(self._lifetimes) > 1 else None
+        if len(self._lifetimes) == 1:
+            return None
+        later = resumers(lifetime, self._resumed)
+        until = min((other.started - 1 for other in self._resumed if other.writer.id in later), default=Placement.until)
+        return Placement(id, lifetime.skew, self._clock, until=until)
 
     def _counting(self, lifetime: Lifetime) -> Placement:
         return Placement(lifetime.writer.id, lifetime.skew, None, *self._counts[lifetime.writer.id])

@@ -6,6 +6,7 @@ import queue
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from rollbook.v1 import service_pb2
 RECORD = "/rollbook.v1.RollbookService/Record"
 _first_user: int | None = None  # the id of the process that first opened a channel
 _KNOCK_SECONDS = 2.0
+_SAME_MISTAKE_SECONDS = 600.0
 _UNASKED_SECONDS = 2.0  # the longest that a response to no request goes unread
 _HUNG_UP = ("Socket closed", "Connection reset", "Broken pipe", "end of TCP stream")
 # gRPC reports each of these as UNAVAILABLE, like a server that is down. Only its text tells them apart.
@@ -60,8 +62,6 @@ def channel_options() -> list[tuple[str, Any]]:
 
 
 def channel_credentials(address: Address) -> grpc.ChannelCredentials:
-    # gRPC would print a line for each failed handshake, every two seconds. `failure_of` says it better, and once.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     return grpc.ssl_channel_credentials(_roots(address))
 
 
@@ -93,24 +93,25 @@ def failure_of(error: Any, address: Address | None = None) -> CallFailed:
         for sign, cause in _TLS_MISTAKES.items():
             if sign in details:
                 return CallFailed(grpc.StatusCode.FAILED_PRECONDITION, cause)
+        # A TLS port hangs up on plain text just as a dying server does, so it has to be asked.
         hung_up = never_connected and any(sign in details for sign in _HUNG_UP)
-        if hung_up and address is not None and not address.tls and _speaks_tls(address):
+        if hung_up and address is not None and not address.tls and _certificate(address) is not None:
             return CallFailed(grpc.StatusCode.FAILED_PRECONDITION, f"it speaks TLS; use grpcs://{address.target}")
     return CallFailed(error.code(), details.removeprefix("UNKNOWN: ").removeprefix("UNAVAILABLE: "))
 
 
-def _speaks_tls(address: Address) -> bool:
-    """A TLS port hangs up on plain text just as a dying server does, so ask it. Nothing follows the handshake."""
+def _certificate(address: Address) -> bytes | None:
+    """The certificate that the server shows, unchecked, or None if it shows none. Nothing follows the handshake."""
     if "grpc_proxy" in os.environ:
-        return False
+        return None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.set_alpn_protocols(["h2"])
     try:
-        with knock(address) as connection, context.wrap_socket(connection):
-            return True
+        with knock(address) as connection, context.wrap_socket(connection) as secured:
+            return secured.getpeercert(binary_form=True)
     except OSError:
-        return False
+        return None
 
 
 def knock(address: Address) -> socket.socket:
@@ -131,8 +132,12 @@ class GrpcTransport:
         self._calls: dict[grpc.Channel, Any] = {}
         self._is_closed = False
         self._lock = threading.RLock()
+        self._tls_mistake: _TlsMistake | None = None
 
     def record(self, requests: Iterator[bytes]) -> Iterator[service_pb2.RecordResponse]:
+        if (mistake := self._tls_mistake) is not None and mistake.persists():
+            return mistake.repeat()
+        self._tls_mistake = None
         # Not a generator itself: the call and its threads start now, since Python 3.12 starts none during exit.
         with self._lock:
             if self._is_closed:
@@ -162,9 +167,31 @@ class GrpcTransport:
                 yield response
                 turns.wait()
         except grpc.RpcError as error:
-            raise failure_of(error, self._address) from None
+            failure = failure_of(error, self._address)
+            if str(failure) in _TLS_MISTAKES.values():
+                self._tls_mistake = _TlsMistake(self._address, failure)
+            raise failure from None
         finally:
             call.cancel()
+
+
+class _TlsMistake:
+    """A handshake that failed. gRPC prints a line for each, so it is asked again only when that may help."""
+
+    def __init__(self, address: Address, failure: CallFailed) -> None:
+        self._address = address
+        self._cause = failure.code, str(failure)
+        self._certificate = _certificate(address)
+        self._at = time.monotonic()
+
+    def persists(self) -> bool:
+        """False once the server shows another certificate, and after a while, since the cure may lie elsewhere."""
+        return time.monotonic() - self._at < _SAME_MISTAKE_SECONDS and _certificate(self._address) == self._certificate
+
+    def repeat(self) -> Iterator[service_pb2.RecordResponse]:
+        """The responses of a call that fails in the same way."""
+        yield from ()
+        raise CallFailed(*self._cause)
 
 
 class _Turns:

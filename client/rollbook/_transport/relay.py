@@ -46,6 +46,7 @@ class RelayTransport:
                 stdin=stdin.fileno(),
                 stdout=stdout.fileno(),
                 start_new_session=True,
+                env={"GRPC_VERBOSITY": "NONE", **os.environ},  # or gRPC would print a line for each failed handshake
             )
         self._processes.add(process)
         threading.Thread(target=self._feed, args=(to_relay, requests), name="rollbook-relay", daemon=True).start()

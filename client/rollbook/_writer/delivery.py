@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from rollbook._base import hooks
 from rollbook._base.errors import RollbookError
 from rollbook._base.limits import UNPACKED_BYTES
 from rollbook._base.polling import poll
@@ -20,7 +21,7 @@ from rollbook._protocol.activity import note_rows
 from rollbook._protocol.splice import Pieces
 from rollbook._store.store import log_name
 from rollbook._transport.connect import connect
-from rollbook._transport.interface import CallFailed, ServerTooOld, Transport, TurnedAway
+from rollbook._transport.interface import CallFailed, ServerTooOld, TurnedAway
 from rollbook._transport.outbox import UNREADABLE, Outbox
 from rollbook._transport.sender import Sender
 from rollbook._transport.spool import Spool
@@ -56,11 +57,16 @@ class Delivery:
         self._outbox = Outbox(spool, settings.spool_bytes)
         self._sender: Sender | None = None
         self._sweeper: threading.Thread | None = None
-        if settings.mode == "online":
-            transport = connect(settings.address)
+        self._transport = transport = connect(settings.address) if settings.mode == "online" else None
+        self._sweeps_at_end = not writer.parent
+        if writer.parent or hooks.in_worker():
+            # A worker may be killed at any moment, while its run goes on. This empty batch lets that be counted.
+            self.seal()
+            self._outbox.spill()
+        if transport is not None:
             self._sender = Sender(transport, writer, self._outbox, self._failed, self._refused)
             if not writer.parent:
-                self._sweep(transport)
+                self._sweep()
 
     @property
     def takes_steps(self) -> bool:
@@ -73,8 +79,11 @@ class Delivery:
         if self._sender is None:
             return bool(outbox.in_memory)
         is_sending = outbox.spool.is_unsent or outbox.acknowledged < outbox.last
-        is_sweeping = self._sweeper is not None and self._sweeper.is_alive()
-        return is_sending or is_sweeping or self._settings.address.folder is not None
+        return is_sending or self._is_sweeping or self._settings.address.folder is not None
+
+    @property
+    def _is_sweeping(self) -> bool:
+        return self._sweeper is not None and self._sweeper.is_alive()
 
     def send_rows(
         self, table: str, header: Mapping[str, str], columns: Mapping[str, Column], spans: Spans | None = None
@@ -146,10 +155,12 @@ class Delivery:
             return True
         if not outbox.wait(lambda: outbox.flushed or sender.is_stuck, timeout_seconds):
             return False
-        if self._sweeper is not None and outbox.flushed:
-            self._sweeper.join(timeout_seconds)
-            return not self._sweeper.is_alive()
-        return True
+        if not outbox.flushed:
+            return True
+        if self._sweeps_at_end and not self._is_sweeping:  # for the workers that were killed during the run
+            self._sweeps_at_end = False
+            self._sweep()
+        return poll(lambda: not self._is_sweeping, timeout_seconds)
 
     def close(self) -> str | None:
         """Let go of everything. Returns what the user must know if the data is not yet where it belongs."""
@@ -207,17 +218,18 @@ class Delivery:
 
     def _refused(self, cause: str) -> None:
         self._refusals += 1
-        # The store counts refusals itself.
-        self._problems.lose("batches refused", f"{self._settings.address} refused a batch: {cause}", count=0)
+        with self._problems.in_background():  # the count is 0, since the store counts refusals itself
+            self._problems.lose("batches refused", f"{self._settings.address} refused a batch: {cause}", count=0)
 
-    def _sweep(self, transport: Transport) -> None:
+    def _sweep(self) -> None:
         """Send, in the background, the spools that dead processes left for this store."""
 
         def sweep() -> None:
+            assert self._transport is not None
             with contextlib.suppress(CallFailed, OSError, RollbookError):  # they stay for `rollbook sync`
-                send_orphans(self._settings.spool, self._settings.address, transport, lambda: self._closed)
+                send_orphans(self._settings.spool, self._settings.address, self._transport, lambda: self._closed)
 
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, RuntimeError):  # Python 3.12 starts no thread during exit
             if any(spools(self._settings.spool)):
                 self._sweeper = threading.Thread(target=sweep, name="rollbook-sweep", daemon=True)
                 self._sweeper.start()

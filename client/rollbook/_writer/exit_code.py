@@ -1,41 +1,35 @@
 """Works out how the program ends, which Python does not tell its exit handlers.
 
 An uncaught exception stays in `sys.last_value`. A `SystemExit` leaves no trace, so its code is known only if it came
-from one of the stand-ins here. That there was one still shows: the program's outermost frame did not return.
+from a stand-in for `sys.exit`. That there was one still shows: the program's outermost frame did not return.
 """
 
-import _sitebuiltins
 import dis
-import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from rollbook._writer import main_thread
+from rollbook._base import main_thread
 from rollbook.v1 import runs_pb2
 
 _program: FrameType | None = None  # the outermost frame, or in a worker the one that calls its target
 _exit: "tuple[runs_pb2.End, bool] | None" = None  # of a stand-in's exit that ended the program, and if Ctrl-C led to it
 
 
-def watch() -> None:
-    """Note the program's frame, and stand in for `sys.exit`, `exit` and `quit` until `release`."""
+def note_program() -> None:
+    """Find the program's frame, which is gone from the stack by the time that it is needed."""
     global _program
     for frame in _outwards(main_thread.frame()):
         _program = frame
         if _runs_worker(frame):
             break
-    for owner, name, original, stand_in in _STAND_INS:
-        if getattr(owner, name) is original:  # another's stand-in may call ours, and the two would call each other
-            setattr(owner, name, stand_in)
 
 
-def release() -> None:
-    for owner, name, original, stand_in in _STAND_INS:
-        if getattr(owner, name) is stand_in:
-            setattr(owner, name, original)
+def note_exit_call(error: SystemExit, caller: FrameType) -> None:
+    """Follow the exception of a call of `sys.exit`, to learn whether it ends the program."""
+    vars(error)["_rollbook_witness"] = _Witness(error, caller)
 
 
 def end_after(error: BaseException | None) -> "runs_pb2.End":
@@ -107,19 +101,6 @@ def _passed_on(frame: FrameType, call: int) -> bool:
     return frame.f_lasti == call or name == "RERAISE" or (name, argument) == ("RAISE_VARARGS", 0)
 
 
-def _witnessed(leave: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(leave)
-    def stand_in(*arguments: Any, **keywords: Any) -> Any:
-        try:
-            return leave(*arguments, **keywords)
-        except SystemExit as error:
-            if main_thread.is_current() and (caller := sys._getframe().f_back) is not None:
-                vars(error)["_rollbook_witness"] = _Witness(error, caller)
-            raise
-
-    return stand_in
-
-
 def _has_interrupt(error: BaseException | None) -> bool:
     seen = set()
     while error is not None and id(error) not in seen and not isinstance(error, KeyboardInterrupt):
@@ -146,9 +127,3 @@ def _runs_worker(frame: FrameType) -> bool:
 
 def _is_interactive() -> bool:
     return hasattr(sys, "ps1")
-
-
-_STAND_INS = [
-    (owner, name, getattr(owner, name), _witnessed(getattr(owner, name)))
-    for owner, name in ((sys, "exit"), (_sitebuiltins.Quitter, "__call__"))
-]

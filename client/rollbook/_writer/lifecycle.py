@@ -4,20 +4,19 @@ A run is *dropped* when the last object through which this process could record 
 finished, but not at once: in `sys.exit(main())` it is dropped a moment before the program fails.
 """
 
-import atexit
 import contextlib
 import gc
 import math
-import os
 import sys
+import threading
 import time
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
-from rollbook._base import hooks
-from rollbook._writer import exit_code, main_thread, signals
+from rollbook._base import hooks, main_thread
+from rollbook._writer import exit_code
 from rollbook._writer.sharing import Sharing
 from rollbook._writer.writer import SPOOLING_SECONDS, Writer
 from rollbook.v1 import runs_pb2
@@ -47,7 +46,10 @@ class _Drop:
 class _Watched:
     writer: Writer
     sharing: Sharing | None  # None for a copy, whose end does not decide the run's state
-    owners: "list[weakref.ref[Any]]" = field(default_factory=list)
+    wants_hooks: bool
+    owners: "list[weakref.ref[object]]" = field(default_factory=list)
+    thread: "weakref.ref[threading.Thread]" = field(default_factory=lambda: weakref.ref(threading.current_thread()))
+    own_end: "runs_pb2.End" = runs_pb2.END_FINISHED  # unless the program's end is to blame
     began: float = field(default_factory=time.time)
     drop: _Drop | None = None
     wait_until: float = math.inf  # the process's exit does not wait for its server beyond this
@@ -56,34 +58,34 @@ class _Watched:
     def is_shared(self) -> bool:
         return self.sharing is not None and self.sharing.is_shared
 
+    def end_soon(self) -> None:
+        self.writer.end_soon(self.own_end, time.monotonic() + FINISH_SECONDS)
+
 
 _open: dict[Writer, _Watched] = {}
 _inherited: list[Writer] = []
-_finalizes_in: int | None = None
 _is_collecting = False
 _fewest_held = 0  # runs, since the last collection. Many side by side must not cost a collection each
 _waited_in_vain_at = -math.inf
 
 
-def watch(writer: Writer, owner: object, sharing: Sharing | None) -> None:
-    """End `writer` with the process, or once `owner` is gone. `sharing` is given for the writer that `init` made."""
-    global _finalizes_in
+def begin(make_writer: Callable[[], Writer], owner: object, sharing: Sharing | None, *, wants_hooks: bool) -> Writer:
+    """Make a writer that ends with the process, or once `owner` is freed. `sharing` is given if `init` is making it."""
+    if wants_hooks:
+        hooks.watch_forks()  # another thread may fork while the writer connects
     _tidy(for_new_run=sharing is not None)
-    _open[writer] = _Watched(writer, sharing)
+    writer = make_writer()
+    _open[writer] = _Watched(writer, sharing, wants_hooks)
     drop_with(writer, owner)
-    exit_code.watch()
-    signals.watch(_on_sigterm)
-    processes = sys.modules.get("multiprocessing")
-    if processes is not None and processes.parent_process() is not None and _finalizes_in != os.getpid():
-        from multiprocessing.util import Finalize
-
-        Finalize(None, _at_exit, exitpriority=100)  # its workers leave by `os._exit`, which skips `atexit`
-        _finalizes_in = os.getpid()
+    exit_code.note_program()
+    if wants_hooks:
+        hooks.install(hooks.Listener(_at_exit, _on_sigterm, exit_code.note_exit_call, _on_thread_error))
+    return writer
 
 
 def drop_with(writer: Writer, owner: object) -> None:
     """Take `writer` for dropped as soon as `owner` is freed."""
-    # Not `weakref.finalize`, which does nothing once its own exit handler has run.
+    # `weakref.finalize` would not do, since it stops working once its own exit handler has run.
     if watched := _open.get(writer):
         watched.owners.append(weakref.ref(owner, partial(_dropped, writer)))
 
@@ -95,8 +97,8 @@ def finish(writer: Writer, timeout_seconds: float | None, end: "runs_pb2.End") -
         watched = _open.pop(writer, None)
         if watched is not None and watched.sharing is not None and writer.is_over:
             watched.sharing.close()
-        if not _open:
-            _release_hooks()
+        if not any(other.wants_hooks for other in _watched()):
+            hooks.remove()
 
 
 def patience(writer: Writer, timeout_seconds: float | None, earlier: BaseException | None = None) -> float | None:
@@ -104,8 +106,8 @@ def patience(writer: Writer, timeout_seconds: float | None, earlier: BaseExcepti
 
     `earlier` is the exception that was being handled when the writer began.
     """
-    if writer.has_server and (exit_code.follows_ctrl_c(earlier) or signals.worker_had_ctrl_c()):
-        seconds = _WORKER_CTRL_C_SECONDS if signals.in_worker() else _CTRL_C_SECONDS
+    if writer.has_server and (exit_code.follows_ctrl_c(earlier) or hooks.worker_had_ctrl_c()):
+        seconds = _WORKER_CTRL_C_SECONDS if hooks.in_worker() else _CTRL_C_SECONDS
         return min(_briefly(seconds), math.inf if timeout_seconds is None else timeout_seconds)
     return timeout_seconds
 
@@ -137,22 +139,22 @@ def _dropped(writer: Writer, _: object) -> None:
     if watched is None or watched.drop is not None or writer.finished:
         return
     if watched.sharing is None:
-        writer.end_soon(runs_pb2.END_FINISHED, time.monotonic() + FINISH_SECONDS)
+        watched.end_soon()
         return
     frame = sys._getframe().f_back
     place = None if _is_collecting else (id(frame), frame.f_lasti if frame else 0)
     watched.sharing.let_go()
     watched.drop = _Drop(time.monotonic(), place, by_exit=frame is None)
-    writer.finish_when(partial(_program_goes_on, watched, watched.drop), FINISH_SECONDS)
+    writer.keep_asking(partial(_end_if_program_goes_on, watched, watched.drop))
 
 
-def _program_goes_on(watched: _Watched, drop: _Drop) -> bool:
-    """On the sealing thread: whether a dropped run can be called finished, and need not wait for the program's end."""
-    if time.monotonic() - drop.at < _GRACE_SECONDS or watched.is_shared:
-        return False
-    if exit_code.is_over():
-        return exit_code.program_end() == runs_pb2.END_FINISHED
-    return main_thread.exception() is None  # or else it may be in a slow `finally` block on its way out
+def _end_if_program_goes_on(watched: _Watched, drop: _Drop) -> None:
+    """On the sealing thread: end a dropped run, unless the program seems to be on its way to a bad end."""
+    if watched.writer.finished or time.monotonic() - drop.at < _GRACE_SECONDS or watched.is_shared:
+        return
+    # While the main thread handles an exception, it may be in a slow `finally` block on its way out.
+    if exit_code.program_end() == runs_pb2.END_FINISHED if exit_code.is_over() else main_thread.exception() is None:
+        watched.end_soon()
 
 
 def _tidy(*, for_new_run: bool) -> None:
@@ -168,7 +170,7 @@ def _tidy(*, for_new_run: bool) -> None:
         kept = [watched for watched in dropped if watched.is_shared][-_MOST_SHARED:]
         for watched in dropped:
             if watched not in kept:
-                watched.writer.end_soon(runs_pb2.END_FINISHED, time.monotonic() + FINISH_SECONDS)
+                watched.end_soon()
     ending = [watched.writer for watched in _watched() if watched.writer.finished and not watched.writer.is_over]
     for writer in ending[:-_MOST_ENDING]:
         if not writer.join(writer.ending_since + _ENDING_SECONDS - time.monotonic()) and writer.has_server:
@@ -202,28 +204,36 @@ def _collect() -> None:
 
 
 def _end_of(watched: _Watched, end: "runs_pb2.End", by_signal: bool) -> "runs_pb2.End":
-    """How a writer ends with a program that has come to the bad `end`. It is not to blame if it was done before."""
-    drop = watched.drop
-    if drop is None or drop.by_exit:
+    """How a writer ends with a program that has come to `end`. It does not share a bad end if it was done before."""
+    if end == runs_pb2.END_FINISHED or watched.own_end != runs_pb2.END_FINISHED:
+        return watched.own_end
+    if watched.sharing is None or (watched.drop is not None and watched.drop.by_exit):
         return end
-    is_dismissed = by_signal and signals.in_worker() and not watched.is_shared  # as a pool is, once its tasks are done
-    return runs_pb2.END_FINISHED if is_dismissed or _was_replaced(watched, drop) else end
+    # A pool terminates its workers once their tasks are done.
+    is_dismissed = by_signal and hooks.in_worker() and watched.drop is not None and not watched.is_shared
+    return runs_pb2.END_FINISHED if is_dismissed or _was_replaced(watched) else end
 
 
-def _was_replaced(watched: _Watched, drop: _Drop) -> bool:
-    """Whether a later run took over from a dropped one, as the next seed's does, and was not dropped along with it."""
-    later = [other for other in _watched() if other.sharing is not None and other.began > watched.began]
-    if not later or (drop.place is not None and later[-1].drop is not None and later[-1].drop.place == drop.place):
+def _was_replaced(watched: _Watched) -> bool:
+    """Whether the latest run took over from this one, as the next seed's does, and was not open side by side."""
+    *_, latest = (other for other in (watched, *_watched()) if other.sharing is not None)
+    if latest.began <= watched.began:
         return False
-    return not watched.writer.has_recorded_since(later[-1].began)
+    if watched.drop is not None:
+        are_dropped_together = latest.drop is not None and latest.drop.place == watched.drop.place is not None
+        return not are_dropped_together and watched.writer.last_recorded() <= latest.began
+    # Something still holds it, such as the last seed's env. It may also be a run that is yet to record, or one that
+    # another thread is using, or an outer run that has outlived the latest.
+    is_latest_in_use = not latest.writer.finished and (latest.drop is None or latest.drop.by_exit)
+    is_successor = is_latest_in_use and latest.thread == watched.thread
+    return is_successor and 0 < watched.writer.last_recorded() <= latest.began
 
 
 def _finish_all(end: "runs_pb2.End", *, by_signal: bool = False) -> None:
     """End all writers side by side."""
-    is_bad = end != runs_pb2.END_FINISHED
-    if is_bad and _held():
+    if end != runs_pb2.END_FINISHED and _held():
         _collect()
-    ends = {watched: _end_of(watched, end, by_signal) if is_bad else end for watched in _watched()}
+    ends = {watched: _end_of(watched, end, by_signal) for watched in _watched()}
     began = time.monotonic()
     for watched, own_end in ends.items():
         seconds = patience(watched.writer, FINISH_SECONDS) or 0
@@ -242,33 +252,21 @@ def _on_sigterm() -> None:
     _finish_all(runs_pb2.END_FAILED, by_signal=True)
 
 
-def _at_exit(*, may_defer: bool = True) -> None:
+def _on_thread_error() -> None:
+    for watched in _runs():
+        if watched.thread() is threading.current_thread() and not _was_replaced(watched):
+            watched.own_end = runs_pb2.END_FAILED
+
+
+def _at_exit() -> None:
     if not _open:
         return
-    end = exit_code.program_end()
-    if may_defer and end == runs_pb2.END_FINISHED and _awaits_spawned_workers():
-        from multiprocessing.util import Finalize
-
-        Finalize(None, partial(_at_exit, may_defer=False), exitpriority=-100)  # runs once they have been joined
-        return
-    _finish_all(end)
+    _finish_all(exit_code.program_end())
     if type(exit_code.uncaught()) is KeyboardInterrupt:
         # After Ctrl-C Python dies of SIGINT, which is what stops a shell's loop over seeds. It decides so by how the
         # last code run from text ended, and the imports of a first flush have just run some.
         with contextlib.suppress(KeyboardInterrupt):
             exec("raise KeyboardInterrupt")
-
-
-def _awaits_spawned_workers() -> bool:
-    """Whether Python is about to wait for workers that may not have loaded their copy, which an ended run refuses."""
-    if not any(watched.sharing is not None and watched.sharing.has_spawned for watched in _runs()):
-        return False
-    return any(not child.daemon for child in sys.modules["multiprocessing"].active_children())
-
-
-def _release_hooks() -> None:
-    exit_code.release()
-    signals.release()
 
 
 def _before_fork() -> None:
@@ -280,8 +278,7 @@ def _before_fork() -> None:
 def _drop_inherited() -> None:
     _inherited.extend(_open)  # freeing a channel here would touch gRPC's state, which a fork has broken
     _open.clear()
-    _release_hooks()
+    hooks.remove()
 
 
-atexit.register(_at_exit)
 hooks.on_fork(before=_before_fork, in_child=_drop_inherited)

@@ -7,13 +7,14 @@ import threading
 import time
 import weakref
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rollbook._base import hooks
 from rollbook._base.errors import RollbookError
 from rollbook._base.problems import Problems
 from rollbook._base.times import now_micros
-from rollbook._writer import exit_code, lifecycle, signals
+from rollbook._writer import exit_code, lifecycle
 from rollbook._writer.clock import Clock
 from rollbook._writer.provenance import Origin, has_ended_in_spool, new_writer_id
 from rollbook._writer.settings import Settings
@@ -35,7 +36,7 @@ class Session:
         self._origin = origin
         self._sharing: Sharing | None = None  # only in the process that called `init`
         self._resumed_by: Session | None = None
-        self._hooks: list[SealHook] = []
+        self._seal_hooks: list[SealHook] = []
         self._writer: Writer | None = None
         self._writers: weakref.WeakSet[Writer] = weakref.WeakSet()  # with those that ended with their last stream
         self._earlier_error: BaseException | None = None  # was being handled when the writer began, so is not its end
@@ -87,7 +88,7 @@ class Session:
 
     def on_seal(self, hook: SealHook) -> None:
         """Have this process's writer call `hook`. A fork keeps its hooks, and an unpickled copy has none."""
-        self._hooks.append(hook)
+        self._seal_hooks.append(hook)
 
     def is_writing_with(self, writer: Writer) -> bool:
         """Whether that is its writer in this process, or was until its last stream closed."""
@@ -107,7 +108,7 @@ class Session:
             writer.close_stream(stream)
             if writer.call(writer.has_no_streams):
                 self._end_writer(writer)
-        if not self.is_original or signals.in_worker() or "RAY_RAYLET_PID" in os.environ:
+        if not self.is_original or hooks.in_worker() or "RAY_RAYLET_PID" in os.environ:
             lifecycle.make_safe(writer)
 
     def disabled_copy(self) -> "Session":
@@ -130,6 +131,7 @@ class Session:
         return finished
 
     def flush(self, timeout_seconds: float | None) -> bool:
+        hooks.notice_fork()
         flushed = [writer.flush(self._patience(writer, timeout_seconds)) for writer in list(self._writers)]
         lifecycle.note_wait(all(flushed) or timeout_seconds == 0)
         self.problems.raise_pending()
@@ -137,6 +139,7 @@ class Session:
 
     def finish(self, timeout_seconds: float | None, error: BaseException | None = None) -> bool:
         """`error` is the exception that is on its way out, as in a `finally` block."""
+        hooks.notice_fork()
         self.finished = True
         end = exit_code.end_after(None if error is self._earlier_error else error)
         if end == runs_pb2.END_FINISHED and exit_code.is_over():  # the caller is an exit handler
@@ -152,13 +155,13 @@ class Session:
         return lifecycle.patience(writer, timeout_seconds, self._earlier_error)
 
     def _new_writer(self, settings: Settings) -> Writer:
-        if settings.mode != "disabled":
-            hooks.watch_forks()
-        writer = Writer(settings, new_writer_id(), self._origin, self.clock, self.problems, self._hooks)
+        make = partial(Writer, settings, new_writer_id(), self._origin, self.clock, self.problems, self._seal_hooks)
+        if settings.mode == "disabled":
+            writer = make()
+        else:
+            writer = lifecycle.begin(make, self, self._sharing, wants_hooks=settings.hooks)
         self._writers.add(writer)
         self._earlier_error = sys.exc_info()[1]
-        if settings.mode != "disabled":
-            lifecycle.watch(writer, self, self._sharing)
         return writer
 
     def _copy_writer(self) -> Writer:

@@ -30,6 +30,7 @@ class Settings:
     address: Address
     mode: str
     strict: bool
+    hooks: bool
     spool: Path
     spool_bytes: int
 
@@ -45,6 +46,7 @@ def check_settings(
     token: Any,
     mode: Any,
     strict: Any,
+    hooks: Any = True,
 ) -> Settings:
     """Raises `TypeError` or `ValueError`, with the remedy, for any wrong argument."""
     if id is None:
@@ -66,6 +68,7 @@ def check_settings(
         address=parse_address(url, token),
         mode=check_choice(mode, mode_name, MODES),
         strict=check_flag(strict, "strict"),
+        hooks=check_flag(hooks, "hooks"),
         spool=spool_root(),
         spool_bytes=_spool_bytes(),
     )

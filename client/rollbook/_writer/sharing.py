@@ -16,7 +16,6 @@ class Sharing:
         self._reading: int | None = None
         self._writing: int | None = None
         self._spawned: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.has_spawned = False
 
     @property
     def is_shared(self) -> bool:
@@ -43,7 +42,6 @@ class Sharing:
         if not child:
             self._is_pickled = True
         elif child not in self._spawned:  # a descriptor may be passed to a child only once
-            self.has_spawned = True
             self._spawned.add(child)
             self.note_fork()
             if self._writing is not None:

@@ -31,6 +31,7 @@ class Timer:
         self.name = name
         self._session = session
         self._sections = _Sections()
+        hooks.notice_fork()
         self._times = _Times(
             *(session.problems.name(f"time/{name}/{of}", "a timer's name") for of in ("total", "mean"))
         )
@@ -63,23 +64,23 @@ class Timer:
     @property
     def total(self) -> float:
         """Seconds in the sections that have ended."""
-        return self._times.reading.total
+        return self._reading().total
 
     @property
     def count(self) -> int:
         """How many sections have ended."""
-        return self._times.reading.sections
+        return self._reading().sections
 
     @property
     def mean(self) -> float | None:
         """Seconds a section. None before the first."""
-        reading = self._times.reading
+        reading = self._reading()
         return reading.total / reading.sections if reading.sections else None
 
     @property
     def ema(self) -> float | None:
         """Seconds a section, smoothed: the first time, after which each new one weighs 0.1. None before the first."""
-        reading = self._times.reading
+        reading = self._reading()
         return reading.ema if reading.sections else None
 
     def start(self) -> None:
@@ -104,6 +105,10 @@ class Timer:
         if not session.refuses("a timing"):
             session.writer()  # in a fork or a copy, this may be the first thing that is recorded
         return seconds
+
+    def _reading(self) -> "_Reading":
+        hooks.notice_fork()
+        return self._times.reading
 
 
 class _Sections(threading.local):

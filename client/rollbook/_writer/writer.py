@@ -1,21 +1,16 @@
-"""One process's connection to a run, and the sealing thread that does all its work.
+"""One process's connection to a run. Its sealing thread turns what has been recorded into batches.
 
-Other threads only append to lists and hand over tasks. They hold no lock that the sealing thread needs, so a signal
-or a KeyboardInterrupt that lands among them can neither deadlock it nor leave its accounts half done.
+Other threads only append to lists and hand over tasks.
 """
 
-import contextlib
 import itertools
 import math
-import queue
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
-from rollbook._base import hooks
 from rollbook._base.errors import warn
 from rollbook._base.polling import poll
 from rollbook._base.problems import Problems
@@ -25,25 +20,19 @@ from rollbook._protocol.qtable import Snapshot
 from rollbook._writer.clock import Clock, ClockSampler
 from rollbook._writer.delivery import Delivery, Nowhere
 from rollbook._writer.encoding import encode_qtable
-from rollbook._writer.heap import keep_freed_memory
 from rollbook._writer.logged import LoggedValues
+from rollbook._writer.pacing import LOOK_SECONDS, SEAL_SECONDS, Pacing
 from rollbook._writer.provenance import Origin, describe_writer
 from rollbook._writer.settings import Settings
+from rollbook._writer.worker import Worker
 from rollbook.v1 import qtables_pb2, runs_pb2, steps_pb2
 
-_Result = TypeVar("_Result")
 # Called on the sealing thread before each batch is sealed, with whether it is the last. It returns items for `log`.
 SealHook = Callable[["Writer", bool], list[Any]]
 
 # A step waits for a seal, then for an acknowledgement, then for a tick: `kill -9` loses less than two seconds.
-_SEAL_SECONDS = 0.85
 _SPILL_SECONDS = 0.7
 _TICK_SECONDS = 0.25
-LOOK_SECONDS = 0.02  # about the longest that a loop goes on before it gives way
-_QUICK_LOOK_SECONDS = 0.004
-_DELIVERY_SECONDS = 0.05  # from a seal to its acknowledgement, when all is well
-_NAP_SECONDS = 0.00005
-_DRAGGING_SECONDS = 0.1
 _LEAST_FLUSH_SECONDS = 0.05
 SPOOLING_SECONDS = 10.0  # what a process that is told to stop allows for writing its spool
 _ASKING_SECONDS = 5.0
@@ -82,34 +71,28 @@ class Writer:
         self.finished = False
         self.ending_since = math.inf
         self.has_server = settings.mode == "online" and settings.address.folder is None
-        # Held while a seal gathers. Each seal has its own, so that an interrupted waiter cannot block the next.
-        self._gathering = threading.Lock()
         self.delivery: Delivery | None = None
         self._clock = clock
         self._problems = problems
-        self._hooks = seal_hooks
+        self._seal_hooks = seal_hooks
         self._streams: dict[Stream, None] = {}  # an ordered set
         self._stream_numbers = itertools.count()
         self._created_at = 0
         self._samples = ClockSampler(clock.first_step)
         self._metrics = LoggedValues()
         self._versions: Counter[str] = Counter()
-        self._tasks: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        self._inline = threading.RLock()  # for running tasks when there is no thread
-        self._sealed_at = time.monotonic()
-        self.owes_seal = self._was_at_work = False
-        self._idle_until = 0.0  # while the sealing thread waits for a task: when it will stop waiting
+        self._worker = Worker(problems)
+        self._pacing = Pacing()
+        self.submit, self.call, self.give_way = self._worker.submit, self._worker.call, self._pacing.give_way
+        self.owes_seal = False
         self._deadline: float | None = None  # of `finish`
-        self._finishes_when: tuple[Callable[[], bool], float] | None = None
+        self._end_if_due: Callable[[], object] = lambda: None
         self._complaint: str | None = None
         self._told = False
-        self._threaded = settings.mode != "disabled"
-        if self._threaded:
-            keep_freed_memory()
+        if settings.mode != "disabled":
             described = describe_writer(settings, id, origin, clock.first_step)
             self.delivery = Delivery(settings, described, problems, lambda: clock.value)
-            threading.Thread(target=self._run, args=(self.delivery,), name="rollbook-seal", daemon=True).start()
-            _running.add(self)
+            self._worker.start(partial(self._run, self.delivery))
 
     @property
     def outlet(self) -> Outlet:
@@ -117,20 +100,16 @@ class Writer:
 
     @property
     def is_over(self) -> bool:
-        return self.finished and not self._threaded
+        return self.finished and not self._worker.has_thread
 
     @property
     def look_seconds(self) -> float:
-        """How soon a loop should give way again. Threads need the GIL when a seal is due, and as its batch travels."""
-        since = time.monotonic() - self._sealed_at
-        if self._was_at_work and since < _DELIVERY_SECONDS:
-            return _QUICK_LOOK_SECONDS
-        return max(_QUICK_LOOK_SECONDS, min(abs(_SEAL_SECONDS - since), LOOK_SECONDS))
+        return self._pacing.look_seconds
 
     @property
     def _sampler(self) -> ClockSampler | None:
         """None if no seal will come to take its samples."""
-        return self._samples if self._threaded else None
+        return self._samples if self._worker.has_thread else None
 
     def next_stream(self, name: str) -> tuple[str, int]:
         """An id for a new stream, and its number."""
@@ -141,7 +120,7 @@ class Writer:
         self._created_at = described.created_at_micros = max(now_micros(), self._created_at + 1)
 
         def add() -> None:
-            if not self._threaded:  # no seal will come to close them
+            if not self._worker.has_thread:  # no seal will come to close them
                 self._streams = {other: None for other in self._streams if not other.is_abandoned}
             self._streams[stream] = None
             outlet.send_message("streams", described)
@@ -157,11 +136,11 @@ class Writer:
         """On the sealing thread: whether every stream has been closed, or has lost its recorder."""
         return all(stream.is_abandoned for stream in self._streams)
 
-    def has_recorded_since(self, seconds: float) -> bool:
-        """Whether a step, a metric or a Q-table came after that time. Also true if a seal cannot tell at once."""
+    def last_recorded(self) -> float:
+        """When the latest step, metric or Q-table came, or 0. It is the present if a seal cannot tell at once."""
         if self.delivery is None or not self.call(self.seal, _ASKING_SECONDS):
-            return True
-        return self.delivery.status.recorded_at_micros > seconds * 1e6
+            return time.time()
+        return self.delivery.status.recorded_at_micros / 1e6
 
     def log(self, items: list[Any]) -> None:
         """Take some metrics, as `LoggedValues.add` does."""
@@ -192,33 +171,6 @@ class Writer:
                 self.call(lambda: None)  # large copies must not pile up faster than they are sealed
             self.submit(save)
 
-    def submit(self, task: Callable[[], object]) -> None:
-        """Have the sealing thread run `task` after those before it."""
-        self._tasks.put(task)
-        if not self._threaded:
-            with self._inline, contextlib.suppress(queue.Empty):
-                while True:
-                    self._attempt(self._tasks.get_nowait())
-
-    def call(self, task: Callable[[], _Result], timeout_seconds: float | None = None) -> _Result | None:
-        """As `submit`, and wait for the result. None if the time runs out, or the task fails."""
-        results: list[_Result] = []
-        ran = threading.Lock()
-        ran.acquire()
-
-        def run() -> None:
-            try:
-                results.append(task())
-            finally:
-                ran.release()
-
-        deadline = time.monotonic() + (math.inf if timeout_seconds is None else timeout_seconds)
-        self.submit(run)
-        while not ran.acquire(timeout=min(max(deadline - time.monotonic(), 0), 0.05)) and time.monotonic() < deadline:
-            if not self._threaded:  # the thread ended just as the task was handed over
-                self.submit(lambda: None)
-        return results[0] if results else None
-
     def seal_soon(self, *, is_copying: bool, most_seconds: float = LOOK_SECONDS) -> bool:
         """On a training thread: have a batch sealed, and wait a little for that. Returns whether it waited.
 
@@ -236,19 +188,6 @@ class Writer:
             # to another, where its caches are cold.
             self.submit(self._dispatch)
         return True
-
-    def give_way(self, most_seconds: float, *, to_copies: bool = False) -> None:
-        """On a training thread: let Rollbook's threads have the GIL, for longer if a batch is being sealed.
-
-        A loop that drops the GIL only for instants, as NumPy does, never has to hand it over, and would starve them.
-        Each such drop also costs the loop a wake-up while one of them waits, so waiting here is the cheaper way.
-        Not so `to_copies`, when sealing is mostly large copies, which need no GIL: it is waited for only if it drags.
-        """
-        if self._threaded and any(writer._look_for_work() for writer in tuple(_running)):
-            time.sleep(_NAP_SECONDS)
-            gathering, drags = self._gathering, time.monotonic() - self._sealed_at > _DRAGGING_SECONDS
-            if (drags or not to_copies) and gathering.acquire(timeout=most_seconds):
-                gathering.release()
 
     def drain(self, stream: Stream) -> None:
         """On the sealing thread: account for the calls that a stream holds."""
@@ -271,7 +210,7 @@ class Writer:
 
     def spool(self) -> None:
         """Write to the spool every sealed batch that the store has not acknowledged."""
-        if self.delivery is not None and self._threaded:
+        if self.delivery is not None and self._worker.has_thread:
             self.call(partial(self.delivery.spill, 0), SPOOLING_SECONDS)
 
     def end_soon(self, end: "runs_pb2.End", deadline: float) -> None:
@@ -279,10 +218,10 @@ class Writer:
         self.finished, self.ending_since = True, min(self.ending_since, time.monotonic())
         self.submit(lambda: self._end(end, deadline))
 
-    def finish_when(self, condition: Callable[[], bool], timeout_seconds: float) -> None:
-        """Seal now, and end as finished once `condition` holds. The sealing thread asks it at least once a second."""
-        self._finishes_when = condition, timeout_seconds
+    def keep_asking(self, end_if_due: Callable[[], object]) -> None:
+        """Seal now, and have the sealing thread call `end_if_due` at least once a second until the writer ends."""
         self.submit(self.seal)
+        self._end_if_due = end_if_due
 
     def finish(self, timeout_seconds: float | None, end: "runs_pb2.End") -> bool:
         deadline = time.monotonic() + (math.inf if timeout_seconds is None else timeout_seconds)
@@ -302,72 +241,36 @@ class Writer:
     def join(self, timeout_seconds: float | None) -> bool:
         """Whether the sealing thread ended in time."""
         # Before Python 3.13, a `Thread.join` that is interrupted takes the thread for dead from then on.
-        return poll(lambda: not self._threaded, timeout_seconds)
-
-    def _look_for_work(self) -> bool:
-        """Whether one of its threads may be waiting for the GIL. A nap for nothing costs as much as a dozen steps.
-
-        That holds for one more look after the work is done, since its last stroke wakes other threads.
-        """
-        is_idle = time.monotonic() < self._idle_until and self._tasks.empty()
-        is_at_work = not is_idle or (self.delivery is not None and self.delivery.is_busy)
-        was_at_work, self._was_at_work = self._was_at_work, is_at_work
-        return is_at_work or was_at_work
+        return poll(lambda: not self._worker.has_thread, timeout_seconds)
 
     def _run(self, delivery: Delivery) -> None:
-        spill = partial(delivery.spill, _SPILL_SECONDS)
+        worker, pacing, spill = self._worker, self._pacing, partial(delivery.spill, _SPILL_SECONDS)
         try:
-            while self._deadline is None:
-                if task := self._next_task(_TICK_SECONDS if delivery.is_busy else _SEAL_SECONDS):
-                    self._attempt(task)
-                if time.monotonic() - self._sealed_at >= _SEAL_SECONDS:
-                    self._attempt(self.seal)
-                self._attempt(spill)
-                self._attempt(self._finish_if_due)
-            while not delivery.wait_until_stored(0.05) and time.monotonic() < self._deadline:
-                self._attempt(spill)
-                while not self._tasks.empty():
-                    self._attempt(self._tasks.get())
-            self._complaint = delivery.close()
+            with pacing.running(has_work=lambda: not worker.is_idle or delivery.is_busy):
+                while self._deadline is None:
+                    tick = time.monotonic() + _TICK_SECONDS if delivery.is_busy else math.inf
+                    worker.run_next(until=min(pacing.sealed_at + SEAL_SECONDS, tick))
+                    if time.monotonic() - pacing.sealed_at >= SEAL_SECONDS:
+                        worker.attempt(self.seal)
+                    worker.attempt(spill)
+                    worker.attempt(self._end_if_due)
+                while not delivery.wait_until_stored(0.05) and time.monotonic() < self._deadline:
+                    worker.attempt(spill)
+                    worker.run_waiting()
+                self._complaint = delivery.close()
         except Exception as error:
             self._complaint = f"the run could not be finished ({error!r}); please report this"
-        finally:
-            self._threaded = False
-            _running.discard(self)
-
-    def _finish_if_due(self) -> None:
-        if self._finishes_when is not None and not self.finished:
-            condition, timeout_seconds = self._finishes_when
-            if condition():
-                self.end_soon(runs_pb2.END_FINISHED, time.monotonic() + timeout_seconds)
-
-    def _next_task(self, most_seconds: float) -> Callable[[], object] | None:
-        """None after so long, or when a seal is due."""
-        self._idle_until = min(self._sealed_at + _SEAL_SECONDS, time.monotonic() + most_seconds)
-        try:
-            return self._tasks.get(timeout=max(self._idle_until - time.monotonic(), 0))
-        except queue.Empty:
-            return None
-        finally:
-            self._idle_until = 0.0
-
-    def _attempt(self, task: Callable[[], object]) -> None:
-        try:
-            task()
-        except Exception as error:  # the thread must live, or nothing more would be recorded
-            self._problems.lose("internal errors", f"something could not be recorded ({error!r}); please report this")
 
     def _end(self, end: "runs_pb2.End", deadline: float) -> None:
         if self._deadline is None:
-            self._attempt(lambda: self._gather(closing=True))
+            self._worker.attempt(lambda: self._gather(closing=True))
             if self.delivery is not None:
-                self._attempt(partial(self.delivery.seal, end))
+                self._worker.attempt(partial(self.delivery.seal, end))
         self._deadline = deadline if self._deadline is None else min(deadline, self._deadline)
 
     def _gather_due(self) -> None:
         """The first half of a seal: make messages of all that has been recorded."""
-        with (gathering := threading.Lock()):
-            self._gathering = gathering
+        with self._pacing.sealing():
             self._gather(closing=False)
         self.owes_seal = False
 
@@ -378,7 +281,6 @@ class Writer:
             self.delivery.spill(_SPILL_SECONDS)
 
     def _gather(self, closing: bool) -> None:
-        self._sealed_at, self._was_at_work = time.monotonic(), True
         began = time.time()
         for stream in list(self._streams):
             if closing or stream.is_abandoned:
@@ -387,7 +289,7 @@ class Writer:
                 self.drain(stream)
         if self.delivery is None or self._deadline is not None:  # after the end, the hooks are the next writer's
             return
-        for hook in self._hooks:
+        for hook in self._seal_hooks:
             self._metrics.add(hook(self, closing))
         if columns := self._metrics.take():
             self._note_recorded(columns["time"].data.max() / 1e6)
@@ -405,7 +307,3 @@ class Writer:
         if self.delivery is not None:
             status = self.delivery.status
             status.recorded_at_micros = max(status.recorded_at_micros, int(seconds * 1e6))
-
-
-_running: set[Writer] = set()  # those with a sealing thread. Any loop of the process could starve any of them
-hooks.on_fork(in_child=_running.clear)

@@ -4,6 +4,7 @@ import gc
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -26,12 +27,10 @@ def exception() -> BaseException | None:
 
 
 def _among(by_thread: Callable[[], dict[int, Any]]) -> Any:
-    # Before Python 3.12, a collection within these functions can deadlock.
-    must_pause = sys.version_info < (3, 12) and gc.isenabled()
-    if must_pause:
-        gc.disable()
-    try:
-        return by_thread().get(threading.main_thread().ident or 0)
-    finally:
-        if must_pause:
-            gc.enable()
+    calls: list[partial[Any]] = [partial(by_thread)]
+    if sys.version_info < (3, 12) and gc.isenabled():
+        # These functions can deadlock if a collection starts inside them. None is due just after a young one, and
+        # `map` makes both calls with no Python code between them, in which another thread could make one due.
+        calls.insert(0, partial(gc.collect, 0))
+    *_, found = map(partial.__call__, calls)
+    return found.get(threading.main_thread().ident)
