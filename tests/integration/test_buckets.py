@@ -15,6 +15,7 @@ import pyarrow.fs
 import pytest
 
 import rollbook
+from rollbook._store.bucket import BucketFiles
 from rollbook_service.server import Settings, serving_in_thread
 from support import raw_client as raw
 from support.counting import read, record_steps
@@ -233,6 +234,21 @@ def test_a_record_that_grows_between_two_requests_is_not_taken_for_damaged(minio
     assert rollbook.open(store).run("a").name == "a longer name"
 
 
+def test_threads_that_begin_together_connect_once(store, monkeypatch):
+    """A file system that is made while a request is under way stops every thread until that is answered."""
+    made, make = [], BucketFiles._new_system
+
+    def slowly(files, use):
+        made.append(use)
+        time.sleep(0.05)
+        return make(files, use)
+
+    monkeypatch.setattr(BucketFiles, "_new_system", slowly)
+    files = BucketFiles(store)
+    assert list(files.map(files.names, "abcdefgh")) == [[]] * 8
+    assert len(made) == len(set(made))
+
+
 def test_a_reader_without_the_journal_says_what_it_lacks(proxy, store, tmp_path, command):
     journal = tmp_path / "journal"
     with serving_in_thread(Settings(store, journal, port=0, http_port=0)) as server, raw.Call(server.url) as call:
@@ -249,7 +265,8 @@ def test_a_reader_without_the_journal_says_what_it_lacks(proxy, store, tmp_path,
         eventually(lambda: not list(journal.glob("*/*.seg")))
     shutil.rmtree(journal)
     assert logged(store, "r1") == [1]
-    assert command("verify", "--url", store)[0] == 0
+    status, out, err = command("verify", "--url", store)
+    assert status == 0, out + err
 
 
 def test_a_writer_is_running_until_its_next_flush_is_overdue(minio, store, command):
@@ -272,7 +289,9 @@ def test_verify_names_damaged_objects_and_does_not_take_an_outage_for_damage(min
     files.delete_file(gone)
     files.copy_file(copied, cut)
     files.copy_file(copied, stray := f"{store[5:]}/p/episodes/nobody/x.parquet")
-    found = json.loads(command("verify", "--url", store, "--json")[1])["problems"]
+    _, out, err = command("verify", "--url", store, "--json")
+    assert out, err
+    found = json.loads(out)["problems"]
     assert sorted((problem["kind"], problem["detail"].split()[0].rstrip(",")) for problem in found) == [
         ("damage", f"s3://{cut}"),
         ("missing", f"s3://{gone}"),

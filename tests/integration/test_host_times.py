@@ -192,6 +192,8 @@ def pickled(run):
 def test_a_copy_that_is_unpickled_after_its_run_has_ended_changes_nothing(place, id, spool, ahead):
     with rollbook.init(id=id, url=place.url) as run:
         pickled(run)
+    # A server removes the writer's journal a moment after it has reported the flush.
+    eventually(lambda: not list(place.folder.glob(f"_journal/*.{id}.*")))
     before = files_of(place.folder)
     done = python(LOADER, ahead, input="")
     assert (done.returncode, done.stderr.count("RollbookWarning"), "had ended" in done.stderr) == (0, 1, True)

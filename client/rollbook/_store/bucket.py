@@ -7,6 +7,7 @@ import inspect
 import os
 import random
 import re
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -69,9 +70,10 @@ class BucketFiles:
         self._options = _options(self._bucket)
         # By process, since a fork must leave its parent's sockets alone.
         self._systems: dict[int, dict[_Use, pa.fs.FileSystem]] = {}
+        self._connecting: dict[int, threading.Lock] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_systems": {}}
+        return self.__dict__ | {"_systems": {}, "_connecting": {}}
 
     def url(self, key: str) -> str:
         return f"s3://{self._path(key)}"
@@ -154,11 +156,14 @@ class BucketFiles:
         return self._ask("list", folder, lambda: list(self._system().get_file_info(selector)))
 
     def _system(self, use: _Use = _Use.ANY) -> pa.fs.FileSystem:
-        # All at once: pyarrow makes one only when no request is under way, and holds the GIL while it waits.
-        if (systems := self._systems.get(os.getpid())) is None:
+        # pyarrow makes a file system only when no request is under way, and holds the GIL while it waits. So one
+        # thread makes them all, before any thread has one to send a request with.
+        if (pid := os.getpid()) not in self._systems:
             self._options["region"] = self._options["region"] or pa.fs.resolve_s3_region(self._bucket)
-            systems = self._systems[os.getpid()] = {each: self._new_system(each) for each in _Use}
-        return systems[use]
+            with self._connecting.setdefault(pid, threading.Lock()):
+                if pid not in self._systems:
+                    self._systems[pid] = {each: self._new_system(each) for each in _Use}
+        return self._systems[pid][use]
 
     def _new_system(self, use: _Use) -> pa.fs.FileSystem:
         options = self._options | {"retry_strategy": pa.fs.AwsStandardS3RetryStrategy(max_attempts=2)}
