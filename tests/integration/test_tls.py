@@ -63,7 +63,8 @@ def test_a_run_travels_over_tls(secure, pem, store, monkeypatch, variable, proce
     monkeypatch.setenv(variable, os.path.relpath(pem / "ca.crt") if process == "fork" else str(pem / "ca.crt"))
     monkeypatch.setenv("ROLLBOOK_TOKEN", "sesame")
     done = python(TRAIN, secure.url, process)
-    assert (done.stdout, done.stderr) == ("True\n", "flushed\n")
+    said = [line for line in done.stderr.splitlines() if "fork_posix" not in line]  # gRPC may note a fork
+    assert (done.stdout, said) == ("True\n", ["flushed"])
     assert read(rollbook.open(store).run("a")) == [7]
     assert rollbook_command("verify", "--url", secure.url).stdout == "Checked 1 run: all is whole\n"
 

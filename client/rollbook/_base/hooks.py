@@ -210,7 +210,8 @@ def _watch_signals() -> None:
         # Workers swallow the KeyboardInterrupt, and their parent then waits for them.
         _swap_handler(signal.SIGINT, signal.default_int_handler, _on_sigint)
         if takes_sigterm and _swap_handler(signal.SIGURG, signal.SIG_DFL, _on_sigurg):
-            _waker_stops.append(stop := queue.SimpleQueue())
+            stop: queue.SimpleQueue[None] = queue.SimpleQueue()
+            _waker_stops.append(stop)
             threading.Thread(target=_wake_main_thread, args=(stop,), name="rollbook-wake", daemon=True).start()
 
 

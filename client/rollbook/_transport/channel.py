@@ -143,9 +143,7 @@ class GrpcTransport:
             if self._is_closed:
                 raise ValueError("the connection has been closed")
             channel, turns = open_channel(self._address), _Turns()
-            for earlier in [earlier for earlier, call in self._calls.items() if call.done()]:
-                del self._calls[earlier]
-                earlier.close()
+            self._close_ended()
             record: Any = channel.stream_stream(RECORD, None, service_pb2.RecordResponse.FromString)
             portions = PortionSender(channel, self._metadata)
             call = self._calls[channel] = record(portions.messages(turns.counted(requests)), metadata=portions.metadata)
@@ -159,6 +157,12 @@ class GrpcTransport:
             while self._calls:
                 self._calls.popitem()[0].close()
 
+    def _close_ended(self) -> None:
+        with self._lock:
+            for channel in [channel for channel, call in self._calls.items() if call.done()]:
+                del self._calls[channel]
+                channel.close()
+
     def _responses(self, call: Any, turns: "_Turns", portions: PortionSender) -> Iterator[service_pb2.RecordResponse]:
         try:
             for count, response in enumerate(call):
@@ -169,6 +173,7 @@ class GrpcTransport:
         except grpc.RpcError as error:
             failure = failure_of(error, self._address)
             if str(failure) in _TLS_MISTAKES.values():
+                self._close_ended()  # an open channel would go on trying by itself
                 self._tls_mistake = _TlsMistake(self._address, failure)
             raise failure from None
         finally:

@@ -152,8 +152,11 @@ def _end_if_program_goes_on(watched: _Watched, drop: _Drop) -> None:
     """On the sealing thread: end a dropped run, unless the program seems to be on its way to a bad end."""
     if watched.writer.finished or time.monotonic() - drop.at < _GRACE_SECONDS or watched.is_shared:
         return
-    # While the main thread handles an exception, it may be in a slow `finally` block on its way out.
-    if exit_code.program_end() == runs_pb2.END_FINISHED if exit_code.is_over() else main_thread.exception() is None:
+    if exit_code.is_over():
+        is_well = exit_code.program_end() == runs_pb2.END_FINISHED
+    else:  # while the main thread handles an exception, it may be in a slow `finally` block on its way out
+        is_well = main_thread.exception() is None
+    if is_well:
         watched.end_soon()
 
 
@@ -216,7 +219,7 @@ def _end_of(watched: _Watched, end: "runs_pb2.End", by_signal: bool) -> "runs_pb
 
 def _was_replaced(watched: _Watched) -> bool:
     """Whether the latest run took over from this one, as the next seed's does, and was not open side by side."""
-    *_, latest = (other for other in (watched, *_watched()) if other.sharing is not None)
+    latest = next((other for other in reversed(_watched()) if other.sharing is not None), watched)
     if latest.began <= watched.began:
         return False
     if watched.drop is not None:
