@@ -41,7 +41,7 @@ BENCHMARKS = (
     "outage",
     "chaos",
 )
-COMPILED = ("_columns._copies", "_capture._pad")  # which they use, whatever ROLLBOOK_PURE_PYTHON is here
+COMPILED = ("_columns._copies", "_capture._buffer")  # which they use, whatever ROLLBOOK_PURE_PYTHON is here
 ROOT = Path(__file__).resolve().parents[1]
 
 

@@ -9,7 +9,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from setuptools import Distribution, Extension
 
 _CLIENT = Path(__file__).parent
-_MODULES = ("rollbook._columns._copies", "rollbook._capture._pad")
+_MODULES = ("rollbook._columns._copies", "rollbook._capture._buffer")
 
 
 class CompiledCapture(BuildHookInterface):

@@ -6,18 +6,19 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from rollbook._adapters import wrap
+from rollbook._adapters import recorders_in, wrap
 from rollbook._base import limits
 from rollbook._base.arguments import as_number, check_count, check_flag, check_text, check_timeout, nearest_step
 from rollbook._base.times import now_micros
 from rollbook._capture.agent_recorder import AgentRecorder
+from rollbook._capture.recorder import records_to
 from rollbook._capture.single_recorder import LONE_AGENT, Recorder
 from rollbook._capture.vector_recorder import VectorRecorder
 from rollbook._columns import codec
-from rollbook._episodes.options import EnvFacts, RecordOptions, WrapOptions, check_options
+from rollbook._episodes.options import RecordOptions, WrapOptions, check_options
 from rollbook._protocol import qtable
 from rollbook._writer import lifecycle
-from rollbook._writer.clock import GIVEN
+from rollbook._writer.clock import GIVEN, TRAINER
 from rollbook._writer.logged import CLOCK_OR_COUNT, GIVEN_STEP
 from rollbook._writer.progress import show_progress
 from rollbook._writer.session import Session
@@ -138,6 +139,13 @@ class Run:
         except ValueError as error:
             self._session.problems.lose("clock settings", f"set_step left the clock as it was, because {error}")
 
+    def set_trainer_step(self, n: int) -> None:
+        """Say how many steps a trainer has taken, counted as `step` is, in envs that this process does not record.
+
+        Unlike `set_step`, it never moves the run's clock back, nor counts twice the steps that workers record.
+        """
+        self._session.writer().set_step(nearest_step(n), TRAINER)
+
     def wrap(self, env: _Env, **options: "Unpack[WrapOptions]") -> _Env:
         """A wrapper of the env's own kind that records it, and changes nothing that the loop sees.
 
@@ -145,12 +153,19 @@ class Run:
             TypeError: It is no kind of env that Rollbook wraps, or an option is unknown.
             ValueError: An option is wrong.
         """
-        wrapped: _Env = wrap(self._session, env, options)
+        if any(records_to(recorder, self._session) for recorder in recorders_in(env)):
+            raise ValueError("this run already records that env, and would count each step twice; wrap it once")
+        wrapped: _Env = wrap(self, env, options)
         return wrapped
 
-    def recorder(self, **options: "Unpack[RecordOptions]") -> Recorder:
-        """For a hand-written loop with one agent."""
-        return Recorder(self._session, check_options(options), EnvFacts())
+    def recorder(self, *, env: Any = None, **options: "Unpack[RecordOptions]") -> Recorder:
+        """For a hand-written loop with one agent.
+
+        Args:
+            env: The env that the loop steps. It is only looked at, now: for its id, its spaces, and the wrappers that
+                change or monitor its rewards.
+        """
+        return Recorder(self._session, check_options(options), env)
 
     def vector_recorder(
         self,
@@ -159,6 +174,7 @@ class Run:
         agents: Iterable[Hashable] | None = None,
         autoreset: str | None = None,
         team_rewards: bool = False,
+        env: Any = None,
         **options: "Unpack[RecordOptions]",
     ) -> VectorRecorder:
         """For arrays shaped `(lanes, ...)`, or `(lanes, agents, ...)` when given the agents' ids.
@@ -168,14 +184,30 @@ class Run:
                 `next_step`, which is then no transition, or from a masked `reset` if that is `disabled`. By default
                 the first end of an episode settles it.
             team_rewards: Rewards are shaped `(lanes, teams)`, and each agent is given its team's.
+            env: As for `recorder`.
         """
         lanes = check_count(lanes, "lanes", least=1)
         checked = check_options(options, lanes)
-        return VectorRecorder(self._session, checked, EnvFacts(), lanes, agents, autoreset, team_rewards)
+        return VectorRecorder(self._session, checked, env, lanes, agents, autoreset, team_rewards)
 
-    def agent_recorder(self, **options: "Unpack[RecordOptions]") -> AgentRecorder:
-        """For dicts keyed by agent id, with any subset of agents at each step."""
-        return AgentRecorder(self._session, check_options(options), EnvFacts())
+    def agent_recorder(
+        self, *, env: Any = None, turn_based: bool = False, **options: "Unpack[RecordOptions]"
+    ) -> AgentRecorder:
+        """For dicts keyed by agent id, with any subset of agents at each step.
+
+        Args:
+            env: As for `recorder`.
+            turn_based: An agent's final observation comes after its end, through `AgentRecorder.observe`.
+        """
+        return AgentRecorder(self._session, check_options(options), env, check_flag(turn_based, "turn_based"))
+
+    def note_loss(self, reason: str, message: str, count: int = 1, *, topic: str | None = None) -> None:
+        """Count something that an adapter could not record under `reason`, in the stored run's `dropped`.
+
+        It warns with `message` once for each `topic`, by default each reason. A strict run raises instead.
+        """
+        self._session.writer()
+        self._session.problems.lose(reason, message, count, topic=topic)
 
     def log(self, values: Mapping[Any, Any], step: float | None = None) -> None:
         """Record scalars at `step`, by default the run's clock. Nested dicts become `a/b`, and a None is skipped."""

@@ -163,7 +163,7 @@ def test_all_else_says_what_to_install(newest, code):
 @pytest.mark.parametrize("versions", ["oldest", "newest"])
 def test_it_has_the_compiled_capture_where_there_is_a_compiler(request, require_program, versions):
     require_program("gcc")
-    run(request.getfixturevalue(versions).python, "-c", "import rollbook._columns._copies, rollbook._capture._pad")
+    run(request.getfixturevalue(versions).python, "-c", "import rollbook._columns._copies, rollbook._capture._buffer")
 
 
 def test_the_command_says_what_to_install(newest):

@@ -1,14 +1,19 @@
-"""Wrappers translate their library's conventions into recorder calls. Each loads only when its library has."""
+"""Adapters turn a library's calls into those of a recorder, through its public members. docs/adapters.md describes them.
+
+Each loads only once its library has.
+"""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rollbook._capture.recorder import BaseRecorder
 from rollbook._episodes.options import check_autoreset
 from rollbook._inspection.layers import layers, own_recorder, stacks, sub_envs
-from rollbook._writer.session import Session
+
+if TYPE_CHECKING:
+    from rollbook import Run
 
 # A library's module, the class in it that an env must have, and our module and class that wrap such an env.
 _KINDS = (
@@ -21,23 +26,26 @@ _KINDS = (
 _RECORDERS = "record its loop with run.recorder(), run.vector_recorder(lanes) or run.agent_recorder()"
 
 
-def wrap(session: Session, env: Any, options: Mapping[str, Any]) -> Any:
+def wrap(run: "Run", env: Any, options: Mapping[str, Any]) -> Any:
     autoreset = check_autoreset(options.get("autoreset"))
     others = {option: value for option, value in options.items() if option != "autoreset"}
     for library, base, module, wrapper in _KINDS:
         kind = getattr(sys.modules.get(library), base, ())
         # Gymnasium 0.29 puts its plain wrappers around vector envs too.
         if isinstance(env, kind) or (_is_gymnasium_env(env) and isinstance(env.unwrapped, kind)):
-            held = (own_recorder(layer) for stack in stacks(env) for layer in stack)
-            if any(recorder._records_to(session) for recorder in filter(None, held)):
-                raise ValueError("this run already records that env, and would count each step twice; wrap it once")
-            return getattr(import_module(f"{__name__}.{module}"), wrapper)(env, session, others, autoreset)
+            return getattr(import_module(f"{__name__}.{module}"), wrapper)(env, run, others, autoreset)
     kinds = "a Gymnasium Env or VectorEnv, a PettingZoo ParallelEnv or AECEnv, or a Stable-Baselines3 VecEnv"
     raise TypeError(f"wrap takes {kinds}, not {type(env).__name__}; for any other env, {_RECORDERS}")
 
 
 def _is_gymnasium_env(env: Any) -> bool:
     return isinstance(env, getattr(sys.modules.get("gymnasium"), "Env", ()))
+
+
+def recorders_in(env: Any) -> Iterator[BaseRecorder]:
+    """Those of all its layers and sub-envs in this process."""
+    held = (own_recorder(layer) for stack in stacks(env) for layer in stack)
+    return (recorder for recorder in held if isinstance(recorder, BaseRecorder))
 
 
 def recorder_of(env: Any) -> Any:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rollbook._episodes.flags import as_flag
+
 NOT_GIVEN: Any = object()  # the default of a `step` whose action may come by name
 
 
@@ -25,6 +27,14 @@ def obs_and_info(result: Any) -> tuple[Any, Any]:
     """Of a `reset`. Older envs return just the observation."""
     is_pair = isinstance(result, (tuple, list)) and len(result) == 2
     return (result[0], result[1]) if is_pair and isinstance(result[1], (Mapping, list, type(None))) else (result, None)
+
+
+def is_set(flag: Any) -> bool:
+    """An end flag as a recorder reads it. Pass the flag itself on, so that the recorder can warn if it is neither."""
+    try:
+        return flag is not False and as_flag(flag)
+    except Exception:  # whatever a foreign array raises
+        return False
 
 
 def is_step(result: Any) -> bool:

@@ -5,22 +5,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
-from rollbook._adapters.calls import NOT_GIVEN, ODD_STEP, action_of, argument, is_step, obs_and_info, positional
+from rollbook._adapters.calls import NOT_GIVEN, ODD_STEP, action_of, argument, is_set, is_step, obs_and_info, positional
 from rollbook._adapters.passthrough import Passthrough
 from rollbook._capture.autoreset import FINAL_INFO_KEY, FINAL_OBS_KEYS
-from rollbook._capture.pad import IS_COMPILED
-from rollbook._capture.single_recorder import Recorder
 from rollbook._columns.plain import IMMUTABLE
 from rollbook._episodes.infos import MONITOR_KEY
-from rollbook._episodes.options import check_options
-from rollbook._inspection.facts import describe
 from rollbook._inspection.layers import is_named, layers, own, stacks
-from rollbook._inspection.rewards import Monitors
-from rollbook._writer.session import Session
+from rollbook._inspection.rewards import Monitors, reward_path
+
+if TYPE_CHECKING:
+    from rollbook import Recorder, Run
 
 
 @dataclass
@@ -28,19 +26,21 @@ class _Stepper:
     """It is apart from the wrapper, where `__getattr__` makes CPython slower at every attribute."""
 
     env: Any
-    recorder: Recorder
+    recorder: "Recorder"
+    has_ended: bool = False  # at the latest step that went through `_record`, with no reset since
 
     def step(self, *arguments: Any, **keywords: Any) -> Any:
-        given = self.recorder._copy_action(action_of(arguments, keywords))
+        given = self.recorder.snapshot(action_of(arguments, keywords))
         result = self.env.step(*arguments, **keywords)
         if is_step(result):
             self._record(given, *result)
         else:
-            self.recorder._leave_out(1, ODD_STEP)
+            self.recorder.skip(1, ODD_STEP)
         return result
 
     def _record(self, action: Any, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> None:
         self.recorder.step(action, obs, reward, terminated, truncated, info)
+        self.has_ended = is_set(terminated) or is_set(truncated)
 
 
 class _QuickStepper(_Stepper):
@@ -50,16 +50,14 @@ class _QuickStepper(_Stepper):
         if more or keywords or action is NOT_GIVEN:
             return _Stepper.step(self, *positional(action, more), **keywords)
         recorder = self.recorder
-        given = action if type(action) in IMMUTABLE else recorder._copy_action(action)
+        given = action if type(action) in IMMUTABLE else recorder.snapshot(action)
         result = self.env.step(action)
         try:
             obs, reward, terminated, truncated, info = result
         except (TypeError, ValueError):
-            recorder._leave_out(1, ODD_STEP)
+            recorder.skip(1, ODD_STEP)
             return result
-        # The recorder would do the same, for the price of one more frame.
-        if not (IS_COMPILED and recorder._stream.took_step(given, obs, reward, terminated, truncated, info)):
-            recorder.step(given, obs, reward, terminated, truncated, info)
+        recorder.step(given, obs, reward, terminated, truncated, info)
         return result
 
 
@@ -67,13 +65,14 @@ class _QuickStepper(_Stepper):
 class _NextStepResetter(_Stepper):
     """Over an env whose first step after an end resets it."""
 
-    layer: Any  # the `Autoreset` that does so, or None
+    layer: Any = None  # the `Autoreset` that does so, or None
 
     def step(self, *arguments: Any, **keywords: Any) -> Any:
-        if not (self.recorder._has_just_ended() if self.layer is None else self.layer.autoreset):
+        if not (self.has_ended if self.layer is None else self.layer.autoreset):
             return super().step(*arguments, **keywords)
         result = self.env.step(*arguments, **keywords)
-        self.recorder._reset_in_step(result[0], result[-1])
+        self.recorder.reset(result[0], result[-1], counted=True)
+        self.has_ended = False
         return result
 
 
@@ -82,9 +81,8 @@ class _SameStepResetter(_Stepper):
 
     def _record(self, action: Any, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> None:
         recorder = self.recorder
-        terminated, truncated = recorder._flag(terminated), recorder._flag(truncated)
-        if not (terminated or truncated):
-            recorder.step(action, obs, reward, False, False, info)
+        if not (is_set(terminated) or is_set(truncated)):
+            recorder.step(action, obs, reward, terminated, truncated, info)
             return
         rest = dict(info) if isinstance(info, Mapping) else {}
         final_obs = next(iter([rest.pop(key) for key in FINAL_OBS_KEYS if key in rest]), None)
@@ -95,37 +93,35 @@ class _SameStepResetter(_Stepper):
         recorder.reset(obs, fresh)
 
 
-def _stepper(env: Any, recorder: Recorder, autoreset: str | None) -> _Stepper:
+def _stepper(env: Any, recorder: "Recorder", autoreset: str | None) -> _Stepper:
     for layer in layers(env):
         is_next = is_named(layer, {"Autoreset", "AutoresetV0"}) and own(layer, "autoreset") is not None
         if is_next and autoreset in (None, "next_step"):
-            return _NextStepResetter(env, recorder, layer)
+            return _NextStepResetter(env, recorder, layer=layer)
         if is_named(layer, {"AutoResetWrapper"}):
             autoreset = autoreset or "same_step"
     if autoreset == "next_step":
-        return _NextStepResetter(env, recorder, None)
+        return _NextStepResetter(env, recorder)
     return (_SameStepResetter if autoreset == "same_step" else _QuickStepper)(env, recorder)
 
 
 class RecordedEnv(Passthrough, gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(
-        self, env: gymnasium.Env[Any, Any], session: Session, options: Mapping[str, Any], autoreset: str | None
+        self, env: gymnasium.Env[Any, Any], run: "Run", options: Mapping[str, Any], autoreset: str | None
     ) -> None:
         if hasattr(env.unwrapped, "num_envs"):
             raise TypeError(
                 f"{type(env.unwrapped).__name__} is an Env that steps many lanes at once, so its flags are no one "
                 "episode's; record its loop with run.vector_recorder(lanes)"
             )
-        checked = check_options(options)
         super().__init__(env)
-        obs_space, action_space = (getattr(env, name, None) for name in ("observation_space", "action_space"))
-        facts = describe(env, obs_space, action_space, checked, session.problems)
-        recorder = Recorder(session, checked, facts)
+        recorder = run.recorder(env=env, **options)
         # Where nothing changes the rewards, they add up to what a monitor would say.
-        self._rollbook_monitors = Monitors(stacks(env), 1) if facts.changed else None
+        is_changed = any(reward_path(stack).changed_by for stack in stacks(env))
+        self._rollbook_monitors = Monitors(stacks(env), 1) if is_changed else None
         self._rollbook_stepper = _stepper(env, recorder, autoreset)
         self.step = self._rollbook_stepper.step  # type: ignore[method-assign]
-        self._rollbook_recorder = recorder
+        self.rollbook_recorder = recorder
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -138,20 +134,18 @@ class RecordedEnv(Passthrough, gymnasium.Wrapper[Any, Any, Any, Any]):
         return self.env.spec
 
     def reset(self, *args: Any, **kwargs: Any) -> Any:  # `check_env` looks for the name `kwargs`
-        monitors, recorder = self._rollbook_monitors, self._rollbook_recorder
-        before = monitors.read() if monitors and not recorder._has_just_ended() else None
+        monitors, recorder = self._rollbook_monitors, self.rollbook_recorder
+        before = monitors.read() if monitors else None
         result = self.env.reset(*args, **kwargs)
-        obs, info = obs_and_info(result)
         seed = argument(args, kwargs, 0, "seed") if args or kwargs else None
-        if monitors is None or before is None:
-            recorder.reset(obs, info, seed=seed)
-        else:
-            recorder._reset(obs, info, seed, monitors.forgotten_since(before))
+        forgotten = monitors.forgotten_since(before) if monitors else None
+        recorder.reset(*obs_and_info(result), seed=seed, forgotten=forgotten)
+        self._rollbook_stepper.has_ended = False
         return result
 
     def step(self, *arguments: Any, **keywords: Any) -> Any:
         return self._rollbook_stepper.step(*arguments, **keywords)
 
     def close(self, *arguments: Any, **keywords: Any) -> Any:
-        self._rollbook_recorder._close(self._rollbook_monitors.read() if self._rollbook_monitors else None)
+        self.rollbook_recorder.close(forgotten=self._rollbook_monitors.read() if self._rollbook_monitors else None)
         return self.env.close(*arguments, **keywords)

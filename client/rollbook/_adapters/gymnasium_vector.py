@@ -6,22 +6,20 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces, vector
 
 from rollbook._adapters.calls import NOT_GIVEN, ODD_STEP, action_of, argument, is_step, obs_and_info, positional
 from rollbook._adapters.passthrough import Passthrough
-from rollbook._capture.buffers import block_length
-from rollbook._capture.pad import IS_COMPILED
-from rollbook._capture.vector_recorder import VectorRecorder
+from rollbook._capture.blocks import block_length
 from rollbook._columns.column import Array
-from rollbook._episodes.options import check_options
-from rollbook._inspection.facts import describe
 from rollbook._inspection.layers import is_named, layers, own, stacks
 from rollbook._inspection.rewards import Monitors, is_envpool
-from rollbook._writer.session import Session
+
+if TYPE_CHECKING:
+    from rollbook import Run
 
 _IS_0_29 = not hasattr(vector, "VectorWrapper")
 _Wrapper: Any = getattr(vector, "VectorEnvWrapper" if _IS_0_29 else "VectorWrapper")
@@ -32,9 +30,8 @@ _DETOURS = ("send", "async_reset", "xla", "call")
 
 
 class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
-    def __init__(self, env: Any, session: Session, options: Mapping[str, Any], autoreset: str | None) -> None:
+    def __init__(self, env: Any, run: "Run", options: Mapping[str, Any], autoreset: str | None) -> None:
         base = env.unwrapped
-        checked = check_options(options, base.num_envs)
         if is_named(base, {"AtariVectorEnv"}) and base.batch_size < base.num_envs:
             raise ValueError(
                 f"this AtariVectorEnv steps {base.batch_size} of its {base.num_envs} lanes at a time, which wrap "
@@ -45,14 +42,13 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         else:
             super().__init__(env)
         obs_space, action_space = (getattr(env, f"single_{name}_space", None) for name in ("observation", "action"))
-        facts = describe(env, obs_space, action_space, checked, session.problems)
         self._rollbook_spaces = [None if _is_arrays(space) else space for space in (obs_space, action_space)]
         self._rollbook_pending: Any = None  # what `reset_async` or `step_async` was given
         self._rollbook_monitors = Monitors(stacks(env), base.num_envs)
         self._rollbook_is_pool = is_envpool(base)  # whose calls may cover only some lanes
         self._rollbook_detour: str | None = None  # why it has lost track of the lanes, until they are all reset
         mode = autoreset or _named_autoreset(env)
-        self._rollbook_recorder = VectorRecorder(session, checked, facts, base.num_envs, None, mode, False)
+        self.rollbook_recorder = run.vector_recorder(base.num_envs, autoreset=mode, env=env, **options)
 
     def __del__(self) -> None:
         """Some versions close the env here, though the loop may still hold it."""
@@ -74,21 +70,15 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         return self._rollbook_reset(self.env.reset_wait(*arguments, **keywords), *self._rollbook_pending or ())
 
     def step(self, actions: Any = NOT_GIVEN, /, *more: Any, **keywords: Any) -> Any:
-        recorder = self._rollbook_recorder
+        recorder = self.rollbook_recorder
         if more or keywords or actions is NOT_GIVEN:
             arguments = positional(actions, more)
-            given = recorder._copy_action(action_of(arguments, keywords))
+            given = recorder.snapshot(action_of(arguments, keywords))
             return self._rollbook_step(given, self.env.step(*arguments, **keywords))
-        given = recorder._copy_action(actions)
-        result = self.env.step(actions)
-        # The recorder would do the same, for the price of two more frames.
-        is_usual = IS_COMPILED and recorder._autoreset and not self._rollbook_detour and type(result) is tuple
-        if is_usual and len(result) == 5 and recorder._stream.took_step(given, *result):
-            return result
-        return self._rollbook_step(given, result)
+        return self._rollbook_step(recorder.snapshot(actions), self.env.step(actions))
 
     def step_async(self, *arguments: Any, **keywords: Any) -> None:
-        given = self._rollbook_recorder._copy_action(action_of(arguments, keywords))
+        given = self.rollbook_recorder.snapshot(action_of(arguments, keywords))
         self.env.step_async(*arguments, **keywords)
         self._rollbook_pending = given
 
@@ -96,20 +86,20 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         return self._rollbook_step(self._rollbook_pending, self.env.step_wait(*arguments, **keywords))
 
     def close(self, *arguments: Any, **keywords: Any) -> Any:
-        self._rollbook_recorder._close(self._rollbook_monitors.read())
+        self.rollbook_recorder.close(forgotten=self._rollbook_monitors.read())
         return self.env.close(*arguments, **keywords)
 
     def _rollbook_take_detour(self, method: str, /, *arguments: Any, **keywords: Any) -> Any:
         result = getattr(self.env, method)(*arguments, **keywords)
-        recorder, called = self._rollbook_recorder, argument(arguments, keywords, 0, "name")
+        recorder, called = self.rollbook_recorder, argument(arguments, keywords, 0, "name")
         if method == "async_reset" or (method == "call" and called == "reset"):
             recorder.reset(None, mask=True)
             return result
         if method == "call" and called != "step":
             return result
         self._rollbook_detour = f"the env was stepped through {'send and recv' if method == 'send' else method}"
-        steps = _lanes_in(action_of(arguments, keywords)) if method == "send" else recorder._lanes
-        recorder._leave_out(steps, self._rollbook_detour)
+        steps = _lanes_in(action_of(arguments, keywords)) if method == "send" else recorder.lanes
+        recorder.skip(steps, self._rollbook_detour)
         return result
 
     def _rollbook_start(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, Any, Array | None]:
@@ -122,27 +112,27 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         return seeds, mask, self._rollbook_monitors.read()
 
     def _rollbook_reset(self, result: Any, seeds: Any = None, mask: Any = None, before: Array | None = None) -> Any:
-        (obs, info), recorder = obs_and_info(result), self._rollbook_recorder
+        (obs, info), recorder = obs_and_info(result), self.rollbook_recorder
         if self._rollbook_is_pool:
-            mask, (obs, info) = _for_all_lanes(info, recorder._lanes, (obs, info))
+            mask, (obs, info) = _for_all_lanes(info, recorder.lanes, (obs, info))
         elif type(info) is list and is_named(self.env, {"ProcConcatVec"}):
-            info = _infos_of_workers(info, self.env.idx_starts, recorder._lanes)
+            info = _infos_of_workers(info, self.env.idx_starts, recorder.lanes)
         if mask is None:
             self._rollbook_detour = None
         forgotten = self._rollbook_monitors.forgotten_since(before)
-        recorder._reset(_by_lane(self._rollbook_spaces[0], obs), info, seeds, mask, forgotten)
+        recorder.reset(_by_lane(self._rollbook_spaces[0], obs), info, seed=seeds, mask=mask, forgotten=forgotten)
         return result
 
     def _rollbook_step(self, actions: Any, result: Any) -> Any:
-        recorder, (obs_space, action_space), active = self._rollbook_recorder, self._rollbook_spaces, None
+        recorder, (obs_space, action_space), active = self.rollbook_recorder, self._rollbook_spaces, None
         if self._rollbook_detour or not is_step(result):
-            recorder._leave_out(_lanes_in(actions), self._rollbook_detour or ODD_STEP)
+            recorder.skip(_lanes_in(actions), self._rollbook_detour or ODD_STEP)
             return result
         values = (actions, *result)
         if self._rollbook_is_pool:
-            active, values = _for_all_lanes(result[4], recorder._lanes, values)
+            active, values = _for_all_lanes(result[4], recorder.lanes, values)
             if active is not None and self.env.unwrapped.is_async:  # its result belongs to earlier actions
-                recorder._leave_out(_lanes_in(actions), "EnvPool was made with a batch_size below num_envs")
+                recorder.skip(_lanes_in(actions), "EnvPool was made with a batch_size below num_envs")
                 return result
         actions, obs, reward, terminated, truncated, info = values
         if obs_space is not None or action_space is not None:

@@ -4,19 +4,18 @@
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from rollbook._adapters.calls import action_of
 from rollbook._adapters.passthrough import Passthrough
-from rollbook._capture.vector_recorder import VectorRecorder
-from rollbook._episodes.options import check_options
-from rollbook._inspection.facts import describe
 from rollbook._inspection.layers import layers, own, stacks
 from rollbook._inspection.rewards import Monitors
-from rollbook._writer.session import Session
+
+if TYPE_CHECKING:
+    from rollbook import Run
 
 _FINAL_OBS = "terminal_observation"
 _TRUNCATED = "TimeLimit.truncated"
@@ -33,15 +32,13 @@ class RecordedVecEnv(Passthrough):
 
     _rollbook_inner = "_rollbook_env"
 
-    def __init__(self, env: Any, session: Session, options: Mapping[str, Any], autoreset: str | None) -> None:
-        checked = check_options(options, env.num_envs)
+    def __init__(self, env: Any, run: "Run", options: Mapping[str, Any], autoreset: str | None) -> None:
         self._rollbook_env = env
         self._rollbook_actions: Any = None
         self._rollbook_detour: str | None = None  # why it has lost track of the lanes, until they are all reset
         self._rollbook_normalises = _normalises(env)
-        facts = describe(env, env.observation_space, env.action_space, checked, session.problems)
         mode = autoreset or "same_step"
-        self._rollbook_recorder = VectorRecorder(session, checked, facts, env.num_envs, None, mode, False)
+        self.rollbook_recorder = run.vector_recorder(env.num_envs, autoreset=mode, env=env, **options)
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -62,15 +59,15 @@ class RecordedVecEnv(Passthrough):
         obs = self._rollbook_env.reset(*arguments, **keywords)
         self._rollbook_detour = None
         infos = getattr(base, "reset_infos", None)
-        self._rollbook_recorder._reset(obs, infos, seeds, None, monitors.forgotten_since(before))
+        self.rollbook_recorder.reset(obs, infos, seed=seeds, forgotten=monitors.forgotten_since(before))
         return obs
 
     def step(self, *arguments: Any, **keywords: Any) -> Any:
-        self._rollbook_actions = self._rollbook_recorder._copy_action(action_of(arguments, keywords))
+        self._rollbook_actions = self.rollbook_recorder.snapshot(action_of(arguments, keywords))
         return self._rollbook_record(self._rollbook_env.step(*arguments, **keywords))
 
     def step_async(self, *arguments: Any, **keywords: Any) -> None:
-        self._rollbook_actions = self._rollbook_recorder._copy_action(action_of(arguments, keywords))
+        self._rollbook_actions = self.rollbook_recorder.snapshot(action_of(arguments, keywords))
         self._rollbook_env.step_async(*arguments, **keywords)
 
     def step_wait(self, *arguments: Any, **keywords: Any) -> Any:
@@ -78,37 +75,35 @@ class RecordedVecEnv(Passthrough):
 
     def env_method(self, method_name: str, *arguments: Any, **keywords: Any) -> Any:
         results = self._rollbook_env.env_method(method_name, *arguments, **keywords)
-        recorder, indices = self._rollbook_recorder, keywords.get("indices")
+        recorder, indices = self.rollbook_recorder, keywords.get("indices")
         if method_name == "reset":  # what it returns has not passed the vector wrappers, so no observation is kept
-            lanes = np.zeros(recorder._lanes, bool)
+            lanes = np.zeros(recorder.lanes, bool)
             lanes[slice(None) if indices is None else np.array(indices, int)] = True
             recorder.reset(None, mask=lanes)
         elif method_name == "step":
             self._rollbook_detour = "the env was stepped through env_method"
-            recorder._leave_out(len(results), self._rollbook_detour)
+            recorder.skip(len(results), self._rollbook_detour)
         return results
 
     def close(self, *arguments: Any, **keywords: Any) -> Any:
-        self._rollbook_recorder._close(self._rollbook_monitors().read())
+        self.rollbook_recorder.close(forgotten=self._rollbook_monitors().read())
         return self._rollbook_env.close(*arguments, **keywords)
 
     def _rollbook_look_again(self) -> None:
         """Programs switch `norm_reward` after wrapping, mostly for an evaluation. That begins a new stream."""
-        env, recorder = self._rollbook_env, self._rollbook_recorder
+        env, recorder = self._rollbook_env, self.rollbook_recorder
         if (normalises := _normalises(env)) != self._rollbook_normalises:
             self._rollbook_normalises = normalises
-            spaces = env.observation_space, env.action_space
-            recorder._facts = describe(env, *spaces, recorder._options, recorder._session.problems)
-            recorder._begin_stream(None)
+            recorder.describe(env)
 
     def _rollbook_monitors(self) -> Monitors:
-        return Monitors(stacks(self._rollbook_env), self._rollbook_recorder._lanes)
+        return Monitors(stacks(self._rollbook_env), self.rollbook_recorder.lanes)
 
     def _rollbook_record(self, result: Any) -> Any:
         obs, rewards, dones, infos = result
-        recorder, ended = self._rollbook_recorder, np.asarray(dones, bool)
+        recorder, ended = self.rollbook_recorder, np.asarray(dones, bool)
         if self._rollbook_detour:
-            recorder._leave_out(len(ended), self._rollbook_detour)
+            recorder.skip(len(ended), self._rollbook_detour)
             return result
         infos = [dict(info) for info in infos]
         finals = [info.pop(_FINAL_OBS, None) for info in infos]
@@ -116,7 +111,7 @@ class RecordedVecEnv(Passthrough):
         any_ended = ended.any()
         final_obs = finals if any_ended else None
         recorder.step(self._rollbook_actions, obs, rewards, ended & ~truncated, truncated, infos, final_obs=final_obs)
-        if any_ended and recorder._autoreset == "same_step":
+        if any_ended and recorder.autoreset == "same_step":
             reset_infos = getattr(_base(self._rollbook_env), "reset_infos", ())
             fresh = [info if done else None for info, done in zip(reset_infos, ended, strict=False)]
             if any(fresh):

@@ -1,21 +1,21 @@
 """The recorder for agents that come and go."""
 
-import time
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 from rollbook._base.problems import Complaints
-from rollbook._capture.pad import Pad
-from rollbook._capture.recorder import BaseRecorder
+from rollbook._capture.buffer_reader import AgentReader
+from rollbook._capture.recorder import BaseRecorder, bits
 from rollbook._columns import codec
-from rollbook._columns.plain import quick_copy
+from rollbook._columns.plain import quick_agent_step, quick_copy
 from rollbook._episodes.accumulator import Accumulator
 from rollbook._episodes.agents import EVERY_REWARD_LOST, SEEN, AgentSplitter
+from rollbook._episodes.events import AgentStep, Call, Observe, Reset
 from rollbook._episodes.flags import ALL
-from rollbook._episodes.options import EnvFacts, Options
-from rollbook._episodes.tape import AgentStep, Observe, Reset
+from rollbook._episodes.options import Options
 from rollbook._writer.session import Session
 
+_ALL_ASIDE = bits(*Call._fields)  # agents come and go, so their dicts have no fixed form
 _ByAgent = Mapping[Any, Any] | None
 
 
@@ -29,18 +29,18 @@ class AgentRecorder(BaseRecorder):
     _has_lanes = False
     _seal_entries = 40_000  # with several entries for each row, this makes a fair batch; more only fragment the heap
 
-    def __init__(self, session: Session, options: Options, facts: EnvFacts, late_finals: bool = False) -> None:
+    def __init__(self, session: Session, options: Options, env: Any, turn_based: bool) -> None:
         if options.game_over is not None:
             raise ValueError(
                 "game_over= ties together the episodes of a lane, and agents that come and go have no lanes; "
                 "leave it out, or record with run.vector_recorder(lanes, agents=...)"
             )
-        self._late_finals = late_finals
-        super().__init__(session, options, facts)
+        self._turn_based = turn_based
+        super().__init__(session, options, env, AgentReader())
 
     def reset(self, obs: _ByAgent, info: _ByAgent = None, *, seed: int | None = None) -> None:
         """Start an episode. Agents that are still alive end as interrupted."""
-        self._stream.last = self._put(Reset([self._seed(seed)]), self._observations(obs), self._infos(info))
+        self._add(_ALL_ASIDE, Call(Reset([self._seed(seed)]), obs=self._observations(obs), info=self._infos(info)))
         self._may_be_done = True
 
     def step(
@@ -54,6 +54,7 @@ class AgentRecorder(BaseRecorder):
         *,
         stage: Hashable = None,
         messages: Iterable[tuple[Hashable, Hashable, Any]] | None = None,
+        counted: bool = True,
     ) -> None:
         """Record a step. Everything is copied before this returns.
 
@@ -62,57 +63,45 @@ class AgentRecorder(BaseRecorder):
             terminated, truncated: A true `"__all__"`, or a bare True, ends every living agent and the episode.
             stage: Any hashable that names this step's stage.
             messages: A `(sender, receiver, payload)` for each message of this step.
+            counted: Whether it moves the clock. A turn-based env may end agents in a call that no loop counts.
         """
-        stream = self._stream if self._stream.room > 0 else self._make_room()
-        stream.room -= 1
-        self._clock.value += self._tick
+        is_bare = stage is None and messages is None and counted
+        if (
+            is_bare
+            and self._keeps_obs
+            and (copies := quick_agent_step(action, obs, reward, terminated, truncated, info))
+        ):
+            while self._buffer.add(_ALL_ASIDE, None, *copies):
+                self._make_room()
+            return
         event = None
-        if stage is not None or messages is not None:
+        if not is_bare:
             event = AgentStep(None if stage is None else self._id(stage, "a stage"), self._messages(messages))
+            self._find_room()
+            self._advance(self._tick * counted)
         terminated, truncated = self._ends(terminated), self._ends(truncated)
-        values = (
-            self._each(action, self._copy_action, self._of_action),
-            self._observations(obs),
-            self._rewards(reward),
-            terminated,
-            truncated,
-            self._infos(info),
-        )
-        stream.last = record = (event, *values, self._clock.value, time.time())
-        stream.tape.extend(record)
+        values = self._each(action, super().snapshot, self._of_action), self._observations(obs), self._rewards(reward)
+        self._add(_ALL_ASIDE, Call(event, *values, terminated, truncated, self._infos(info)))
         self._may_be_done |= bool(terminated or truncated)
 
-    def _copy_actions(self, actions: dict[Any, Any]) -> dict[Hashable, Any]:
-        return quick_copy(actions) or {agent: self._copy_action(action) for agent, action in actions.items()}
+    def observe(self, agent: Hashable, obs: Any) -> None:
+        """Give the observation that an agent acts on next, where agents look only when their turn comes.
 
-    def _open(self, pad: Pad) -> None:
-        if pad.awaits_tape and self._keeps_obs:
-            pad.open_tape(self._clock, self._tick)
+        With `turn_based=True`, an agent whose life has ended observes its final observation once, or else None.
+        """
+        self._pacer.observed = obs = None if obs is None else self._observation(obs)
+        self._add(_ALL_ASIDE, Call(Observe(agent), obs=obs))
 
-    def _step_off_the_clock(self, *arguments: Any) -> None:
-        """For a turn-based env that ends agents in a dead step, which no loop counts as a step."""
-        tick, self._tick = self._tick, 0
-        try:
-            self.step(*arguments)
-        finally:
-            self._tick = tick
+    def snapshot(self, action: Any) -> Any:
+        """A copy of a dict of actions by agent, to give to `step` later. The ids stay as they are."""
+        if type(action) is not dict:
+            return action
+        copy = super().snapshot
+        return quick_copy(action) or {agent: copy(own) for agent, own in action.items()}
 
-    def _lose_rewards(self, agents: Collection[Hashable]) -> None:
-        """For rewards that an env gave to agents with no life to hold them."""
-        if agents:
-            message = (
-                f"a reward for {next(iter(agents))!r} was not recorded, because that agent is not alive. "
-                "For it to count, the env must give it no later than the agent's end flag"
-            )
-            self._session.problems.lose("rewards", message, len(agents), topic="rewards for the dead")
-
-    def _observe(self, agent: Hashable, obs: Any) -> None:
-        """For a turn-based env, whose agents look only when their turn comes, or once more after their end."""
-        self._observed = None if obs is None else self._observation(obs)
-        self._put(Observe(agent), self._observed)
-
-    def _track(self, accumulator: Accumulator) -> AgentSplitter:
-        return AgentSplitter(self._options, accumulator, self._session.problems, self._last_call(), self._late_finals)
+    def _new_splitter(self, accumulator: Accumulator) -> AgentSplitter:
+        problems = self._session.problems
+        return AgentSplitter(self._options, accumulator, problems, self._stream.position, self._turn_based)
 
     def _each(self, values: Any, copy: Callable[[Any], Any], complaints: Complaints) -> dict[Hashable, Any]:
         """A copy of a dict by agent, without what makes no row."""

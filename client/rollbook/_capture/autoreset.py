@@ -11,6 +11,7 @@ from rollbook._episodes.infos import GYMNAX_OVER
 # Where vector envs that reset in the same step put what the reset replaced: Gymnasium 1, 0.29, Stable-Baselines3.
 FINAL_OBS_KEYS = ("final_obs", "final_observation", "terminal_observation")
 FINAL_INFO_KEY = "final_info"
+FINAL_KEYS = frozenset({*FINAL_OBS_KEYS, FINAL_INFO_KEY})
 NEXT_STEP_WARNING = (
     "the step after an episode's end had no reward and no end flag, so this stream is recorded with "
     'autoreset="next_step": such a step is the reset, and no transition. Pass autoreset= to name the mode'
@@ -21,7 +22,7 @@ def may_reset_next(truncated: Any, info: Any, final_obs: Any) -> bool:
     """Whether a call has Gymnasium's form, and nothing that only an env which resets in the same step gives."""
     if final_obs is not None or not getattr(truncated, "ndim", 0) or not isinstance(info, Mapping):
         return False
-    return not any(key in info for key in (*FINAL_OBS_KEYS, FINAL_INFO_KEY, GYMNAX_OVER))
+    return not any(key in info for key in (*FINAL_KEYS, GYMNAX_OVER))
 
 
 def weigh(

@@ -1,30 +1,31 @@
-"""What every recorder does: copy each call onto the tape, and leave all else to the sealing thread."""
+"""What every recorder does: copy each call into its stream's buffer, and leave all else to the background worker."""
 
 import copy
 import math
-import time
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from rollbook._base import limits
+from rollbook._base import hooks, limits
 from rollbook._base.arguments import as_number, as_step
 from rollbook._base.errors import RollbookError
 from rollbook._base.problems import Complaints
-from rollbook._capture.pad import Pad
-from rollbook._capture.sizes import size_of
-from rollbook._capture.stream import Stream, Track
+from rollbook._capture.buffer import NO_ROOM
+from rollbook._capture.pacer import Pacer
+from rollbook._capture.row_layout import RowLayout
+from rollbook._capture.stream import Reader, Splitter, Stream
 from rollbook._columns import codec
 from rollbook._columns.column import Array
 from rollbook._columns.plain import IMMUTABLE, plain, quick_copy
-from rollbook._episodes import tape
 from rollbook._episodes.accumulator import Accumulator
+from rollbook._episodes.events import LOST_REWARD, Annotate, Call, Close, Position, Reset
 from rollbook._episodes.flags import as_flag, as_win
 from rollbook._episodes.games import Games
 from rollbook._episodes.infos import RESULT_KEYS
-from rollbook._episodes.options import EnvFacts, Options
+from rollbook._episodes.options import Options
 from rollbook._episodes.summary import RunningSummary, Summary
+from rollbook._inspection.facts import describe
 from rollbook._writer.configs import annotated_config
 from rollbook._writer.pacing import LOOK_SECONDS
 from rollbook._writer.session import Session
@@ -33,13 +34,18 @@ from rollbook.v1 import rollouts_pb2, steps_pb2
 
 _Self = TypeVar("_Self", bound="BaseRecorder")
 
-_SEAL_BYTES = 3 * limits.MIB  # as recorded. Less would cost more for each step; more would not fit the cache
-_MOST_ROOM = 2000  # calls between two looks at the backlog
-_LEAST_TURN_SECONDS = 0.0025  # a loop that has run for less since its last look does not give way
-_LARGE_CALL_BYTES = 16_384
-_ENTRY_BYTES = 300  # what an entry of a dict or a list takes as Python objects, on the tape and while it is translated
-_ENTRIES_SECONDS = 0.2  # enough to translate a batch of them. A loop that resumed sooner would hold a second in memory
-_BACKLOG_BYTES = 32 * limits.MIB  # beyond this the loop waits for the sealing thread, never for the network
+_NO_LAYOUT = RowLayout.of()
+_FIRST_PATIENCE = 16  # steps in a row that do not fit, after which the layout is learned anew
+_OF_THIS_PROCESS = ("_stream", "_buffer", "_writer", "_summary", "_pacer", "_images")
+
+
+def bits(*fields: str) -> int:
+    """The mask for some fields of a `Call`, as `StepBuffer.add` takes it."""
+    return sum(1 << Call._fields.index(field) for field in fields)
+
+
+def records_to(recorder: "BaseRecorder", session: Session) -> bool:
+    return recorder._session.current is session
 
 
 class BaseRecorder:
@@ -49,14 +55,14 @@ class BaseRecorder:
     _has_lanes = True
     _autoreset: str | None = None  # of many lanes, once it is known
     _lives_per_episode = 1
-    _seal_entries: float = math.inf  # so many entries of dicts and lists on the tape are a batch, whatever their bytes
-    _observed: Any = None  # the latest observation that came in a call of its own
+    _seal_entries: float = math.inf  # as in `Pacer`
     _stream: Stream
-    _may_be_done: bool  # an episode may have ended on the tape, so `done` has to look
+    _may_be_done: bool  # an episode may have ended since the last drain, so `done` has to look
 
-    def __init__(self, session: Session, options: Options, facts: EnvFacts) -> None:
+    def __init__(self, session: Session, options: Options, env: Any, reader: Reader) -> None:
         self._options = options
-        self._facts = facts
+        self._facts = describe(env, options, session.problems)
+        self._reader = reader
         self._keeps_obs = options.obs
         self._tick = int(options.phase == "train")
         named = {key for key in (options.raw_reward, options.game_over) if key is not None}
@@ -70,11 +76,11 @@ class BaseRecorder:
         """Whether every lane has met `episodes_per_lane`. Always false without that option."""
         if self._options.quotas is None:
             return False
-        stream = self._stream
-        if self._may_be_done and self._is_attached:
-            self._writer.call(lambda: self._writer.drain(stream))
-            self._may_be_done = stream.track.done  # a birth may undo it, with no end to announce that
-        return stream.track.done
+        splitter = self._stream.splitter
+        if self._may_be_done and splitter is not None:
+            self.drain()
+            self._may_be_done = splitter.done  # a birth may undo it, with no end to announce that
+        return splitter is not None and splitter.done
 
     def summary(self) -> Summary:
         """Means over the episodes that completed since the last call. It is computed here, with no server."""
@@ -106,76 +112,145 @@ class BaseRecorder:
         """
         self._annotate([0], params, repeat, env_config, metrics, win, team_ranking, ended)
 
-    def close(self) -> None:
-        """End open episodes, as a `reset` does. A later `reset` goes on in the same stream."""
-        self._close(None)
+    def close(self, *, forgotten: Array | None = None) -> None:
+        """End open episodes, as a `reset` does. A later `reset` goes on in the same stream.
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name not in ("_stream", "_writer", "_summary")}
-        state["_last"] = self._last_call()
-        return {name: value for name, value in state.items() if not isinstance(value, Complaints)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._join(self._session, vars(self).pop("_last"))
-
-    def __deepcopy__(self: _Self, memo: dict[int, Any]) -> _Self:
-        """A planner's copy of an env explores futures that never happen, so it records nothing."""
-        twin = copy.copy(self)
-        twin._join(self._session.disabled_copy(), twin._last_call())
-        return twin
-
-    def _close(self, forgotten: Array | None) -> None:
-        """For a close by the user. `forgotten` is as in `tape.Close`."""
+        Args:
+            forgotten: For each lane, the return and the length that a monitor beneath holds and has not reported.
+        """
         self._cut_off(forgotten)
         if not self._stream.retired:
             self._session.close_stream(self._stream)
 
+    def snapshot(self, action: Any) -> Any:
+        """A copy to give to `step` later. An adapter takes it before the env's step, which may change the action."""
+        return action if type(action) in IMMUTABLE else self._copy(action, self._of_action)
+
+    def skip(self, steps: int, cause: str) -> None:
+        """Count steps that an adapter could not record, and warn with the cause. Open episodes end, to have no hole."""
+        if self._stream.position is not None:
+            self._cut_off()
+        message = f"steps are not recorded, because {cause}. To record them, call a recorder from the loop"
+        self.note_loss("steps", message, steps, topic=cause)
+
+    def note_loss(self, reason: str, message: str, count: int = 1, *, topic: str | None = None) -> None:
+        """As `Run.note_loss`."""
+        self._session.writer()  # a copy that records nothing else needs one to report this
+        self._session.problems.lose(reason, message, count, topic=topic)
+
+    def describe(self, env: Any) -> None:
+        """Begin a new stream for an env whose wrappers have changed. `env` is as when the recorder was made."""
+        self._facts = describe(env, self._options, self._session.problems)
+        self._begin_stream(Reset())
+
+    def drain(self) -> None:
+        """Wait until the background worker has made rows of all calls so far. They need not be durable yet."""
+        if self._is_attached:
+            writer, stream = self._writer, self._stream
+            writer.call(lambda: writer.drain(stream))
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name not in _OF_THIS_PROCESS}
+        state["_position"] = self._stream.position
+        return {name: value for name, value in state.items() if not isinstance(value, Complaints)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._join(self._session, vars(self).pop("_position"))
+
+    def __deepcopy__(self: _Self, memo: dict[int, Any]) -> _Self:
+        """A planner's copy of an env explores futures that never happen, so it records nothing."""
+        twin = copy.copy(self)
+        twin._join(self._session.disabled_copy(), twin._stream.position)
+        return twin
+
+    def _new_splitter(self, accumulator: Accumulator) -> Splitter:
+        raise NotImplementedError
+
+    def _layout_for(self, step: Call) -> RowLayout:
+        """The layout in which steps like this one fit best."""
+        raise NotImplementedError
+
+    def _own_copy(self, field: str, value: Any) -> Any:
+        """What to set aside for a value that does not fit its field."""
+        raise NotImplementedError
+
+    def _retry(self, unfit: int, step: Call) -> int:
+        """For a step that the buffer has refused: find room, or a better layout. Returns as `StepBuffer.add` does."""
+        while unfit:
+            if unfit == NO_ROOM:
+                self._make_room()
+            elif not self._has_learned_from(step):
+                break
+            unfit = self._buffer.add(0, *step)
+        return unfit
+
+    def _has_learned_from(self, step: Call) -> bool:
+        """Whether the layout has changed. It is learned from the first step, and when many in a row have not fitted."""
+        calls = self._buffer.calls
+        self._misses = self._misses + 1 if calls - self._missed_at <= 2 else 1  # a reset may lie between two steps
+        self._missed_at = calls
+        if self._misses < self._patience:
+            return False
+        self._misses, self._patience = 0, max(2 * self._patience, _FIRST_PATIENCE)
+        if (layout := self._layout_for(step)) == self._stream.layout:
+            return False
+        self._stream.change_layout(layout)
+        self._buffer = self._stream.buffer
+        return True
+
+    def _learn_again(self) -> None:
+        """Learn the layout from the next step that does not fit."""
+        self._misses = self._missed_at = self._patience = 0
+
+    def _add(self, is_aside: int, call: Call, unfit: int = 0) -> None:
+        """Add a call to the buffer, with a copy aside of each value that does not fit. `unfit` has those already known."""
+        values = list(call)
+        while True:
+            if unfit == NO_ROOM:
+                self._make_room()
+            elif unfit:
+                is_aside |= unfit
+                for at, field in enumerate(Call._fields):
+                    if unfit >> at & 1:
+                        values[at] = self._own_copy(field, values[at])
+            if not (unfit := self._buffer.add(is_aside, *values)):
+                return
+
+    def _add_event(self, event: Any) -> None:
+        self._find_room()
+        self._buffer.room -= 1
+        self._stream.add_event(event)
+
+    def _advance(self, steps: int) -> None:
+        """Move the clock for a call that has an event. Call `_find_room` first, which may change the clock."""
+        self._clock.cell[0] += steps
+
     def _cut_off(self, forgotten: Array | None = None) -> None:
         """End the open episodes."""
-        self._stream.last = None
+        hooks.notice_fork()
+        self._stream.position = None
         if not self._stream.retired:
-            self._stream.tape.extend(tape.event_record(tape.Close(forgotten), self._clock.value, time.time()))
+            self._stream.add_event(Close(forgotten))
             self._may_be_done = True
 
-    def _leave_out(self, steps: int, cause: str) -> None:
-        """For steps that passed a wrapper unrecorded. Open episodes end, so that none has a hole."""
-        if self._stream.last is not None:
-            self._cut_off()
-        self._session.writer()  # a copy that records nothing else needs one to report this
-        message = f"steps are not recorded, because {cause}. To record them, call a recorder from the loop"
-        self._session.problems.lose("steps", message, steps, topic=cause)
+    def _begin_stream(self, reset: Reset) -> None:
+        """End this stream's episodes as `reset` does, and go on in a new one."""
+        hooks.notice_fork()
+        if not self._stream.retired:
+            self._stream.add_event(reset)
+            self._writer.close_stream(self._stream)
+            self._stream.position = None
+            self._attach()
 
-    def _track(self, accumulator: Accumulator) -> Track:
-        raise NotImplementedError
-
-    def _open(self, pad: Pad) -> None:
-        """Open what is still closed of `pad` to the usual calls, if it is known by now which those are."""
-        raise NotImplementedError
-
-    def _as_call(self, row: Array) -> tuple[Any, ...]:
-        """One row of the pad as it would be on the tape."""
-        raise NotImplementedError
-
-    def _last_call(self) -> tuple[Any, ...] | None:
-        """The latest reset or step, as it would be on the tape."""
-        last = self._stream.last
-        return self._as_call(self._stream.latest_row()) if last is ... else last
-
-    def _records_to(self, session: Session) -> bool:
-        return self._session.current is session
-
-    def _join(self, session: Session, last: tuple[Any, ...] | None) -> None:
-        """Belong to `session`, with no stream yet, and go on from the call `last`."""
+    def _join(self, session: Session, position: Position | None) -> None:
+        """Belong to `session`, with no stream of its writer's yet, and go on from `position`."""
         self._session = session
         self._clock = session.clock
-        self._unsealed_bytes = 0
-        self._call_size = (0, 0)  # of a step, as `size_of` gives it
-        self._reset_bytes = 0  # of frames since the last look. A new level's may weigh far more than any step
-        self._granted, self._looked_at = 1, time.monotonic()
+        self._pacer = Pacer(self._seal_entries)
         self._may_be_done = False
-        self._stream = Stream(self, _NoTrack(), session.problems, last)
-        self._stream.retire()
+        self._use_stream(None, _NO_LAYOUT, position)
+        self._learn_again()
         problems = session.problems
         self._of_obs = Complaints(problems, "an observation", "observations")
         self._of_action = Complaints(problems, "an action", "actions")
@@ -187,6 +262,7 @@ class BaseRecorder:
     @property
     def _is_attached(self) -> bool:
         """Whether its stream is this process's."""
+        hooks.notice_fork()
         return hasattr(self, "_writer") and self._session.is_writing_with(self._writer)
 
     def _new_summary(self) -> RunningSummary:
@@ -202,7 +278,7 @@ class BaseRecorder:
         self._writer.submit(self._summary.settle)  # episode numbers start again
         games = Games(options, facts, self._session.problems, self._has_lanes)
         accumulator = Accumulator(stream_id, number, options, games, self._summary, outlet, self._session.problems)
-        self._stream = Stream(self, self._track(accumulator), self._session.problems, self._last_call())
+        self._use_stream(self._new_splitter(accumulator), self._stream.layout, self._stream.position)
         described = steps_pb2.Stream(
             id=stream_id,
             name=options.name,
@@ -219,60 +295,30 @@ class BaseRecorder:
         )
         self._writer.add_stream(self._stream, described, outlet)
 
-    def _make_room(self) -> Stream:
-        """The slow path of every call, taken when the stream's `room` is used up."""
+    def _use_stream(self, splitter: Splitter | None, layout: RowLayout, position: Position | None) -> None:
+        ticks, problems = self._tick * self._lanes, self._session.problems
+        self._stream = Stream(self, self._reader, splitter, self._clock, ticks, problems, layout, position)
+        self._buffer = self._stream.buffer  # which saves each step a lookup
+
+    def _find_room(self) -> None:
+        if not hooks.sees_forks():
+            hooks.notice_fork()
+        if self._buffer.room <= 0:
+            self._make_room()
+
+    def _make_room(self) -> None:
+        """Whenever the buffer's room is used up: see that the stream is alive, and that the worker keeps up."""
+        hooks.notice_fork()
         if self._session.current is not self._session:
-            self._join(self._session.current, self._last_call())
+            self._join(self._session.current, self._stream.position)
         finished = self._session.refuses("a step")
         if self._stream.retired:
             self._attach()
-        stream, writer = self._stream, self._writer
-        # Until there is a step to measure, come back after each call.
-        if (last := self._last_call()) and last[tape.TERMINATED] is not None:
-            self._call_size = size_of((*last, self._observed))
-        call_bytes, entries = self._call_size
-        elapsed = time.monotonic() - self._looked_at
-        if call_bytes:
-            call_bytes, self._reset_bytes = call_bytes + self._reset_bytes // self._granted, 0
-            stream.stretch_calls = _SEAL_BYTES * 9 // 8 // call_bytes + 1
-        has_waited = self._hand_over(self._granted, call_bytes, entries)
-        if elapsed >= _LEAST_TURN_SECONDS and not has_waited:  # the loop keeps at least a fifth of the time
-            writer.give_way(min(4 * elapsed, LOOK_SECONDS), to_copies=call_bytes >= _LARGE_CALL_BYTES)
-        by_time = int(self._granted * writer.look_seconds / max(elapsed, 1e-6))
-        room = max(1, min(_SEAL_BYTES // 8 // call_bytes, by_time, _MOST_ROOM)) if call_bytes else 1
-        self._granted = stream.room = 1 if finished and self._session.problems.strict else room
-        if self._options.quotas is None:  # with them, `done` has to hear of each end, and compiled code tells of none
-            self._open(stream)
-        self._looked_at = time.monotonic()
-        return stream
+        room = self._pacer.next_room(self._writer, self._stream)
+        self._buffer.room = 1 if finished and self._session.problems.strict else room
 
-    def _make_room_after(self, block: Any) -> None:
-        """As `_make_room`, once many steps have gone onto the tape in one call."""
-        self._hand_over(1, size_of([block])[0], 0)
-
-    def _hand_over(self, calls: int, call_bytes: int, entries: int) -> bool:
-        """After so many `calls` of that size, have a batch sealed if there is enough. Returns whether it waited."""
-        writer, stream = self._writer, self._stream
-        self._unsealed_bytes += calls * call_bytes
-        taped = len(stream.tape) // tape.WIDTH
-        if taped * (call_bytes + entries * _ENTRY_BYTES) + stream.held_bytes >= _BACKLOG_BYTES:
-            writer.call(writer.seal)
-            return True
-        if taped * entries >= self._seal_entries and not writer.owes_seal:
-            self._unsealed_bytes = 0
-            return writer.seal_soon(is_copying=False, most_seconds=_ENTRIES_SECONDS)
-        if self._unsealed_bytes < _SEAL_BYTES:
-            return False
-        self._unsealed_bytes = 0
-        return writer.seal_soon(is_copying=call_bytes >= _LARGE_CALL_BYTES)
-
-    def _put(self, event: Any, obs: Any = None, info: Any = None) -> tuple[Any, ...]:
-        """Put a call that is no step on the tape."""
-        stream = self._stream if self._stream.room > 0 else self._make_room()
-        stream.room -= 1
-        record = tape.event_record(event, self._clock.value, time.time(), obs, info)
-        stream.tape.extend(record)
-        return record
+    def _kept_obs(self, obs: Any) -> Any:
+        return obs if self._keeps_obs else None
 
     def _copy(self, value: Any, complaints: Complaints) -> Any:
         if (quick := quick_copy(value)) is not None:
@@ -284,10 +330,6 @@ class BaseRecorder:
         except Exception as error:  # foreign objects may raise anything, and cost no more than themselves
             complaints.lost(f"copying it raised {error!r}")
             return None
-
-    def _copy_action(self, action: Any) -> Any:
-        """For a wrapper to call before the env's `step`, which may change the action in place."""
-        return action if type(action) in IMMUTABLE else self._copy(action, self._of_action)
 
     def _copy_info(self, info: Any) -> dict[Hashable, Any] | None:
         if type(info) is dict:
@@ -308,7 +350,7 @@ class BaseRecorder:
             return None if reward is None else as_number(reward)
         except Exception as error:  # whatever a foreign number raises
             self._of_reward.lost(str(error) if isinstance(error, ValueError) else f"reading it raised {error!r}")
-            return tape.LOST_REWARD
+            return LOST_REWARD
 
     def _flag(self, flag: Any) -> bool:
         try:
@@ -362,17 +404,8 @@ class BaseRecorder:
                 raise
             except Exception as error:  # whatever a foreign value raises
                 complaints.lost(f"{name} is wrong: {error}")
-        self._put(tape.Annotate(rollouts_pb2.Annotation(index=self._annotations, **fields), bool(ended), lanes))
+        self._add_event(Annotate(rollouts_pb2.Annotation(index=self._annotations, **fields), bool(ended), lanes))
         self._annotations += 1
-
-
-class _NoTrack:
-    """Of the stream that a recorder has before it first records in a process."""
-
-    done = False
-
-    def translate(self, tape: list[Any]) -> None:
-        pass
 
 
 def _brief(text: str | None) -> str | None:

@@ -1,25 +1,21 @@
 """The recorder for one agent in one env."""
 
-from time import time
 from typing import Any
 
-from numpy import dtype, ndarray
+import numpy as np
 
-from rollbook._capture.pad import IS_COMPILED, Pad
+from rollbook._capture.buffer_reader import LaneReader
 from rollbook._capture.recorder import BaseRecorder
+from rollbook._capture.row_layout import RowLayout, single_layout
 from rollbook._columns.column import Array
-from rollbook._columns.images import Frame
-from rollbook._columns.infer import dtype_and_shape, fits_an_array
-from rollbook._columns.plain import IMMUTABLE
+from rollbook._columns.images import DeltaEncoder
 from rollbook._episodes.accumulator import Accumulator
+from rollbook._episodes.events import BARE_RESET, Call, Position, Reset
 from rollbook._episodes.lanes import LaneSetup, LaneSplitter
-from rollbook._episodes.options import EnvFacts, Options
-from rollbook._episodes.packing import Packing
-from rollbook._episodes.tape import ACTION, BARE_RESET, TERMINATED, TRUNCATED, Reset, event_record
+from rollbook._episodes.options import Options
 from rollbook._writer.session import Session
 
 LONE_AGENT = "agent"
-_WHOLE, _FLOAT, _FLAG = ((dtype(name), ()) for name in ("int64", "float64", "bool"))
 
 
 class Recorder(BaseRecorder):
@@ -29,15 +25,32 @@ class Recorder(BaseRecorder):
     >>> rec.step(action, *env.step(action))
     """
 
-    def __init__(self, session: Session, options: Options, facts: EnvFacts) -> None:
-        self._packing = Packing()
-        super().__init__(session, options, facts)
+    def __init__(self, session: Session, options: Options, env: Any) -> None:
+        super().__init__(session, options, env, LaneReader(None))
 
-    def reset(self, obs: Any, info: Any = None, *, seed: int | None = None) -> None:
-        """Start an episode. One that is still open ends as interrupted, or as truncated at the loop's time limit."""
-        if IS_COMPILED and seed is None and self._stream.took_reset(obs, info):
-            return
-        self._reset(obs, info, seed, None)
+    def reset(
+        self,
+        obs: Any,
+        info: Any = None,
+        *,
+        seed: int | None = None,
+        forgotten: Array | None = None,
+        counted: bool = False,
+    ) -> None:
+        """Start an episode. One that is still open ends as interrupted, or as truncated at the loop's time limit.
+
+        Args:
+            forgotten: `[[return, length]]`, if this reset wiped those from a monitor beneath before it had reported.
+            counted: The env was reset by a call of its `step`. That is no transition, but it moves the clock.
+        """
+        self._may_be_done = True
+        if counted:
+            self._find_room()
+            self._advance(self._tick)
+        event = BARE_RESET if seed is None and forgotten is None else Reset([self._seed(seed)], None, forgotten)
+        if unfit := self._buffer.add(0, event, None, obs, None, None, None, info):
+            self._add(0, Call(event, obs=obs, info=info), unfit)
+            self._pacer.reset_bytes += self._images.latest_bytes
 
     def step(
         self, action: Any, obs: Any, reward: Any, terminated: Any, truncated: Any = False, info: Any = None
@@ -46,79 +59,40 @@ class Recorder(BaseRecorder):
 
         Everything is copied before this returns.
         """
-        # This runs once for each step of a training run: the common cases are spelled out to save calls.
-        stream = self._stream
-        if stream.room <= 0:
-            stream = self._make_room()
-        if IS_COMPILED and stream.took_step(action, obs, reward, terminated, truncated, info):
-            return
-        stream.room -= 1
-        clock = self._clock
-        clock.value += self._tick
-        if type(action) not in IMMUTABLE:
-            action = self._copy(action, self._of_action)
-        packing = self._packing
-        if type(obs) is ndarray and obs.dtype is packing.dtype and obs.shape == packing.shape:
-            obs = packing.pack(obs)
-        elif not self._keeps_obs:
-            obs = None
-        elif type(obs) is not int:
-            obs = self._copy(obs, self._of_obs)
-            obs = packing.packed(obs, learn=True)
-        if type(reward) is not float:
-            reward = self._reward(reward)
-        if terminated is not False or truncated is not False:
-            terminated, truncated = self._flag(terminated), self._flag(truncated)
-            self._may_be_done |= terminated or truncated
-        if info is not None:
-            info = None if type(info) is dict and not info else self._copy_info(info)
-        stream.last = record = (None, action, obs, reward, terminated, truncated, info, clock.value, time())
-        stream.tape.extend(record)
+        if unfit := self._buffer.add(0, None, action, obs, reward, terminated, truncated, info):
+            step = Call(None, action, obs, reward, terminated, truncated, info)
+            if unfit := self._retry(unfit, step):
+                self._add(0, step, unfit)
 
-    def _reset(self, obs: Any, info: Any, seed: Any, forgotten: Array | None) -> None:
-        """`forgotten` is as in `Reset`."""
-        event = BARE_RESET if seed is None and forgotten is None else Reset([self._seed(seed)], None, forgotten)
-        obs = self._packing.packed(self._copy(obs, self._of_obs)) if self._keeps_obs else None
-        if type(obs) is Frame:
-            self._reset_bytes += obs.nbytes
-        info = None if info is None or (type(info) is dict and not info) else self._copy_info(info)
-        self._stream.last = self._put(event, obs, info)
-        self._may_be_done = True
+    def _join(self, session: Session, position: Position | None) -> None:
+        super()._join(session, position)
+        self._images = DeltaEncoder()
 
-    def _reset_in_step(self, obs: Any, info: Any) -> None:
-        """For a call of the env's `step` that only reset it. It is no transition, but the loop counts it."""
-        self._clock.value += self._tick
-        self.reset(obs, info)
+    def _new_splitter(self, accumulator: Accumulator) -> LaneSplitter:
+        setup = LaneSetup(1, [LONE_AGENT], [self._options.teams.of(LONE_AGENT)], "disabled", self._options.quotas)
+        return LaneSplitter(setup, accumulator, self._session.problems, self._stream.position)
 
-    def _has_just_ended(self) -> bool:
-        last = self._last_call()
-        return last is not None and bool(last[TERMINATED] or last[TRUNCATED])
+    def _layout_for(self, step: Call) -> RowLayout:
+        if type(step.obs) is np.ndarray and self._images.takes(step.obs):
+            step = step._replace(obs=None)  # so that images go aside, as their changes
+        takes_ends = self._options.quotas is None  # `done` has to hear of each end
+        return single_layout(step, self._keeps_obs, self._info_keys, takes_ends)
 
-    def _join(self, session: Session, last: tuple[Any, ...] | None) -> None:
-        super()._join(session, last)
-        self._packing = self._packing.apart()  # a copy of a recorder may step on another thread
+    def _own_copy(self, field: str, value: Any) -> Any:
+        if field == "obs":
+            return self._own_obs(value) if self._keeps_obs else None
+        if field == "action":
+            return self.snapshot(value)
+        if field == "info":
+            return self._copy_info(value)
+        if field == "reward":
+            return self._reward(value)
+        ends = self._flag(value)
+        self._may_be_done |= ends
+        return ends
 
-    def _open(self, pad: Pad) -> None:
-        packing = self._packing
-        if packing.dtype is None:
-            return
-        obs = (packing.dtype, packing.shape)
-        if pad.awaits_tape and self._info_keys is None:
-            pad.open_tape(self._clock, self._tick, (obs, packing.pack))
-        if not pad.awaits_rows or packing.makes_frames:
-            return
-        if (last := self._last_call()) and (action := last[ACTION]) is not None:
-            is_array = type(action) is ndarray and action.ndim and fits_an_array(action.dtype, action.shape)
-            forms = (dtype_and_shape(action) if is_array else _WHOLE, obs, _FLOAT, _FLAG, _FLAG)
-            pad.open_rows(self._clock, self._tick, forms)
-
-    def _as_call(self, row: Array) -> tuple[Any, ...]:
-        clock, at, _, is_step, _, action, _, reward, terminated, truncated = row.item()
-        if is_step:
-            return (None, action, row["obs"].tobytes(), reward, terminated, truncated, None, clock, at)
-        return event_record(BARE_RESET, clock, at, row["obs"].tobytes())
-
-    def _track(self, accumulator: Accumulator) -> LaneSplitter:
-        teams = self._options.teams
-        setup = LaneSetup(1, [LONE_AGENT], [teams.of(LONE_AGENT)], "disabled", self._packing, self._options.quotas)
-        return LaneSplitter(setup, accumulator, self._session.problems, self._last_call())
+    def _own_obs(self, obs: Any) -> Any:
+        if type(obs) is np.ndarray and self._images.takes(obs):
+            return self._images.encode(obs)
+        obs = self._copy(obs, self._of_obs)  # a tensor is an array only now
+        return self._images.encode(obs) if type(obs) is np.ndarray and self._images.takes(obs) else obs

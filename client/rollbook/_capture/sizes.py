@@ -1,4 +1,4 @@
-"""Guesses how large the values on a tape are, from a sample of their entries."""
+"""Guesses how large the values that a buffer has set aside are, from a sample of their entries."""
 
 from collections.abc import Collection
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from rollbook._columns.batched import Each, Masked
-from rollbook._columns.images import Frame
-from rollbook._episodes.tape import AgentStep
+from rollbook._columns.images import EncodedImage
+from rollbook._episodes.events import AgentStep
 
 _SCALAR_BYTES = {type(None): 1, bool: 1, int: 8, float: 8}
 _SAMPLE = 16
@@ -20,7 +20,7 @@ def size_of(values: Collection[Any]) -> tuple[int, int]:
     for value in sample:
         if scalar_bytes := _SCALAR_BYTES.get(type(value)):
             size += scalar_bytes
-        elif isinstance(value, (np.ndarray, Frame)):
+        elif isinstance(value, (np.ndarray, EncodedImage)):
             size += value.nbytes
         elif isinstance(value, (str, bytes)):
             size += len(value)

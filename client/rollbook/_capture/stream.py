@@ -1,100 +1,155 @@
-"""One stream: the pad that a recorder fills, and the track that the sealing thread empties it into."""
+"""One stream: the buffer that a recorder fills, and the splitter into which the background worker empties it."""
 
+import itertools
+import os
 import sys
+import time
 import weakref
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 import numpy as np
 
 from rollbook._base import hooks
 from rollbook._base.problems import Problems
-from rollbook._capture.pad import Pad
-from rollbook._columns.column import Array
-from rollbook._episodes.tape import CLOCK, EVENT, TIME, WIDTH, Close, Padded, event_record
-from rollbook._writer.clock import ClockSampler
+from rollbook._capture.buffer import StepBuffer
+from rollbook._capture.buffer_reader import Chunk
+from rollbook._capture.row_layout import RowLayout
+from rollbook._episodes.events import Close, Position
+from rollbook._writer.clock import Clock, ClockSampler
 
 
-class Track(Protocol):
+class Reader(Protocol):
+    def read(self, chunk: Chunk) -> Iterable[Any]:
+        """What the splitter takes."""
+
+    def position(self, chunk: Chunk) -> Position:
+        """After the one call in `chunk`."""
+
+
+class Splitter(Protocol):
     @property
     def done(self) -> bool:
         """Whether every lane has met `episodes_per_lane`."""
 
-    def translate(self, tape: list[Any]) -> None:
-        """Account for the next stretch of tape."""
+    def add(self, calls: Any) -> None:
+        """Find the episodes in the next calls, and hand their rows to the accumulator."""
 
 
-class Stream(Pad):
-    def __init__(self, recorder: object, track: Track, problems: Problems, last: tuple[Any, ...] | None) -> None:
-        """`last` is the recorder's latest reset or step, in the stream before this one."""
-        super().__init__()
-        self.last = last
-        self.stretch_calls = sys.maxsize  # about how many calls make a batch
-        self.retired = False  # nothing reads the tape any more, so the recorder needs a new stream
-        self.track = track
-        self.feed: Callable[[Stream], None] | None = None  # puts on the tape what its recorder holds in another form
+class Stream:
+    def __init__(
+        self,
+        recorder: object,
+        reader: Reader,
+        splitter: Splitter | None,
+        clock: Clock,
+        ticks: int,
+        problems: Problems,
+        layout: RowLayout,
+        position: Position | None,
+    ) -> None:
+        """A step adds `ticks` to the clock. With no `splitter` it is retired from the start, and only keeps `position`."""
+        self.splitter = splitter
+        self.retired = splitter is None  # nothing drains it any more, so the recorder needs a new stream
+        self.chunk_calls = sys.maxsize  # about how many calls make a batch
+        self.feed: Callable[[bool], Any] | None = None  # gives a further event or None, and is told of the last drain
         self._recorder = weakref.ref(recorder)
+        self._reader = reader
+        self._clock = clock
+        self._ticks = ticks
         self._problems = problems
+        self._event_keys = itertools.count(-1, -1)  # a buffer's own keys are positive
+        self._buffers: deque[tuple[RowLayout, StepBuffer]] = deque()  # the worker drops the older ones
+        self._add_buffer(layout, position)
         _streams.add(self)
 
     @property
     def is_abandoned(self) -> bool:
-        """Whether its recorder is gone, as an evaluation env is that nobody closes."""
         return self._recorder() is None
 
+    @property
+    def position(self) -> Position | None:
+        """None if no lane is in an episode or about to begin one, as after `close`."""
+        if self.buffer.calls == self._position_at:
+            return self._position
+        row, aside = self.buffer.latest()
+        rows = np.frombuffer(row or b"", self.layout.row_type)
+        return self._reader.position(Chunk(self.layout, rows, {int(rows["key"][0]): aside or ()}))
+
+    @position.setter
+    def position(self, position: Position | None) -> None:
+        self._position, self._position_at = position, self.buffer.calls
+
+    def change_layout(self, layout: RowLayout) -> None:
+        """Later calls go into a new buffer, which has no room yet."""
+        self._add_buffer(layout, self.position)
+
+    def add_event(self, event: Any, at: tuple[int, float] | None = None) -> None:
+        """Add a call that has only an event, at a count of steps and a time. Any thread may, and it never waits."""
+        (layout, buffer), key = self._buffers[-1], next(self._event_keys)
+        buffer.aside[key] = (event,)
+        buffer.append(layout.event_row(*at or (self._clock.value, time.time()), key))
+
     def retire(self) -> None:
-        self.retired, self.room = True, 0
+        self.retired, self.buffer.room = True, 0
 
     def drain(self, sampler: ClockSampler | None, closing: tuple[int, float] | None = None) -> float:
-        """Translate what is on the tape, and then a `Close` at the clock and time in `closing`.
-
-        Returns the time of the latest call that was no `close`, or 0.
-        """
-        if self.feed is not None:
-            self.feed(self)
-        tape, rows = self.take()
-        if sampler is not None:
-            sampler.note_calls(tape[TIME::WIDTH], tape[CLOCK::WIDTH])
-            if len(rows):
-                sampler.note_calls(rows["time"], rows["clock"])
-        starts = range(len(tape) - WIDTH, -1, -WIDTH)
-        latest: float = next((tape[at + TIME] for at in starts if not isinstance(tape[at + EVENT], Close)), 0.0)
+        if self.feed is not None and (event := self.feed(closing is not None)) is not None:
+            self.add_event(event)
         if closing is not None:
-            tape += event_record(Close(), *closing)
-        calls_done = rows_done = 0
+            self.add_event(Close(), closing)
+        latest, buffers = 0.0, self._buffers.copy()
+        for layout, buffer in buffers:
+            rows = np.frombuffer(buffer.take(), layout.row_type)
+            # A backlog goes in chunks, which fit the processor's cache and let the first batch leave early.
+            for start in range(0, len(rows), chunk_calls := self.chunk_calls):
+                own = rows[start : start + chunk_calls]
+                chunk = Chunk(layout, own, {key: buffer.aside.pop(key) for key in own["key"][own["key"] != 0].tolist()})
+                if len(recorded := _before_closes(chunk)):
+                    latest = float(recorded["time"][-1])
+                    if sampler is not None:
+                        sampler.note_calls(recorded["time"], recorded["clock"])
+                self._split(chunk)
+        for _ in range(len(buffers) - 1):
+            self._buffers.popleft()
+        return latest
+
+    def forget_inherited(self) -> None:
+        """In a forked child: the calls so far are its parent's to send."""
+        self.retire()
+        for _, buffer in self._buffers:
+            buffer.take()
+            buffer.aside.clear()
+
+    def _add_buffer(self, layout: RowLayout, position: Position | None) -> None:
+        self.layout = layout
+        self.buffer = StepBuffer(layout, self._clock.cell, self._ticks, 0 if hooks.sees_forks() else os.getpid())
+        self.position = position
+        self._buffers.append((layout, self.buffer))
+
+    def _split(self, chunk: Chunk) -> None:
+        assert self.splitter is not None
         try:
-            for calls_so_far, rows_so_far in _cuts(len(tape) // WIDTH, rows, self.stretch_calls):
-                length, own = (calls_so_far - calls_done) * WIDTH, rows[rows_done:rows_so_far]
-                padded = event_record(Padded(own, calls_done), 0, 0) if len(own) else ()
-                self.track.translate([*padded, *tape[:length]])
-                del tape[:length]
-                calls_done, rows_done = calls_so_far, rows_so_far
+            for calls in self._reader.read(chunk):
+                self.splitter.add(calls)
         except Exception as error:  # whatever it is, the other streams and the training loop go on
-            calls = len(tape) // WIDTH + len(rows) - rows_done
-            message = f"{calls:,} calls could not be recorded ({error!r}); please report this"
-            self._problems.lose("steps (internal error)", message, calls)
-        return max(latest, float(rows["time"][-1])) if len(rows) else latest
+            message = f"{len(chunk.rows):,} calls could not be recorded ({error!r}); please report this"
+            self._problems.lose("steps (internal error)", message, len(chunk.rows))
 
 
-def _cuts(calls: int, rows: Array, most: int) -> list[tuple[int, int]]:
-    """How many of a tape's `calls` and of the `rows` among them lie before the end of each stretch.
-
-    A backlog goes in stretches, which fit the processor's cache and let the first batch leave early.
-    """
-    total = calls + len(rows)
-    if total <= most:
-        return [(calls, len(rows))] if total else []
-    places = rows["calls_before"] + np.arange(len(rows)) if len(rows) else np.empty(0)
-    ends = [*range(most, total, most), total]
-    return [(end - count, count) for end, count in zip(ends, np.searchsorted(places, ends).tolist(), strict=True)]
+def _before_closes(chunk: Chunk) -> Any:
+    """Its rows, without the closes at their end. Those record nothing, and may come long after the last step."""
+    count, keys = len(chunk.rows), chunk.rows["key"]
+    while count and keys[count - 1] and isinstance(chunk.aside[keys[count - 1]][0], Close):
+        count -= 1
+    return chunk.rows[:count]
 
 
-def _drop_inherited() -> None:
-    """What is on a forked child's pads is its parent's to send."""
+def _forget_inherited() -> None:
     for stream in _streams:
-        stream.retire()
-        stream.take()
+        stream.forget_inherited()
 
 
 _streams: "weakref.WeakSet[Stream]" = weakref.WeakSet()
-hooks.on_fork(in_child=_drop_inherited)
+hooks.on_fork(in_child=_forget_inherited)

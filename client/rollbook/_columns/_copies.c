@@ -1,8 +1,9 @@
-/* Quicker ways to do what plain.py and film.py do on the training thread. They are optional. */
+/* Quicker ways to do what plain.py and images.py do on the training thread. They are optional. */
 #define PY_SSIZE_T_CLEAN
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <Python.h>
 #include <numpy/arrayobject.h>
+#include <numpy/arrayscalars.h>
 
 #define MOST_DEPTH 8 /* which also ends a value that contains itself */
 #define STRIDE 64    /* words that are compared at once */
@@ -51,14 +52,49 @@ static PyObject *copy(PyObject *value, PyObject *immutable, int depth) {
     return PySet_Contains(immutable, (PyObject *)Py_TYPE(value)) > 0 ? Py_NewRef(value) : NULL;
 }
 
+static PyObject *or_none(PyObject *made) {
+    if (made || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))) return made;
+    PyErr_Clear(); /* Python meets the same trouble, and says what it is */
+    Py_RETURN_NONE;
+}
+
 /* quick_copy(immutable_types, value): what `plain` gives, or None unless it is made of those types, arrays of numbers,
  * lists, tuples, and dicts whose keys are texts or whole numbers. */
 static PyObject *quick_copy(PyObject *module, PyObject *const *given, Py_ssize_t count) {
     if (count != 2) return PyErr_Format(PyExc_TypeError, "quick_copy takes 2 arguments");
-    PyObject *made = copy(given[1], given[0], 0);
-    if (made || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))) return made;
-    PyErr_Clear(); /* Python meets the same trouble, and says what it is */
-    Py_RETURN_NONE;
+    return or_none(copy(given[1], given[0], 0));
+}
+
+static int is_given(PyObject *value) { return value != Py_None; }
+
+static int is_float(PyObject *value) { return PyFloat_CheckExact(value) || Py_TYPE(value) == &PyDoubleArrType_Type; }
+
+static int is_false(PyObject *flag) { return flag == Py_False || flag == PyArrayScalar_False; }
+
+static int is_empty(PyObject *info) { return info == Py_None || (PyDict_CheckExact(info) && !PyDict_GET_SIZE(info)); }
+
+/* Whether it is a dict whose values all pass `test`. A subclass will do if it reads as a dict does, like defaultdict. */
+static int holds(PyObject *dict, int (*test)(PyObject *)) {
+    if (!PyDict_Check(dict) || Py_TYPE(dict)->tp_iter != PyDict_Type.tp_iter) return 0;
+    if (Py_TYPE(dict)->tp_as_mapping->mp_subscript != PyDict_Type.tp_as_mapping->mp_subscript) return 0;
+    PyObject *value;
+    for (Py_ssize_t at = 0; PyDict_Next(dict, &at, NULL, &value);)
+        if (!test(value)) return 0;
+    return 1;
+}
+
+/* quick_agent_step(immutable_types, action, obs, reward, terminated, truncated, info): as plain.py describes it. */
+static PyObject *quick_agent_step(PyObject *module, PyObject *const *given, Py_ssize_t count) {
+    if (count != 7) return PyErr_Format(PyExc_TypeError, "quick_agent_step takes 7 arguments");
+    int (*tests[])(PyObject *) = {is_given, is_given, is_float, is_false, is_false, is_empty};
+    for (int at = 0; at < 6; at++)
+        if (!holds(given[1 + at], tests[at]) && !(at >= 3 && tests[at](given[1 + at]))) Py_RETURN_NONE;
+    PyObject *copies = PyTuple_New(3);
+    for (int at = 0; copies && at < 3; at++) {
+        PyObject *made = copy_dict(given[1 + at], given[0], 1);
+        if (!made || PyTuple_SetItem(copies, at, made) < 0) Py_CLEAR(copies);
+    }
+    return or_none(copies);
 }
 
 static uint64_t word_at(const char *bytes, npy_intp place) {
@@ -82,7 +118,7 @@ static npy_intp find_changes(const char *image, const uint64_t *shown, npy_intp 
     return found;
 }
 
-/* catch_up(shown, image, most): as `_catch_up` in film.py. */
+/* catch_up(shown, image, most): as `_catch_up` in images.py. */
 static PyObject *catch_up(PyObject *module, PyObject *const *given, Py_ssize_t count) {
     if (count != 3 || !PyArray_Check(given[0]) || !PyArray_Check(given[1]))
         return PyErr_Format(PyExc_TypeError, "catch_up takes two arrays and a number");
@@ -116,7 +152,7 @@ static PyObject *catch_up(PyObject *module, PyObject *const *given, Py_ssize_t c
 }
 
 #define FAST(function) {#function, (PyCFunction)(void (*)(void))function, METH_FASTCALL}
-static PyMethodDef functions[] = {FAST(quick_copy), FAST(catch_up), {NULL}};
+static PyMethodDef functions[] = {FAST(quick_copy), FAST(quick_agent_step), FAST(catch_up), {NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_copies", NULL, -1, functions};
 
 PyMODINIT_FUNC PyInit__copies(void) {

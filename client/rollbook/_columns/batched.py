@@ -1,7 +1,7 @@
 """A vector env's values, which hold all lanes at once.
 
 A *batched* value has a row for each lane and agent. It is None; an array whose first axis is the rows; `Each`;
-`Picks`; a dict or tuple of batched values; or `Masked`.
+`Picks`; `Lists`; a dict or tuple of batched values; or `Masked`.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -41,6 +41,13 @@ class Picks:
 
     choices: Sequence[Any]
     index: Array  # -1 for None
+
+
+@dataclass(slots=True)
+class Lists:
+    """For each row, the list that `tolist` makes of that row of an array."""
+
+    array: Array
 
 
 @dataclass(slots=True)
@@ -112,10 +119,12 @@ class Shape:
         """Whether a tuple has a batch in each entry. Gymnasium gives texts, graphs and sequences an entry a lane."""
         if len(value) != self.lanes or type(value) is not tuple:
             return True
+        return self._has_lanes_in_each(value, (list, np.ndarray))
+
+    def _has_lanes_in_each(self, value: tuple[Any, ...], kinds: tuple[type, ...]) -> bool:
         leaves = list(_leaves(value))
         return bool(leaves) and all(
-            (type(leaf) is list or (type(leaf) is np.ndarray and leaf.ndim > 0)) and len(leaf) == self.lanes
-            for leaf in leaves
+            type(leaf) in kinds and getattr(leaf, "ndim", 1) > 0 and len(leaf) == self.lanes for leaf in leaves
         )
 
     def _is_mask(self, key: Any, value: Any, info: dict[Any, Any]) -> bool:
@@ -131,6 +140,8 @@ class Shape:
         if type(value) is np.ndarray and value.shape[:1] == (self.lanes,):
             splits = key != "team_ranking" and value.shape[: len(self.leading)] == self.leading
             return self.values(value) if splits else _of_array(self.by_row(value))
+        if type(value) is tuple and self._has_lanes_in_each(value, (np.ndarray,)):
+            return tuple(self._info_value(part, key) for part in value)
         if type(value) in (list, tuple) and len(value) == self.lanes:
             return self._each_lane(list(value), key)
         return Each([value] * self.rows)
@@ -159,6 +170,8 @@ def row_of(batched: Any, row: int, info: bool = False) -> Any:
         return plain_array(value) if type(value) is np.ndarray else value
     if isinstance(batched, Picks):
         return batched.choices[batched.index[row]] if batched.index[row] >= 0 else None
+    if isinstance(batched, Lists):
+        return batched.array[row].tolist()
     if isinstance(batched, Masked):
         return row_of(batched.value, row, info) if batched.mask[row] else None
     if isinstance(batched, dict):
@@ -193,6 +206,10 @@ def _leaves(value: Any) -> Iterator[Any]:
 def _of_array(array: Array) -> Any:
     if fits_an_array(array.dtype, array.shape[1:]):
         return array
+    if array.ndim == 1 and array.dtype.kind in "OU":  # texts, which mostly repeat
+        texts = array.tolist()
+        index = {text: number for number, text in enumerate(dict.fromkeys(texts))}
+        return Picks(list(index), np.fromiter(map(index.__getitem__, texts), np.int64, len(texts)))
     return Each([array[row, ...] for row in range(len(array))])
 
 
@@ -210,7 +227,9 @@ def _stacked_alike(batches: Sequence[Any], rows: int, info: bool) -> Variants:
     if first is None:
         return []
     if isinstance(first, np.ndarray):
-        return [numbers(np.concatenate(batches))]
+        return [numbers(first if len(batches) == 1 else np.concatenate(batches))]
+    if isinstance(first, Lists):
+        return [numbers(np.concatenate([batch.array for batch in batches]), Kind.LIST)]
     if isinstance(first, Each):
         return columns_of(list(chain.from_iterable(batch.values for batch in batches)), info)
     if isinstance(first, Picks):

@@ -80,11 +80,7 @@ class Column:
 
         With `share`, large values that lie in a row are not copied, so the result may keep all of this column alive.
         """
-        slots = self._slots(rows)
-        present = None
-        if len(slots) and slots.min() < 0:
-            present = np.flatnonzero(slots >= 0)
-            slots = slots[present]
+        slots, present = self._taken(rows)
         if self.layout.kind in RECORDS:
             fields = tuple(field.take(slots, share=share) for field in self.fields)
             return Column(self.layout, len(rows), present, _NOTHING, None, fields)
@@ -101,6 +97,10 @@ class Column:
             data = self.data[ranges(starts, lengths)]
         return Column(self.layout, len(rows), present, data, offsets)
 
+    def decoded(self) -> Column:
+        """The same values, with `data` in memory. Only a column of encoded images differs from that."""
+        return Column(self.layout, self.size, self.present, self.data, self.offsets, self.fields)
+
     def trimmed(self) -> Column:
         """The same values, under a layout that says nothing of types which no row has."""
         if not self.count:
@@ -112,6 +112,14 @@ class Column:
             items = [(key, field) for key, field in items if field.count]
         packed = records(self.layout.kind, items, self.count, self.layout.type_name)
         return replace(packed, size=self.size, present=self.present)
+
+    def _taken(self, rows: Array) -> tuple[Array, Array | None]:
+        """For those of `rows` that are present: their places among the present rows, and among `rows`."""
+        slots = self._slots(rows)
+        if not len(slots) or slots.min() >= 0:
+            return slots, None
+        present = np.flatnonzero(slots >= 0)
+        return slots[present], present
 
     def _slots(self, rows: Array) -> Array:
         if self.present is None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from rollbook._columns import unpack
 from rollbook._columns.column import Array, Column, bounds, coded, element_counts, nulls
+from rollbook._columns.images import ImageColumn, encoded_images
 from rollbook._columns.layout import CODED, MOST_VARIANTS, NUMERIC, RECORDS, TEXT, Join, Kind, Layout, holds, join_all
 
 Variants: TypeAlias = list[Column]
@@ -105,6 +106,8 @@ def _concatenated(layout: Layout, columns: Sequence[Column]) -> Column:
     if layout.kind is Kind.CODED:
         columns = [column if column.layout == CODED else _recoded(column) for column in columns]
     dtype = layout.dtype if layout.kind in NUMERIC else np.uint8
+    if any(type(column) is ImageColumn for column in columns) and all(column.layout == layout for column in columns):
+        return ImageColumn(layout, [image for column in columns for image in encoded_images(column)])
     if not layout.varies:
         arrays = [np.empty((0, *layout.shape), dtype), *(column.data for column in columns)]
         return Column(layout, count, None, np.concatenate(arrays, dtype=dtype, casting="unsafe"))
@@ -114,7 +117,7 @@ def _concatenated(layout: Layout, columns: Sequence[Column]) -> Column:
 
 
 def _recoded(column: Column) -> Column:
-    packed = replace(column, size=column.count, present=None)
+    packed = replace(column.decoded(), size=column.count, present=None)
     try:
         return coded(unpack.values(packed), dtypes=True)
     except ValueError:  # the server takes tagged JSON unread, and another client's mistake must not fail a flush

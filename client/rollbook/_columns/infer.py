@@ -24,6 +24,7 @@ from rollbook._columns.column import (
     texts,
 )
 from rollbook._columns.combine import Variants, merge, split
+from rollbook._columns.images import EncodedImage, ImageColumn
 from rollbook._columns.layout import Join, Kind, Layout
 from rollbook._columns.plain import NUMBER_SCALARS, plain_array
 
@@ -98,6 +99,8 @@ def _of_type(kind: type, values: Sequence[Any], info: bool) -> Variants:
         return _of_ints(values, info)
     if kind is np.ndarray:
         return by_group(values, list(map(dtype_and_shape, values)), lambda _, group: _of_arrays(group, info), info)
+    if kind is EncodedImage:
+        return by_group(values, [image.layout for image in values], lambda *group: [ImageColumn(*group)], info)
     if kind is str and is_unicode("".join(values)):
         return [texts(values)]
     if kind is bytes:

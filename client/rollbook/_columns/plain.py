@@ -27,6 +27,9 @@ IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes}) | NUM
 _copies = compiled.load("_columns._copies")
 # As `plain`, in compiled code. It gives None for what takes more than copying, and for everything without that code.
 quick_copy: Callable[[Any], Any] = partial(_copies.quick_copy, IMMUTABLE) if _copies else lambda _: None
+# Takes the action, obs, reward, terminated, truncated and info of agents. If each is a dict, no flag is set, no info has
+# an entry, every reward is a float and no value is None, it gives quick copies of the first three. Otherwise None.
+quick_agent_step: Callable[..., Any] = partial(_copies.quick_agent_step, IMMUTABLE) if _copies else lambda *_: None
 
 
 class Unkeepable(Protocol):
@@ -74,7 +77,7 @@ def plain(value: Any, unkeepable: Unkeepable, _parents: tuple[int, ...] = ()) ->
         items = [item if type(item) in IMMUTABLE else plain(item, unkeepable, parents) for item in value]
         if not isinstance(value, tuple):
             return items
-        return tuple.__new__(kind, items) if _is_named(value) else tuple(items)
+        return tuple.__new__(kind, items) if is_named_tuple(value) else tuple(items)
     except RollbookError:  # from a strict run's `unkeepable`
         raise
     except Exception as error:  # foreign objects may raise anything, and cost no more than themselves
@@ -123,7 +126,7 @@ def as_array(value: Any) -> "np.ndarray[Any, Any] | None":
     return array.copy()
 
 
-def _is_named(value: tuple[Any, ...]) -> bool:
+def is_named_tuple(value: tuple[Any, ...]) -> bool:
     names = getattr(type(value), "_fields", None)
     if type(names) is not tuple or not len(names) == len(set(names)) == len(value):
         return False

@@ -15,12 +15,12 @@ from rollbook._columns.infer import column_of
 from rollbook._columns.layout import Kind
 from rollbook._episodes import infos
 from rollbook._episodes.block import INTERRUPTED, OPEN, Block, Lives, Spans, added
+from rollbook._episodes.events import is_lost
 from rollbook._episodes.flags import is_win
 from rollbook._episodes.games import Games, Scores
 from rollbook._episodes.options import Options
 from rollbook._episodes.sampling import sampled
 from rollbook._episodes.summary import RunningSummary
-from rollbook._episodes.tape import is_lost
 from rollbook._protocol.tables import OUTCOMES
 from rollbook.v1 import rollouts_pb2
 
@@ -209,7 +209,7 @@ class Accumulator:
         spans = Spans(block.lives.columns(), block.span_life, block.span_t, block.span_rows)
         obs, action = block.obs, block.action
         columns = {"terminated": numbers(block.terminated), "truncated": numbers(block.truncated)}
-        columns |= {"stage": block.stage, "reward": _without_lost(block.reward), "info": info}
+        columns |= {**block.others, "reward": _without_lost(block.reward), "info": info}
         if not kept.all():
             chosen = np.flatnonzero(np.repeat(kept, block.rows))
             spans, columns, obs, action = (

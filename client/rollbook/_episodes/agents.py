@@ -1,4 +1,4 @@
-"""From the tape of an agent recorder to blocks: who is alive, who has a row at each step, and whose life ends."""
+"""Finds the lives in the calls of an agent recorder: who is alive, who has a row at each step, and whose life ends."""
 
 import math
 from collections import OrderedDict
@@ -16,10 +16,10 @@ from rollbook._columns.combine import only
 from rollbook._columns.infer import columns_of
 from rollbook._episodes.accumulator import Accumulator
 from rollbook._episodes.block import INTERRUPTED, OPEN, TERMINATED, TRUNCATED, Block, Lives, Spans
+from rollbook._episodes.events import LOST_REWARD, Annotate, Call, Close, Observe, Position, Reset
 from rollbook._episodes.flags import ALL
 from rollbook._episodes.life_counts import LifeCounts
 from rollbook._episodes.options import Options
-from rollbook._episodes.tape import LOST_REWARD, OBS, WIDTH, AgentStep, Annotate, Close, Observe, Reset
 from rollbook._episodes.time_limit import TimeLimit
 
 EVERY_REWARD_LOST: dict[Hashable, float] = {ALL: LOST_REWARD}  # for rewards that came in no dict by agent
@@ -55,7 +55,7 @@ class AgentSplitter:
         options: Options,
         accumulator: Accumulator,
         problems: Problems,
-        last: tuple[Any, ...] | None,
+        start: Position | None,
         late_finals: bool,
     ) -> None:
         """With `late_finals`, an agent whose life has ended observes its final observation afterwards."""
@@ -73,9 +73,7 @@ class AgentSplitter:
         self._reset_at = 0.0
         self._reset_infos: dict[Hashable, Any] = {}
         self._living: dict[Hashable, _Life] = {}  # those that have had a row
-        self._holding: dict[Hashable, Any] = {}  # new observations, not yet in a row
-        if last is not None and not isinstance(last[0], Observe):
-            self._holding = dict(last[OBS] or {})
+        self._holding: dict[Hashable, Any] = dict(start.obs) if start else {}  # new observations, not yet in a row
         self._owed_finals: dict[Hashable, _Life] = {}
         self._life_counts = LifeCounts()
         self._last_rewards: OrderedDict[Hashable, float | None] = OrderedDict()
@@ -97,57 +95,34 @@ class AgentSplitter:
         """Whether the episode has had agents and has none now. It has ended, unless more are born into it."""
         return bool(self._life_counts) and not self._living and not self._holding
 
-    def translate(self, tape: list[Any]) -> None:
-        for start in range(0, len(tape), WIDTH):
-            event, action, obs, reward, terminated, truncated, info, clock, time = tape[start : start + WIDTH]
-            if event is None and not (terminated or truncated or info) and self._took_usual(action, obs, reward):
-                continue
+    def add(self, calls: Sequence[tuple[Call, int, float]]) -> None:
+        """Each call comes with the count of steps and the time."""
+        for call, clock, time in calls:
+            event = call.event
             if isinstance(event, Annotate):
                 self._annotate(event)
             elif isinstance(event, Observe):
-                self._observe(event.agent, obs)
+                self._observe(event.agent, call.obs)
             elif isinstance(event, (Reset, Close)):
                 self._cut_episode(isinstance(event, Reset), clock, time)
                 if isinstance(event, Reset):
                     self._was_reset, self._seed, self._reset_at = True, event.seeds[0] if event.seeds else None, time
-                    self._holding, self._reset_infos = dict(obs), dict(info)
+                    self._holding, self._reset_infos = dict(call.obs), dict(call.info)
             elif self._quota is None or self._completed < self._quota:
-                self._step(event, action, obs, reward, terminated, truncated, info, clock, time)
+                self._step(call, clock, time)
             else:
                 self._is_unrecorded = True
-                if terminated or truncated:  # with no account of who lives, any end may be the episode's
+                if call.terminated or call.truncated:  # with no account of who lives, any end may be the episode's
                     self._last_ended = None
         self._send()
         self._accumulator.settle_wins(
             lambda: [number for number in (self._episode, self._last_ended) if number is not None]
         )
 
-    def _took_usual(self, action: dict[Hashable, Any], obs: dict[Hashable, Any], reward: dict[Hashable, float]) -> bool:
-        """A quicker `_step`, where just the living observe, act and get rewards. False if it did nothing."""
-        living, t = self._living, self._t
-        if not (living and living.keys() == self._holding.keys() == action.keys() == reward.keys()):
-            return False
-        for agent, held in self._holding.items():
-            life = living[agent]
-            life.last_reward = paid = reward[agent]
-            life.rows += (t, None, None if held is SEEN else held, action[agent], paid, False, False, None)
-            self._touched[life] = None
-        self._holding, self._t, self._has_actions = dict(obs), t + 1, True
-        return True
-
-    def _step(
-        self,
-        event: AgentStep | None,
-        action: dict[Hashable, Any],
-        obs: dict[Hashable, Any],
-        reward: dict[Hashable, float],
-        terminated: dict[Hashable, bool],
-        truncated: dict[Hashable, bool],
-        info: dict[Hashable, Any],
-        clock: int,
-        time: float,
-    ) -> None:
-        """The dicts hold no None, no false flag and no empty info."""
+    def _step(self, call: Call, clock: int, time: float) -> None:
+        """Its dicts hold no None, no false flag and no empty info."""
+        event, action, obs, reward = call.event, call.action, call.obs, call.reward
+        terminated, truncated, info = call.terminated or {}, call.truncated or {}, call.info or {}
         if self._episode is None:
             self._begin_episode()
         assert self._episode is not None
@@ -358,6 +333,6 @@ def _block(lives: list[_Life], in_doubt: Sequence[int]) -> Block:
         terminated=np.array(terminated, bool),
         truncated=np.array(truncated, bool),
         info=only(columns_of(info, True), len(t)),
-        stage=texts(stage),
+        others={"stage": texts(stage)},
         in_doubt=in_doubt,
     )

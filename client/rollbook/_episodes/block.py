@@ -96,7 +96,7 @@ class Block:
     terminated: Array
     truncated: Array
     info: Column
-    stage: Column
+    others: Mapping[str, Column]  # the further columns of `steps`, which the accumulator only passes on
 
     in_doubt: Sequence[int] = ()  # interrupted episodes that a later cut may yet show to be truncated
     forgotten: Array | None = None  # for each life, the return and the length that resets wiped from its monitor

@@ -1,4 +1,4 @@
-"""Reads end flags and wins. No container counts as true for being filled."""
+"""Reads end flags, wins and the rewards of lanes. No container counts as true for being filled."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from rollbook._base.arguments import as_number
+from rollbook._columns.column import Array
+from rollbook._columns.plain import as_array
 
 ALL = "__all__"
 
@@ -28,6 +30,29 @@ def as_flag(flag: Any) -> bool:
     if isinstance(flag, (str, bytes, range)) or not hasattr(type(flag), "__bool__"):
         raise ValueError(f"a value of type {type(flag).__name__} is neither true nor false")
     return bool(flag)
+
+
+def fitted(value: Any, dtype: Any, shape: tuple[int, int], name: str) -> Array:
+    """A copy of `value` in `shape`, from a scalar, from one for each lane, or from that shape."""
+    if dtype is bool and isinstance(value, Mapping):  # as `as_flag` reads it, with a batch in each entry
+        parts = [value[ALL]] if ALL in value else list(value.values()) or [False]
+        every: Array = np.logical_and.reduce([fitted(part, bool, shape, name) for part in parts])
+        return every
+    try:
+        foreign = None if type(value) is np.ndarray else as_array(value)
+        if np.iscomplexobj(value := value if foreign is None else foreign):
+            raise ValueError("it is complex")
+        array = np.array(value, None if dtype is bool else dtype)
+        if dtype is bool:
+            array = (np.vectorize(as_flag, [bool])(array) if array.dtype.kind in "OUS" else array).astype(bool)
+    except Exception as error:  # whatever a foreign array raises
+        raise ValueError(f"{name} is not an array of numbers ({error})") from None
+    if array.size == shape[0] * shape[1] and (array.shape[:2] == shape or shape[1] == 1):
+        return array.reshape(shape)
+    if array.shape not in ((), shape[:1], (shape[0], 1)):
+        wanted = f"({shape[0]},)" + (f" or {shape}" if shape[1] > 1 else "")
+        raise ValueError(f"{name} has the shape {array.shape}, and must have {wanted}")
+    return np.broadcast_to(array.reshape(-1, 1), shape).copy()
 
 
 def is_win(number: Any) -> Any:

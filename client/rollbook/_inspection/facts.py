@@ -15,8 +15,11 @@ from rollbook._inspection.rewards import RewardPath, is_envpool, is_monitor, rew
 _NAMED_IN_METADATA = {"ParallelEnv", "AECEnv", "ProcConcatVec"}  # PettingZoo's, and SuperSuit's copy of theirs
 
 
-def describe(env: Any, observation_space: Any, action_space: Any, options: Options, problems: Problems) -> EnvFacts:
-    """Warns if the stream will have a transformed reward and no score."""
+def describe(env: Any, options: Options, problems: Problems) -> EnvFacts:
+    """Warns if the stream will have a transformed reward and no score. `env` may be None."""
+    if env is None:
+        return EnvFacts()
+    observation_space, action_space = _space(env, "observation_space"), _space(env, "action_space")
     local = stacks(env)
     remote, remote_ids = _remote_stacks(local[0][-1])
     whole = [local[0] + stack for stack in remote] or local
@@ -59,6 +62,20 @@ def _with_rewards(facts: EnvFacts, paths: Sequence[RewardPath], options: Options
         has_lives=any(path.has_lives for path in paths),
         splits_games=all(path.splits_games for path in paths),
     )
+
+
+def _space(env: Any, name: str) -> Any:
+    """That of one lane. For PettingZoo, each agent's, if the env keeps them in a dict and no wrapper changes them."""
+    if not is_named(env, {"ParallelEnv", "AECEnv"}):
+        is_vector = is_named(getattr(env, "unwrapped", env), {"VectorEnv"}) and not is_named(env, {"VecEnv"})
+        return getattr(env, f"single_{name}" if is_vector else name, None)
+    for layer in layers(env):
+        if isinstance(spaces := own(layer, f"{name}s"), Mapping):
+            return dict(spaces)
+        owner = getattr(getattr(type(layer), name, None), "__module__", "")
+        if not owner.startswith(("pettingzoo.utils.wrappers.base", "pettingzoo.utils.conversions")):
+            break
+    return None
 
 
 def _env_id(stack: Sequence[Any]) -> str | None:

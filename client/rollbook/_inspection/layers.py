@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
-RECORDER_ATTRIBUTE = "_rollbook_recorder"
+RECORDER_ATTRIBUTE = "rollbook_recorder"  # where an adapter keeps its recorder
 _INNER_ATTRIBUTES = ("_rollbook_env", "env", "venv", "aec_env", "par_env", "gym_env")
 _SUB_ENV_ATTRIBUTES = ("envs", "vec_envs")
 

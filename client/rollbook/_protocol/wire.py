@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import takewhile
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from rollbook._base import limits
 from rollbook._columns import changes, codec
 from rollbook._columns.column import Array, Buffer, Column, bounds, is_wide, nulls, ragged, records
-from rollbook._columns.images import Film
+from rollbook._columns.images import ImageColumn
 from rollbook._columns.layout import NUMERIC, RECORDS, STRINGS, Kind, Layout
 from rollbook._columns.plain import NUMBER_DTYPES
 from rollbook.v1 import columns_pb2
@@ -48,7 +48,7 @@ def encode_all_but_bulk(column: Column, message: columns_pb2.Column, *, is_obs: 
         return {}
     message.dtype = layout.dtype
     message.shape.extend(layout.shape)
-    if is_obs and column.offsets is None and (packed := _packed(column.data)):
+    if is_obs and column.offsets is None and (packed := _packed(column)):
         return {"changed": packed[0], "data": packed[1]}
     if column.offsets is not None:
         message.lengths = lengths_bytes(column)
@@ -57,8 +57,8 @@ def encode_all_but_bulk(column: Column, message: columns_pb2.Column, *, is_obs: 
     return {"data": data.ravel().view(np.uint8).data}
 
 
-def _packed(data: Array | Film) -> tuple[Buffer, Buffer] | None:
-    return data.packed() if isinstance(data, Film) else changes.pack(data)
+def _packed(column: Column) -> tuple[Buffer, Buffer] | None:
+    return column.packed() if isinstance(column, ImageColumn) else changes.pack(column.data)
 
 
 def lengths_bytes(column: Column) -> bytes:
@@ -154,27 +154,22 @@ def _numeric(message: columns_pb2.Column, kind: Kind, count: int, where: str) ->
         _expect(len(data), int(lengths.sum()) * dtype.itemsize, where, "data")
         check_empty_values(shape, int((lengths == 0).sum()), where)
         column = ragged(np.frombuffer(data, dtype), lengths, shape, kind)
+    elif changed := message.changed:
+        try:
+            column = ImageColumn.unpacked(changed, data, count, layout)
+        except ValueError as error:
+            raise Malformed(f"{where}.changed {error}") from None
+        if name in ("int64", "uint64") and is_wide(column.data):
+            column = replace(column.decoded(), layout=replace(layout, wide=True))
     else:
-        if changed := message.changed:
-            values = _unpacked(changed, data, count, dtype, shape, where)
-        else:
-            _expect(len(data), count * elements * dtype.itemsize, where, "data")
-            if not data:
-                check_empty_values(shape, count, where)
-            values = np.ndarray((count, *shape), dtype, data)
+        _expect(len(data), count * elements * dtype.itemsize, where, "data")
+        if not data:
+            check_empty_values(shape, count, where)
+        values = np.ndarray((count, *shape), dtype, data)
         column = Column(replace(layout, wide=True) if is_wide(values) else layout, count, None, values)
     if name == "bool" and data.translate(None, b"\0\1"):
         raise Malformed(f"{where} has a bool that is neither 0 nor 1")
     return column
-
-
-def _unpacked(
-    changed: bytes, data: bytes, count: int, dtype: np.dtype[Any], shape: tuple[int, ...], where: str
-) -> Array:
-    try:
-        return cast(Array, Film.unpacked(changed, data, count, dtype, shape))
-    except ValueError as error:
-        raise Malformed(f"{where}.changed {error}") from None
 
 
 @lru_cache(maxsize=1024)  # a small batch costs little but this, for each of its 40 columns

@@ -1,11 +1,11 @@
 """A process's own count of steps, and the samples of it from which readers add up the run's clock."""
 
+from array import array
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from rollbook._capture import pad
 from rollbook._columns.column import Array, Column, numbers, texts
 from rollbook._protocol.tables import CLOCK_CAUSES
 
@@ -17,20 +17,27 @@ _PAUSES_A_BATCH = 8
 _PAUSE_FACTOR = 3  # times the mean spacing of a batch's moves
 
 
-class Clock(pad.Counter):
-    """Recorders add to `value` directly."""
-
-    __slots__ = ("first_step",)
+class Clock:
+    """Step buffers add to the one number in `cell` directly, which compiled code can do too."""
 
     def __init__(self, value: int) -> None:
-        self.value = self.first_step = value
+        self.cell = array("q", [value])
+        self.first_step = value
+
+    @property
+    def value(self) -> int:
+        return self.cell[0]
+
+    @value.setter
+    def value(self, value: int) -> None:
+        self.cell[0] = value
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Clock, (self.value,)
 
 
 class ClockSampler:
-    """Chooses a few of the moments at which the count moved. Only `note_setting` may be called off the sealing thread.
+    """Chooses a few of the moments at which the count moved. Only `note_setting` may be called off the background worker.
 
     A step costs the loop nothing here, since each call of a recorder is captured with its count and time anyway.
     """

@@ -11,7 +11,6 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import KVWriter
 
 from rollbook import Run
-from rollbook._writer.clock import TRAINER
 
 __all__ = ["Callback"]
 
@@ -37,7 +36,7 @@ class Callback(BaseCallback):
 
     def _on_step(self) -> bool:
         if self._run.step < (step := self._before + self.num_timesteps):
-            self._run._session.writer().set_step(step, TRAINER)
+            self._run.set_trainer_step(step)
         return True
 
     def _on_training_end(self) -> None:

@@ -8,20 +8,20 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import rollbook
+from rollbook import Run, VectorRecorder
 from rollbook._base.arguments import check_flag
 from rollbook._base.errors import NotFound, RollbookError, warn
-from rollbook._base.problems import Complaints
+from rollbook._base.problems import Complaints, Problems
 from rollbook._columns.plain import plain_key
-from rollbook._run import Run
-from rollbook._writer import lifecycle
 from rollbook.compat.marlax._agents import fill, latest_agents, plain_table, save_agents
-from rollbook.compat.marlax._frame_recorder import FrameRecorder, refuse_frame
+from rollbook.compat.marlax._frame_recorder import FrameBuffer, open_stream, refuse_frame
 from rollbook.compat.marlax._frames import frame_width, is_lasting, lasting
 from rollbook.compat.marlax._legacy_file import set_aside
 from rollbook.compat.marlax._pickles import read_pickles, write_pickles
 from rollbook.compat.marlax._pointer import Pointer, claim_pointer, new_pointer, read_pointer, write_pointer
 
 _Agent = TypeVar("_Agent")
+_ROOM = 512  # frames between two looks at the buffer
 
 
 class Tracer:
@@ -45,7 +45,9 @@ class Tracer:
         self._mode = os.environ.get("ROLLBOOK_MODE", "").strip().lower() or "online"
         self._run: Run | None = None
         self._label: tuple[str, Any] | None = None  # `who` and `regime_idx` of the stream that has been started
-        self._recorder: FrameRecorder | None = None  # made by a stream's first frame, which counts the agents
+        # A stream's first frame makes these two, since it tells the number of agents.
+        self._recorder: VectorRecorder | None = None
+        self._buffer: FrameBuffer | None = None
         self._unwritten: list[Any] | None = None  # the latest export, where nothing is written
 
     def __repr__(self) -> str:
@@ -53,7 +55,7 @@ class Tracer:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy joins the run by itself, when it first records."""
-        return vars(self) | {"_run": None, "_recorder": None}
+        return vars(self) | {"_run": None, "_recorder": None, "_buffer": None}
 
     def _init_logger(self, flush_every: int, regime_idx: Any, who: str = "training") -> None:
         """Start a stream, and end the one before.
@@ -65,7 +67,8 @@ class Tracer:
         if not isinstance(who, str):
             raise TypeError(f"who must be text, such as 'training' or 'testing', not {who!r}")
         self._end_stream()
-        complaints = Complaints(self._joined()._session.problems, "regime_idx", "annotations", repr_will_do=True)
+        self._joined()
+        complaints = Complaints(Problems(strict=False), "regime_idx", "annotations", repr_will_do=True)
         self._label = (str.__str__(who), plain_key(regime_idx, complaints))
 
     def _log_frame(self, step: int, next_state: Any, rewards: Any, info: Mapping[str, Any]) -> None:
@@ -77,7 +80,7 @@ class Tracer:
             rewards: A number for each agent.
             info: Has the booleans `activated`, `collected` and `terminated`, and `steps_without_reward`.
         """
-        recorder = self._recorder
+        buffer = self._buffer
         try:
             positions, reward_loc = next_state
             frame = [step, reward_loc, info["activated"], info["collected"], info["terminated"]]
@@ -89,13 +92,13 @@ class Tracer:
         except (TypeError, ValueError, LookupError) as error:
             self._refuse(f"it is not `step, (((x, y), ...), reward_loc), rewards, info` with all its keys ({error!r})")
             return
-        if recorder is None or recorder.stream.room <= 0 or agents != recorder.agents or len(frame) != recorder.width:
-            recorder = self._recorder_for(agents, len(frame))
-            if recorder is None:
+        if buffer is None or buffer.room <= 0 or agents != buffer.agents or len(frame) != buffer.width:
+            buffer = self._buffer_for(agents, len(frame))
+            if buffer is None:
                 return
-            recorder.must_copy = recorder.must_copy or not all(map(is_lasting, frame))
-        recorder.stream.room -= 1
-        recorder.flat.extend(list(map(lasting, frame)) if recorder.must_copy else frame)
+            buffer.must_copy = buffer.must_copy or not all(map(is_lasting, frame))
+        buffer.room -= 1
+        buffer.flat.extend(list(map(lasting, frame)) if buffer.must_copy else frame)
 
     def _flush_logger(self) -> None:
         """End the stream, finish its legacy file, and wait until it is durable. A second call does nothing."""
@@ -148,7 +151,7 @@ class Tracer:
             self._run = None
 
     def _joined(self) -> Run:
-        if self._run is None or self._run._session.finished:
+        if self._run is None:
             try:
                 pointer = new_pointer() if self._mode == "disabled" else claim_pointer(self._folder)
             except OSError as error:
@@ -156,39 +159,41 @@ class Tracer:
             name = self._folder.resolve().name.encode(errors="replace").decode() or None
             self._run = rollbook.init(pointer.project, name=name, id=pointer.run, url=self._url, mode=self._mode)
             self._run.set_step(pointer.step)
-            # The writer holds an open stream's recorder for its frames, so the run would never be dropped by itself.
-            lifecycle.drop_with(self._run._session.writer(), self)
         return self._run
 
-    def _recorder_for(self, agents: int, width: int) -> FrameRecorder | None:
-        """The slow path of a frame: the recorder, with room for it, or None if the frame is refused."""
+    def _buffer_for(self, agents: int, width: int) -> FrameBuffer | None:
+        """The slow path of a frame: the buffer, with room for it, or None if the frame is refused."""
         if self._label is None:
             self._refuse("no stream is open; call _init_logger first")
             return None
-        session = self._joined()._session
-        if session.refuses("a frame"):
-            return None
-        if self._recorder is not None and self._recorder.stream.retired:  # this is a forked child
-            self._recorder = None
         if not agents or width != frame_width(agents):
             self._refuse(f"it has {agents} positions and {width - frame_width(agents) + agents} rewards")
             return None
-        if self._recorder is None:
+        if self._recorder is None or self._buffer is None or self._buffer.is_inherited:
             logs = self._folder / "logs" if self._legacy_files and self._mode != "disabled" else None
-            self._recorder = FrameRecorder(session, *self._label, agents, logs)
-        if agents != self._recorder.agents:
-            self._refuse(f"its stream has {self._recorder.agents} agents, not {agents}; call _init_logger again")
+            self._recorder, self._buffer = open_stream(self._joined(), *self._label, agents, logs)
+        if self._buffer.has_ended:
+            self._refuse("the run has finished")
             return None
-        self._recorder.make_room()
-        return self._recorder
+        if agents != self._buffer.agents:
+            self._refuse(f"its stream has {self._buffer.agents} agents, not {agents}; call _init_logger again")
+            return None
+        if self._buffer.is_due:
+            self._recorder.drain()
+        self._buffer.room = _ROOM
+        return self._buffer
 
     def _refuse(self, cause: str) -> None:
-        refuse_frame(self._joined()._session.problems, cause)
+        refuse_frame(self._joined().note_loss, cause)
 
     def _end_stream(self) -> None:
-        recorder, self._recorder, self._label = self._recorder, None, None
-        if recorder is not None:
-            recorder.end()
+        """End the stream and its file, and wait for both."""
+        recorder, buffer = self._recorder, self._buffer
+        self._recorder = self._buffer = self._label = None
+        if recorder is not None and buffer is not None:
+            buffer.is_ending = True
+            recorder.drain()
+            recorder.close()
 
     def _flush(self) -> bool:
         flushed = self._joined().flush()

@@ -1,0 +1,203 @@
+"""The *form* of a value: its type and its shape, down to each number in it. All values of a form take the same bytes."""
+
+from __future__ import annotations
+
+import enum
+import math
+import struct
+from collections import OrderedDict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rollbook._columns.batched import Lists, Shape
+from rollbook._columns.column import Array
+from rollbook._columns.infer import fits_an_array
+from rollbook._columns.plain import NATIVE_DTYPES, NUMBER_SCALARS, is_named_tuple
+
+# By a value's type, what gives its bytes. The lookup or the call raises if the value does not have the form.
+Packers: TypeAlias = dict[type, Callable[[Any], bytes]]
+
+_MOST_BYTES = 65_536  # of a field. Beside more, the cost of setting it aside is as nothing
+_MOST_DEPTH = 8
+_MOST_PARTS = 256
+_PYTHON_SCALARS: dict[type, np.dtype[Any]] = {kind: np.dtype(kind) for kind in (bool, int, float)}
+_REALS = NUMBER_SCALARS | set(_PYTHON_SCALARS)
+_DICTS = (dict, OrderedDict)
+
+
+class FormKind(enum.IntEnum):
+    NOTHING = 0  # no value has this form
+    IGNORED = 1  # every value has it, and nothing is kept
+    NUMBER = 2  # any real number, kept as a float64
+    SCALAR = 3  # a number of one dtype
+    ARRAY = 4
+    DICT = 5
+    TUPLE = 6
+    LIST = 7  # of items that all have one form
+    FLAGS = 8  # end flags in the form of its one part, or False for all
+    FALSE_FLAGS = 9  # the same, if none is set
+
+
+@dataclass(frozen=True)
+class Form:
+    kind: FormKind
+    dtype: np.dtype[Any] | None = None
+    shape: tuple[int, ...] = ()  # of an array, or the length of a list
+    parts: tuple[Form, ...] = ()
+    keys: tuple[str, ...] = ()
+    container: type | None = None  # of a tuple or a list
+    by_lane: bool = False  # the first axis of the array or the list is the lanes
+
+    @cached_property
+    def size(self) -> int:
+        """In bytes."""
+        item_bytes = sum(part.size for part in self.parts) if self.dtype is None else self.dtype.itemsize
+        return math.prod(self.shape) * item_bytes
+
+    def flattened(self) -> list[tuple[int, int, int, int, Any]]:
+        """For compiled code: this form, and then all within it."""
+        within = [described for part in self.parts for described in part.flattened()]
+        detail: Any = self.container or self.keys
+        if self.dtype is not None:
+            detail = {FormKind.NUMBER: _REALS, FormKind.SCALAR: self.dtype.type}.get(self.kind)
+            detail = detail or np.empty(self.shape, self.dtype)
+        length = self.shape[0] if self.kind is FormKind.LIST else len(self.parts)
+        return [(self.kind, self.size, length, 1 + len(within), detail), *within]
+
+    def packers(self, prefix: bytes = b"") -> Packers:
+        """For Python. Each puts `prefix` before the bytes."""
+        kind, dtype, shape, keys = self.kind, self.dtype, self.shape, self.keys
+        if kind is FormKind.IGNORED:
+            return _ForAnyType(lambda _: prefix)
+        if kind in (FormKind.FLAGS, FormKind.FALSE_FLAGS):
+            return self._flag_packers(prefix)
+        if dtype is not None and kind is not FormKind.ARRAY:
+            code = dtype.char if dtype.kind in "bf" else {1: "b", 2: "h", 4: "i", 8: "q"}[dtype.itemsize]
+            pack = partial(struct.Struct(f"={len(prefix)}s{code.upper() if dtype.kind == 'u' else code}").pack, prefix)
+            alike = [dtype.type, *(python for python, own in _PYTHON_SCALARS.items() if own == dtype)]
+            return dict.fromkeys(_REALS if kind is FormKind.NUMBER else alike, pack)
+        parts = [part.packers() for part in self.parts] * math.prod(shape)
+
+        def pack_array(value: Array) -> bytes:
+            if value.shape != shape or (value.dtype is not dtype and value.dtype != dtype):
+                raise ValueError
+            return prefix + value.tobytes()
+
+        def pack_items(items: Collection[Any]) -> bytes:
+            return prefix + b"".join([own[type(item)](item) for own, item in zip(parts, items, strict=True)])
+
+        def pack_dict(value: dict[Any, Any]) -> bytes:
+            if not value and not keys:
+                return prefix
+            if tuple(value) != keys:
+                raise ValueError
+            return pack_items(value.values())
+
+        if kind is FormKind.ARRAY:
+            return {np.ndarray: pack_array}
+        if kind is FormKind.DICT:
+            return dict.fromkeys(_DICTS, pack_dict)
+        return {} if self.container is None else {self.container: pack_items}
+
+    def read(self, packed: Array) -> Any:
+        """The batched value that holds `packed`, a contiguous array with the bytes of one value in each row."""
+        count = len(packed)
+        if not self.size:
+            return None
+        if self.dtype is not None:
+            values = packed.view(self.dtype).reshape(count, *self.shape)
+            return values.reshape(-1, *self.shape[1:]) if self.by_lane else values
+        if self.kind is FormKind.LIST:
+            items = self.parts[0].read(packed.reshape(count * self.shape[0], -1))
+            numbers = items.array if isinstance(items, Lists) else items
+            return items if self.by_lane else Lists(numbers.reshape(count, self.shape[0], *numbers.shape[1:]))
+        parts, offset = [], 0
+        for part in self.parts:
+            parts.append(part.read(np.ascontiguousarray(packed[:, offset : offset + part.size])))
+            offset += part.size
+        if self.kind is FormKind.DICT:
+            return {key: part for key, part in zip(self.keys, parts, strict=True) if part is not None}
+        return parts[0] if self.container is None else tuple.__new__(self.container, parts)
+
+    def _flag_packers(self, prefix: bytes) -> Packers:
+        usual, none_set = self.parts[0].packers(prefix), prefix + bytes(self.size)
+        if self.kind is FormKind.FLAGS and bool in usual:
+            return usual
+
+        def pack(flags: Any) -> bytes:
+            packed = none_set if flags is False else usual[type(flags)](flags)
+            if self.kind is FormKind.FALSE_FLAGS and packed != none_set:
+                raise ValueError
+            return packed
+
+        return dict.fromkeys([bool, *usual], pack)
+
+
+NOTHING, IGNORED = Form(FormKind.NOTHING), Form(FormKind.IGNORED)
+NUMBER, FLAG = Form(FormKind.NUMBER, np.dtype(np.float64)), Form(FormKind.SCALAR, np.dtype(bool))
+
+
+def form_of(value: Any, depth: int = 0) -> Form:
+    """That of one agent's action or observation, or of a value in its info. `NOTHING` unless it is all numbers."""
+    kind = type(value)
+    if kind in _REALS:
+        return Form(FormKind.SCALAR, np.dtype(kind))
+    if kind is np.ndarray and value.dtype in NATIVE_DTYPES and value.size and fits_an_array(value.dtype, value.shape):
+        return _checked(Form(FormKind.ARRAY, value.dtype, value.shape))
+    if depth == _MOST_DEPTH or not isinstance(value, (dict, tuple, list)) or not value:
+        return NOTHING
+    if kind is list:
+        item = form_of(value[0], depth + 1)
+        return list_form(len(value), item) if item.kind in (FormKind.SCALAR, FormKind.LIST) else NOTHING
+    if isinstance(value, dict):
+        return _dict_form(value, lambda _, part: form_of(part, depth + 1))
+    if (kind is tuple or is_named_tuple(value)) and len(value) <= _MOST_PARTS:
+        return _checked(Form(FormKind.TUPLE, parts=tuple(form_of(part, depth + 1) for part in value), container=kind))
+    return NOTHING
+
+
+def info_form(info: Any, kept_keys: Collection[Any] | None) -> Form:
+    """That of a dict of which only `kept_keys` are recorded, or all if that is None."""
+    info = {} if info is None else info
+    return _dict_form(info, lambda key, part: form_of(part, 1) if kept_keys is None or key in kept_keys else IGNORED)
+
+
+def list_form(length: int, item: Form, *, by_lane: bool = False) -> Form:
+    return _checked(Form(FormKind.LIST, shape=(length,), parts=(item,), container=list, by_lane=by_lane))
+
+
+def flags_form(part: Form, *, takes_ends: bool) -> Form:
+    return _checked(Form(FormKind.FLAGS if takes_ends else FormKind.FALSE_FLAGS, parts=(part,)))
+
+
+def batch_form(form: Form, shape: Shape, *, is_info: bool = False) -> Form:
+    """`form` as that of a value for all lanes. `NOTHING` unless each of its arrays begins with their axes."""
+    if form.kind is FormKind.ARRAY:
+        leading = shape.leading[:1] if is_info else shape.leading
+        return replace(form, by_lane=True) if form.shape[: len(leading)] == leading else NOTHING
+    if form.kind is FormKind.DICT or (form.kind is FormKind.TUPLE and not is_info):
+        return _checked(replace(form, parts=tuple(batch_form(part, shape, is_info=is_info) for part in form.parts)))
+    return form if form is IGNORED else NOTHING
+
+
+def _dict_form(value: Any, part_form: Callable[[str, Any], Form]) -> Form:
+    if type(value) not in _DICTS or len(value) > _MOST_PARTS or not set(map(type, value)) <= {str}:
+        return NOTHING
+    parts = tuple(part_form(key, part) for key, part in value.items())
+    return _checked(Form(FormKind.DICT, parts=parts, keys=tuple(value)))
+
+
+def _checked(form: Form) -> Form:
+    return NOTHING if NOTHING in form.parts or form.size > _MOST_BYTES else form
+
+
+class _ForAnyType(Packers):
+    def __init__(self, pack: Callable[[Any], bytes]) -> None:
+        self._pack = pack
+
+    def __missing__(self, kind: type) -> Callable[[Any], bytes]:
+        return self._pack

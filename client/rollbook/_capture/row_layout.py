@@ -1,0 +1,114 @@
+"""The layout of a step buffer's rows, which a stream learns from its steps.
+
+A row is a head, and then for each field of a `Call` one byte for its state and room for a value of its form.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rollbook._capture.autoreset import FINAL_KEYS
+from rollbook._capture.forms import (
+    FLAG,
+    IGNORED,
+    NOTHING,
+    NUMBER,
+    Form,
+    Packers,
+    batch_form,
+    flags_form,
+    form_of,
+    info_form,
+    list_form,
+)
+from rollbook._columns.batched import Shape
+from rollbook._episodes.events import Call
+
+ABSENT, IN_ROW, ASIDE = range(3)  # the states of a field. None is absent
+HEAD = struct.Struct("=qdq")  # the writer's count of steps, the time, and the key of what is aside or 0
+
+
+@dataclass(frozen=True)
+class RowLayout:
+    forms: tuple[Form, ...]  # one for each field of a `Call`
+
+    @staticmethod
+    def of(**forms: Form) -> RowLayout:
+        """By the names of fields. The values of the others always go aside."""
+        return RowLayout(tuple(forms.get(name, NOTHING) for name in Call._fields))
+
+    @cached_property
+    def row_bytes(self) -> int:
+        return HEAD.size + sum(1 + form.size for form in self.forms)
+
+    @cached_property
+    def row_type(self) -> np.dtype[Any]:
+        fields = [("clock", "i8"), ("time", "f8"), ("key", "i8")]
+        for name, form in zip(Call._fields, self.forms, strict=True):
+            fields += [(f"{name} state", "u1"), (name, f"V{form.size}")]
+        return np.dtype(fields)
+
+    @cached_property
+    def flattened(self) -> tuple[tuple[int, int, int, int, Any], ...]:
+        return tuple(described for form in self.forms for described in form.flattened())
+
+    @cached_property
+    def packers(self) -> list[Packers]:
+        by_field = [form.packers(bytes([IN_ROW])) for form in self.forms]
+        for packers, form in zip(by_field, self.forms, strict=True):
+            packers[type(None)] = {None: bytes(1 + form.size)}.__getitem__
+        return by_field
+
+    def event_row(self, clock: int, time: float, key: int) -> bytes:
+        """The row of a call that has only an event."""
+        return (HEAD.pack(clock, time, key) + bytes([ASIDE])).ljust(self.row_bytes, b"\0")
+
+
+def single_layout(step: Call, keeps_obs: bool, info_keys: Collection[Any] | None, takes_ends: bool) -> RowLayout:
+    """For steps like this one. Unless it `takes_ends`, a step that ends an episode does not fit."""
+    flags = flags_form(FLAG, takes_ends=takes_ends)
+    return RowLayout.of(
+        action=form_of(step.action),
+        obs=form_of(step.obs) if keeps_obs else IGNORED,
+        reward=NUMBER,
+        terminated=flags,
+        truncated=flags,
+        info=info_form(step.info, info_keys),
+    )
+
+
+def vector_layout(
+    step: Call, shape: Shape, keeps_obs: bool, info_keys: Collection[Any] | None, takes_ends: bool
+) -> RowLayout:
+    """As `single_layout`, for values that hold all lanes: in arrays, or in a list with an entry for each."""
+
+    def form(value: Any, of_one: Callable[[Any], Form], is_info: bool = False) -> Form:
+        if type(value) is not list:
+            return batch_form(of_one(value), shape, is_info=is_info)
+        fits = len(value) == shape.lanes and shape.agents is None
+        return list_form(shape.lanes, of_one(value[0]), by_lane=True) if fits else NOTHING
+
+    def one_for_each(value: Any, item: Form) -> Form:
+        if type(value) is list:
+            return form(value, lambda _: item)
+        return form(value, form_of) if type(value) is np.ndarray and value.shape == shape.leading else NOTHING
+
+    def of_info(info: Any) -> Form:
+        found = info_form(info, info_keys)
+        return found if FINAL_KEYS.isdisjoint(found.keys) else NOTHING  # the recorder has to take those out
+
+    truncated = step.terminated if step.truncated is False else step.truncated
+    return RowLayout.of(
+        action=form(step.action, form_of),
+        obs=form(step.obs, form_of) if keeps_obs else IGNORED,
+        reward=one_for_each(step.reward, NUMBER),
+        terminated=flags_form(one_for_each(step.terminated, FLAG), takes_ends=takes_ends),
+        truncated=flags_form(one_for_each(truncated, FLAG), takes_ends=takes_ends),
+        info=form(step.info, of_info, is_info=True),
+    )
