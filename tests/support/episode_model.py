@@ -409,7 +409,7 @@ class AgentModel(Books):
         dead = set(self.lives) - {*self.living, *self.held, *action}
         if any(for_all):
             present -= {agent for agent in dead if reward.get(agent, 0) in (0, self.last_rewards.get(agent))}
-        present -= {agent for agent in dead & (flags[0] | flags[1]) if not reward.get(agent)}
+        present -= {agent for agent in dead & (flags[0] | flags[1]) if not (reward.get(agent) or infos.get(agent))}
         repeated = {agent for agent in flags[0] | flags[1] if agent in self.lives} - present - set(self.living)
         present |= (flags[0] | flags[1] | set(self.living if any(for_all) else ())) - repeated - {"__all__"}
         following = {agent: seen for agent, seen in obs.items() if agent not in repeated}

@@ -1,6 +1,6 @@
-"""Adapters turn a library's calls into those of a recorder, through its public members. docs/adapters.md describes them.
+"""Adapters turn a library's calls into those of a recorder, through its public members.
 
-Each loads only once its library has.
+docs/adapters.md says how. Each loads only once its library has.
 """
 
 import sys

@@ -46,6 +46,7 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         self._rollbook_pending: Any = None  # what `reset_async` or `step_async` was given
         self._rollbook_monitors = Monitors(stacks(env), base.num_envs)
         self._rollbook_is_pool = is_envpool(base)  # whose calls may cover only some lanes
+        self._rollbook_is_plain = not self._rollbook_is_pool and self._rollbook_spaces == [None, None]
         self._rollbook_detour: str | None = None  # why it has lost track of the lanes, until they are all reset
         mode = autoreset or _named_autoreset(env)
         self.rollbook_recorder = run.vector_recorder(base.num_envs, autoreset=mode, env=env, **options)
@@ -75,7 +76,11 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
             arguments = positional(actions, more)
             given = recorder.snapshot(action_of(arguments, keywords))
             return self._rollbook_step(given, self.env.step(*arguments, **keywords))
-        return self._rollbook_step(recorder.snapshot(actions), self.env.step(actions))
+        given, result = recorder.snapshot(actions), self.env.step(actions)
+        if self._rollbook_is_plain and not self._rollbook_detour and type(result) is tuple and len(result) == 5:
+            recorder.step(given, *result)
+            return result
+        return self._rollbook_step(given, result)
 
     def step_async(self, *arguments: Any, **keywords: Any) -> None:
         given = self.rollbook_recorder.snapshot(action_of(arguments, keywords))

@@ -8,16 +8,15 @@ several times what it does in a loop of its own.
 """
 
 import os
-import struct
 from collections.abc import MutableSequence
 from time import time
 from typing import TYPE_CHECKING, Any
 
 from rollbook._base import compiled
-from rollbook._capture.row_layout import ASIDE, HEAD, RowLayout
+from rollbook._capture.packers import UNFIT, step_packer, value_packer
+from rollbook._capture.row_layout import ABSENT, ASIDE, HEAD, IN_ROW, RowLayout
 
 NO_ROOM = -1
-_UNFIT = (KeyError, ValueError, OverflowError, struct.error)
 
 
 class StepBuffer:
@@ -26,7 +25,9 @@ class StepBuffer:
         self.room = 0  # the calls that it takes before the recorder has to look at the backlog
         self.calls = 0  # that `add` has taken
         self.aside: dict[int, tuple[Any, ...]] = {}  # whoever takes a row removes its entry
-        self._layout, self._packers = layout, layout.packers
+        self._pack_step = step_packer(layout.forms)
+        self._fields = [(value_packer(form), bytes(form.size)) for form in layout.forms]
+        self._row_bytes = layout.row_bytes
         self._clock, self._ticks, self._pid = clock, ticks, pid
         self._data = bytearray()
         self._latest: tuple[bytes | None, tuple[Any, ...] | None] = (None, None)
@@ -45,24 +46,25 @@ class StepBuffer:
         """
         if self.room <= 0 or (self._pid and self._pid != os.getpid()):
             return NO_ROOM
-        aside, ticks = None, self._ticks
-        if values[0] is not None:
-            is_aside, ticks = is_aside | 1, 0
+        clock, aside = self._clock, None
         try:
+            row = None if is_aside else self._pack_step(clock[0] + self._ticks, *values)
+        except UNFIT:
+            row = None
+        if row is None:
+            is_aside |= values[0] is not None
+            body, unfit = self._pack_fields(is_aside, values)
+            if unfit:
+                return unfit
             if is_aside:
                 aside = tuple([value if is_aside >> field & 1 else None for field, value in enumerate(values)])
-                parts = [self._packed(field, value, is_aside) for field, value in enumerate(values)]
-            else:
-                parts = [packers[type(value)](value) for packers, value in zip(self._packers, values)]  # noqa: B905
-        except _UNFIT:
-            return sum(1 << field for field, value in enumerate(values) if not self._fits(field, value, is_aside))
+                self.aside[self.calls + 1] = aside
+            head = HEAD.pack(clock[0] + self._ticks * (values[0] is None), time(), self.calls + 1 if aside else 0)
+            row = (head + body).ljust(self._row_bytes, b"\0")
+        if values[0] is None:
+            clock[0] += self._ticks
         self.room -= 1
-        self.calls = key = self.calls + 1
-        if aside is not None:
-            self.aside[key] = aside
-        clock = self._clock
-        clock[0] += ticks
-        row = (HEAD.pack(clock[0], time(), key if aside else 0) + b"".join(parts)).ljust(self._layout.row_bytes, b"\0")
+        self.calls += 1
         self._latest = row, aside
         self._data += row
         return 0
@@ -81,17 +83,20 @@ class StepBuffer:
         del self._data[: len(taken)]
         return taken
 
-    def _packed(self, field: int, value: Any, is_aside: int) -> bytes:
-        if is_aside >> field & 1 and value is not None:
-            return bytes([ASIDE]) + bytes(self._layout.forms[field].size)
-        return self._packers[field][type(value)](value)
-
-    def _fits(self, field: int, value: Any, is_aside: int) -> bool:
-        try:
-            self._packed(field, value, is_aside)
-        except _UNFIT:
-            return False
-        return True
+    def _pack_fields(self, is_aside: int, values: tuple[Any, ...]) -> tuple[bytes, int]:
+        """A row without its head, and a bit for each value that does not fit."""
+        body, unfit = bytearray(), 0
+        for field, (value, (pack, blank)) in enumerate(zip(values, self._fields, strict=False)):
+            if value is None or is_aside >> field & 1:
+                body.append(ABSENT if value is None else ASIDE)
+                body += blank
+                continue
+            body.append(IN_ROW)
+            try:
+                body += pack(value)  # type: ignore[arg-type]
+            except UNFIT:  # as for None
+                unfit |= 1 << field
+        return bytes(body), unfit
 
 
 if not TYPE_CHECKING and (_twin := compiled.load("_capture._buffer")):

@@ -1,32 +1,28 @@
-"""The *form* of a value: its type and its shape, down to each number in it. All values of a form take the same bytes."""
+"""The *form* of a value: its type and its shape, down to each number in it. Values of one form take equal room."""
 
 from __future__ import annotations
 
 import enum
 import math
-import struct
 from collections import OrderedDict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, TypeAlias
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from rollbook._columns.batched import Lists, Shape
 from rollbook._columns.column import Array
-from rollbook._columns.infer import fits_an_array
+from rollbook._columns.infer import fits_a_record, fits_an_array
 from rollbook._columns.plain import NATIVE_DTYPES, NUMBER_SCALARS, is_named_tuple
-
-# By a value's type, what gives its bytes. The lookup or the call raises if the value does not have the form.
-Packers: TypeAlias = dict[type, Callable[[Any], bytes]]
 
 _MOST_BYTES = 65_536  # of a field. Beside more, the cost of setting it aside is as nothing
 _MOST_DEPTH = 8
 _MOST_PARTS = 256
-_PYTHON_SCALARS: dict[type, np.dtype[Any]] = {kind: np.dtype(kind) for kind in (bool, int, float)}
-_REALS = NUMBER_SCALARS | set(_PYTHON_SCALARS)
-_DICTS = (dict, OrderedDict)
+PYTHON_SCALARS: dict[type, np.dtype[Any]] = {kind: np.dtype(kind) for kind in (bool, int, float)}
+REALS = NUMBER_SCALARS | set(PYTHON_SCALARS)
+DICTS = (dict, OrderedDict)
 
 
 class FormKind(enum.IntEnum):
@@ -63,45 +59,10 @@ class Form:
         within = [described for part in self.parts for described in part.flattened()]
         detail: Any = self.container or self.keys
         if self.dtype is not None:
-            detail = {FormKind.NUMBER: _REALS, FormKind.SCALAR: self.dtype.type}.get(self.kind)
+            detail = {FormKind.NUMBER: REALS, FormKind.SCALAR: self.dtype.type}.get(self.kind)
             detail = detail or np.empty(self.shape, self.dtype)
         length = self.shape[0] if self.kind is FormKind.LIST else len(self.parts)
         return [(self.kind, self.size, length, 1 + len(within), detail), *within]
-
-    def packers(self, prefix: bytes = b"") -> Packers:
-        """For Python. Each puts `prefix` before the bytes."""
-        kind, dtype, shape, keys = self.kind, self.dtype, self.shape, self.keys
-        if kind is FormKind.IGNORED:
-            return _ForAnyType(lambda _: prefix)
-        if kind in (FormKind.FLAGS, FormKind.FALSE_FLAGS):
-            return self._flag_packers(prefix)
-        if dtype is not None and kind is not FormKind.ARRAY:
-            code = dtype.char if dtype.kind in "bf" else {1: "b", 2: "h", 4: "i", 8: "q"}[dtype.itemsize]
-            pack = partial(struct.Struct(f"={len(prefix)}s{code.upper() if dtype.kind == 'u' else code}").pack, prefix)
-            alike = [dtype.type, *(python for python, own in _PYTHON_SCALARS.items() if own == dtype)]
-            return dict.fromkeys(_REALS if kind is FormKind.NUMBER else alike, pack)
-        parts = [part.packers() for part in self.parts] * math.prod(shape)
-
-        def pack_array(value: Array) -> bytes:
-            if value.shape != shape or (value.dtype is not dtype and value.dtype != dtype):
-                raise ValueError
-            return prefix + value.tobytes()
-
-        def pack_items(items: Collection[Any]) -> bytes:
-            return prefix + b"".join([own[type(item)](item) for own, item in zip(parts, items, strict=True)])
-
-        def pack_dict(value: dict[Any, Any]) -> bytes:
-            if not value and not keys:
-                return prefix
-            if tuple(value) != keys:
-                raise ValueError
-            return pack_items(value.values())
-
-        if kind is FormKind.ARRAY:
-            return {np.ndarray: pack_array}
-        if kind is FormKind.DICT:
-            return dict.fromkeys(_DICTS, pack_dict)
-        return {} if self.container is None else {self.container: pack_items}
 
     def read(self, packed: Array) -> Any:
         """The batched value that holds `packed`, a contiguous array with the bytes of one value in each row."""
@@ -123,19 +84,6 @@ class Form:
             return {key: part for key, part in zip(self.keys, parts, strict=True) if part is not None}
         return parts[0] if self.container is None else tuple.__new__(self.container, parts)
 
-    def _flag_packers(self, prefix: bytes) -> Packers:
-        usual, none_set = self.parts[0].packers(prefix), prefix + bytes(self.size)
-        if self.kind is FormKind.FLAGS and bool in usual:
-            return usual
-
-        def pack(flags: Any) -> bytes:
-            packed = none_set if flags is False else usual[type(flags)](flags)
-            if self.kind is FormKind.FALSE_FLAGS and packed != none_set:
-                raise ValueError
-            return packed
-
-        return dict.fromkeys([bool, *usual], pack)
-
 
 NOTHING, IGNORED = Form(FormKind.NOTHING), Form(FormKind.IGNORED)
 NUMBER, FLAG = Form(FormKind.NUMBER, np.dtype(np.float64)), Form(FormKind.SCALAR, np.dtype(bool))
@@ -144,7 +92,7 @@ NUMBER, FLAG = Form(FormKind.NUMBER, np.dtype(np.float64)), Form(FormKind.SCALAR
 def form_of(value: Any, depth: int = 0) -> Form:
     """That of one agent's action or observation, or of a value in its info. `NOTHING` unless it is all numbers."""
     kind = type(value)
-    if kind in _REALS:
+    if kind in REALS:
         return Form(FormKind.SCALAR, np.dtype(kind))
     if kind is np.ndarray and value.dtype in NATIVE_DTYPES and value.size and fits_an_array(value.dtype, value.shape):
         return _checked(Form(FormKind.ARRAY, value.dtype, value.shape))
@@ -155,7 +103,7 @@ def form_of(value: Any, depth: int = 0) -> Form:
         return list_form(len(value), item) if item.kind in (FormKind.SCALAR, FormKind.LIST) else NOTHING
     if isinstance(value, dict):
         return _dict_form(value, lambda _, part: form_of(part, depth + 1))
-    if (kind is tuple or is_named_tuple(value)) and len(value) <= _MOST_PARTS:
+    if (kind is tuple or is_named_tuple(value)) and len(value) <= _MOST_PARTS and _fits_a_record(kind):
         return _checked(Form(FormKind.TUPLE, parts=tuple(form_of(part, depth + 1) for part in value), container=kind))
     return NOTHING
 
@@ -185,19 +133,15 @@ def batch_form(form: Form, shape: Shape, *, is_info: bool = False) -> Form:
 
 
 def _dict_form(value: Any, part_form: Callable[[str, Any], Form]) -> Form:
-    if type(value) not in _DICTS or len(value) > _MOST_PARTS or not set(map(type, value)) <= {str}:
+    if type(value) not in DICTS or len(value) > _MOST_PARTS or not set(map(type, value)) <= {str}:
         return NOTHING
     parts = tuple(part_form(key, part) for key, part in value.items())
     return _checked(Form(FormKind.DICT, parts=parts, keys=tuple(value)))
 
 
+def _fits_a_record(kind: type) -> bool:
+    return fits_a_record(getattr(kind, "_fields", ()), kind.__name__)
+
+
 def _checked(form: Form) -> Form:
     return NOTHING if NOTHING in form.parts or form.size > _MOST_BYTES else form
-
-
-class _ForAnyType(Packers):
-    def __init__(self, pack: Callable[[Any], bytes]) -> None:
-        self._pack = pack
-
-    def __missing__(self, kind: type) -> Callable[[Any], bytes]:
-        return self._pack

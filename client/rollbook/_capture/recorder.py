@@ -124,7 +124,9 @@ class BaseRecorder:
 
     def snapshot(self, action: Any) -> Any:
         """A copy to give to `step` later. An adapter takes it before the env's step, which may change the action."""
-        return action if type(action) in IMMUTABLE else self._copy(action, self._of_action)
+        if type(action) in IMMUTABLE:
+            return action
+        return self._copy(action, self._of_action) if (quick := quick_copy(action)) is None else quick
 
     def skip(self, steps: int, cause: str) -> None:
         """Count steps that an adapter could not record, and warn with the cause. Open episodes end, to have no hole."""
@@ -204,7 +206,7 @@ class BaseRecorder:
         self._misses = self._missed_at = self._patience = 0
 
     def _add(self, is_aside: int, call: Call, unfit: int = 0) -> None:
-        """Add a call to the buffer, with a copy aside of each value that does not fit. `unfit` has those already known."""
+        """Add a call to the buffer, with a copy aside of each value that does not fit. `unfit` may name some."""
         values = list(call)
         while True:
             if unfit == NO_ROOM:

@@ -20,7 +20,6 @@ from rollbook._capture.forms import (
     NOTHING,
     NUMBER,
     Form,
-    Packers,
     batch_form,
     flags_form,
     form_of,
@@ -57,13 +56,6 @@ class RowLayout:
     @cached_property
     def flattened(self) -> tuple[tuple[int, int, int, int, Any], ...]:
         return tuple(described for form in self.forms for described in form.flattened())
-
-    @cached_property
-    def packers(self) -> list[Packers]:
-        by_field = [form.packers(bytes([IN_ROW])) for form in self.forms]
-        for packers, form in zip(by_field, self.forms, strict=True):
-            packers[type(None)] = {None: bytes(1 + form.size)}.__getitem__
-        return by_field
 
     def event_row(self, clock: int, time: float, key: int) -> bytes:
         """The row of a call that has only an event."""

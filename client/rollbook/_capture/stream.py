@@ -49,7 +49,7 @@ class Stream:
         layout: RowLayout,
         position: Position | None,
     ) -> None:
-        """A step adds `ticks` to the clock. With no `splitter` it is retired from the start, and only keeps `position`."""
+        """A step adds `ticks` to the clock. With no `splitter` it is born retired, and only keeps `position`."""
         self.splitter = splitter
         self.retired = splitter is None  # nothing drains it any more, so the recorder needs a new stream
         self.chunk_calls = sys.maxsize  # about how many calls make a batch

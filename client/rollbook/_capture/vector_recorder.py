@@ -234,7 +234,7 @@ class VectorRecorder(BaseRecorder):
             self.step(*arguments, final_obs=finals)
 
     def feed(self, source: Callable[[Callable[..., None], bool], Mapping[str, Any] | None]) -> None:
-        """Have Rollbook fetch this stream's steps itself, for an adapter that gathers them more cheaply than `step` can.
+        """Have Rollbook fetch this stream's steps itself, for an adapter that gathers them more cheaply than `step`.
 
         The background worker calls `source(note_loss, is_last)` for each batch, and a last time as the stream ends. It
         returns None, or the arguments of `extend` by name, made of arrays. With them may come `has_obs`, a mask of the
@@ -287,7 +287,7 @@ class VectorRecorder(BaseRecorder):
         super()._cut_off(forgotten)
 
     def _weigh(self, may_be_next: bool, flags: Array, reward: Any, active: Array | None) -> None:
-        """Settle the autoreset mode if these steps can. Their values are batched, and are added to the buffer after this."""
+        """Settle the autoreset mode if these steps can. Their values are batched, and not in the buffer yet."""
         if self._waiting is None and not flags.any():
             return
         flags = flags.reshape(-1, *self._no_flags.shape)

@@ -1,4 +1,4 @@
-"""Images kept as their changes, from the recorder's call until they become Arrow, so that each is made whole only once."""
+"""Images kept as their changes, from a recorder's call until they become Arrow, so each is made whole only once."""
 
 from __future__ import annotations
 

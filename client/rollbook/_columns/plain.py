@@ -27,8 +27,8 @@ IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes}) | NUM
 _copies = compiled.load("_columns._copies")
 # As `plain`, in compiled code. It gives None for what takes more than copying, and for everything without that code.
 quick_copy: Callable[[Any], Any] = partial(_copies.quick_copy, IMMUTABLE) if _copies else lambda _: None
-# Takes the action, obs, reward, terminated, truncated and info of agents. If each is a dict, no flag is set, no info has
-# an entry, every reward is a float and no value is None, it gives quick copies of the first three. Otherwise None.
+# Takes the action, obs, reward, terminated, truncated and info of agents, and gives quick copies of the first three.
+# It gives None unless those are dicts without None, each reward is a float, no flag is set and no info has an entry.
 quick_agent_step: Callable[..., Any] = partial(_copies.quick_agent_step, IMMUTABLE) if _copies else lambda *_: None
 
 

@@ -16,7 +16,7 @@ from rollbook._columns.combine import only
 from rollbook._columns.infer import columns_of
 from rollbook._episodes.accumulator import Accumulator
 from rollbook._episodes.block import INTERRUPTED, OPEN, TERMINATED, TRUNCATED, Block, Lives, Spans
-from rollbook._episodes.events import LOST_REWARD, Annotate, Call, Close, Observe, Position, Reset
+from rollbook._episodes.events import LOST_REWARD, AgentStep, Annotate, Call, Observe, Position, Reset
 from rollbook._episodes.flags import ALL
 from rollbook._episodes.life_counts import LifeCounts
 from rollbook._episodes.options import Options
@@ -25,6 +25,8 @@ from rollbook._episodes.time_limit import TimeLimit
 EVERY_REWARD_LOST: dict[Hashable, float] = {ALL: LOST_REWARD}  # for rewards that came in no dict by agent
 SEEN = ...  # stands for an observation that is not kept, since it still gives its agent a row
 _NO_AGENTS = (ALL, "__common__")  # RLlib's keys
+_ByAgent = dict[Hashable, Any]
+_NOBODY: _ByAgent = {}
 _ROW_WIDTH = 8
 _MOST_LAST_REWARDS = 10_000  # of lives that have ended; an endless episode has ever more of them
 
@@ -99,15 +101,8 @@ class AgentSplitter:
         """Each call comes with the count of steps and the time."""
         for call, clock, time in calls:
             event = call.event
-            if isinstance(event, Annotate):
-                self._annotate(event)
-            elif isinstance(event, Observe):
-                self._observe(event.agent, call.obs)
-            elif isinstance(event, (Reset, Close)):
-                self._cut_episode(isinstance(event, Reset), clock, time)
-                if isinstance(event, Reset):
-                    self._was_reset, self._seed, self._reset_at = True, event.seeds[0] if event.seeds else None, time
-                    self._holding, self._reset_infos = dict(call.obs), dict(call.info)
+            if event is not None and not isinstance(event, AgentStep):
+                self._take_event(call, clock, time)
             elif self._quota is None or self._completed < self._quota:
                 self._step(call, clock, time)
             else:
@@ -119,62 +114,85 @@ class AgentSplitter:
             lambda: [number for number in (self._episode, self._last_ended) if number is not None]
         )
 
+    def _take_event(self, call: Call, clock: int, time: float) -> None:
+        event = call.event
+        if isinstance(event, Annotate):
+            self._annotate(event)
+        elif isinstance(event, Observe):
+            self._observe(event.agent, call.obs)
+        else:
+            self._cut_episode(isinstance(event, Reset), clock, time)
+        if isinstance(event, Reset):
+            self._was_reset, self._seed, self._reset_at = True, event.seeds[0] if event.seeds else None, time
+            self._holding, self._reset_infos = dict(call.obs), dict(call.info)
+
     def _step(self, call: Call, clock: int, time: float) -> None:
         """Its dicts hold no None, no false flag and no empty info."""
-        event, action, obs, reward = call.event, call.action, call.obs, call.reward
-        terminated, truncated, info = call.terminated or {}, call.truncated or {}, call.info or {}
+        event, action, reward, info = call.event, call.action, call.reward, call.info or _NOBODY
+        terminated, truncated = call.terminated or _NOBODY, call.truncated or _NOBODY
         if self._episode is None:
             self._begin_episode()
         assert self._episode is not None
         self._has_actions = self._has_actions or bool(action)
-        stage, holding, rows = event and event.stage, self._holding, 0
-        all_terminated, all_truncated = ALL in terminated, ALL in truncated
-        everyone = self._living if all_terminated or all_truncated else ()
+        stage, holding, living, touched, t = event and event.stage, self._holding, self._living, self._touched, self._t
+        present, rows, all_terminated, all_truncated = {**holding, **action, **reward, **info}, 0, False, False
         if reward is EVERY_REWARD_LOST:
-            reward = dict.fromkeys(chain(self._living, holding, action), LOST_REWARD)
-        self._holding = dict(obs)
-        for agent in dict.fromkeys(chain(holding, action, reward, info, terminated, truncated, everyone)):
-            life = self._living.get(agent)
-            if life is None:
-                has_more = agent in holding or agent in action
-                if all_terminated or all_truncated:  # some envs give every agent's last values once more here
-                    has_more = has_more or self._is_new_reward(agent, reward.get(agent))
-                elif agent in terminated or agent in truncated:  # a loop with fixed keys goes on paying the dead 0
-                    has_more = has_more or bool(reward.get(agent))
-                else:
-                    has_more = has_more or agent in reward or agent in info
-                if agent in _NO_AGENTS and (agent in reward or agent in info):
-                    message = f"a reward or an info under {agent!r} was not recorded, because that names no agent"
-                    self._problems.lose("values of no agent", message)
-                if agent in _NO_AGENTS or (not has_more and self._life_counts.lives(self._name(agent))):
+            reward = dict.fromkeys(chain(living, holding, action), LOST_REWARD)
+            present = {**holding, **action, **reward, **info}
+        if has_ends := bool(terminated or truncated):
+            all_terminated, all_truncated = ALL in terminated, ALL in truncated
+            present |= {**terminated, **truncated, **(living if all_terminated or all_truncated else _NOBODY)}
+        self._holding = dict(call.obs)
+        for agent in present:
+            if (life := living.get(agent)) is None:
+                if not self._is_born(agent, agent in holding or agent in action, reward, info, terminated, truncated):
                     self._holding.pop(agent, None)
-                    continue  # an end flag that is repeated does not begin a life
+                    continue
                 life = self._begin_life(agent, time)
-            ends = (all_terminated or agent in terminated, all_truncated or agent in truncated)
-            held, life.last_reward = holding.get(agent), reward.get(agent, life.last_reward)
-            life.rows += (
-                self._t,
-                stage,
-                None if held is SEEN else held,
-                action.get(agent),
-                reward.get(agent),
-                *ends,
-                info.get(agent),
-            )
-            self._touched[life] = None
+            is_terminated = has_ends and (all_terminated or agent in terminated)
+            is_truncated = has_ends and (all_truncated or agent in truncated)
+            if (held := holding.get(agent)) is SEEN:
+                held = None
+            if (paid := reward.get(agent)) is not None:
+                life.last_reward = paid
+            life.rows += (t, stage, held, action.get(agent), paid, is_terminated, is_truncated, info.get(agent))
+            touched[life] = None
             rows += 1
-            if ends[0] or ends[1]:
+            if is_terminated or is_truncated:
                 life.ended_itself = True
-                self._end_life(agent, TERMINATED if ends[0] else TRUNCATED, clock, time)
+                self._end_life(agent, TERMINATED if is_terminated else TRUNCATED, clock, time)
         if not rows:
             nobody = _Life(None, None, self._episode, 0, 0, time)
             nobody.rows += (self._t, stage, None, None, None, all_terminated, all_truncated, None)
             self._touched[nobody] = None
-        for index, (sender, receiver, payload) in enumerate(event.messages if event else ()):
-            self._messages.append((self._episode, self._t, index, sender, receiver, payload))
+        if event is not None:
+            self._messages += [(self._episode, t, index, *message) for index, message in enumerate(event.messages)]
         self._t += 1
         if all_terminated or all_truncated:
             self._end_episode(True)
+
+    def _is_born(
+        self,
+        agent: Hashable,
+        takes_part: bool,
+        reward: _ByAgent,
+        info: _ByAgent,
+        terminated: _ByAgent,
+        truncated: _ByAgent,
+    ) -> bool:
+        """Whether a step begins a life for an id that has none. It `takes_part` if it has observed or acted."""
+        if agent in _NO_AGENTS:
+            if agent in reward or agent in info:
+                message = f"a reward or an info under {agent!r} was not recorded, because that names no agent"
+                self._problems.lose("values of no agent", message)
+            return False
+        if takes_part or not self._life_counts.lives(self._name(agent)):
+            return True
+        if ALL in terminated or ALL in truncated:  # some envs give every agent's last values once more here
+            return self._is_new_reward(agent, reward.get(agent))
+        if agent in terminated or agent in truncated:  # a loop with fixed keys repeats the flag, and pays the dead 0
+            return bool(reward.get(agent)) or agent in info
+        return True
 
     def _is_new_reward(self, agent: Hashable, reward: float | None) -> bool:
         """Whether an agent whose life has ended is given a reward other than the last one that it had."""

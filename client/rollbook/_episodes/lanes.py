@@ -206,7 +206,7 @@ class LaneSplitter:
         entries.completed = _running_counts(counted, call, self._completed)
         if self._setup.quotas is not None:
             self._count_for_quotas(entries, is_cut, counted, shown_late)
-        return calls
+        return entries
 
     def _check_reset_steps(self, calls: Calls, steps: Array, lanes: Array, flags: Array) -> None:
         """Count as lost those of the steps that were taken for resets which, after all, have a reward or a flag."""

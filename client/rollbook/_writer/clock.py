@@ -37,7 +37,7 @@ class Clock:
 
 
 class ClockSampler:
-    """Chooses a few of the moments at which the count moved. Only `note_setting` may be called off the background worker.
+    """Chooses a few of the moments at which the count moved. Other threads may call only `note_setting`.
 
     A step costs the loop nothing here, since each call of a recorder is captured with its count and time anyway.
     """
