@@ -1,4 +1,4 @@
-"""Usual calls may take the compiled way, and all others take the tape. Mixed in any order, each is stored as given."""
+"""Usual values go into a buffer's rows, and others aside. Mixed in any order, each is stored as given."""
 
 import copy
 import enum
@@ -178,7 +178,6 @@ def test_calls_keep_their_order_while_another_thread_flushes(store):
 @pytest.mark.parametrize("agents", [None, ["a", "b"]])
 @pytest.mark.parametrize("autoreset", ["same_step", "next_step"])
 def test_a_vector_recorders_arrays_are_stored_as_lists_of_them_are(store, agents, autoreset):
-    """Rewards in a list always take the tape."""
     leading = (3,) if agents is None else (3, 2)
 
     def record(given):

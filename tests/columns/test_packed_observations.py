@@ -1,4 +1,4 @@
-"""A single recorder takes the bytes of its usual observation. Any other must come back as exactly."""
+"""A recorder writes its usual observation into a row. Any other must come back as exactly."""
 
 import pickle
 
