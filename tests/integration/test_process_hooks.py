@@ -107,6 +107,7 @@ FORK = """
         record(recorder, 30, 40)
 """
 CHILDREN = {
+    "the parent's recorder": "record(recorder, 20, 30); assert run.finish()",
     "a new recorder": "work(run, 20); assert run.finish()",
     "a summary first": "recorder.summary(); work(run, 20); assert run.finish()",
     "a timer first": "assert timer.count == 0; work(run, 20); assert run.finish()",

@@ -17,7 +17,7 @@ def assert_on_the_fast_path(step):
 
     Such a step is one call of the buffer, and nothing of it is copied in any other way.
     """
-    allowed = {"step", "snapshot"} | (set() if IS_COMPILED else {"add", "_copy", "plain", "<dictcomp>"})
+    allowed = {"step", "snapshot"} | (set() if IS_COMPILED else {"add", "_copy", "plain", "<dictcomp>", "<lambda>"})
     found, names = Counter(), []
 
     def note(frame, event, _):
@@ -37,7 +37,7 @@ def assert_on_the_fast_path(step):
         # Now and then a step also looks at the backlog, and then calls the buffer again.
         if is_usual and "_make_room" not in names:
             found[frozenset(names) - allowed] += 1
-    assert set(found) == {frozenset()}
+    assert set(found) == {frozenset()}, found
     assert found.total() > STEPS / 4
 
 

@@ -6,14 +6,12 @@ docs/adapters.md says how. Each loads only once its library has.
 import sys
 from collections.abc import Iterator, Mapping
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from rollbook._adapters.factory import RecorderFactory
 from rollbook._capture.recorder import BaseRecorder
 from rollbook._episodes.options import check_autoreset
 from rollbook._inspection.layers import layers, own_recorder, stacks, sub_envs
-
-if TYPE_CHECKING:
-    from rollbook import Run
 
 # A library's module, the class in it that an env must have, and our module and class that wrap such an env.
 _KINDS = (
@@ -26,7 +24,7 @@ _KINDS = (
 _RECORDERS = "record its loop with run.recorder(), run.vector_recorder(lanes) or run.agent_recorder()"
 
 
-def wrap(run: "Run", env: Any, options: Mapping[str, Any]) -> Any:
+def wrap(run: RecorderFactory, env: Any, options: Mapping[str, Any]) -> Any:
     autoreset = check_autoreset(options.get("autoreset"))
     others = {option: value for option, value in options.items() if option != "autoreset"}
     for library, base, module, wrapper in _KINDS:

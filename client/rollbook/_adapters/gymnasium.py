@@ -5,20 +5,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium
 
 from rollbook._adapters.calls import NOT_GIVEN, ODD_STEP, action_of, argument, is_set, is_step, obs_and_info, positional
+from rollbook._adapters.factory import RecorderFactory
 from rollbook._adapters.passthrough import Passthrough
 from rollbook._capture.autoreset import FINAL_INFO_KEY, FINAL_OBS_KEYS
+from rollbook._capture.single_recorder import Recorder
 from rollbook._columns.plain import IMMUTABLE
 from rollbook._episodes.infos import MONITOR_KEY
 from rollbook._inspection.layers import is_named, layers, own, stacks
 from rollbook._inspection.rewards import Monitors, reward_path
-
-if TYPE_CHECKING:
-    from rollbook import Recorder, Run
 
 
 @dataclass
@@ -26,7 +25,7 @@ class _Stepper:
     """It is apart from the wrapper, where `__getattr__` makes CPython slower at every attribute."""
 
     env: Any
-    recorder: "Recorder"
+    recorder: Recorder
     has_ended: bool = False  # at the latest step that went through `_record`, with no reset since
 
     def step(self, *arguments: Any, **keywords: Any) -> Any:
@@ -93,7 +92,7 @@ class _SameStepResetter(_Stepper):
         recorder.reset(obs, fresh)
 
 
-def _stepper(env: Any, recorder: "Recorder", autoreset: str | None) -> _Stepper:
+def _stepper(env: Any, recorder: Recorder, autoreset: str | None) -> _Stepper:
     for layer in layers(env):
         is_next = is_named(layer, {"Autoreset", "AutoresetV0"}) and own(layer, "autoreset") is not None
         if is_next and autoreset in (None, "next_step"):
@@ -107,7 +106,7 @@ def _stepper(env: Any, recorder: "Recorder", autoreset: str | None) -> _Stepper:
 
 class RecordedEnv(Passthrough, gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(
-        self, env: gymnasium.Env[Any, Any], run: "Run", options: Mapping[str, Any], autoreset: str | None
+        self, env: gymnasium.Env[Any, Any], run: RecorderFactory, options: Mapping[str, Any], autoreset: str | None
     ) -> None:
         if hasattr(env.unwrapped, "num_envs"):
             raise TypeError(

@@ -6,20 +6,18 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces, vector
 
 from rollbook._adapters.calls import NOT_GIVEN, ODD_STEP, action_of, argument, is_step, obs_and_info, positional
+from rollbook._adapters.factory import RecorderFactory
 from rollbook._adapters.passthrough import Passthrough
 from rollbook._capture.blocks import block_length
 from rollbook._columns.column import Array
 from rollbook._inspection.layers import is_named, layers, own, stacks
 from rollbook._inspection.rewards import Monitors, is_envpool
-
-if TYPE_CHECKING:
-    from rollbook import Run
 
 _IS_0_29 = not hasattr(vector, "VectorWrapper")
 _Wrapper: Any = getattr(vector, "VectorEnvWrapper" if _IS_0_29 else "VectorWrapper")
@@ -30,7 +28,7 @@ _DETOURS = ("send", "async_reset", "xla", "call")
 
 
 class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
-    def __init__(self, env: Any, run: "Run", options: Mapping[str, Any], autoreset: str | None) -> None:
+    def __init__(self, env: Any, run: RecorderFactory, options: Mapping[str, Any], autoreset: str | None) -> None:
         base = env.unwrapped
         if is_named(base, {"AtariVectorEnv"}) and base.batch_size < base.num_envs:
             raise ValueError(

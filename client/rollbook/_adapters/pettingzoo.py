@@ -8,16 +8,15 @@ draw from the env's generator.
 
 from collections.abc import Hashable, Mapping, Set
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper  # type: ignore[import-untyped]
 
 from rollbook._adapters.calls import NOT_GIVEN, ODD_STEP, action_of, argument, is_set, obs_and_info, positional
+from rollbook._adapters.factory import RecorderFactory
 from rollbook._adapters.passthrough import Passthrough
-
-if TYPE_CHECKING:
-    from rollbook import AgentRecorder, Run
+from rollbook._capture.agent_recorder import AgentRecorder
 
 _MOST_FORGOTTEN_DEAD = 10_000  # ids that the env has stopped mentioning; an endless episode has ever more of them
 
@@ -25,7 +24,7 @@ _MOST_FORGOTTEN_DEAD = 10_000  # ids that the env has stopped mentioning; an end
 class RecordedParallelEnv(Passthrough, BaseParallelWrapper):  # type: ignore[misc]
     agents = property(attrgetter("env.agents"))  # loops read it at every step, and `__getattr__` is slow
 
-    def __init__(self, env: Any, run: "Run", options: Mapping[str, Any], autoreset: str | None) -> None:
+    def __init__(self, env: Any, run: RecorderFactory, options: Mapping[str, Any], autoreset: str | None) -> None:
         _check_autoreset(autoreset)
         super().__init__(env)
         self._rollbook_dead: set[Hashable] = set()
@@ -85,7 +84,7 @@ class RecordedParallelEnv(Passthrough, BaseParallelWrapper):  # type: ignore[mis
 
 
 class RecordedAECEnv(Passthrough, BaseWrapper):  # type: ignore[misc]
-    def __init__(self, env: Any, run: "Run", options: Mapping[str, Any], autoreset: str | None) -> None:
+    def __init__(self, env: Any, run: RecorderFactory, options: Mapping[str, Any], autoreset: str | None) -> None:
         _check_autoreset(autoreset)
         super().__init__(env)
         self._rollbook_owed: set[Hashable] = set()  # agents that have ended, and not yet seen their final observation
@@ -189,7 +188,7 @@ def _ended(env: Any) -> set[Hashable]:
     return _flagged(env.terminations, env.truncations)
 
 
-def _lose_rewards(recorder: "AgentRecorder", agents: Set[Hashable]) -> None:
+def _lose_rewards(recorder: AgentRecorder, agents: Set[Hashable]) -> None:
     """For rewards that an env gave to agents with no life to hold them."""
     if agents:
         message = (

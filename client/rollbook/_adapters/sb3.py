@@ -4,18 +4,16 @@
 """
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from rollbook._adapters.calls import action_of
+from rollbook._adapters.factory import RecorderFactory
 from rollbook._adapters.passthrough import Passthrough
 from rollbook._inspection.layers import layers, own, stacks
 from rollbook._inspection.rewards import Monitors
-
-if TYPE_CHECKING:
-    from rollbook import Run
 
 _FINAL_OBS = "terminal_observation"
 _TRUNCATED = "TimeLimit.truncated"
@@ -32,7 +30,7 @@ class RecordedVecEnv(Passthrough):
 
     _rollbook_inner = "_rollbook_env"
 
-    def __init__(self, env: Any, run: "Run", options: Mapping[str, Any], autoreset: str | None) -> None:
+    def __init__(self, env: Any, run: RecorderFactory, options: Mapping[str, Any], autoreset: str | None) -> None:
         self._rollbook_env = env
         self._rollbook_actions: Any = None
         self._rollbook_detour: str | None = None  # why it has lost track of the lanes, until they are all reset

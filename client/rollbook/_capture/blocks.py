@@ -32,7 +32,7 @@ class StepBlock:
 
     def position(self) -> Position:
         lanes = self.shape.lanes
-        ended = (self.terminated[-lanes:] | self.truncated[-lanes:]).all(axis=1)
+        ended = np.asarray((self.terminated[-lanes:] | self.truncated[-lanes:]).all(axis=1))
         return Position(stacked([self.last_obs], self.shape.rows), ended)
 
     def calls(self, clock: int, time: float) -> Calls:

@@ -66,7 +66,7 @@ class LaneReader:
         """The calls as columns. They are cut where a block of steps came, and where the autoreset mode changed."""
         rows = np.flatnonzero(chunk.state("event"))
         events = zip(rows.tolist(), chunk.values_aside("event", rows), strict=True)
-        start, gathered = 0, {}
+        start, gathered = 0, dict[int, Any]()
         for row, event in events:
             if isinstance(event, (StepBlock, Autoreset)):
                 if row > start:
@@ -83,7 +83,7 @@ class LaneReader:
         row, lanes = np.zeros(1, np.int64), 1 if self._shape is None else self._shape.lanes
         flags = self._flags(chunk, "terminated", row) | self._flags(chunk, "truncated", row)
         obs = [variant.decoded() for variant in self._values(chunk, "obs", row)]
-        return Position(obs, flags.reshape(lanes, -1).all(axis=1))
+        return Position(obs, np.asarray(flags.reshape(lanes, -1).all(axis=1)))
 
     def _calls(self, chunk: Chunk, events: dict[int, Any]) -> Calls:
         is_step = np.concatenate([[False], chunk.state("event") == ABSENT])

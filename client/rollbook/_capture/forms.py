@@ -103,7 +103,8 @@ def form_of(value: Any, depth: int = 0) -> Form:
         return list_form(len(value), item) if item.kind in (FormKind.SCALAR, FormKind.LIST) else NOTHING
     if isinstance(value, dict):
         return _dict_form(value, lambda _, part: form_of(part, depth + 1))
-    if (kind is tuple or is_named_tuple(value)) and len(value) <= _MOST_PARTS and _fits_a_record(kind):
+    is_tuple = kind is tuple or (isinstance(value, tuple) and is_named_tuple(value))
+    if is_tuple and len(value) <= _MOST_PARTS and _fits_a_record(kind):
         return _checked(Form(FormKind.TUPLE, parts=tuple(form_of(part, depth + 1) for part in value), container=kind))
     return NOTHING
 

@@ -7,7 +7,8 @@ from rollbook._base.limits import MIB
 from rollbook._capture.sizes import size_of
 from rollbook._capture.stream import Stream
 from rollbook._episodes.events import Reset
-from rollbook._writer.writer import LOOK_SECONDS, Writer
+from rollbook._writer.pacing import LOOK_SECONDS
+from rollbook._writer.writer import Writer
 
 _SEAL_BYTES = 3 * MIB  # as recorded. Less would cost more for each step, and more would not fit the cache
 _BACKLOG_BYTES = 32 * MIB  # beyond this the loop waits for the worker, though never for the network

@@ -11,7 +11,7 @@ from rollbook._base import hooks, limits
 from rollbook._base.arguments import as_number, as_step
 from rollbook._base.errors import RollbookError
 from rollbook._base.problems import Complaints
-from rollbook._capture.buffer import NO_ROOM
+from rollbook._capture.buffer import NO_ROOM, StepBuffer
 from rollbook._capture.pacer import Pacer
 from rollbook._capture.row_layout import RowLayout
 from rollbook._capture.stream import Reader, Splitter, Stream
@@ -27,7 +27,6 @@ from rollbook._episodes.options import Options
 from rollbook._episodes.summary import RunningSummary, Summary
 from rollbook._inspection.facts import describe
 from rollbook._writer.configs import annotated_config
-from rollbook._writer.pacing import LOOK_SECONDS
 from rollbook._writer.session import Session
 from rollbook._writer.writer import Writer
 from rollbook.v1 import rollouts_pb2, steps_pb2
@@ -35,7 +34,7 @@ from rollbook.v1 import rollouts_pb2, steps_pb2
 _Self = TypeVar("_Self", bound="BaseRecorder")
 
 _NO_LAYOUT = RowLayout.of()
-_FIRST_PATIENCE = 16  # steps in a row that do not fit, after which the layout is learned anew
+_FIRST_PATIENCE = 16  # it doubles each time, so that a stream with no usual step seldom pays for learning
 _OF_THIS_PROCESS = ("_stream", "_buffer", "_writer", "_summary", "_pacer", "_images")
 
 
@@ -57,6 +56,9 @@ class BaseRecorder:
     _lives_per_episode = 1
     _seal_entries: float = math.inf  # as in `Pacer`
     _stream: Stream
+    _buffer: StepBuffer
+    # The steps in a row that have not fitted, the call of the latest, and how many make it learn the layout anew.
+    _misses = _missed_at = _patience = 0
     _may_be_done: bool  # an episode may have ended since the last drain, so `done` has to look
 
     def __init__(self, session: Session, options: Options, env: Any, reader: Reader) -> None:

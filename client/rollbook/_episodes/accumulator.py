@@ -96,7 +96,7 @@ class Accumulator:
         self._options = options
         self._outlet = outlet
         self._problems = problems
-        self._info_keys = infos.InfoKeys(options.info, problems)
+        self._info_keys = infos.InfoFilter(options.info, problems)
         # What is carried from block to block, by slot.
         self._open = np.zeros(0, _LIFE)
         self._open_sums: dict[str, tuple[Array, Array]] = {}  # a key's slots, and their sums

@@ -166,7 +166,8 @@ class AgentSplitter:
             nobody.rows += (self._t, stage, None, None, None, all_terminated, all_truncated, None)
             self._touched[nobody] = None
         if event is not None:
-            self._messages += [(self._episode, t, index, *message) for index, message in enumerate(event.messages)]
+            for index, (sender, receiver, payload) in enumerate(event.messages):
+                self._messages.append((self._episode, t, index, sender, receiver, payload))
         self._t += 1
         if all_terminated or all_truncated:
             self._end_episode(True)

@@ -31,7 +31,7 @@ class Figures(NamedTuple):
     counts_steps: Array  # it has the form of Gymnasium's and Stable-Baselines3's, whose length is a count of steps
 
 
-class InfoKeys:
+class InfoFilter:
     """Admits a stream's info keys, up to the limits."""
 
     def __init__(self, wanted: frozenset[Hashable] | None, problems: Problems) -> None:

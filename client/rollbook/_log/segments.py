@@ -74,7 +74,7 @@ class Log:
         Raises:
             Locked, OSError: It may be tried again.
         """
-        self.roll()
+        self.close_segment()
         self._lock.release(remove=False)
         self._lock = self._locked()
 
@@ -104,7 +104,7 @@ class Log:
             raise
         self.segment_bytes += len(data)
 
-    def roll(self) -> None:
+    def close_segment(self) -> None:
         """End the segment that is being written."""
         if self.segment is not None:
             self.segment, self.segment_bytes = None, 0
@@ -112,7 +112,7 @@ class Log:
 
     def close(self) -> None:
         """Release the log, and remove its folder if nothing is left in it."""
-        self.roll()
+        self.close_segment()
         empty = False
         with contextlib.suppress(OSError):  # an empty folder that stays does no harm
             empty = os.listdir(self.folder) == [LOCK_NAME]
@@ -131,7 +131,7 @@ class Log:
         """After a failed sync the kernel may have dropped the pages, so a retry in that file could succeed falsely."""
         path, size = self.segment, self.segment_bytes
         assert path is not None
-        self.roll()
+        self.close_segment()
         # If this fails too, what stays is a torn tail or a whole frame, and readers take each number only once.
         with contextlib.suppress(OSError):
             if size:

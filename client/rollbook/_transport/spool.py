@@ -166,7 +166,7 @@ class Spool:
             self._segments.append(_SpoolSegment(self._log.segment, batches[0][0], 0, 0))
         self._segments[-1].last, self._segments[-1].size_bytes = batches[-1][0], self._log.segment_bytes
         if self._log.segment_bytes >= SEGMENT_BYTES:
-            self._log.roll()
+            self._log.close_segment()
 
     def read(self, number: int) -> bytes | None:
         """A batch, or None if it is damaged or gone. Reading in order is fast."""
@@ -188,7 +188,7 @@ class Spool:
         while self._log is not None and self._segments and self._segments[0].last <= acknowledged:
             path = self._segments.pop(0).path
             if path == self._log.segment:
-                self._log.roll()
+                self._log.close_segment()
             self._discard(path)
 
     def close(self) -> None:

@@ -152,7 +152,7 @@ class Journal:
         """
         with self.lock:
             if self._log is not None and self._log.was_removed:
-                self.roll()
+                self.close_segment()
                 self._note_removed()
                 self._log.restore()
         if not self._store.files.is_remote and self._may_lack_files():  # a bucket is asked only at a flush
@@ -201,12 +201,12 @@ class Journal:
         writing = self._current is not None
         return writing and (self.is_silent or self._monotonic() - self._segment_began >= flush_seconds)
 
-    def roll(self) -> None:
+    def close_segment(self) -> None:
         with self.lock:
             if self._log is not None and self._current is not None:
                 self._waiting.append(self._current)
                 self._current = None
-                self._log.roll()
+                self._log.close_segment()
 
     def encode_ahead(self) -> Callable[[], None] | None:
         """A task that may run beside a flush, and shortens a later one."""
@@ -255,7 +255,7 @@ class Journal:
         try:
             log.append(self.writer, [framed(kind, self.last + 1, now, payload)])
         except OSError as error:
-            self.roll()  # the log has retired the segment; flushing it may free the room that is lacking
+            self.close_segment()  # the log has retired the segment; flushing it may free the room that is lacking
             if isinstance(error, FileNotFoundError):
                 self._note_removed()
             raise
@@ -273,7 +273,7 @@ class Journal:
 
     def _roll_if_complete(self) -> None:
         if self.ended or self._unpacked_bytes >= SEGMENT_BYTES:
-            self.roll()
+            self.close_segment()
 
     def _is_unwanted(self, writer: runs_pb2.Writer) -> bool:
         return self.is_late_copy or is_deleted(self._store, writer)

@@ -390,7 +390,7 @@ class Journals:
             if not journal.is_settled:
                 self._settle(journal, must_exist=False)
             if not journal.has_waiting and self._is_due(journal):
-                journal.roll()
+                journal.close_segment()
             if (has_rows := journal.has_waiting) or self._is_misleading(held):
                 with self._flush_guard, self._watch.asking():
                     if self._membership is not None:

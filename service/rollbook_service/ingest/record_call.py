@@ -152,7 +152,7 @@ class RecordCall:
         began, result = time.perf_counter(), "failed"
         try:
             if (word := journal.turned_away) is not None:
-                journal.roll()  # its flush clears it away
+                journal.close_segment()  # its flush clears it away
                 raise word
             journal.mend()
             with journal.lock:
@@ -179,7 +179,7 @@ class RecordCall:
             return "refused"
         journal.append(request.batch, payload, sum(part.nbytes for part in rows))
         if is_wide:
-            journal.roll()
+            journal.close_segment()
         ack.undeclared.extend(lost[:_NAMED_STREAMS])
         self._observer.stored(journal.record.writer, request.batch.status, rows)
         return "stored"
