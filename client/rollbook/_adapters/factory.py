@@ -1,6 +1,7 @@
 """What an adapter needs of a run."""
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Protocol
 
 from rollbook._capture.agent_recorder import AgentRecorder
 from rollbook._capture.single_recorder import Recorder
@@ -10,8 +11,11 @@ from rollbook._capture.vector_recorder import VectorRecorder
 class RecorderFactory(Protocol):
     """A `Run` is one."""
 
-    def recorder(self, **options: Any) -> Recorder: ...
+    @property
+    def recorder(self) -> Callable[..., Recorder]: ...
 
-    def vector_recorder(self, lanes: int, **options: Any) -> VectorRecorder: ...
+    @property
+    def vector_recorder(self) -> Callable[..., VectorRecorder]: ...
 
-    def agent_recorder(self, **options: Any) -> AgentRecorder: ...
+    @property
+    def agent_recorder(self) -> Callable[..., AgentRecorder]: ...
