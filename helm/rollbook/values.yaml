@@ -33,7 +33,8 @@ auth:
 tls:
   # A Secret with tls.crt and tls.key. Both ports then speak TLS.
   existingSecret: ""
-  # The key in it that holds the authority, such as ca.crt. Empty means that replicas trust tls.crt itself.
+  # The key in it that holds the authority, such as ca.crt. Empty means that replicas trust tls.crt itself,
+  # and they may then refuse each other during the restart after a renewal.
   caKey: ""
   # A name that the certificate lists, for replicas and Prometheus to check. Empty means <service>.<namespace>.svc.
   serverName: ""
@@ -46,6 +47,7 @@ s3:
   # Such as https://minio.storage.svc:9000. Empty means Amazon's.
   endpoint: ""
   # A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Empty means the service account's identity.
+  # docs/buckets.md lists the permissions that either needs.
   existingSecret: ""
   # A ConfigMap whose ca.crt has signed the endpoint's certificate. Empty means the system's authorities.
   caConfigMap: ""
@@ -117,6 +119,7 @@ ingress:
     tlsSecret: ""
     annotations: {}
 
+# It admits only the release's namespace until you extend the two lists. It does not restrict egress.
 networkPolicy:
   enabled: false
   # NetworkPolicy peers that may reach both ports. Add your Ingress controller and the trainers' namespaces.

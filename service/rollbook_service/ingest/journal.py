@@ -323,7 +323,11 @@ class Journal:
             remove_writer(self._store, self.writer)
 
     def _withdraw_unlisted_parts(self, record: runs_pb2.WriterRecord) -> None:
-        """A segment may have changed since a flush of it was cut short, and its rows would then be in two parts."""
+        """A segment may have changed since a flush of it was cut short, and its rows would then be in two parts.
+
+        The next flush writes such parts again. If the segment is torn or damaged, the old ones may have rows that it
+        has lost, so they are kept as `.<name>.unlisted`.
+        """
         if not (unlisted := self._store.unlisted_parts(record)):
             return
         replayed, torn = runs_pb2.WriterRecord(), False

@@ -196,7 +196,11 @@ class Journals:
             return not any(held.journal.size_bytes for held in self._held.values())
 
     def _may_take(self, name: str) -> bool:
-        """Whether a free lock on that journal would prove that nobody uses it."""
+        """Whether a free lock on that journal would prove that nobody uses it.
+
+        A shared file system may not carry locks between hosts. A server still takes up the journals of the server
+        before it, whatever that one's host was called, because only one server at a time uses a journal folder.
+        """
         role, here = last_holder(self.folder / name / LOCK_NAME)
         return here or role == self._role == SERVER
 

@@ -1,4 +1,9 @@
-"""Removes runs and tables from a store, and keeps a deleted run from coming back."""
+"""Removes runs and tables from a store, and keeps a deleted run from coming back.
+
+Deleting a run writes its tombstone first, and then removes its journals, its parts and, last, its records. The
+tombstone stays for good. Deleting a table takes its parts out of each writer's record, and then removes the files.
+It leaves no tombstone, so rows that arrive later are stored.
+"""
 
 import contextlib
 from collections import deque

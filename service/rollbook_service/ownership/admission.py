@@ -1,4 +1,10 @@
-"""What a store makes of a writer that calls: how its time relates to the run's, and whether it comes too late."""
+"""What a store makes of a writer that calls: how its time relates to the run's, and whether it comes too late.
+
+A writer's *skew* is what readers add to its times to get the store's. A server measures it when it is called from the
+writer's own host, and under a second counts as none. On a folder it is what it takes for the writer to start after all
+that the run has reached, and after its id's deletion. A writer that neither applies to has the skew of the process
+that it is a fork or a copy of, if that is on the same host.
+"""
 
 import contextlib
 from collections import deque

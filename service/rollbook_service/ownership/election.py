@@ -2,6 +2,10 @@
 
 It needs only that a listing shows every file whose write has returned. Each round is an adopt-commit object, made of
 empty files that are never changed or removed, so a server may stall or die at any point and another finishes.
+
+In each round a server writes a file `<round>.bid.<value>`, and lists the folder. If it sees no other bid, it writes
+`<round>.lead.<value>` and lists again. If there is still no other bid, that value is elected. Otherwise the server
+goes on to the next round, with the lead's value if there is a lead.
 """
 
 from rollbook._store.files import Files

@@ -1,1 +1,1 @@
-"""Several servers behind one address, over one store. docs/replicas.md says why each row is stored once."""
+"""Several servers behind one address, over one store. The package `ownership` says why each row is stored once."""
