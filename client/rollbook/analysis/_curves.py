@@ -54,6 +54,8 @@ def curves(
     lost. `low` and `high` bound the percentile bootstrap interval from resampling those runs; with one run they are
     null. If some values are rewards that were changed beneath the recorder, the column `metric` says which.
 
+    It holds 16 bytes in memory for each value of each run.
+
     Args:
         metric: `score`, `length`, a logged name, `info:<key>` for an episode's sum of that info, or `team:reward`,
             `team:top_reward` or `team:win_rate`, which add the column `team`. `log:<name>` is always a logged name.

@@ -19,7 +19,8 @@ def to_jsonl(rollouts: Iterable[Rollout], file: str | os.PathLike[str] | TextIO,
     """Write each rollout as a JSON object, one at a time, and on one line unless `indent` is given.
 
     Its keys are the attributes of `Rollout`, and `steps`: a list of objects keyed as `rollout[t]` is. Arrays and tuples
-    are lists, and non-finite numbers are the strings `"NaN"`, `"Infinity"` and `"-Infinity"`.
+    are lists, and non-finite numbers are the strings `"NaN"`, `"Infinity"` and `"-Infinity"`. Bytes are base64, an
+    Enum is its name, and a key that is not text is its own JSON.
 
     Args:
         file: A path, which is overwritten, or a file that is open for text, which stays open.

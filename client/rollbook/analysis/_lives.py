@@ -43,6 +43,9 @@ def lives(
     that have one. `reward` is null if one of the life's rewards was lost. If some rewards were changed beneath the
     recorder, the column `metric` calls those `transformed reward`.
 
+    `1` and `1.0` are one category. Beside the text `"1"`, that number is named `~1`. Positions that are text or dicts
+    take more time and memory than numbers.
+
     Args:
         category, position, value: Info keys, nested ones as `a/b`. A step without the key is left out of its columns.
         phase: Only the lives of this phase.

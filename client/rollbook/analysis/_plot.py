@@ -37,6 +37,9 @@ def plot(
     The table may have been filtered, or be a pandas one. The file appears whole, and replaces any that is there.
     Returns the matplotlib figure, to change and save again.
 
+    A pandas table has lost the axes' names, the final values and the notes. A PNG has 300 dpi, a PDF embeds TrueType
+    fonts, and the same table always gives the same bytes.
+
     Args:
         title, xlabel, ylabel: Plain text. By default there is no title, and the axes are named after the table.
         size: Width and height in inches. Text is 8 points at any size, so give the width that it will be printed at.

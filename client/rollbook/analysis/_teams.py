@@ -36,6 +36,8 @@ def team_report(run: StoredRun, *, every: int | None, phase: str = "train") -> p
         mean_win_rate: The mean of the team's win rates so far.
         metric: Only if some rewards were changed beneath the recorder: `transformed reward` in those rows.
 
+    Outside training, episodes that end within one `extend` have the same time, and so go by lane.
+
     Args:
         every: The episodes in a window; the last may have fewer. With None each stream is a window, as suits test runs.
     """

@@ -30,6 +30,9 @@ class Tracer:
     The run is named in `<log_path>/rollbook.json` once it records, so a later tracer of that folder joins it. Its
     store is `ROLLBOOK_URL` if that is set, else `<log_path>/rollbook`. Nothing in `log_path` is ever deleted.
 
+    Frames are stored a batch at a time, so an episode's times may be up to a second late. The last step of a batch also
+    has its state in `info["next_obs"]`. The `params` of a stream's episode 0 hold `who` and `regime_idx`.
+
     With `ROLLBOOK_MODE=offline` the legacy files are written as usual. With `disabled` nothing is written, and only
     this tracer can import the agents that it has exported.
 

@@ -135,7 +135,10 @@ def _storable(life: Trajectory) -> tuple[Any, Any]:
 
 
 def _info_arrays(infos: list[dict[Any, Any]]) -> dict[str, Any]:
-    """An array for each key. As in Gymnasium's vector envs, one that is not always there has a mask `_<key>`."""
+    """An array for each key. As in Gymnasium's vector envs, one that is not always there has a mask `_<key>`.
+
+    Values that fit no one array become JSON text, and a key that HDF5 cannot name starts with `~`.
+    """
     arrays: dict[str, Any] = {}
     keys = dict.fromkeys(key for info in infos for key in info)
     taken = set(filter(_is_name, keys))
