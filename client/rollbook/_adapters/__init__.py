@@ -32,7 +32,7 @@ def wrap(run: RecorderFactory, env: Any, options: Mapping[str, Any]) -> Any:
         # Gymnasium 0.29 puts its plain wrappers around vector envs too.
         if isinstance(env, kind) or (_is_gymnasium_env(env) and isinstance(env.unwrapped, kind)):
             return getattr(import_module(f"{__name__}.{module}"), wrapper)(env, run, others, autoreset)
-    kinds = "a Gymnasium Env or VectorEnv, a PettingZoo ParallelEnv or AECEnv, or a Stable-Baselines3 VecEnv"
+    kinds = ", ".join(f"{library.partition('.')[0]}'s {base}" for library, base, *_ in _KINDS)
     raise TypeError(f"wrap takes {kinds}, not {type(env).__name__}; for any other env, {_RECORDERS}")
 
 

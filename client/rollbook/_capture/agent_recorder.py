@@ -40,7 +40,7 @@ class AgentRecorder(BaseRecorder):
 
     def reset(self, obs: _ByAgent, info: _ByAgent = None, *, seed: int | None = None) -> None:
         """Start an episode. Agents that are still alive end as interrupted."""
-        self._add(_ALL_ASIDE, Call(Reset([self._seed(seed)]), obs=self._observations(obs), info=self._infos(info)))
+        self._add(_ALL_ASIDE, Call(Reset([self._copy.seed(seed)]), obs=self._observations(obs), info=self._infos(info)))
         self._may_be_done = True
 
     def step(
@@ -80,7 +80,11 @@ class AgentRecorder(BaseRecorder):
             self._find_room()
             self._advance(self._tick * counted)
         terminated, truncated = self._ends(terminated), self._ends(truncated)
-        values = self._each(action, super().snapshot, self._of_action), self._observations(obs), self._rewards(reward)
+        values = (
+            self._each(action, self._copy.action, self._copy.of_action),
+            self._observations(obs),
+            self._rewards(reward),
+        )
         self._add(_ALL_ASIDE, Call(event, *values, terminated, truncated, self._infos(info)))
         self._may_be_done |= bool(terminated or truncated)
 
@@ -96,8 +100,7 @@ class AgentRecorder(BaseRecorder):
         """A copy of a dict of actions by agent, to give to `step` later. The ids stay as they are."""
         if type(action) is not dict:
             return action
-        copy = super().snapshot
-        return quick_copy(action) or {agent: copy(own) for agent, own in action.items()}
+        return quick_copy(action) or {agent: self._copy.action(own) for agent, own in action.items()}
 
     def _new_splitter(self, accumulator: Accumulator) -> AgentSplitter:
         problems = self._session.problems
@@ -116,29 +119,29 @@ class AgentRecorder(BaseRecorder):
         }
 
     def _rewards(self, reward: Any) -> dict[Hashable, float]:
-        rewards = self._each(reward, self._reward, self._of_reward)
+        rewards = self._each(reward, self._copy.reward, self._copy.of_reward)
         return rewards if rewards or reward is None or isinstance(reward, Mapping) else EVERY_REWARD_LOST
 
     def _observation(self, obs: Any) -> Any:
-        return self._copy(obs, self._of_obs) if self._keeps_obs else SEEN
+        return self._copy.obs(obs) if self._keeps_obs else SEEN
 
     def _observations(self, obs: Any) -> dict[Hashable, Any]:
-        return self._each(obs, self._observation, self._of_obs)
+        return self._each(obs, self._observation, self._copy.of_obs)
 
     def _infos(self, info: Any) -> dict[Hashable, Any]:
-        return self._each(info, self._agent_info, self._of_info)
+        return self._each(info, self._agent_info, self._copy.of_info)
 
     def _agent_info(self, info: Any) -> dict[Hashable, Any] | None:
         # An info makes a row whether or not its keys are kept, so that `info=` changes no length.
         if type(info) is dict and not info:
             return None
-        copied = self._copy_info(info)
+        copied = self._copy.info(info)
         return {} if copied is None and isinstance(info, Mapping) and list(info.keys()) else copied
 
     def _ends(self, flags: Any) -> dict[Hashable, bool]:
         if type(flags) is not dict and not isinstance(flags, Mapping):
             flags = {ALL: flags}
-        return {agent: True for agent, flag in flags.items() if flag is not False and self._flag(flag)}
+        return {agent: True for agent, flag in flags.items() if flag is not False and self._copy.flag(flag)}
 
     def _id(self, key: Hashable, what: str) -> str:
         return self._session.problems.name(codec.id_text(key), what)
@@ -150,7 +153,7 @@ class AgentRecorder(BaseRecorder):
             try:
                 sender, receiver, payload = message
                 ends = self._id(sender, "a sender's id"), self._id(receiver, "a receiver's id")
-                copies.append((*ends, self._copy(payload, complaints)))
+                copies.append((*ends, self._copy.value(payload, complaints)))
             except (TypeError, ValueError):
                 complaints.lost("it is not a (sender, receiver, payload)")
         return copies

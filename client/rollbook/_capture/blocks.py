@@ -1,19 +1,21 @@
 """The arguments of `extend`, whose first axis is the steps: copied whole as columns, or taken a step at a time."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from rollbook._capture.autoreset import FINAL_KEYS
+from rollbook._capture.batch_copier import BatchCopier
 from rollbook._columns.batched import Masked, Shape, row_of, stacked
 from rollbook._columns.column import Array
 from rollbook._columns.combine import Variants, merge, take
 from rollbook._columns.layout import Join
 from rollbook._columns.plain import as_array
-from rollbook._episodes.events import INFO_FIELDS, Calls, Observe, Position
+from rollbook._episodes.events import Calls, Observe, Position
 from rollbook._episodes.flags import fitted
+from rollbook._protocol.tables import INFO_COLUMNS
 
 
 @dataclass
@@ -52,7 +54,7 @@ class StepBlock:
             time=np.append(0, np.full(self.steps + 1, time)),
             has_info=is_step & bool(info),
             obs=merge(obs, rows + width, Join.EXACT),
-            values={name: stacked([value], rows, name in INFO_FIELDS) for name, value in self.values.items()},
+            values={name: stacked([value], rows, name in INFO_COLUMNS) for name, value in self.values.items()},
             terminated=self.terminated,
             truncated=self.truncated,
             info_at=lambda call, row: row_of(info, (call - 2) * width + row, True),
@@ -60,57 +62,49 @@ class StepBlock:
         )
 
 
-@dataclass(frozen=True)
-class BlockCopier:
-    shape: Shape
-    ticks: int
-    info_keys: Collection[Any] | None  # those to keep; None for all
-    team_of_agent: Array | None  # if rewards come by team
-    reward_width: int  # the agents or the teams of a lane
+def copy_block(
+    batch: BatchCopier,
+    ticks: int,
+    obs: Any,
+    action: Any,
+    reward: Any,
+    terminated: Any,
+    truncated: Any = False,
+    *,
+    steps: int,
+    final_obs: Any = None,
+    info: Any = None,
+    has_obs: Any = None,
+) -> StepBlock:
+    """All but `last_obs`. Raises whatever it meets unless the block is made of arrays, in tuples and dicts."""
+    lanes, agents = batch.shape.lanes, batch.shape.agents or 1
+    whole = Shape(steps * lanes, batch.shape.agents)
 
-    def copy(
-        self,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        terminated: Any,
-        truncated: Any = False,
-        *,
-        steps: int,
-        final_obs: Any = None,
-        info: Any = None,
-        has_obs: Any = None,
-    ) -> StepBlock:
-        """All but `last_obs`. Raises whatever it meets unless the block is made of arrays, in tuples and dicts."""
-        lanes, agents = self.shape.lanes, self.shape.agents or 1
-        whole = Shape(steps * lanes, self.shape.agents)
+    def values(block: Any) -> Any:
+        return whole.values(_as_lanes(block, steps, lanes))
 
-        def values(block: Any) -> Any:
-            return whole.values(_as_lanes(block, steps, lanes))
+    def flags(block: Any) -> Array:
+        joined = _numbers_as_lanes(False if block is None else block, steps, lanes)
+        return fitted(joined, bool, (whole.lanes, agents), "it")
 
-        def numbers(block: Any, dtype: Any, width: int) -> Array:
-            joined = _numbers_as_lanes(False if block is None else block, steps, lanes)
-            return fitted(joined, dtype, (whole.lanes, width), "it")
-
-        if info is not None:
-            if type(info) is not dict or not FINAL_KEYS.isdisjoint(info):
-                raise ValueError("its info is no dict of arrays")
-            kept = {key: part for key, part in info.items() if self.info_keys is None or key in self.info_keys}
-            info = whole.infos(_as_lanes(kept, steps, lanes)) if kept else None
-        if reward is not None:
-            reward = numbers(reward, np.float64, self.reward_width)
-            reward = (reward if self.team_of_agent is None else reward[:, self.team_of_agent]).ravel()
-        obs = values(obs)
-        return StepBlock(
-            steps,
-            self.shape,
-            self.ticks,
-            obs=obs if has_obs is None else Masked(obs, numbers(has_obs, bool, agents).ravel()),
-            values={"action": values(action), "reward": reward, "info": info},
-            terminated=numbers(terminated, bool, agents),
-            truncated=numbers(truncated, bool, agents),
-            final_obs=values(final_obs),
-        )
+    if info is not None:
+        if type(info) is not dict or not FINAL_KEYS.isdisjoint(info):
+            raise ValueError("its info is no dict of arrays")
+        kept = {key: part for key, part in info.items() if batch.info_keys is None or key in batch.info_keys}
+        info = whole.infos(_as_lanes(kept, steps, lanes)) if kept else None
+    if reward is not None:
+        reward = batch.reward_rows(_numbers_as_lanes(reward, steps, lanes), whole.lanes)
+    obs = values(obs)
+    return StepBlock(
+        steps,
+        batch.shape,
+        ticks,
+        obs=obs if has_obs is None else Masked(obs, flags(has_obs).ravel()),
+        values={"action": values(action), "reward": reward, "info": info},
+        terminated=flags(terminated),
+        truncated=flags(truncated),
+        final_obs=values(final_obs),
+    )
 
 
 def block_length(block: Any) -> int | None:

@@ -14,7 +14,8 @@ from rollbook._columns.batched import Shape, row_of, stacked
 from rollbook._columns.column import Array, numbers, ranges
 from rollbook._columns.combine import Variants, merge
 from rollbook._columns.infer import columns_of, join_mode
-from rollbook._episodes.events import BARE_RESET, INFO_FIELDS, Autoreset, Call, Calls, Observe, Position, VectorStep
+from rollbook._episodes.events import BARE_RESET, FIELD_TYPES, Autoreset, Call, Calls, Observe, Position, VectorStep
+from rollbook._protocol.tables import INFO_COLUMNS, ColumnType
 
 _FLAGS = ("terminated", "truncated")
 _STEP_VALUES = [name for name in Call._fields if name not in ("event", "obs", *_FLAGS)]
@@ -118,7 +119,7 @@ class LaneReader:
 
     def _values(self, chunk: Chunk, field: str, rows: Array) -> Variants:
         """The values of one field in some calls, wherever each lies."""
-        state, width, is_info = chunk.state(field)[rows], self._width, field in INFO_FIELDS
+        state, width, is_info = chunk.state(field)[rows], self._width, field in INFO_COLUMNS
         pieces = []
         for place in (IN_ROW, ASIDE):
             if not len(own := np.flatnonzero(state == place)):
@@ -126,7 +127,9 @@ class LaneReader:
             if place == ASIDE:
                 values = chunk.values_aside(field, rows[own])
                 found = columns_of(values, is_info) if self._shape is None else stacked(values, width, is_info)
-            elif (batched := self._in_rows(chunk, field, rows[own])) is not None and field == "reward":
+            elif (batched := self._in_rows(chunk, field, rows[own])) is not None and FIELD_TYPES[
+                field
+            ] is ColumnType.FLOAT64:
                 found = [numbers(batched.astype(np.float64, copy=False))]
             else:
                 found = stacked([batched], len(own) * width, is_info)
@@ -157,7 +160,7 @@ class LaneReader:
         if self._shape is None or form.kind is FormKind.LIST:
             return value
         shape = Shape(len(rows) * self._shape.lanes, self._shape.agents)  # as if each call had lanes of its own
-        return shape.infos(value) if field in INFO_FIELDS else shape.values(value)
+        return shape.infos(value) if field in INFO_COLUMNS else shape.values(value)
 
     def _final_obs(self, events: dict[int, Any], rows: Array) -> Variants:
         if not events:

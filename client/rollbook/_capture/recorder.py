@@ -2,40 +2,33 @@
 
 import copy
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
-from rollbook._base import hooks, limits
-from rollbook._base.arguments import as_number, as_step
-from rollbook._base.errors import RollbookError
-from rollbook._base.problems import Complaints
+from rollbook._base import hooks
 from rollbook._capture.buffer import NO_ROOM, StepBuffer
 from rollbook._capture.pacer import Pacer
 from rollbook._capture.row_layout import RowLayout
 from rollbook._capture.stream import Reader, Splitter, Stream
-from rollbook._columns import codec
+from rollbook._capture.value_copier import ValueCopier
 from rollbook._columns.column import Array
-from rollbook._columns.plain import IMMUTABLE, plain, quick_copy
+from rollbook._columns.plain import quick_copy
 from rollbook._episodes.accumulator import Accumulator
-from rollbook._episodes.events import LOST_REWARD, Annotate, Call, Close, Position, Reset
-from rollbook._episodes.flags import as_flag, as_win
+from rollbook._episodes.events import Annotate, Call, Close, Position, Reset
 from rollbook._episodes.games import Games
 from rollbook._episodes.infos import RESULT_KEYS
 from rollbook._episodes.options import Options
 from rollbook._episodes.summary import RunningSummary, Summary
 from rollbook._inspection.facts import describe
-from rollbook._writer.configs import annotated_config
 from rollbook._writer.session import Session
 from rollbook._writer.writer import Writer
-from rollbook.v1 import rollouts_pb2, steps_pb2
+from rollbook.v1 import steps_pb2
 
 _Self = TypeVar("_Self", bound="BaseRecorder")
 
 _NO_LAYOUT = RowLayout.of()
 _FIRST_PATIENCE = 16  # it doubles each time, so that a stream with no usual step seldom pays for learning
-_OF_THIS_PROCESS = ("_stream", "_buffer", "_writer", "_summary", "_pacer", "_images")
+_OF_THIS_PROCESS = ("_stream", "_buffer", "_writer", "_summary", "_pacer", "_copy", "_copiers", "_images", "_batch")
 
 
 def bits(*fields: str) -> int:
@@ -57,6 +50,7 @@ class BaseRecorder:
     _seal_entries: float = math.inf  # as in `Pacer`
     _stream: Stream
     _buffer: StepBuffer
+    _copiers: Mapping[str, Callable[[Any], Any]]  # by field: what to set aside for a value that does not fit
     # The steps in a row that have not fitted, the call of the latest, and how many make it learn the layout anew.
     _misses = _missed_at = _patience = 0
     _may_be_done: bool  # an episode may have ended since the last drain, so `done` has to look
@@ -67,8 +61,8 @@ class BaseRecorder:
         self._reader = reader
         self._keeps_obs = options.obs
         self._tick = int(options.phase == "train")
-        named = {key for key in (options.raw_reward, options.game_over) if key is not None}
-        self._info_keys = None if options.info is None else options.info | RESULT_KEYS | named
+        self._ticks = self._tick * self._lanes  # of the clock, for a step of all lanes
+        self._info_keys = None if options.info is None else self._kept_info_keys(options.info)
         self._annotations = 0
         self._join(session, None)
         self._attach()
@@ -112,7 +106,8 @@ class BaseRecorder:
         Calls add up, and for Rollbook's readers `win` and `team_ranking` override the infos. Metrics are scalars
         or arrays.
         """
-        self._annotate([0], params, repeat, env_config, metrics, win, team_ranking, ended)
+        given = {"params": params, "repeat": repeat, "env_config": env_config, "metrics": metrics}
+        self._annotate([0], ended, **given, win=win, team_ranking=team_ranking)
 
     def close(self, *, forgotten: Array | None = None) -> None:
         """End open episodes, as a `reset` does. A later `reset` goes on in the same stream.
@@ -126,9 +121,7 @@ class BaseRecorder:
 
     def snapshot(self, action: Any) -> Any:
         """A copy to give to `step` later. An adapter takes it before the env's step, which may change the action."""
-        if type(action) in IMMUTABLE:
-            return action
-        return self._copy(action, self._of_action) if (quick := quick_copy(action)) is None else quick
+        return self._copy.action(action) if (quick := quick_copy(action)) is None else quick
 
     def skip(self, steps: int, cause: str) -> None:
         """Count steps that an adapter could not record, and warn with the cause. Open episodes end, to have no hole."""
@@ -155,8 +148,7 @@ class BaseRecorder:
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name not in _OF_THIS_PROCESS}
-        state["_position"] = self._stream.position
-        return {name: value for name, value in state.items() if not isinstance(value, Complaints)}
+        return state | {"_position": self._stream.position}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -168,15 +160,15 @@ class BaseRecorder:
         twin._join(self._session.disabled_copy(), twin._stream.position)
         return twin
 
+    def _kept_info_keys(self, wanted: frozenset[Hashable]) -> frozenset[Hashable]:
+        """Those that the user wants, and those that give scores and results."""
+        return wanted | RESULT_KEYS | {self._options.raw_reward, self._options.game_over} - {None}
+
     def _new_splitter(self, accumulator: Accumulator) -> Splitter:
         raise NotImplementedError
 
     def _layout_for(self, step: Call) -> RowLayout:
         """The layout in which steps like this one fit best."""
-        raise NotImplementedError
-
-    def _own_copy(self, field: str, value: Any) -> Any:
-        """What to set aside for a value that does not fit its field."""
         raise NotImplementedError
 
     def _retry(self, unfit: int, step: Call) -> int:
@@ -207,8 +199,11 @@ class BaseRecorder:
         """Learn the layout from the next step that does not fit."""
         self._misses = self._missed_at = self._patience = 0
 
-    def _add(self, is_aside: int, call: Call, unfit: int = 0) -> None:
-        """Add a call to the buffer, with a copy aside of each value that does not fit. `unfit` may name some."""
+    def _add(self, is_aside: int, call: Call, unfit: int = 0) -> list[Any]:
+        """Add a call to the buffer, with a copy aside of each value that does not fit. `unfit` may name some.
+
+        Returns the call's fields as they were added.
+        """
         values = list(call)
         while True:
             if unfit == NO_ROOM:
@@ -217,9 +212,9 @@ class BaseRecorder:
                 is_aside |= unfit
                 for at, field in enumerate(Call._fields):
                     if unfit >> at & 1:
-                        values[at] = self._own_copy(field, values[at])
+                        values[at] = self._copiers[field](values[at])
             if not (unfit := self._buffer.add(is_aside, *values)):
-                return
+                return values
 
     def _add_event(self, event: Any) -> None:
         self._find_room()
@@ -255,13 +250,7 @@ class BaseRecorder:
         self._may_be_done = False
         self._use_stream(None, _NO_LAYOUT, position)
         self._learn_again()
-        problems = session.problems
-        self._of_obs = Complaints(problems, "an observation", "observations")
-        self._of_action = Complaints(problems, "an action", "actions")
-        self._of_reward = Complaints(problems, "a reward", "rewards")
-        self._of_flag = Complaints(problems, "an end flag", "end flags")
-        self._of_info = Complaints(problems, "an info", "info values", repr_will_do=True)
-        self._of_call = Complaints(problems, "a call of step or reset", "calls")
+        self._copy = ValueCopier(session.problems, self._info_keys)
 
     @property
     def _is_attached(self) -> bool:
@@ -300,13 +289,12 @@ class BaseRecorder:
         self._writer.add_stream(self._stream, described, outlet)
 
     def _use_stream(self, splitter: Splitter | None, layout: RowLayout, position: Position | None) -> None:
-        ticks, problems = self._tick * self._lanes, self._session.problems
-        self._stream = Stream(self, self._reader, splitter, self._clock, ticks, problems, layout, position)
+        problems = self._session.problems
+        self._stream = Stream(self, self._reader, splitter, self._clock, self._ticks, problems, layout, position)
         self._buffer = self._stream.buffer  # which saves each step a lookup
 
     def _find_room(self) -> None:
-        if not hooks.sees_forks():
-            hooks.notice_fork()
+        hooks.notice_fork()
         if self._buffer.room <= 0:
             self._make_room()
 
@@ -324,91 +312,8 @@ class BaseRecorder:
     def _kept_obs(self, obs: Any) -> Any:
         return obs if self._keeps_obs else None
 
-    def _copy(self, value: Any, complaints: Complaints) -> Any:
-        if (quick := quick_copy(value)) is not None:
-            return quick
-        try:
-            return plain(value, complaints)
-        except RollbookError:
-            raise
-        except Exception as error:  # foreign objects may raise anything, and cost no more than themselves
-            complaints.lost(f"copying it raised {error!r}")
-            return None
-
-    def _copy_info(self, info: Any) -> dict[Hashable, Any] | None:
-        if type(info) is dict:
-            if not info:
-                return None
-        elif not isinstance(info, Mapping):
-            self._of_info.lost(f"it is of type {type(info).__name__}, and must be a dict")
-            return None
-        if self._info_keys is not None:
-            info = {key: value for key, value in info.items() if key in self._info_keys}
-        copied: dict[Hashable, Any] | None = self._copy(info, self._of_info)
-        return copied or None
-
-    def _reward(self, reward: Any) -> float | None:
-        if type(reward) is float or type(reward) is np.float64:
-            return float(reward)
-        try:
-            return None if reward is None else as_number(reward)
-        except Exception as error:  # whatever a foreign number raises
-            self._of_reward.lost(str(error) if isinstance(error, ValueError) else f"reading it raised {error!r}")
-            return LOST_REWARD
-
-    def _flag(self, flag: Any) -> bool:
-        try:
-            return as_flag(flag)
-        except Exception:  # whatever a foreign array raises
-            message = f"an end flag of type {type(flag).__name__} is neither true nor false, and was taken as false"
-            self._session.problems.lose("end flags", f"{message}; for many lanes, use vector_recorder")
-            return False
-
-    def _seed(self, seed: Any) -> int | None:
-        if seed is None or (isinstance(seed, (int, np.integer)) and 0 <= seed < 2**64):
-            return None if seed is None else int(seed)
-        message = f"the seed {seed!r} was not recorded, because it is no whole number from 0 to 2**64 - 1"
-        self._session.problems.lose("seeds", message)
-        return None
-
-    def _annotate(
-        self,
-        lanes: Sequence[int],
-        params: Any,
-        repeat: Any,
-        env_config: Any,
-        metrics: Any,
-        win: Any,
-        team_ranking: Any,
-        ended: bool,
-    ) -> None:
-        problems = self._session.problems
-        complaints = Complaints(problems, "an annotation's value", "annotations", repr_will_do=True)
-
-        def written(copied: Any, must_map: bool = True) -> str:
-            if must_map and not isinstance(copied, dict):
-                raise ValueError(f"it is of type {type(copied).__name__}, and must be a mapping")
-            if len(text := codec.dumps(copied)) > limits.MESSAGE_BYTES // 16:
-                raise ValueError("it passes the limit of 4 MiB of JSON")
-            return text
-
-        fields: dict[str, Any] = {}
-        for name, value, convert in (
-            ("params", params, lambda value: written(annotated_config(value, "params", problems))),
-            ("repeat", repeat, as_step),
-            ("env_config", env_config, lambda value: written(annotated_config(value, "env_config", problems), False)),
-            ("metrics", metrics, lambda value: written(self._copy(value, complaints))),
-            ("win", win, as_win),
-            ("team_ranking", team_ranking, lambda ranks: list(map(as_step, ranks))),
-        ):
-            try:
-                if value is not None:
-                    fields[name] = convert(value)
-            except RollbookError:
-                raise
-            except Exception as error:  # whatever a foreign value raises
-                complaints.lost(f"{name} is wrong: {error}")
-        self._add_event(Annotate(rollouts_pb2.Annotation(index=self._annotations, **fields), bool(ended), lanes))
+    def _annotate(self, lanes: Sequence[int], ended: bool, **given: Any) -> None:
+        self._add_event(Annotate(self._copy.annotation(self._annotations, **given), bool(ended), lanes))
         self._annotations += 1
 
 

@@ -27,7 +27,8 @@ from rollbook._capture.forms import (
     list_form,
 )
 from rollbook._columns.batched import Shape
-from rollbook._episodes.events import Call
+from rollbook._episodes.events import FIELD_TYPES, Call
+from rollbook._protocol.tables import ColumnType
 
 ABSENT, IN_ROW, ASIDE = range(3)  # the states of a field. None is absent
 HEAD = struct.Struct("=qdq")  # the writer's count of steps, the time, and the key of what is aside or 0
@@ -62,45 +63,39 @@ class RowLayout:
         return (HEAD.pack(clock, time, key) + bytes([ASIDE])).ljust(self.row_bytes, b"\0")
 
 
-def single_layout(step: Call, keeps_obs: bool, info_keys: Collection[Any] | None, takes_ends: bool) -> RowLayout:
-    """For steps like this one. Unless it `takes_ends`, a step that ends an episode does not fit."""
-    flags = flags_form(FLAG, takes_ends=takes_ends)
-    return RowLayout.of(
-        action=form_of(step.action),
-        obs=form_of(step.obs) if keeps_obs else IGNORED,
-        reward=NUMBER,
-        terminated=flags,
-        truncated=flags,
-        info=info_form(step.info, info_keys),
-    )
-
-
-def vector_layout(
-    step: Call, shape: Shape, keeps_obs: bool, info_keys: Collection[Any] | None, takes_ends: bool
+def layout_for(
+    step: Call, shape: Shape | None, keeps_obs: bool, info_keys: Collection[Any] | None, takes_ends: bool
 ) -> RowLayout:
-    """As `single_layout`, for values that hold all lanes: in arrays, or in a list with an entry for each."""
+    """For steps like this one. Unless it `takes_ends`, a step that ends an episode does not fit.
 
-    def form(value: Any, of_one: Callable[[Any], Form], is_info: bool = False) -> Form:
+    With a `shape`, the values hold all lanes: in arrays, or in a list with an entry for each.
+    """
+
+    def of_lanes(value: Any, of_one: Callable[[Any], Form], is_info: bool = False) -> Form:
+        if shape is None:
+            return of_one(value)
         if type(value) is not list:
             return batch_form(of_one(value), shape, is_info=is_info)
         fits = len(value) == shape.lanes and shape.agents is None
         return list_form(shape.lanes, of_one(value[0]), by_lane=True) if fits else NOTHING
 
     def one_for_each(value: Any, item: Form) -> Form:
-        if type(value) is list:
-            return form(value, lambda _: item)
-        return form(value, form_of) if type(value) is np.ndarray and value.shape == shape.leading else NOTHING
+        is_array = shape is not None and type(value) is np.ndarray and value.shape == shape.leading
+        return of_lanes(value, form_of if is_array else lambda _: item)
 
     def of_info(info: Any) -> Form:
         found = info_form(info, info_keys)
-        return found if FINAL_KEYS.isdisjoint(found.keys) else NOTHING  # the recorder has to take those out
+        return found if shape is None or FINAL_KEYS.isdisjoint(found.keys) else NOTHING  # those have to be taken out
 
-    truncated = step.terminated if step.truncated is False else step.truncated
+    by_type: dict[ColumnType, Callable[[Any], Form]] = {
+        ColumnType.VALUE: lambda value: of_lanes(value, form_of),
+        ColumnType.OBSERVATION: lambda obs: of_lanes(obs, form_of) if keeps_obs else IGNORED,
+        ColumnType.FLOAT64: lambda number: NOTHING if number is None else one_for_each(number, NUMBER),
+        ColumnType.BOOL: lambda flags: flags_form(
+            one_for_each(step.terminated if flags is False else flags, FLAG), takes_ends=takes_ends
+        ),
+        ColumnType.INFO: lambda info: of_lanes(info, of_info, is_info=True),
+    }
     return RowLayout.of(
-        action=form(step.action, form_of),
-        obs=form(step.obs, form_of) if keeps_obs else IGNORED,
-        reward=one_for_each(step.reward, NUMBER),
-        terminated=flags_form(one_for_each(step.terminated, FLAG), takes_ends=takes_ends),
-        truncated=flags_form(one_for_each(truncated, FLAG), takes_ends=takes_ends),
-        info=form(step.info, of_info, is_info=True),
+        **{name: by_type[kind](getattr(step, name)) for name, kind in FIELD_TYPES.items() if kind in by_type}
     )

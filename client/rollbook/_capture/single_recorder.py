@@ -1,12 +1,14 @@
 """The recorder for one agent in one env."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rollbook._capture.buffer_reader import LaneReader
-from rollbook._capture.recorder import BaseRecorder
-from rollbook._capture.row_layout import RowLayout, single_layout
+from rollbook._capture.recorder import BaseRecorder, bits
+from rollbook._capture.row_layout import RowLayout, layout_for
+from rollbook._capture.value_copier import ValueCopier
 from rollbook._columns.column import Array
 from rollbook._columns.images import DeltaEncoder
 from rollbook._episodes.accumulator import Accumulator
@@ -16,6 +18,7 @@ from rollbook._episodes.options import Options
 from rollbook._writer.session import Session
 
 LONE_AGENT = "agent"
+_FLAGS = bits("terminated", "truncated")
 
 
 class Recorder(BaseRecorder):
@@ -47,7 +50,7 @@ class Recorder(BaseRecorder):
         if counted:
             self._find_room()
             self._advance(self._tick)
-        event = BARE_RESET if seed is None and forgotten is None else Reset([self._seed(seed)], None, forgotten)
+        event = BARE_RESET if seed is None and forgotten is None else Reset([self._copy.seed(seed)], None, forgotten)
         if unfit := self._buffer.add(0, event, None, obs, None, None, None, info):
             self._add(0, Call(event, obs=obs, info=info), unfit)
             self._pacer.reset_bytes += self._images.latest_bytes
@@ -62,11 +65,22 @@ class Recorder(BaseRecorder):
         if unfit := self._buffer.add(0, None, action, obs, reward, terminated, truncated, info):
             step = Call(None, action, obs, reward, terminated, truncated, info)
             if unfit := self._retry(unfit, step):
-                self._add(0, step, unfit)
+                added = self._add(0, step, unfit)
+                if unfit & _FLAGS:
+                    step = Call(*added)
+                    self._may_be_done |= bool(step.terminated or step.truncated)
 
     def _join(self, session: Session, position: Position | None) -> None:
         super()._join(session, position)
-        self._images = DeltaEncoder()
+        copy, self._images = self._copy, DeltaEncoder()
+        self._copiers = {
+            "action": copy.action,
+            "obs": partial(_obs_copy, copy, self._images) if self._keeps_obs else lambda _: None,
+            "reward": copy.reward,
+            "terminated": copy.flag,
+            "truncated": copy.flag,
+            "info": copy.info,
+        }
 
     def _new_splitter(self, accumulator: Accumulator) -> LaneSplitter:
         setup = LaneSetup(1, [LONE_AGENT], [self._options.teams.of(LONE_AGENT)], "disabled", self._options.quotas)
@@ -76,23 +90,10 @@ class Recorder(BaseRecorder):
         if type(step.obs) is np.ndarray and self._images.takes(step.obs):
             step = step._replace(obs=None)  # so that images go aside, as their changes
         takes_ends = self._options.quotas is None  # `done` has to hear of each end
-        return single_layout(step, self._keeps_obs, self._info_keys, takes_ends)
+        return layout_for(step, None, self._keeps_obs, self._info_keys, takes_ends)
 
-    def _own_copy(self, field: str, value: Any) -> Any:
-        if field == "obs":
-            return self._own_obs(value) if self._keeps_obs else None
-        if field == "action":
-            return self.snapshot(value)
-        if field == "info":
-            return self._copy_info(value)
-        if field == "reward":
-            return self._reward(value)
-        ends = self._flag(value)
-        self._may_be_done |= ends
-        return ends
 
-    def _own_obs(self, obs: Any) -> Any:
-        if type(obs) is np.ndarray and self._images.takes(obs):
-            return self._images.encode(obs)
-        obs = self._copy(obs, self._of_obs)  # a tensor is an array only now
-        return self._images.encode(obs) if type(obs) is np.ndarray and self._images.takes(obs) else obs
+def _obs_copy(copy: ValueCopier, images: DeltaEncoder, obs: Any) -> Any:
+    if type(obs) is not np.ndarray or not images.takes(obs):
+        obs = copy.obs(obs)  # a tensor is an array only now
+    return images.encode(obs) if type(obs) is np.ndarray and images.takes(obs) else obs

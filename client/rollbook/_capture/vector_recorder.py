@@ -11,27 +11,24 @@ from rollbook._base.arguments import check_flag, check_text
 from rollbook._base.problems import Complaints, Problems
 from rollbook._capture import blocks
 from rollbook._capture.autoreset import FINAL_INFO_KEY, FINAL_OBS_KEYS, NEXT_STEP_WARNING, may_reset_next, weigh
-from rollbook._capture.blocks import BlockCopier, StepBlock
+from rollbook._capture.batch_copier import BatchCopier
+from rollbook._capture.blocks import StepBlock
 from rollbook._capture.buffer_reader import LaneReader
 from rollbook._capture.recorder import BaseRecorder, bits
-from rollbook._capture.row_layout import RowLayout, vector_layout
+from rollbook._capture.row_layout import RowLayout, layout_for
 from rollbook._capture.single_recorder import LONE_AGENT
 from rollbook._capture.sizes import size_of
 from rollbook._columns import codec
-from rollbook._columns.batched import Each, Shape, each_row
+from rollbook._columns.batched import Each, Shape
 from rollbook._columns.column import Array
 from rollbook._episodes.accumulator import Accumulator
-from rollbook._episodes.events import LOST_REWARD, Autoreset, Call, Observe, Reset, VectorStep
-from rollbook._episodes.flags import fitted
-from rollbook._episodes.infos import MONITOR_KEY
+from rollbook._episodes.events import LOST_REWARD, Autoreset, Call, Observe, Position, Reset, VectorStep
 from rollbook._episodes.lanes import LaneSetup, LaneSplitter
 from rollbook._episodes.options import Options, check_autoreset
 from rollbook._writer.clock import Clock
 from rollbook._writer.session import Session
 
-_FEWEST_BLOCK_STEPS = (
-    32  # fewer cost less as single steps, which are split into episodes together with their neighbours
-)
+_FEWEST_BLOCK_STEPS = 32  # fewer cost less as single steps, which are split together with their neighbours
 _FLAGS_AND_INFO = bits("terminated", "truncated", "info")
 
 
@@ -68,12 +65,7 @@ class VectorRecorder(BaseRecorder):
                 raise ValueError(f"team_rewards needs every agent in a team; put {ids[teams.index(None)]!r} in teams=")
             self._team_of_agent = np.array([options.teams.names.index(team or "") for team in teams])
         self._has_stepped = False
-        self._no_flags = np.zeros((lanes, len(ids)), bool)
-        self._reward_width = len(options.teams.names) if team_rewards else len(ids)
         super().__init__(session, options, env, LaneReader(self._shape))
-        if self._info_keys is not None:
-            self._info_keys |= {FINAL_INFO_KEY, *(FINAL_OBS_KEYS if options.obs else ())}
-            self._info_keys |= {f"_{key}" for key in self._info_keys}
 
     @property
     def lanes(self) -> int:
@@ -99,17 +91,19 @@ class VectorRecorder(BaseRecorder):
         `forgotten` is as for `Recorder.reset`, with a row for each lane.
         """
         try:
-            mask = None if mask is None else self._lane_mask(mask, "mask")
+            mask = None if mask is None else self._batch.lane_mask(mask, "mask")
         except ValueError as error:
-            self._of_call.lost(str(error))
+            self._copy.of_call.lost(str(error))
             return
         if self._waiting is not None and (mask is None or (mask & self._waiting).any()):
             self._stop_waiting()
         if mask is None and self._has_stepped and self._options.quotas is not None:
             self._has_stepped = False
             self._begin_stream(Reset(forgotten=forgotten))
-        info = self._batched_infos(self._copy_infos(info))
-        self._add(bits("info"), Call(Reset(self._seeds(seed), mask, forgotten), obs=self._kept_obs(obs), info=info))
+        info = self._batch.infos(info)
+        self._add(
+            bits("info"), Call(Reset(self._batch.seeds(seed), mask, forgotten), obs=self._kept_obs(obs), info=info)
+        )
         self._may_be_done = True
 
     def step(
@@ -142,29 +136,19 @@ class VectorRecorder(BaseRecorder):
                 return
         self._find_room()
         aside, may_be_next = _FLAGS_AND_INFO, self._autoreset is None and may_reset_next(truncated, info, final_obs)
-        terminated, truncated = self._flags(terminated, "terminated"), self._flags(truncated, "truncated")
-        active = None if active is None else self._active(active)
+        batch, event = self._batch, None
+        terminated, truncated = batch.flags(terminated, "terminated"), batch.flags(truncated, "truncated")
+        flags, active = terminated | truncated, None if active is None else batch.active(active)
         if self._autoreset is None:
-            aside, reward = aside | bits("reward"), self._rewards(reward)
-            self._weigh(may_be_next, terminated | truncated, reward, active)
-        info, reset_info = self._copy_infos(info), None
-        if final_obs is not None:
-            is_needed = self._keeps_obs and (terminated.any() or truncated.any())
-            final_obs = self._copy(final_obs, self._of_obs) if is_needed else None
-        if info:
-            given = _pop_final_obs(info)
-            final_obs = given if final_obs is None and self._keeps_obs else final_obs
-            if any(FINAL_INFO_KEY in each for each in ([info] if type(info) is dict else info) if each):
-                info, reset_info = self._split_final_info(info, (terminated | truncated).all(axis=1))
-        event = None
+            aside, reward = aside | bits("reward"), batch.rewards(reward)
+            self._weigh(may_be_next, flags, reward, active)
+        info, reset_info, final_in_info = batch.step_infos(info, flags.all(axis=1))
+        final_obs = self._kept_obs(final_in_info if final_obs is None or not flags.any() else final_obs)
         if active is not None or final_obs is not None or reset_info is not None:
-            event = VectorStep(active, self._shaped(final_obs, self._of_obs), self._batched_infos(reset_info))
+            event = VectorStep(active, batch.obs(final_obs), reset_info)
             self._advance(self._tick * (self._lanes if active is None else int(np.count_nonzero(active))))
-        self._add(
-            aside, Call(event, action, self._kept_obs(obs), reward, terminated, truncated, self._batched_infos(info))
-        )
-        if self._options.quotas is not None and (terminated.any() or truncated.any()):
-            self._may_be_done = True
+        self._add(aside, Call(event, action, self._kept_obs(obs), reward, terminated, truncated, info))
+        self._may_be_done |= bool(flags.any())
 
     def extend(
         self,
@@ -191,23 +175,19 @@ class VectorRecorder(BaseRecorder):
         lengths = [blocks.block_length(value) for value in (terminated, reward, action, obs, truncated)]
         given = [length for length in lengths if length is not None]
         if not given:
-            self._of_call.lost("extend was given no array, and needs them shaped (T, lanes, ...)")
+            self._copy.of_call.lost("extend was given no array, and needs them shaped (T, lanes, ...)")
             return
         length = max(given, key=given.count)
-        obs, last_obs, may_be_next = (
-            self._kept_obs(obs),
-            self._kept_obs(last_obs),
-            may_reset_next(truncated, info, final_obs),
-        )
+        obs, last_obs, finals = map(self._kept_obs, (obs, last_obs, final_obs))
         if length >= _FEWEST_BLOCK_STEPS:
-            copy = partial(self._block_copier().copy, steps=length, final_obs=self._kept_obs(final_obs), info=info)
+            values = (obs, action, reward, terminated, truncated)
             try:
-                block = copy(obs, action, reward, terminated, truncated)
+                block = blocks.copy_block(self._batch, self._ticks, *values, steps=length, final_obs=finals, info=info)
             except Exception:  # whatever a foreign array raises. Step by step, each wrong value gets its own warning
                 pass
             else:
-                block.last_obs = self._own_copy("obs", last_obs)
-                self._add_block(block, may_be_next)
+                block.last_obs = self._batch.obs(last_obs)
+                self._add_block(block, may_reset_next(truncated, info, final_obs))
                 return
 
         def by_step(block: Any, complaints: Complaints, lost: Any = None) -> list[Any]:
@@ -217,21 +197,21 @@ class VectorRecorder(BaseRecorder):
                 complaints.lost(str(error))
                 return [lost] * length
 
-        first, *following = *by_step(obs, self._of_obs), last_obs
+        first, *following = *by_step(obs, self._copy.of_obs), last_obs
         steps = zip(
-            by_step(action, self._of_action),
+            by_step(action, self._copy.of_action),
             following,
-            by_step(reward, self._of_reward, LOST_REWARD),
-            by_step(terminated, self._of_flag),
-            by_step(truncated, self._of_flag),
-            by_step(info, self._of_info),
-            by_step(final_obs, self._of_obs),
+            by_step(reward, self._copy.of_reward, LOST_REWARD),
+            by_step(terminated, self._copy.of_flag),
+            by_step(truncated, self._copy.of_flag),
+            by_step(info, self._copy.of_info),
+            by_step(final_obs, self._copy.of_obs),
             strict=True,
         )
         if length and self._keeps_obs:
             self._add(0, Call(Observe(), obs=first))
-        for *arguments, finals in steps:
-            self.step(*arguments, final_obs=finals)
+        for *arguments, final in steps:
+            self.step(*arguments, final_obs=final)
 
     def feed(self, source: Callable[[Callable[..., None], bool], Mapping[str, Any] | None]) -> None:
         """Have Rollbook fetch this stream's steps itself, for an adapter that gathers them more cheaply than `step`.
@@ -243,7 +223,9 @@ class VectorRecorder(BaseRecorder):
         if self._autoreset is None:
             raise ValueError("a recorder that is fed cannot settle its autoreset mode; pass autoreset=")
         self._find_room()
-        self._stream.feed = partial(_fetched_block, source, self._block_copier(), self._clock, self._session.problems)
+        self._stream.feed = partial(
+            _fetched_block, source, self._batch, self._ticks, self._clock, self._session.problems
+        )
 
     def annotate(
         self,
@@ -263,7 +245,18 @@ class VectorRecorder(BaseRecorder):
             self._session.problems.lose("annotations", message)
             return
         lanes = range(self._lanes) if lane is None else [int(lane)]
-        self._annotate(lanes, params, repeat, env_config, metrics, win, team_ranking, ended)
+        given = {"params": params, "repeat": repeat, "env_config": env_config, "metrics": metrics}
+        self._annotate(lanes, ended, **given, win=win, team_ranking=team_ranking)
+
+    def _kept_info_keys(self, wanted: frozenset[Hashable]) -> frozenset[Hashable]:
+        """A vector env's infos also have what a reset replaced, and a mask for each key."""
+        keys = super()._kept_info_keys(wanted) | {FINAL_INFO_KEY, *(FINAL_OBS_KEYS if self._keeps_obs else ())}
+        return keys | {f"_{key}" for key in keys}
+
+    def _join(self, session: Session, position: Position | None) -> None:
+        super()._join(session, position)
+        self._batch = batch = BatchCopier(self._copy, self._shape, self._team_of_agent, len(self._options.teams.names))
+        self._copiers = {"action": batch.action, "obs": batch.obs, "reward": batch.rewards}
 
     def _new_splitter(self, accumulator: Accumulator) -> LaneSplitter:
         setup = replace(self._setup, autoreset=self._autoreset)
@@ -273,13 +266,7 @@ class VectorRecorder(BaseRecorder):
         # Each end has to be looked at while the mode is unknown, and for `done`.
         takes_ends = self._autoreset is not None and self._options.quotas is None
         step = step if self._team_of_agent is None else step._replace(reward=None)
-        return vector_layout(step, self._shape, self._keeps_obs, self._info_keys, takes_ends)
-
-    def _own_copy(self, field: str, value: Any) -> Any:
-        if field == "reward":
-            return self._rewards(value)
-        complaints = self._of_obs if field == "obs" else self._of_action
-        return self._shaped(self._copy(value, complaints), complaints)
+        return layout_for(step, self._shape, self._keeps_obs, self._info_keys, takes_ends)
 
     def _cut_off(self, forgotten: Array | None = None) -> None:
         if self._waiting is not None:
@@ -290,7 +277,7 @@ class VectorRecorder(BaseRecorder):
         """Settle the autoreset mode if these steps can. Their values are batched, and not in the buffer yet."""
         if self._waiting is None and not flags.any():
             return
-        flags = flags.reshape(-1, *self._no_flags.shape)
+        flags = flags.reshape(-1, self._lanes, self._lives_per_episode)
         rewards = np.array(reward.values if isinstance(reward, Each) else reward, np.float64)
         rewards = np.broadcast_to(rewards, flags.size).reshape(flags.shape)
         mode, waiting = weigh(self._waiting, may_be_next, flags, rewards, active)
@@ -308,10 +295,6 @@ class VectorRecorder(BaseRecorder):
             self._stream.add_event(Autoreset("same_step"))
         self._waiting = None
 
-    def _block_copier(self) -> BlockCopier:
-        ticks = self._tick * self._lanes
-        return BlockCopier(self._shape, ticks, self._info_keys, self._team_of_agent, self._reward_width)
-
     def _add_block(self, block: StepBlock, may_be_next: bool) -> None:
         self._find_room()
         if self._autoreset is None:
@@ -323,91 +306,11 @@ class VectorRecorder(BaseRecorder):
         size, _ = size_of([block.obs, block.values, block.final_obs, block.terminated])
         self._pacer.after_block(self._writer, self._stream, size)
 
-    def _shaped(self, copied: Any, complaints: Complaints) -> Any:
-        try:
-            return self._shape.values(copied)
-        except ValueError as error:
-            complaints.lost(str(error))
-            return None
-
-    def _copy_infos(self, info: Any) -> Any:
-        if info is None or (type(info) is dict and not info):
-            return None
-        if isinstance(info, (list, tuple)) or (isinstance(info, np.ndarray) and info.ndim):
-            return [None if lane is None else self._copy_info(lane) for lane in info]
-        return self._copy_info(info)
-
-    def _batched_infos(self, copied: Any) -> Any:
-        try:
-            return self._shape.infos(copied) if copied else None
-        except ValueError as error:
-            self._of_info.lost(str(error))
-            return None
-
-    def _split_final_info(self, info: dict[Any, Any] | list[Any], ended: Array) -> tuple[Any, Any]:
-        """The infos of the step, and those of the resets that followed it in the lanes that have ended."""
-        if isinstance(info, dict):
-            info = each_row(Shape(self._lanes).infos(info), self._lanes, info=True)
-        elif len(info) != self._lanes:
-            return info, None
-        steps = [lane or {} for lane in info]
-        finals = [lane.pop(FINAL_INFO_KEY, None) for lane in steps]
-        resets: list[Any] = [None] * self._lanes
-        for lane in np.flatnonzero(ended).tolist():
-            resets[lane], steps[lane] = steps[lane], finals[lane] if type(finals[lane]) is dict else {}
-            if type(resets[lane].get(MONITOR_KEY)) is dict:  # from a monitor above the env's own resetting
-                steps[lane][MONITOR_KEY] = resets[lane].pop(MONITOR_KEY)
-        return steps, resets
-
-    def _flags(self, flags: Any, name: str) -> Array:
-        if flags is False or flags is None:
-            return self._no_flags
-        if type(flags) is np.ndarray and flags.shape == self._shape.leading and flags.dtype == bool:
-            return flags.reshape(self._no_flags.shape).copy()
-        try:
-            return fitted(flags, bool, (self._lanes, self._lives_per_episode), name)
-        except ValueError as error:
-            self._of_flag.lost(str(error))
-            return self._no_flags
-
-    def _active(self, active: Any) -> Array | None:
-        try:
-            return self._lane_mask(active, "active")
-        except ValueError as error:
-            self._session.problems.lose("lane masks", f"{error}; every lane was taken as active")
-            return None
-
-    def _lane_mask(self, mask: Any, name: str) -> Array:
-        return fitted(mask, bool, (self._lanes, 1), name)[:, 0]
-
-    def _rewards(self, reward: Any) -> Any:
-        if reward is None:
-            return None
-        teams, shape = self._team_of_agent, (self._lanes, self._reward_width)
-        has_gaps = type(reward) in (list, tuple) or getattr(reward, "dtype", None) == np.dtype(object)
-        try:
-            rewards = fitted(reward, np.float64, shape, "it")
-            missing = fitted(np.equal(np.array(reward, object), None), bool, shape, "it") if has_gaps else None  # type: ignore[call-overload]
-        except ValueError as error:
-            self._of_reward.lost(str(error))
-            return np.full(self._no_flags.size, LOST_REWARD)
-        if missing is not None and missing.any():
-            rewards = np.where(missing, None, rewards)  # type: ignore[call-overload]
-        rows = (rewards if teams is None else rewards[:, teams]).ravel()
-        return Each(rows.tolist()) if rows.dtype == object else rows
-
-    def _seeds(self, seed: Any) -> list[int | None] | None:
-        if isinstance(seed, (int, np.integer)):
-            seed = range(int(seed), int(seed) + self._lanes)
-        if (isinstance(seed, Sequence) or getattr(seed, "ndim", 0) > 0) and len(seed) == self._lanes:
-            return list(map(self._seed, seed))
-        self._seed(seed)
-        return None
-
 
 def _fetched_block(
     source: Callable[..., Mapping[str, Any] | None],
-    copier: BlockCopier,
+    batch: BatchCopier,
+    ticks: int,
     clock: Clock,
     problems: Problems,
     is_last: bool,
@@ -416,8 +319,8 @@ def _fetched_block(
         if not (given := dict(source(problems.lose, is_last) or ())):
             return None
         last_obs = given.pop("last_obs")
-        block = copier.copy(**given, steps=len(given["terminated"]))
-        block.last_obs = copier.shape.values(last_obs)
+        block = blocks.copy_block(batch, ticks, **given, steps=len(given["terminated"]))
+        block.last_obs = batch.obs(last_obs)
     except Exception as error:  # the source is an adapter's, and the other streams go on
         problems.lose("blocks of steps", f"steps that were fed to a recorder were not recorded, because of {error!r}")
         return None
@@ -432,15 +335,3 @@ def _agent_ids(agents: Any) -> list[Hashable]:
     if not ids or len(set(map(codec.id_text, ids))) < len(ids):
         raise ValueError(f"agents must have at least one id, and none twice, not {ids!r}")
     return ids
-
-
-def _pop_final_obs(info: dict[Any, Any] | list[dict[Any, Any] | None]) -> Any:
-    """Take final observations out of copied infos, where they do not belong."""
-    found = None
-    for key in FINAL_OBS_KEYS:
-        if isinstance(info, dict):
-            info.pop(f"_{key}", None)
-            found = info.pop(key, found)
-        elif any(lane and key in lane for lane in info):
-            found = [lane.pop(key, None) if lane else None for lane in info]
-    return found

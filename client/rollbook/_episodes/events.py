@@ -8,6 +8,7 @@ import numpy as np
 
 from rollbook._columns.column import Array
 from rollbook._columns.combine import Variants
+from rollbook._protocol.tables import SPECS
 from rollbook.v1 import rollouts_pb2
 
 # Stands for a reward that could not be kept. It is a NaN that no arithmetic yields, so it travels as any float does.
@@ -35,7 +36,8 @@ class Call(NamedTuple):
     info: Any = None
 
 
-INFO_FIELDS = ("info",)  # those that are dicts whose keys may come and go, and whose numbers widen
+# Each field but the event is the column of `steps` of that name.
+FIELD_TYPES = {column.name: column.type for column in SPECS["steps"].columns if column.name in Call._fields}
 
 
 @dataclass

@@ -1,8 +1,7 @@
 """The one declaration of each table's columns. docs/tables.md says what they mean.
 
-The checks of a batch, the Arrow schemas, the Parquet encodings and the readers all follow from it. To add a column,
-give its message a `Column` field in protos/, declare it here with `nullable=True` and `is_added=True`, have the writer
-send it, and list it in docs/tables.md.
+The checks of a batch, the Arrow schemas, the Parquet encodings and the readers all follow from it. docs/architecture.md
+says how to add a column.
 
 This module must not import pyarrow, which the SDK alone does not have.
 """
