@@ -1,4 +1,4 @@
-"""The episode accounting, which exists here alone: it turns blocks into steps, finals and episodes."""
+"""Turns the blocks of any splitter into the rows of `steps`, `finals` and `episodes`, and sums up each life."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from rollbook._episodes import infos
 from rollbook._episodes.block import INTERRUPTED, OPEN, Block, Lives, Spans, added
 from rollbook._episodes.events import is_lost
 from rollbook._episodes.flags import is_win
-from rollbook._episodes.games import Games, Scores
+from rollbook._episodes.games import GAME_FIELDS, Games, Scores
 from rollbook._episodes.options import Options
 from rollbook._episodes.sampling import sampled
 from rollbook._episodes.summary import RunningSummary
@@ -25,6 +25,7 @@ from rollbook._protocol.tables import OUTCOMES
 from rollbook.v1 import rollouts_pb2
 
 _OUTCOMES = texts(OUTCOMES)
+# What is carried from block to block for an open life.
 _LIFE = np.dtype(
     [
         ("reward", "f8"),
@@ -33,6 +34,7 @@ _LIFE = np.dtype(
         ("started_at", "f8"),
         ("lost_steps", "?"),
         ("lost_reward", "?"),
+        *GAME_FIELDS,
     ],
     align=True,
 )
@@ -54,10 +56,10 @@ class Outlet(Protocol):
         """`header` has the fields that all the rows share."""
 
     def send_message(self, table: str, message: Any) -> None:
-        """For a table whose message is one row."""
+        """Send one row of a table that has a message for each row."""
 
     def note_scores(self, scores: Array, stream: str, is_transformed: bool) -> None:
-        """Of training episodes that have just completed."""
+        """Hear the scores of training episodes that have just completed, for the status line."""
 
 
 @dataclass
@@ -90,7 +92,8 @@ class Accumulator:
         self._games = games
         self._transformed = games.transformed  # as readers have been told
         self._has_withdrawn_scores = False
-        self._in_doubt: tuple[Sequence[int], _Ended, Array] | None = None  # episodes, and which lives they cut
+        # Episodes that may yet turn out to be truncated, the lives of their block, and which of those were cut.
+        self._in_doubt: tuple[Sequence[int], _Ended, Array] | None = None
         self._stream = stream
         self._number = number
         self._options = options
@@ -103,10 +106,12 @@ class Accumulator:
         self._open_resets: dict[int, tuple[int | None, dict[Any, Any] | None]] = {}
 
     def add(self, block: Block, add_finals: Callable[[], None] | None = None) -> None:
-        """`add_finals` is called once the block's lives know their games, and before their rows are sent."""
+        """Account for a block, which must have at least one life.
+
+        `add_finals` is called once `block.lives.game` is filled in, since sampling goes by it, and before any of the
+        block's rows are sent.
+        """
         count, stays = len(block.slot), block.outcome == OPEN
-        if not count:
-            return
         if block.slot.max() >= len(self._open):
             self._open = np.concatenate([self._open, np.zeros(block.slot.max() + 1, _LIFE)])
         owner = np.repeat(np.arange(count), block.rows)
@@ -122,12 +127,12 @@ class Accumulator:
         for action in block.action:
             lives["actions"] += block.rows if action.present is None else np.bincount(owner[action.rows], None, count)
         lengths = np.where(block.has_actions, lives["actions"], lives["rows"])
-        scores = self._games.add(block, owner, lives["reward"], ~lives["lost_reward"], lengths)
+        scores = self._games.add(block, owner, lives, lengths)
         self._note_transformed()
         block.lives.game = scores.game
         if add_finals is not None:
             add_finals()
-        kept = self._sampled(block.lives) & ~lives["lost_steps"]
+        kept = sampled(self._options, self._number, block.lives) & ~lives["lost_steps"]
         self._drop_unless_taken(block, lives, kept)
         self._send_steps(block, info, kept)
         sums, resets = self._info_sums(block, info, owner), self._resets(block)
@@ -138,15 +143,15 @@ class Accumulator:
     def add_finals(self, lives: Lives, obs: Variants) -> None:
         if not self._outlet.takes_rows:
             return
-        kept = np.flatnonzero(self._sampled(lives))
-        identity = {name: column.take(kept) for name, column in lives.columns().items() if name != "lane"}
+        kept = np.flatnonzero(sampled(self._options, self._number, lives))
+        identity = {name: column.take(kept) for name, column in lives.columns.items() if name != "lane"}
         for rows, (values,) in split([obs if len(kept) == len(lives.agent) else take(obs, kept)], len(kept)):
             self._send("finals", _taken(identity, rows) | {"obs": values})
 
     def add_messages(self, columns: Mapping[str, Column]) -> None:
         episodes = columns["episode"].data
         nobody = np.zeros(len(episodes), np.int64)
-        kept = np.flatnonzero(self._sampled(Lives([None], nobody, episodes, nobody, nobody)))
+        kept = np.flatnonzero(sampled(self._options, self._number, Lives([None], nobody, episodes, nobody, nobody)))
         if self._outlet.takes_steps:
             self._send("messages", _taken(columns, kept))
         elif self._outlet.takes_rows and len(kept):
@@ -159,7 +164,7 @@ class Accumulator:
         self._outlet.send_message("annotations", annotation)
 
     def settle_wins(self, open_to_annotation: Callable[[], Iterable[int]]) -> None:
-        """Have `summary()` count the wins of all episodes but those."""
+        """Have `summary()` count the wins of all episodes but those that an annotation may still change."""
         if self._summary.has_unsettled:
             self._summary.settle(but={*open_to_annotation(), *(self._in_doubt[0] if self._in_doubt else ())})
 
@@ -168,7 +173,7 @@ class Accumulator:
         self._outlet.send_message("amendments", rollouts_pb2.Amendment(stream=self._stream, **learned))
 
     def truncate_episodes_in_doubt(self) -> None:
-        """Their length has turned out to be the loop's time limit."""
+        """Count the episodes in doubt as truncated, since their length has turned out to be the loop's time limit."""
         if self._in_doubt is not None:
             (episodes, ended, cut), self._in_doubt = self._in_doubt, None
             self._count(ended, cut)
@@ -176,7 +181,7 @@ class Accumulator:
                 self.amend(truncated_episode=episode)
 
     def forget_episodes_in_doubt(self) -> None:
-        """A longer episode has been cut since."""
+        """Leave the episodes in doubt as interrupted, since a longer episode has been cut after them."""
         self._in_doubt = None
 
     def _note_transformed(self) -> None:
@@ -186,10 +191,6 @@ class Accumulator:
         if self._games.gave_up and not self._has_withdrawn_scores:
             self._has_withdrawn_scores, self._summary.monitored = True, False
             self.amend(withdraws_scores=True)
-
-    def _sampled(self, lives: Lives) -> Array:
-        games = lives.episode if lives.game is None else lives.game
-        return sampled(self._options, self._number, games, lives.names, lives.agent, lives.life)
 
     def _drop_unless_taken(self, block: Block, lives: Array, kept: Array) -> None:
         """While the spool is full, a life loses its steps from here to its end, so that none has a hole."""
@@ -206,18 +207,13 @@ class Accumulator:
     def _send_steps(self, block: Block, info: Column, kept: Array) -> None:
         if not self._outlet.takes_rows:
             return
-        spans = Spans(block.lives.columns(), block.span_life, block.span_t, block.span_rows)
-        obs, action = block.obs, block.action
+        spans, obs, action = block.spans, block.obs, block.action
         columns = {"terminated": numbers(block.terminated), "truncated": numbers(block.truncated)}
         columns |= {**block.others, "reward": _without_lost(block.reward), "info": info}
         if not kept.all():
             chosen = np.flatnonzero(np.repeat(kept, block.rows))
-            spans, columns, obs, action = (
-                spans.take(chosen),
-                _taken(columns, chosen),
-                take(obs, chosen),
-                take(action, chosen),
-            )
+            spans, columns = spans.take(chosen), _taken(columns, chosen)
+            obs, action = take(obs, chosen), take(action, chosen)
         for rows, values in split([obs, action], columns["terminated"].size):
             part = _taken(columns, rows) | dict(zip(("obs", "action"), values, strict=True))
             self._send("steps", part, spans if rows is None else spans.take(rows))
@@ -272,7 +268,7 @@ class Accumulator:
     ) -> None:
         lives, outcome = lives[ended], block.outcome[ended]
         teams = [block.teams[agent] for agent in block.lives.agent[ended].tolist()] if self._options.teams else []
-        win, has_win, rank, has_rank = self._results(block.last_infos().take(ended), teams)
+        win, has_win, rank, has_rank = self._results(block.last_infos.take(ended), teams)
         totals, has_total, length = np.ascontiguousarray(lives["reward"]), ~lives["lost_reward"], lengths[ended]
         raw, has_raw = scores.raw[ended], scores.has_raw[ended]
         raw_length = np.nan_to_num(scores.raw_length[ended]).clip(0, 2**62).astype(np.int64)
@@ -289,7 +285,7 @@ class Accumulator:
         summed = [
             (self._sum_key(key), numbers_where(values, seen)) for key, (values, seen) in sums.items() if seen.any()
         ]
-        columns = _taken(block.lives.columns(), ended) | {
+        columns = _taken(block.lives.columns, ended) | {
             "team": texts(block.teams).take(block.lives.agent[ended]),
             "total_reward": numbers_where(totals, has_total),
             "length": numbers(length),

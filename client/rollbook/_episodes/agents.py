@@ -28,7 +28,7 @@ _NO_AGENTS = (ALL, "__common__")  # RLlib's keys
 _ByAgent = dict[Hashable, Any]
 _NOBODY: _ByAgent = {}
 _ROW_WIDTH = 8
-_MOST_LAST_REWARDS = 10_000  # of lives that have ended; an endless episode has ever more of them
+_MOST_LAST_REWARDS = 10_000  # how many ended lives keep their last reward, since an episode may never end
 
 
 @dataclass(slots=True, eq=False)
@@ -70,11 +70,11 @@ class AgentSplitter:
         self._episode: int | None = None  # the open one, once it has a step
         self._last_ended: int | None = None
         self._was_reset = self._has_actions = False
-        self._is_unrecorded = False  # the open episode has had a step, beyond the quota
+        self._is_unrecorded = False  # the open episode has had a step, but lies beyond the quota
         self._seed: int | None = None
         self._reset_at = 0.0
         self._reset_infos: dict[Hashable, Any] = {}
-        self._living: dict[Hashable, _Life] = {}  # those that have had a row
+        self._living: dict[Hashable, _Life] = {}  # the agents that have had a row and have not ended
         self._holding: dict[Hashable, Any] = dict(start.obs) if start else {}  # new observations, not yet in a row
         self._owed_finals: dict[Hashable, _Life] = {}
         self._life_counts = LifeCounts()
@@ -107,7 +107,7 @@ class AgentSplitter:
                 self._step(call, clock, time)
             else:
                 self._is_unrecorded = True
-                if call.terminated or call.truncated:  # with no account of who lives, any end may be the episode's
+                if call.terminated or call.truncated:  # agents are not followed here, so any end may be the episode's
                     self._last_ended = None
         self._send()
         self._accumulator.settle_wins(
@@ -127,7 +127,7 @@ class AgentSplitter:
             self._holding, self._reset_infos = dict(call.obs), dict(call.info)
 
     def _step(self, call: Call, clock: int, time: float) -> None:
-        """Its dicts hold no None, no false flag and no empty info."""
+        """Add a row for each agent that has a part in the step. Its dicts hold no None, false flag or empty info."""
         event, action, reward, info = call.event, call.action, call.reward, call.info or _NOBODY
         terminated, truncated = call.terminated or _NOBODY, call.truncated or _NOBODY
         if self._episode is None:
@@ -234,7 +234,7 @@ class AgentSplitter:
             self._send(in_doubt=[episode])
 
     def _end_episode(self, completed: bool) -> None:
-        """None of its agents is alive any more."""
+        """Close the open episode, if there is one. All its lives must have ended."""
         self._finals += [(life, None) for life in self._owed_finals.values()]
         if self._episode is not None:
             self._last_ended, self._episode = self._episode, None
@@ -328,9 +328,9 @@ def _block(lives: list[_Life], in_doubt: Sequence[int]) -> Block:
     flat = list(chain.from_iterable(life.rows for life in lives))
     t, stage, obs, action, reward, terminated, truncated, info = (flat[item::_ROW_WIDTH] for item in range(_ROW_WIDTH))
     rows = np.array([len(life.rows) // _ROW_WIDTH for life in lives])
-    spans = Spans.of_rows({}, np.repeat(np.arange(len(lives)), rows), np.array(t, np.int64))
+    identities = _identities(lives)
     return Block(
-        lives=_identities(lives),
+        lives=identities,
         teams=[life.team for life in lives],
         slot=np.array([life.slot for life in lives]),
         rows=rows,
@@ -343,9 +343,7 @@ def _block(lives: list[_Life], in_doubt: Sequence[int]) -> Block:
         clock=np.array([life.clock for life in lives]),
         has_actions=np.array([life.has_actions for life in lives]),
         resets={index: life.reset for index, life in enumerate(lives) if life.reset is not None},
-        span_life=spans.life,
-        span_t=spans.t,
-        span_rows=spans.rows,
+        spans=Spans.of_rows(identities, np.repeat(np.arange(len(lives)), rows), np.array(t, np.int64)),
         obs=columns_of(obs),
         action=columns_of(action),
         reward=only(columns_of(reward), len(t)),

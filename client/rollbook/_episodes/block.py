@@ -1,4 +1,7 @@
-"""The rows that a splitter has made of some calls: the one form in which every loop reaches the accumulator."""
+"""A block holds the rows that a splitter has made of some calls. The accumulator takes them in no other form.
+
+A *life* is one agent's part in one episode, from its first row to its end.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +18,7 @@ OPEN, TERMINATED, TRUNCATED, INTERRUPTED = -1, 0, 1, 2  # the last three index `
 
 @dataclass
 class Lives:
-    """Who they are. Each array has an entry for each life."""
+    """Says whose lives some rows belong to. Each array has an entry for each life."""
 
     names: Sequence[str | None]  # id texts; None for the steps in which no agent has a row
     agent: Array  # indexes `names`
@@ -28,6 +31,7 @@ class Lives:
         game = None if self.game is None else self.game[chosen]
         return Lives(self.names, self.agent[chosen], self.episode[chosen], self.lane[chosen], self.life[chosen], game)
 
+    @cached_property
     def columns(self) -> dict[str, Column]:
         return {
             "episode": numbers(self.episode.astype("int64")),
@@ -39,16 +43,16 @@ class Lives:
 
 @dataclass
 class Spans:
-    """Whose rows they are: runs of consecutive steps, each of one of some lives."""
+    """Assigns rows to lives. A span is a run of consecutive steps of one life, and each array has an entry for each."""
 
-    lives: Mapping[str, Column]  # episode, lane, agent and life
-    life: Array  # for each span, its row in `lives`
-    t: Array
+    lives: Lives
+    life: Array  # indexes `lives`
+    t: Array  # of the span's first row
     rows: Array
 
     @staticmethod
-    def of_rows(lives: Mapping[str, Column], life: Array, t: Array) -> "Spans":
-        """From each row's life and step."""
+    def of_rows(lives: Lives, life: Array, t: Array) -> "Spans":
+        """The spans of some rows, given each row's life and `t`."""
         begins = np.ones(len(t), bool)
         begins[1:] = (life[1:] != life[:-1]) | (t[1:] != t[:-1] + 1)
         first = np.flatnonzero(begins)
@@ -59,8 +63,8 @@ class Spans:
         return Spans.of_rows(self.lives, life[rows], t[rows])
 
     def columns(self) -> dict[str, Column]:
-        """With a row for each span."""
-        lives = {name: column.take(self.life) for name, column in self.lives.items()}
+        """The columns have a row for each span."""
+        lives = {name: column.take(self.life) for name, column in self.lives.columns.items()}
         return lives | {"t": numbers(self.t), "rows": numbers(self.rows)}
 
     @cached_property
@@ -77,19 +81,17 @@ class Block:
     slot: Array  # a small number that no other life has while this one is open
     rows: Array  # how many it has here, which may be none
     fresh: Array  # it began here
-    started_at: Array  # in seconds; read where it is fresh
+    started_at: Array  # in seconds; only meaningful if the life is fresh
     outcome: Array
     ended_itself: Array  # its last row has an end flag
     at_limit: Array  # it was cut at a length that is the loop's time limit, or that might have turned out to be
-    ended_at: Array  # this and the next two are read where it is not OPEN
+    ended_at: Array  # this and the next two are only meaningful if the life has ended
     clock: Array
     has_actions: Array  # the stream had had an action by then
     resets: dict[int, tuple[int | None, dict[Any, Any] | None]]  # the seed and the info of fresh lives that have any
 
     # The rows, life after life, and each life's in order.
-    span_life: Array
-    span_t: Array
-    span_rows: Array
+    spans: Spans
     obs: Variants
     action: Variants
     reward: Column
@@ -101,13 +103,17 @@ class Block:
     in_doubt: Sequence[int] = ()  # interrupted episodes that a later cut may yet show to be truncated
     forgotten: Array | None = None  # for each life, the return and the length that resets wiped from its monitor
 
+    @cached_property
     def last_infos(self) -> Column:
-        """The info of each life that ended itself. Whether another's is at hand depends on where blocks were cut."""
+        """The last info of each life that ended itself, and null for the others.
+
+        A life that was cut may have had its last row in an earlier block. Results must not depend on that.
+        """
         return self.info.take(np.where(self.ended_itself, np.cumsum(self.rows) - 1, -1))
 
 
 def added(totals: Array, owners: Array, values: Array) -> Array:
-    """`totals[owner] += value` for each pair in turn: the sums of a plain loop, wherever blocks were cut."""
+    """A copy of `totals` with each value added to its owner's in turn, so that sums round as in a plain loop."""
     totals = totals.astype(float)
     with np.errstate(all="ignore"):
         np.add.at(totals, owners, values.astype(float, copy=False))

@@ -22,18 +22,17 @@ _MOST_UNSCORED_SHARE = 0.05  # of completed games. Those that a monitor misses a
 
 # What adds up over a game, as the columns of one array. The last four count lives.
 _RAW, _RAW_LENGTH, _TOTAL, _LENGTH, _WITH_RAW, _WITH_RAW_LENGTH, _LACKING_RAW, _LACKING_TOTAL = range(8)
-# What is carried for an open life. `forgotten` is the return and the length that resets wiped from its monitor.
-_LIFE = np.dtype(
-    [("raw", "f8"), ("forgotten", "f8", 2), ("frame", "f8"), ("has_raw", "?"), ("lacks_raw", "?")], align=True
-)
+# What the accumulator carries for an open life on behalf of `Games`. `forgotten` is the return and the length that
+# resets wiped from the life's monitor, and `frame` is the emulator's count of frames.
+GAME_FIELDS = [("raw", "f8"), ("forgotten", "f8", 2), ("frame", "f8"), ("has_raw", "?"), ("lacks_raw", "?")]
 
 
 @dataclass
 class Scores:
     """An entry for each life of a block. Only the last life of a game has its score."""
 
-    game: Array | None  # the number of its first episode
-    knows_ends: bool  # without that, games are only told apart afterwards, which will do for sampling
+    game: Array | None  # the number of the first episode of the life's game
+    knows_ends: bool  # if false, a game's end shows only afterwards, so `game` is good for sampling alone
     raw: Array
     has_raw: Array
     raw_length: Array
@@ -42,26 +41,27 @@ class Scores:
 
 @dataclass
 class _Game:
-    """One that may go on after the lives that it has had."""
+    """A game that may go on after the lives that it has had so far."""
 
     first_episode: int
     sums: Array = field(default_factory=lambda: np.zeros(8))
     lives: int = 0
-    frame: float = 0.0  # the emulator's count at the end of the latest, or 0
+    frame: float = 0.0  # the emulator's count of frames at the end of the latest life, or 0
 
 
 class Games:
     def __init__(self, options: Options, facts: EnvFacts, problems: Problems, in_lanes: bool) -> None:
-        """Unless lives follow each other `in_lanes`, each is scored by itself."""
+        """`in_lanes` says that lives follow each other in lanes. Otherwise each life is a game of its own."""
         self.transformed = facts.transformed
         self.gave_up = False  # too many games have had no raw score for the others to stand for the stream
         self._facts = facts
         self._problems = problems
         self._in_lanes = in_lanes
         self._raw_key, self._over_key = options.raw_reward, options.game_over
-        self._frame_key: str | None = None  # of a count that rises for as long as a game lasts
+        self._frame_key: str | None = None  # the info key of a count that rises for as long as a game lasts
         self._monitored = facts.monitored
-        # A monitor's silence at an end means a lost life, unless a wrapper above it ends episodes for another reason.
+        # Whether an end at which the monitor reports nothing is only a lost life, so that the game goes on. That cannot
+        # be assumed, since a wrapper above the monitor may end episodes for another reason.
         self._monitor_ends_games = facts.monitored and facts.has_lives
         self._has_reports = False
         self._is_usual_monitor = facts.monitored  # Gymnasium's or Stable-Baselines3's, which owes every game a figure
@@ -70,8 +70,7 @@ class Games:
         self._changed = facts.changed  # the rewards are known not to be the raw ones
         self._may_be_clipped = facts.may_be_clipped
         self._has_seen_raw = self._has_scored = self._has_large_rewards = False
-        self._open = np.zeros(0, _LIFE)  # by slot
-        self._games: dict[int, _Game] = {}
+        self._games: dict[int, _Game] = {}  # by slot
 
     @property
     def scores_are_raw(self) -> bool:
@@ -79,12 +78,15 @@ class Games:
         has_source = self._has_seen_raw or self._monitored or self._over_key is not None or self._counts_lives
         return has_source and not self.gave_up
 
-    def add(self, block: Block, owner: Array, totals: Array, has_total: Array, lengths: Array) -> Scores:
-        """`owner` gives each row's life. The other arrays are each life's figures so far."""
+    def add(self, block: Block, owner: Array, lives: Array, lengths: Array) -> Scores:
+        """Score the lives that end in a block.
+
+        `owner` gives each row's life. `lives` has the accumulator's figures for each life so far, and this brings
+        their `GAME_FIELDS` up to date.
+        """
         count, ended = len(block.slot), block.outcome != OPEN
         self._recognise(block.info)
-        last_info = block.last_infos() if block.info.count else block.info.take(np.full(count, -1))
-        figures = infos.monitor_figures(last_info)
+        figures = infos.monitor_figures(block.last_infos)
         if figures.found.any():
             self._monitored = self._has_reports = True
             self._is_usual_monitor |= bool(figures.counts_steps.any())
@@ -98,10 +100,10 @@ class Games:
             nothing, nobody = np.zeros(count), np.zeros(count, bool)
             return Scores(None, False, nothing, nobody, nothing, nobody)
 
-        lives = self._carry(block, owner)
-        over = ended & ((block.outcome != TERMINATED) | self._is_over(last_info, figures)) if can_tell else ended
+        self._add_rows(block, owner, lives)
+        over = ended & ((block.outcome != TERMINATED) | self._is_over(block.last_infos, figures)) if can_tell else ended
         sums = self._parts(block, lives, figures, lengths, over)
-        sums[:, _TOTAL], sums[:, _LENGTH], sums[:, _LACKING_TOTAL] = totals, lengths, ~has_total
+        sums[:, _TOTAL], sums[:, _LENGTH], sums[:, _LACKING_TOTAL] = lives["reward"], lengths, lives["lost_reward"]
         if self._raw_key:
             self._compare(sums[ended])
         game = self._join(block, lives["frame"], over, sums) if can_tell else None
@@ -138,12 +140,8 @@ class Games:
         if infos.GYMNAX_OVER in keys:
             self._monitored = self._monitor_ends_games = True
 
-    def _carry(self, block: Block, owner: Array) -> Array:
-        """Each life's `_LIFE`, with this block's rows added."""
-        if block.slot.max() >= len(self._open):
-            self._open = np.concatenate([self._open, np.zeros(block.slot.max() + 1, _LIFE)])
-        lives = self._open[block.slot]
-        lives[block.fresh] = 0
+    def _add_rows(self, block: Block, owner: Array, lives: Array) -> None:
+        """Add the block's rows to the `GAME_FIELDS` of their lives."""
         if self._raw_key:
             raw, found = infos.scalar_at(block.info, (self._raw_key,))
             lives["raw"] = added(lives["raw"], owner[found], raw[found])
@@ -154,9 +152,6 @@ class Games:
             np.fmax.at(lives["frame"], owner, infos.scalar_at(block.info, (self._frame_key,))[0])
         if block.forgotten is not None:
             lives["forgotten"] += block.forgotten
-        stays = block.outcome == OPEN
-        self._open[block.slot[stays]] = lives[stays]
-        return lives
 
     def _is_over(self, last_info: Column, figures: infos.Figures) -> Array:
         """For each life that has terminated, whether its game has too."""
@@ -191,7 +186,7 @@ class Games:
         return parts
 
     def _join(self, block: Block, frames: Array, over: Array, sums: Array) -> Array:
-        """Each life's game. To the `sums` of those that have ended it adds those of their game's earlier lives."""
+        """Returns each life's game. It also adds the sums of a game's earlier lives to the `sums` of each that ends."""
         numbers, ended = block.lives.episode.copy(), block.outcome != OPEN
         # Where lives are episodes, a reset in the middle of one restarts nothing. Only the emulator's count tells.
         may_go_on = ended & (~over | ~block.ended_itself & (frames > 0))
@@ -230,6 +225,7 @@ class Games:
             self._has_seen_raw = True
 
     def _weigh_gaps(self, completed: Array, unscored: Array) -> None:
+        """Warn of completed games that have no score, and give up on raw scores if there are too many."""
         self._completed += int(np.count_nonzero(completed))
         if not unscored.any():
             return
@@ -249,7 +245,10 @@ class Games:
                 )
 
     def _judge_transformed(self, block: Block) -> None:
-        """A reward beyond [-1, 1] shows that ale-py does not clip, and a raw figure that a change does no harm."""
+        """Decide whether the stream has only a transformed reward to show.
+
+        A reward beyond [-1, 1] shows that ale-py does not clip. Once raw figures arrive, changed rewards do no harm.
+        """
         if self._may_be_clipped and not self._has_large_rewards and block.reward.count:
             self._has_large_rewards = bool((np.abs(block.reward.data) > 1).any())
         if self._may_be_clipped and self._has_large_rewards and self._facts.may_be_clipped:

@@ -1,25 +1,24 @@
 """Which lives keep their steps. A hash decides, so that no random generator is touched and a rerun picks the same."""
 
 import zlib
-from collections.abc import Sequence
 
 import numpy as np
 
 from rollbook._columns.column import Array
+from rollbook._episodes.block import Lives
 from rollbook._episodes.options import Options
 
 
-def sampled(
-    options: Options, stream_number: int, game: Array, names: Sequence[str | None], agent: Array, life: Array
-) -> Array:
-    """For each life, whether its steps are kept. `game` is its game or its episode, and `agent` indexes `names`."""
+def sampled(options: Options, stream_number: int, lives: Lives) -> Array:
+    """For each life, whether its steps are kept. The episodes of one game are kept or left out together."""
+    game = lives.episode if lives.game is None else lives.game
     if options.sample in (0.0, 1.0):
         return np.full(len(game), options.sample == 1.0)
-    # The stream's number counts, or a thousand streams of one episode each would all be kept, or none.
+    # Without the stream's number in the hash, a thousand streams of one episode each would all be kept, or none.
     hashes = _mixed(_mixed(np.full(len(game), stream_number, np.uint64)) ^ game.astype(np.uint64))
     if options.sample_by == "life":
-        agents = np.array([zlib.crc32((name or "").encode()) for name in names], np.uint64)
-        hashes = _mixed(hashes ^ (agents[agent] << np.uint64(32) | life.astype(np.uint64)))
+        agents = np.array([zlib.crc32((name or "").encode()) for name in lives.names], np.uint64)
+        hashes = _mixed(hashes ^ (agents[lives.agent] << np.uint64(32) | lives.life.astype(np.uint64)))
     chosen: Array = (hashes >> np.uint64(11)) < np.uint64(options.sample * 2**53)
     return chosen
 

@@ -66,7 +66,7 @@ class _Scores:
 
 
 class RunningSummary:
-    """Its memory follows the keys, the teams and the lanes, and not the episodes."""
+    """Its memory grows with the number of info keys, teams and lanes, but not with the number of episodes."""
 
     def __init__(self, team_names: Sequence[str], lives_per_episode: int, monitored: bool) -> None:
         self.monitored = monitored
@@ -74,7 +74,7 @@ class RunningSummary:
         self._lives_per_episode = lives_per_episode
         # An annotation may still change who won an episode, so those are counted only once it no longer can.
         self._unsettled: dict[int, dict[str, _Mean]] = {}
-        self._verdicts: dict[int, dict[str | None, bool]] = {}  # by team; under None for all others
+        self._verdicts: dict[int, dict[str | None, bool]] = {}  # by episode and team; None is for any other team
         self._clear()
 
     @property
@@ -89,7 +89,7 @@ class RunningSummary:
             self._info[key].add(sums)
 
     def add_team(self, team: str, episodes: Array, totals: Array, raw: Array, won: Array) -> None:
-        """Count those of them that belong to `team`."""
+        """Count for `team` those of its lives that have completed. `episodes` and `won` have an entry for each."""
         self._team_scores[team].add(totals, raw)
         for episode, wins in zip(episodes.tolist(), won.tolist(), strict=True):
             result = self._unsettled.setdefault(episode, {}).setdefault(team, _Mean())

@@ -1,4 +1,7 @@
-"""Recognises a loop's own time limit: two calls of `reset` that cut episodes at one length, with none longer."""
+"""Recognises the time limit of a loop that resets its env after so many steps, with no end flag.
+
+A length is taken for the limit once two calls of `reset` have cut episodes at it, and no episode has been longer.
+"""
 
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -15,7 +18,7 @@ class Cuts:
     at_limit: Array  # its length was the limit, or could still have become it
     shown_by: Array  # the cut that showed it to be a truncation, which is itself or a later one; or -1
     earlier_shown_by: int = -1  # the same for the cuts that were in doubt before these
-    in_doubt: list[int] = field(default_factory=list)  # those that another reset at their length would show to be
+    in_doubt: list[int] = field(default_factory=list)  # one more reset at their length would make these truncations
 
 
 class TimeLimit:
@@ -28,7 +31,7 @@ class TimeLimit:
         self._longest = max(self._longest, length)
 
     def judge(self, lengths: Array, longest: Array, by_reset: Array, calls: Array) -> Cuts:
-        """For cuts in the order of time. `longest` is the longest that any episode was at each of them.
+        """Judge some cuts, given in the order of time. `longest` is the greatest length of any episode up to each.
 
         Cuts with the same number in `calls` count once, since one early reset of many lanes shows no limit.
         """
