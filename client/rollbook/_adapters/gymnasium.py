@@ -22,7 +22,7 @@ from rollbook._inspection.rewards import Monitors, reward_path
 
 @dataclass
 class _Stepper:
-    """It is apart from the wrapper, where `__getattr__` makes CPython slower at every attribute."""
+    """Steps an env and records the step. It is apart from the wrapper, whose `__getattr__` slows every attribute."""
 
     env: Any
     recorder: Recorder
@@ -62,7 +62,7 @@ class _QuickStepper(_Stepper):
 
 @dataclass
 class _NextStepResetter(_Stepper):
-    """Over an env whose first step after an end resets it."""
+    """For an env whose first step after an end resets it."""
 
     layer: Any = None  # the `Autoreset` that does so, or None
 
@@ -76,7 +76,7 @@ class _NextStepResetter(_Stepper):
 
 
 class _SameStepResetter(_Stepper):
-    """Over an env that resets in the step that ends an episode, as the `AutoResetWrapper` of Gymnasium 0.29 does."""
+    """For an env that resets in the step that ends an episode, as the `AutoResetWrapper` of Gymnasium 0.29 does."""
 
     def _record(self, action: Any, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> None:
         recorder = self.recorder

@@ -16,7 +16,7 @@ from rollbook._adapters.factory import RecorderFactory
 from rollbook._adapters.passthrough import Passthrough
 from rollbook._capture.blocks import block_length
 from rollbook._columns.column import Array
-from rollbook._inspection.layers import is_named, layers, own, stacks
+from rollbook._inspection.layers import innermost, is_named, own, stacks
 from rollbook._inspection.rewards import Monitors, is_envpool
 
 _IS_0_29 = not hasattr(vector, "VectorWrapper")
@@ -192,7 +192,7 @@ def _named_autoreset(env: Any) -> str | None:
     if _IS_0_29:
         return "same_step" if isinstance(env.unwrapped, (vector.SyncVectorEnv, vector.AsyncVectorEnv)) else None
     # Sub-envs of one class share their metadata, into which every vector env writes its own mode.
-    mode = own(list(layers(env))[-1], "autoreset_mode") or (env.metadata or {}).get("autoreset_mode")
+    mode = own(innermost(env), "autoreset_mode") or (env.metadata or {}).get("autoreset_mode")
     name = getattr(mode, "value", mode)
     return name if name in _AUTORESETS.values() else _AUTORESETS.get(name or "")
 

@@ -18,7 +18,8 @@ from rollbook._adapters.factory import RecorderFactory
 from rollbook._adapters.passthrough import Passthrough
 from rollbook._capture.agent_recorder import AgentRecorder
 
-_MOST_FORGOTTEN_DEAD = 10_000  # ids that the env has stopped mentioning; an endless episode has ever more of them
+# How many dead agents are remembered after the env has stopped mentioning them. An endless episode has ever more.
+_MOST_FORGOTTEN_DEAD = 10_000
 
 
 class RecordedParallelEnv(Passthrough, BaseParallelWrapper):  # type: ignore[misc]
@@ -189,7 +190,7 @@ def _ended(env: Any) -> set[Hashable]:
 
 
 def _lose_rewards(recorder: AgentRecorder, agents: Set[Hashable]) -> None:
-    """For rewards that an env gave to agents with no life to hold them."""
+    """Count as lost the rewards that an env gave to agents with no life to hold them."""
     if agents:
         message = (
             f"a reward for {next(iter(agents))!r} was not recorded, because that agent is not alive. "

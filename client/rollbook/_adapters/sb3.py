@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from rollbook._adapters.calls import action_of
 from rollbook._adapters.factory import RecorderFactory
 from rollbook._adapters.passthrough import Passthrough
-from rollbook._inspection.layers import layers, own, stacks
+from rollbook._inspection.layers import innermost, layers, own, stacks
 from rollbook._inspection.rewards import Monitors
 
 _FINAL_OBS = "terminal_observation"
@@ -49,7 +49,9 @@ class RecordedVecEnv(Passthrough):
         return f"<RecordedVecEnv {self._rollbook_env!r}>"
 
     def reset(self, *arguments: Any, **keywords: Any) -> Any:
-        base, monitors = _base(self._rollbook_env), self._rollbook_monitors()
+        # Only the innermost env has the seeds and the reset infos: nothing ever fills those of a `VecEnvWrapper`. It is
+        # looked up each time, because a `VecNormalize` is copied without it, and is then given another.
+        base, monitors = innermost(self._rollbook_env), self._rollbook_monitors()
         seeds = getattr(base, "_seeds", None)  # what `seed` left for this reset, even before the env was wrapped
         seeds = list(seeds) if isinstance(seeds, Sequence) else None
         self._rollbook_look_again()
@@ -110,7 +112,7 @@ class RecordedVecEnv(Passthrough):
         final_obs = finals if any_ended else None
         recorder.step(self._rollbook_actions, obs, rewards, ended & ~truncated, truncated, infos, final_obs=final_obs)
         if any_ended and recorder.autoreset == "same_step":
-            reset_infos = getattr(_base(self._rollbook_env), "reset_infos", ())
+            reset_infos = getattr(innermost(self._rollbook_env), "reset_infos", ())
             fresh = [info if done else None for info, done in zip(reset_infos, ended, strict=False)]
             if any(fresh):
                 recorder.reset(obs, fresh, mask=ended)
@@ -119,14 +121,6 @@ class RecordedVecEnv(Passthrough):
 
 def _normalises(env: Any) -> bool:
     return any(own(layer, "norm_reward") for layer in layers(env))
-
-
-def _base(env: Any) -> Any:
-    """The env that has the seeds and the reset infos: nothing ever fills those of a `VecEnvWrapper`.
-
-    It is looked up each time, because a `VecNormalize` is copied without it, and is then given another.
-    """
-    return list(layers(env))[-1]
 
 
 def _blank() -> RecordedVecEnv:

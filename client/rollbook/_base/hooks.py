@@ -35,12 +35,13 @@ class Listener(NamedTuple):
 
 _RECENT_SECONDS = 10.0
 _WAKE_SECONDS = 1.0
-# These functions go on waiting after a signal. Other code may not: a `connect`, for one, takes itself for done.
+# The functions that are safe to interrupt, since they go on waiting after a signal. Other code may not: an interrupted
+# `connect`, for one, behaves as if it had succeeded.
 _WAITS = {"multiprocessing.synchronize": ("__enter__", "wait"), "multiprocessing.connection": ("_recv", "_send")}
 
 _pid = os.getpid()  # the process that Rollbook's state belongs to
 _resetting: dict[int, threading.RLock] = {}  # by process, since a fork may inherit a lock that nobody will release
-_around_forks: list[tuple[_Callback | None, _Callback | None]] = []
+_around_forks: list[tuple[_Callback, _Callback]] = []  # what to call in the parent, before a fork and after it
 _in_child: list[_Callback] = []
 _sees_forks = False
 _listener: Listener
@@ -88,27 +89,25 @@ def in_worker() -> bool:
 
 
 def worker_had_ctrl_c() -> bool:
-    """Whether this is a worker that has had a SIGINT in the last few seconds."""
+    """Whether this is a worker process that has had a SIGINT in the last few seconds."""
     return _ctrl_c_at is not None and time.monotonic() - _ctrl_c_at < _RECENT_SECONDS
 
 
 # Forks
 
 
-def on_fork(
-    before: _Callback | None = None, in_parent: _Callback | None = None, in_child: _Callback | None = None
-) -> None:
-    """List what a module must do around a fork.
+def on_fork(*, before: _Callback | None = None, in_parent: _Callback = lambda: None, in_child: _Callback) -> None:
+    """List what a module must do around a fork. `in_parent` undoes `before`, and is ignored without it.
 
     Without the fork hook, `before` and `in_parent` are never called, and `in_child` is called late, by `notice_fork`.
     So `in_child` must not rely on `before`, and a module calls `notice_fork` before it uses what `in_child` resets.
     `in_child` itself must not call it.
     """
-    _around_forks.append((before, in_parent))
-    if in_child is not None:
-        _in_child.append(in_child)
-    if _sees_forks:
-        _register(before, in_parent)
+    _in_child.append(in_child)
+    if before is not None:
+        _around_forks.append((before, in_parent))
+        if _sees_forks:
+            os.register_at_fork(before=before, after_in_parent=in_parent)
 
 
 def watch_forks() -> None:
@@ -120,7 +119,7 @@ def watch_forks() -> None:
             _sees_forks = True
             os.register_at_fork(after_in_child=notice_fork)
             for before, in_parent in _around_forks.copy():
-                _register(before, in_parent)
+                os.register_at_fork(before=before, after_in_parent=in_parent)
 
 
 def sees_forks() -> bool:
@@ -137,13 +136,6 @@ def notice_fork() -> None:
                 for reset in _in_child:
                     reset()
                 _pid = pid
-
-
-def _register(before: _Callback | None, in_parent: _Callback | None) -> None:
-    if before is not None:
-        os.register_at_fork(before=before)
-    if in_parent is not None:
-        os.register_at_fork(after_in_parent=in_parent)
 
 
 # The program's end
@@ -246,7 +238,7 @@ def _on_sigurg(number: int, frame: FrameType | None) -> None:
 
 
 def _wake_main_thread(stop: "queue.SimpleQueue[None]") -> None:
-    """Interrupt a worker's wait for its next task once a second, so that Python runs the handlers that are due.
+    """Interrupt a worker process's wait for its next task once a second, so that Python runs pending handlers.
 
     A SIGTERM that comes just as the main thread begins to wait is noted, but does not end the wait. A pool terminates
     its workers at that very moment, and would then wait for them for ever. `signal.set_wakeup_fd` would tell when the

@@ -19,14 +19,14 @@ class Problems:
         self.start_afresh()
 
     def start_afresh(self) -> None:
-        """Also for a forked child: the counts so far are its parent's, and the lock may be held by nobody."""
+        """A forked child calls this too: the counts are its parent's, and the lock's holder may not exist there."""
         self._lock = threading.RLock()
         self._counts: Counter[str] = Counter()
         self._warned: set[str] = set()
         self._pending: RollbookError | None = None
 
     def counts(self) -> dict[str, int]:
-        # No lock: a signal handler may wait for this caller while the code that it interrupted holds it.
+        # This takes no lock. A signal handler may be waiting for the caller, while the interrupted code holds the lock.
         return dict.copy(self._counts)
 
     def forget(self, counts: Mapping[str, int]) -> None:
@@ -81,7 +81,7 @@ class Problems:
 
 
 class Complaints:
-    """Hears from `plain` about one kind of value, such as "an observation"."""
+    """Reports what `plain` could not copy of one kind of value, such as "an observation"."""
 
     def __init__(self, problems: Problems, what: str, reason: str, *, repr_will_do: bool = False) -> None:
         self._problems = problems

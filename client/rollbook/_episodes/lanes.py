@@ -89,7 +89,8 @@ class LaneSplitter:
 
     def _split(self, calls: Calls) -> None:
         finder, flags = self._finder, (calls.terminated | calls.truncated).reshape(-1, self._agents)
-        entries, pieces = finder.find(calls, flags.all(axis=1) if self._agents > 1 else flags, self._autoreset)
+        ends = np.asarray(flags.all(axis=1)) if self._agents > 1 else flags
+        entries, pieces = finder.find(calls, ends, self._autoreset)
         if self._setup.is_inferred and entries.is_reset_step.any():
             self._check_reset_steps(calls, entries, flags)
         obs = merge(

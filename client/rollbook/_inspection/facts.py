@@ -9,7 +9,7 @@ from typing import Any
 from rollbook._base.problems import Problems
 from rollbook._episodes.games import CLIPPING_WARNING
 from rollbook._episodes.options import EnvFacts, Options
-from rollbook._inspection.layers import is_named, layers, own, stacks
+from rollbook._inspection.layers import innermost, is_named, layers, own, stacks
 from rollbook._inspection.rewards import RewardPath, is_envpool, is_monitor, reward_path
 
 _NAMED_IN_METADATA = {"ParallelEnv", "AECEnv", "ProcConcatVec"}  # PettingZoo's, and SuperSuit's copy of theirs
@@ -23,7 +23,7 @@ def describe(env: Any, options: Options, problems: Problems) -> EnvFacts:
     local = stacks(env)
     remote, remote_ids = _remote_stacks(local[0][-1])
     whole = [local[0] + stack for stack in remote] or local
-    vector_base = list(layers(env))[-1]
+    vector_base = innermost(env)
     facts = EnvFacts(
         env_id=" + ".join(sorted({*remote_ids, *filter(None, map(_env_id, local))})) or None,
         wrappers=tuple(type(layer).__name__ for layer in reversed(local[0][:-1]) if layer is not vector_base),
@@ -65,7 +65,7 @@ def _with_rewards(facts: EnvFacts, paths: Sequence[RewardPath], options: Options
 
 
 def _space(env: Any, name: str) -> Any:
-    """That of one lane. For PettingZoo, each agent's, if the env keeps them in a dict and no wrapper changes them."""
+    """The space of one lane. For PettingZoo, a dict by agent, if the env keeps one and no wrapper changes it."""
     if not is_named(env, {"ParallelEnv", "AECEnv"}):
         is_vector = is_named(getattr(env, "unwrapped", env), {"VectorEnv"}) and not is_named(env, {"VecEnv"})
         return getattr(env, f"single_{name}" if is_vector else name, None)
@@ -79,7 +79,7 @@ def _space(env: Any, name: str) -> Any:
 
 
 def _env_id(stack: Sequence[Any]) -> str | None:
-    """What tells its task from others, since runs of different ids never share a line."""
+    """An id for the env's task. Runs of different env ids never share a line in a chart."""
     base = stack[-1]
     if is_envpool(base):  # it keeps no id
         tasks = [str(base.config[key]) for key in ("task", "task_name", "env_name", "level") if key in base.config]

@@ -11,7 +11,7 @@ _SUB_ENV_ATTRIBUTES = ("envs", "vec_envs")
 def own(layer: Any, name: str, default: Any = None) -> Any:
     """An attribute that this very layer holds: none that it passes on from beneath, and no property.
 
-    Not through `vars`: once an object's `__dict__` is read, CPython 3.11 and later are slower at each of its
+    It avoids `vars`. Once an object's `__dict__` has been read, CPython 3.11 and later are slower at each of its
     attributes, and so at each step of that env.
     """
     if isinstance(getattr(type(layer), name, None), property):
@@ -32,6 +32,11 @@ def layers(env: Any) -> Iterator[Any]:
         env = next((inner for inner in held if hasattr(type(inner), "step")), None)
 
 
+def innermost(env: Any) -> Any:
+    """The last of its `layers`, or None if `env` is None."""
+    return [None, *layers(env)][-1]
+
+
 def is_named(layer: Any, names: Set[str]) -> bool:
     """Whether it is of a class with one of these names. Its library need not be imported to tell."""
     return any(kind.__name__ in names for kind in type(layer).__mro__)
@@ -43,8 +48,8 @@ def own_recorder(layer: Any) -> Any:
 
 
 def sub_envs(env: Any) -> Sequence[Any]:
-    """Those of a vector env that steps them in this process."""
-    base = list(layers(env))[-1] if env is not None else None
+    """The envs within a vector env, if it steps them in this process."""
+    base = innermost(env)
     held = (own(base, name) for name in _SUB_ENV_ATTRIBUTES)
     return next((envs for envs in held if isinstance(envs, (list, tuple))), ())
 

@@ -71,7 +71,7 @@ def _changes_rewards(layer: Any) -> bool:
 
 
 class Monitors:
-    """Those of an env that run in this process. A reset makes a monitor forget a game that it has not reported."""
+    """Reads an env's monitors in this process, since a reset makes one forget a game that it has not reported."""
 
     def __init__(self, stacks: Sequence[Sequence[Any]], lanes: int) -> None:
         found = (next(filter(is_monitor, stack), None) for stack in stacks)
@@ -79,9 +79,6 @@ class Monitors:
         self._lanes = lanes
         if any(monitor is None for monitor in self._monitors):
             self._monitors = []
-
-    def __bool__(self) -> bool:
-        return bool(self._monitors)
 
     def read(self) -> Array | None:
         """Each lane's return and length so far, or None if they cannot be had."""
@@ -93,7 +90,7 @@ class Monitors:
             return None
 
     def forgotten_since(self, before: Array | None) -> Array | None:
-        """Of what `read` gave, that which they have since forgotten."""
+        """`before` is what `read` gave. Returns its figures for the lanes whose monitor has started again, else 0."""
         if before is None or (after := self.read()) is None:
             return None
         return np.where(after[:, 1:] < before[:, 1:], before, 0.0)

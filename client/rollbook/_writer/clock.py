@@ -1,8 +1,6 @@
 """A process's own count of steps, and the samples of it from which readers add up the run's clock."""
 
 from array import array
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,14 +9,15 @@ from rollbook._protocol.tables import CLOCK_CAUSES
 
 STEP, GIVEN, TRAINER = range(len(CLOCK_CAUSES))
 _CAUSES = texts(CLOCK_CAUSES)
-# Every move is kept up to the 1,024th, and from then on enough that none is further than 1/512 of all from a sample.
+# Each of the first 1,024 moves of the count is kept. After that, the gap between two that are kept is at most 1/512 of
+# all the moves so far.
 _EXACT_BITS = 10
 _PAUSES_A_BATCH = 8
-_PAUSE_FACTOR = 3  # times the mean spacing of a batch's moves
+_PAUSE_FACTOR = 3  # a pause is this many times longer than the mean spacing of a batch's moves
 
 
 class Clock:
-    """Step buffers add to the one number in `cell` directly, which compiled code can do too."""
+    """The count is the one number in `cell`, so that step buffers can add to it directly, even from compiled code."""
 
     def __init__(self, value: int) -> None:
         self.cell = array("q", [value])
@@ -31,9 +30,6 @@ class Clock:
     @value.setter
     def value(self, value: int) -> None:
         self.cell[0] = value
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Clock, (self.value,)
 
 
 class ClockSampler:
@@ -49,7 +45,7 @@ class ClockSampler:
         self._steps_seen = self._sets = 0
         self._was_given = False
 
-    def note_calls(self, times: Sequence[float] | Array, steps: Sequence[int] | Array) -> None:
+    def note_calls(self, times: Array, steps: Array) -> None:
         if len(times):
             self._calls.append((np.array(times, np.float64), np.array(steps, np.int64)))
 

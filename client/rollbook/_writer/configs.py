@@ -25,9 +25,8 @@ from rollbook._protocol import wire
 from rollbook._writer.masking import MASK, Interpolated, Path, Secret, masked
 
 _Entries = tuple[Iterable[Any], Callable[[Any], Any]]  # the keys, and what reads the value of one
-_MOST_ENTRIES = (
-    2 * limits.MIB
-)  # more cannot fit any limit on their JSON, and a foreign object may make them up for ever
+# More entries could not fit any limit on their JSON, and a foreign object may make them up for ever.
+_MOST_ENTRIES = 2 * limits.MIB
 _MOST_NAMED = 5
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _SCALARS = (enum.Enum, str, bytes, bytearray, memoryview, int, float)
@@ -259,7 +258,7 @@ def _overrides(kind: type, method: str) -> bool:
 
 
 def _described(value: Any) -> str:
-    """The same for equal objects of two processes, or else two seeds of one experiment would differ in it."""
+    """A repr without memory addresses, which would make the configs of two seeds of one experiment differ."""
     if not _overrides(type(value), "__repr__"):
         return f"<{_qualified_name(type(value))} object>"
     return _ADDRESS.sub("", repr(value))

@@ -34,7 +34,7 @@ _QUIET_SECONDS = 5.0  # a server that is back within this long is not worth a wa
 
 
 class Delivery:
-    """Used by the sealing thread alone, but for the methods that wait."""
+    """Only the background worker uses it, except for the methods that wait."""
 
     def __init__(
         self, settings: Settings, writer: runs_pb2.Writer, problems: Problems, clock: Callable[[], int]
@@ -43,7 +43,7 @@ class Delivery:
         self.status = runs_pb2.WriterStatus(trained_at_micros=0)
         self.recent_score: float | None = None
         self.transformed_streams: set[str] = set()  # those whose transformed rewards are in that score
-        self.takes_rows = True
+        self.takes_rows = True  # until it is closed
         self._settings = settings
         self._problems = problems
         self._clock = clock
@@ -51,7 +51,6 @@ class Delivery:
         self._message_bytes = self._largest_bytes = self._unpacked_bytes = 0
         self._sealed_at = time.monotonic()
         self._refusals = self._losses_told = self._damage_told = 0
-        self._closed = False
         self._turned_away: TurnedAway | None = None
         spool = Spool(settings.spool / log_name(writer), writer, f"{settings.mode} {settings.address}", Disk())
         self._outbox = Outbox(spool, settings.spool_bytes)
@@ -60,7 +59,8 @@ class Delivery:
         self._transport = transport = connect(settings.address) if settings.mode == "online" else None
         self._sweeps_at_end = not writer.parent
         if writer.parent or hooks.in_worker():
-            # A worker may be killed at any moment, while its run goes on. This empty batch lets that be counted.
+            # A worker process may be killed at any moment while its run goes on. An empty first batch makes the
+            # writer known, so that its loss can be counted.
             self.seal()
             self._outbox.spill()
         if transport is not None:
@@ -74,7 +74,7 @@ class Delivery:
 
     @property
     def is_busy(self) -> bool:
-        """Whether a batch is on its way, or another thread may be at work: in a store in this process, always."""
+        """Whether a batch is on its way, or another thread may be at work. With a local store, one always may be."""
         outbox = self._outbox
         if self._sender is None:
             return bool(outbox.in_memory)
@@ -128,6 +128,7 @@ class Delivery:
             self._sealed_at = time.monotonic()
 
     def spill(self, older_than_seconds: float) -> None:
+        """Write to the spool the batches that have waited so long for an acknowledgement. Offline, write them all."""
         self._discard_if_turned_away()
         self._outbox.spill(0 if self._sender is None else older_than_seconds)
         if (error := self._outbox.spool_error) is not None:
@@ -142,7 +143,7 @@ class Delivery:
         outbox, sender, last = self._outbox, self._sender, self._outbox.last
         if sender is None:
             return not outbox.in_memory
-        poll(lambda: outbox.acknowledged >= last or sender.is_stuck or self._closed, timeout_seconds)
+        poll(lambda: outbox.acknowledged >= last or sender.is_stuck or not self.takes_rows, timeout_seconds)
         acknowledged = outbox.acknowledged >= last
         lost, told = self._refusals + len(outbox.unreadable), self._losses_told
         self._losses_told = lost
@@ -157,14 +158,14 @@ class Delivery:
             return False
         if not outbox.flushed:
             return True
-        if self._sweeps_at_end and not self._is_sweeping:  # for the workers that were killed during the run
+        if self._sweeps_at_end and not self._is_sweeping:  # for worker processes that were killed during the run
             self._sweeps_at_end = False
             self._sweep()
         return poll(lambda: not self._is_sweeping, timeout_seconds)
 
     def close(self) -> str | None:
         """Let go of everything. Returns what the user must know if the data is not yet where it belongs."""
-        self.takes_rows, self._closed = False, True
+        self.takes_rows = False
         failure = self._sender and self._sender.failure
         self._discard_if_turned_away()
         self._outbox.close()
@@ -186,7 +187,7 @@ class Delivery:
         if outbox.acknowledged >= outbox.last:
             return f"everything is safe in the journal of {address}, and is readable, but is not yet Parquet"
         cause = f"cannot be used ({failure})" if failure else "did not answer in time"
-        if isinstance(failure, ServerTooOld):  # which they have been told
+        if isinstance(failure, ServerTooOld):  # the user has already been told the details
             cause = "cannot store this run yet"
         command = shlex.join(["rollbook", "sync", str(outbox.spool.folder), "--url", str(address)])
         return f"{address} {cause}. The rest of the run is safe in the spool; send it with: {command}"
@@ -227,7 +228,7 @@ class Delivery:
         def sweep() -> None:
             assert self._transport is not None
             with contextlib.suppress(CallFailed, OSError, RollbookError):  # they stay for `rollbook sync`
-                send_orphans(self._settings.spool, self._settings.address, self._transport, lambda: self._closed)
+                send_orphans(self._settings.spool, self._settings.address, self._transport, lambda: not self.takes_rows)
 
         with contextlib.suppress(OSError, RuntimeError):  # Python 3.12 starts no thread during exit
             if any(spools(self._settings.spool)):

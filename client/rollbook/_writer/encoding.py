@@ -16,19 +16,21 @@ from rollbook._protocol.splice import Pieces
 from rollbook.v1 import columns_pb2, qtables_pb2, service_pb2
 
 BATCH_BYTES = limits.MIB
-_MESSAGE_BYTES = 4 * limits.MIB  # frames weigh over 1/32 of their images, so a message keeps `limits.UNPACKED_BYTES`
+# Encoded images take over 1/32 of their full size, so a message of this size stays within `limits.UNPACKED_BYTES`.
+_MESSAGE_BYTES = 4 * limits.MIB
 _LARGEST_ROW_BYTES = limits.MESSAGE_BYTES - limits.MIB // 2
 _CHUNK_STATES = 16_384
-_SPLICED_BYTES = 16_384  # of a column. Less is quicker to copy, and keeps no larger array alive
+# Data of this size is sent as a piece of its own. Smaller data is quicker to copy, and then keeps no large array alive.
+_SPLICED_BYTES = 16_384
 
 
 @dataclass(slots=True)
 class EncodedMessage:
     pieces: Pieces
     size: int
-    unpacked_bytes: int  # that the changes of its images stand for
+    unpacked_bytes: int  # the size of its images once they are decoded
     table: str
-    stream: str  # that it is about, if any
+    stream: str  # the id of the stream that it is about, or empty
 
 
 def encode_message(table: str, message: Any, columns: Mapping[str, Column] | None = None) -> EncodedMessage:

@@ -1,7 +1,7 @@
 """Works out how the program ends, which Python does not tell its exit handlers.
 
 An uncaught exception stays in `sys.last_value`. A `SystemExit` leaves no trace, so its code is known only if it came
-from a stand-in for `sys.exit`. That there was one still shows: the program's outermost frame did not return.
+from Rollbook's stand-in for `sys.exit`. Any other shows only in that the program's outermost frame did not return.
 """
 
 import dis
@@ -14,8 +14,9 @@ from typing import Any
 from rollbook._base import main_thread
 from rollbook.v1 import runs_pb2
 
-_program: FrameType | None = None  # the outermost frame, or in a worker the one that calls its target
-_exit: "tuple[runs_pb2.End, bool] | None" = None  # of a stand-in's exit that ended the program, and if Ctrl-C led to it
+_program: FrameType | None = None  # the outermost frame, or in a worker process the one that calls its target
+# If a call of the stand-in ended the program: the end that its code stands for, and whether Ctrl-C led to it.
+_exit: "tuple[runs_pb2.End, bool] | None" = None
 
 
 def note_program() -> None:
@@ -63,7 +64,7 @@ def program_end() -> "runs_pb2.End":
 
 
 def uncaught() -> BaseException | None:
-    """The exception that ended the program. At a prompt none does, and test runners also leave caught ones there."""
+    """The exception that ended the program. Prompts and test runners also set `sys.last_value`, and do not count."""
     traceback = getattr(sys, "last_traceback", None)
     if _is_interactive() or traceback is None or traceback.tb_frame.f_back is not None:
         return None
@@ -79,7 +80,7 @@ def follows_ctrl_c(earlier: BaseException | None = None) -> bool:
 
 
 class _Witness:
-    """Travels with a `SystemExit`. If nothing catches that, Python frees it with no code of the program running."""
+    """Is attached to a `SystemExit`. If nothing catches that, Python frees both while no code of the program runs."""
 
     def __init__(self, error: SystemExit, caller: FrameType) -> None:
         self._exit = end_after(error), _has_interrupt(error)
@@ -110,7 +111,7 @@ def _has_interrupt(error: BaseException | None) -> bool:
 
 
 def _instruction(frame: FrameType) -> tuple[str, int]:
-    """The name and the argument of the last one that `frame` ran."""
+    """The name and the argument of the last instruction that `frame` ran."""
     code = frame.f_code.co_code
     return dis.opname[code[frame.f_lasti]], code[frame.f_lasti + 1]
 

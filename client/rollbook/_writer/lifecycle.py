@@ -23,23 +23,25 @@ from rollbook.v1 import runs_pb2
 
 FINISH_SECONDS = 30.0
 _CTRL_C_SECONDS = 2.0
-_WORKER_CTRL_C_SECONDS = 1.0  # a parent may first wait for its workers, and then for its own writer
+_WORKER_CTRL_C_SECONDS = 1.0  # a parent may first wait for its worker processes, and then for its own writer
 _CLOSE_SECONDS = 4.0
 _AFTER_CLOSE_SECONDS = 10.0  # a vector env's `close` also waits for its workers to exit
 _IMPATIENT_SECONDS = 0.25  # for a server that has just let one of these short waits run out
 _GRACE_SECONDS = 1.0  # a program that ends this soon after dropping a run gives it its own end
 # Each writer has threads and files, so a long sweep must not pile them up.
-_FEW_HELD = 3
-_MOST_SHARED = 32
-_MOST_ENDING = 16
+_FEW_HELD = 3  # so many runs may be held before a garbage collection looks for dropped ones among them
+_MOST_SHARED = 32  # dropped runs that stay open because another process may still record to them
+_MOST_ENDING = 16  # writers that have ended, and are still waiting for the store
 _ENDING_SECONDS = 5.0  # what the oldest of too many ending writers is allowed, before it spools the rest
 
 
 @dataclass
 class _Drop:
+    """When and where a run was dropped."""
+
     at: float
-    place: tuple[int, int] | None  # the frame and the instruction that dropped it. None if a collection here did
-    by_exit: bool  # no code was running: the frames that held it were freed with the exit that had left them
+    place: tuple[int, int] | None  # the frame and the instruction that dropped it, or None if `_collect` did
+    by_exit: bool  # no Python code was running, so it was freed with the frames of an exception that ended the program
 
 
 @dataclass(eq=False)
@@ -47,9 +49,9 @@ class _Watched:
     writer: Writer
     sharing: Sharing | None  # None for a copy, whose end does not decide the run's state
     wants_hooks: bool
-    owners: "list[weakref.ref[object]]" = field(default_factory=list)
+    owner: "weakref.ref[object]"  # kept for its callback, which tells when the run is dropped
     thread: "weakref.ref[threading.Thread]" = field(default_factory=lambda: weakref.ref(threading.current_thread()))
-    own_end: "runs_pb2.End" = runs_pb2.END_FINISHED  # unless the program's end is to blame
+    own_end: "runs_pb2.End" = runs_pb2.END_FINISHED  # how it ends, unless it shares a bad end of the program
     began: float = field(default_factory=time.time)
     drop: _Drop | None = None
     wait_until: float = math.inf  # the process's exit does not wait for its server beyond this
@@ -65,7 +67,7 @@ class _Watched:
 _open: dict[Writer, _Watched] = {}
 _inherited: list[Writer] = []
 _is_collecting = False
-_fewest_held = 0  # runs, since the last collection. Many side by side must not cost a collection each
+_fewest_held = 0  # runs since the last collection. It keeps many runs side by side from costing a collection each
 _waited_in_vain_at = -math.inf
 
 
@@ -75,19 +77,12 @@ def begin(make_writer: Callable[[], Writer], owner: object, sharing: Sharing | N
         hooks.watch_forks()  # another thread may fork while the writer connects
     _tidy(for_new_run=sharing is not None)
     writer = make_writer()
-    _open[writer] = _Watched(writer, sharing, wants_hooks)
-    drop_with(writer, owner)
+    # `weakref.finalize` would not do, since it stops working once its own exit handler has run.
+    _open[writer] = _Watched(writer, sharing, wants_hooks, weakref.ref(owner, partial(_dropped, writer)))
     exit_code.note_program()
     if wants_hooks:
         hooks.install(hooks.Listener(_at_exit, _on_sigterm, exit_code.note_exit_call, _on_thread_error))
     return writer
-
-
-def drop_with(writer: Writer, owner: object) -> None:
-    """Take `writer` for dropped as soon as `owner` is freed."""
-    # `weakref.finalize` would not do, since it stops working once its own exit handler has run.
-    if watched := _open.get(writer):
-        watched.owners.append(weakref.ref(owner, partial(_dropped, writer)))
 
 
 def finish(writer: Writer, timeout_seconds: float | None, end: "runs_pb2.End") -> bool:
@@ -134,7 +129,7 @@ def _briefly(seconds: float) -> float:
 
 
 def _dropped(writer: Writer, _: object) -> None:
-    """Any thread may be the caller, at any point, so this takes no lock and does not wait."""
+    """Called when a writer's owner is freed. That may be on any thread at any point, so it never locks or waits."""
     watched = _open.get(writer)
     if watched is None or watched.drop is not None or writer.finished:
         return
@@ -149,7 +144,7 @@ def _dropped(writer: Writer, _: object) -> None:
 
 
 def _end_if_program_goes_on(watched: _Watched, drop: _Drop) -> None:
-    """On the sealing thread: end a dropped run, unless the program seems to be on its way to a bad end."""
+    """On the background worker: end a dropped run, unless the program seems to be on its way to a bad end."""
     if watched.writer.finished or time.monotonic() - drop.at < _GRACE_SECONDS or watched.is_shared:
         return
     if exit_code.is_over():
@@ -189,7 +184,7 @@ def _watched() -> list[_Watched]:
 
 
 def _runs() -> list[_Watched]:
-    """Those that `init` made and that have not ended, oldest first."""
+    """The writers that `init` made and that have not ended, oldest first."""
     return [watched for watched in _watched() if watched.sharing is not None and not watched.writer.finished]
 
 
@@ -212,13 +207,13 @@ def _end_of(watched: _Watched, end: "runs_pb2.End", by_signal: bool) -> "runs_pb
         return watched.own_end
     if watched.sharing is None or (watched.drop is not None and watched.drop.by_exit):
         return end
-    # A pool terminates its workers once their tasks are done.
+    # A pool terminates its worker processes once their tasks are done, which is no failure of a run that they dropped.
     is_dismissed = by_signal and hooks.in_worker() and watched.drop is not None and not watched.is_shared
     return runs_pb2.END_FINISHED if is_dismissed or _was_replaced(watched) else end
 
 
 def _was_replaced(watched: _Watched) -> bool:
-    """Whether the latest run took over from this one, as the next seed's does, and was not open side by side."""
+    """Whether the latest run took over from this one, as in a loop over seeds, rather than running beside it."""
     latest = next((other for other in reversed(_watched()) if other.sharing is not None), watched)
     if latest.began <= watched.began:
         return False
@@ -243,7 +238,7 @@ def _finish_all(end: "runs_pb2.End", *, by_signal: bool = False) -> None:
         watched.writer.end_soon(own_end, min(began + seconds, watched.wait_until))
     try:
         for watched in ends:
-            # The code that a signal interrupts may hold a lock that a sealing thread needs, such as that of stderr.
+            # The code that a signal interrupts may hold a lock that a background worker needs, such as that of stderr.
             watched.writer.join(began + FINISH_SECONDS + SPOOLING_SECONDS - time.monotonic() if by_signal else None)
     finally:  # after a Ctrl-C, this stops the wait for the server and spools the rest
         for watched, own_end in ends.items():
@@ -266,8 +261,9 @@ def _at_exit() -> None:
         return
     _finish_all(exit_code.program_end())
     if type(exit_code.uncaught()) is KeyboardInterrupt:
-        # After Ctrl-C Python dies of SIGINT, which is what stops a shell's loop over seeds. It decides so by how the
-        # last code run from text ended, and the imports of a first flush have just run some.
+        # After Ctrl-C, Python kills itself with SIGINT, which is what stops a shell's loop over seeds. It does so only
+        # if the last code that it ran from a string ended in a KeyboardInterrupt, and the imports of a first flush
+        # have just run other code that way.
         with contextlib.suppress(KeyboardInterrupt):
             exec("raise KeyboardInterrupt")
 

@@ -8,12 +8,14 @@ import numpy as np
 from rollbook._columns.column import Column, numbers, numbers_where, texts
 
 _WIDTH = 5
-# Where a value lies: at the step that the user gave; on the clock, or counted in a run without steps; on the clock.
-GIVEN_STEP, CLOCK_OR_COUNT, CLOCK = range(3)
+# Where a value lies among the steps.
+GIVEN_STEP = 0  # at the step that the user gave
+CLOCK_OR_COUNT = 1  # at the clock; or, in a run without steps, at its number among the values of its name
+CLOCK = 2  # at the clock, even in such a run
 
 
 class LoggedValues:
-    """Any thread may add, and one takes."""
+    """Any thread may call `add`, and only the background worker calls `take`."""
 
     def __init__(self) -> None:
         self._items: list[Any] = []
@@ -23,7 +25,7 @@ class LoggedValues:
         return len(self._items) // _WIDTH
 
     def add(self, items: list[Any]) -> None:
-        """`items` is flat. Each value has its name, its step, where it lies, itself and its time."""
+        """`items` is flat, with five for each value: its name, its step, where it lies, the value and its time."""
         self._items.extend(items)
 
     def take(self) -> dict[str, Column] | None:

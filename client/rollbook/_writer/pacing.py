@@ -1,7 +1,8 @@
-"""When a training loop lets Rollbook's threads have the GIL.
+"""Decides when a training loop pauses, so that Rollbook's threads can have the GIL.
 
-A loop that drops the GIL only for instants, as NumPy does, never has to hand it over, and would starve them. Each such
-drop also costs the loop a wake-up while one of them waits, so it is cheaper for the loop to pause now and then.
+Python makes a thread hand over the GIL only if it has held it for some milliseconds. A loop that releases it for an
+instant now and then, as NumPy does, never has to, and would starve the other threads. While one of them waits, each
+such release also costs the loop the time to wake it. So it is cheaper for the loop to pause on purpose.
 """
 
 import contextlib
@@ -18,7 +19,8 @@ _DELIVERY_SECONDS = 0.05  # from a seal to its acknowledgement, when all is well
 _NAP_SECONDS = 0.00005
 _SLOW_SEAL_SECONDS = 0.1
 
-# For each writer with a sealing thread: whether one of its threads has work. Any loop could starve any of them.
+# For each running writer, a function that says whether one of its threads has work. A loop looks at all of them, since
+# it could starve the threads of any run in the process.
 _has_work: "dict[Pacing, Callable[[], bool]]" = {}
 hooks.on_fork(in_child=_has_work.clear)
 
@@ -40,7 +42,7 @@ class Pacing:
     def give_way(self, most_seconds: float, *, to_copies: bool = False) -> None:
         """On a training thread: pause if a thread has work, and for up to `most_seconds` if a batch is being sealed.
 
-        With `to_copies`, sealing is mostly large copies, which need no GIL, so only a slow seal is waited for.
+        `to_copies` says that a seal mostly copies large arrays, which needs no GIL. Then only a slow one is waited for.
         """
         if self in _has_work and any(pacing._needs_gil(has_work()) for pacing, has_work in _has_work.copy().items()):
             time.sleep(_NAP_SECONDS)
@@ -50,7 +52,7 @@ class Pacing:
 
     @contextlib.contextmanager
     def running(self, has_work: Callable[[], bool]) -> Iterator[None]:
-        """Around the life of the sealing thread."""
+        """Enter this for as long as the background worker runs."""
         _has_work[self] = has_work
         try:
             yield
@@ -59,12 +61,12 @@ class Pacing:
 
     @contextlib.contextmanager
     def sealing(self) -> Iterator[None]:
-        """Around the part of a seal that a loop waits for."""
+        """Enter this for the part of a seal that a loop waits for."""
         with (sealing := threading.Lock()):
             self._sealing, self.sealed_at, self._had_work = sealing, time.monotonic(), True
             yield
 
     def _needs_gil(self, has_work: bool) -> bool:
-        """True for one more look after the work is done, since the end of it wakes other threads."""
+        """Stays true for one more call after the work is done, since finishing it wakes other threads."""
         had_work, self._had_work = self._had_work, has_work
         return has_work or had_work

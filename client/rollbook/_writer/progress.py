@@ -1,4 +1,4 @@
-"""The status line of `progress=True`. The sealing thread draws it, so it costs a step nothing."""
+"""The status line of `progress=True`. The background worker draws it, so it costs a step nothing."""
 
 import contextlib
 import os
@@ -53,14 +53,14 @@ class Progress:
         clock = self._clock.value
         steps, seconds = clock - self._steps, now - self._at
         self._at, self._steps = now, clock
-        # The wait for the first step is no rate: smoothing would take minutes to forget it.
+        # The wait for the first step must not count as a rate of 0, which smoothing would take minutes to forget.
         if seconds > 0 and steps >= (1 if self._rate is None else 0):
             rate = steps / seconds
             self._rate = rate if self._rate is None else self._rate + _RATE_WEIGHT * (rate - self._rate)
 
     def _write(self, line: str, end: str) -> None:
-        # Sealing must never wait: neither for a paused terminal, nor for the lock of `sys.stderr`, which the code that
-        # a signal interrupts may hold. A terminal that has gone loses only this line.
+        # The background worker must never wait: neither for a paused terminal, nor for the lock of `sys.stderr`, which
+        # the code that a signal interrupts may hold. If the terminal has gone, only this line is lost.
         with contextlib.suppress(OSError, ValueError):
             width = os.get_terminal_size(self._terminal).columns or 80
             if select.select([], [self._terminal], [], 0)[1]:

@@ -1,10 +1,9 @@
-"""Who is recording, where, and with what code."""
+"""Describes a writer: who is recording, where, and with what code."""
 
 import contextlib
 import getpass
 import os
 import platform
-import secrets
 import socket
 import sys
 from dataclasses import dataclass
@@ -27,7 +26,7 @@ class Origin:
 
     writer: str  # the id of the writer that `init` made
     unpickled_at_micros: int | None = None  # None in a fork of the original
-    had_ended: bool = False  # that writer is known to have ended before then
+    had_ended: bool = False  # that writer is known to have ended before this copy was unpickled
 
 
 def has_ended_in_spool(settings: Settings, writer_id: str) -> bool:
@@ -39,10 +38,6 @@ def has_ended_in_spool(settings: Settings, writer_id: str) -> bool:
                 for frame in [frame for frame in segment.frames() if frame.kind == FrameKind.BATCH][-1:]:
                     return bool(service_pb2.RecordRequest.FromString(segment.payload(frame) or b"").batch.status.end)
     return False
-
-
-def new_writer_id() -> str:
-    return secrets.token_hex(8)
 
 
 def describe_writer(settings: Settings, writer_id: str, origin: Origin | None, first_step: int) -> runs_pb2.Writer:

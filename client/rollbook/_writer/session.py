@@ -1,4 +1,8 @@
-"""What a `Run` and its recorders share, and what becomes of it in another process."""
+"""The state that a `Run` and its recorders share, and what becomes of it in another process.
+
+The *original* is the session that `init` made. A fork of it, or an unpickled one, is a *copy*, which makes a writer of
+its own when it first records.
+"""
 
 import itertools
 import os
@@ -16,7 +20,7 @@ from rollbook._base.problems import Problems
 from rollbook._base.times import now_micros
 from rollbook._writer import exit_code, lifecycle
 from rollbook._writer.clock import Clock
-from rollbook._writer.provenance import Origin, has_ended_in_spool, new_writer_id
+from rollbook._writer.provenance import Origin, has_ended_in_spool
 from rollbook._writer.settings import Settings
 from rollbook._writer.sharing import Sharing
 from rollbook._writer.writer import SealHook, Stream, Writer
@@ -24,7 +28,7 @@ from rollbook.v1 import runs_pb2
 
 
 class Session:
-    """Whatever can record to a run holds its session, and its writer does not. The run ends once this is freed."""
+    """Everything that can record to a run holds its session, but the writer does not. Freeing it ends the run."""
 
     def __init__(self, settings: Settings, clock: int, origin: Origin | None = None, finished: bool = False) -> None:
         """`origin` is given for a copy."""
@@ -38,8 +42,9 @@ class Session:
         self._resumed_by: Session | None = None
         self._seal_hooks: list[SealHook] = []
         self._writer: Writer | None = None
-        self._writers: weakref.WeakSet[Writer] = weakref.WeakSet()  # with those that ended with their last stream
-        self._earlier_error: BaseException | None = None  # was being handled when the writer began, so is not its end
+        self._writers: weakref.WeakSet[Writer] = weakref.WeakSet()  # and those that ended with their last stream
+        # The exception that was already being handled when the writer began. It does not make the run a failure.
+        self._earlier_error: BaseException | None = None
         self._changing_writer = threading.RLock()
         _sessions[next(_numbers)] = self
 
@@ -96,9 +101,10 @@ class Session:
         return writer in self._writers
 
     def close_stream(self, stream: Stream) -> None:
-        """For a recorder that has been closed. A worker may be killed next, so there its steps are made safe.
+        """Called when a recorder is closed. A worker process may be killed next, so there the steps are made safe.
 
-        A copy also gives up the stream, and with the last one its writer, which a kill would leave lost.
+        A copy also ends the stream, and ends its writer with the last stream. A kill would otherwise leave that writer
+        with no end, and readers would take it for lost.
         """
         hooks.notice_fork()
         writer = self._writer
@@ -115,7 +121,7 @@ class Session:
         return Session(replace(self.settings, mode="disabled"), self.clock.value)
 
     def refuses(self, what: str) -> bool:
-        """Whether it is too late to record `what`. A strict run raises here what its threads have found."""
+        """Whether it is too late to record `what`. In a strict run, this raises any error from the background."""
         hooks.notice_fork()
         self.problems.raise_pending()
         writer = self._writer
@@ -132,7 +138,10 @@ class Session:
 
     def flush(self, timeout_seconds: float | None) -> bool:
         hooks.notice_fork()
-        flushed = [writer.flush(self._patience(writer, timeout_seconds)) for writer in list(self._writers)]
+        flushed = [
+            writer.flush(lifecycle.patience(writer, timeout_seconds, self._earlier_error))
+            for writer in list(self._writers)
+        ]
         lifecycle.note_wait(all(flushed) or timeout_seconds == 0)
         self.problems.raise_pending()
         return all(flushed)
@@ -146,16 +155,13 @@ class Session:
             end = exit_code.program_end()
         self._earlier_error = None
         stored = [
-            lifecycle.finish(writer, self._patience(writer, timeout_seconds), end) for writer in list(self._writers)
+            lifecycle.finish(writer, lifecycle.patience(writer, timeout_seconds), end) for writer in list(self._writers)
         ]
         lifecycle.note_wait(all(stored) or timeout_seconds == 0)
         return all(stored)
 
-    def _patience(self, writer: Writer, timeout_seconds: float | None) -> float | None:
-        return lifecycle.patience(writer, timeout_seconds, self._earlier_error)
-
     def _new_writer(self, settings: Settings) -> Writer:
-        make = partial(Writer, settings, new_writer_id(), self._origin, self.clock, self.problems, self._seal_hooks)
+        make = partial(Writer, settings, self._origin, self.clock, self.problems, self._seal_hooks)
         if settings.mode == "disabled":
             writer = make()
         else:
@@ -169,7 +175,7 @@ class Session:
             return self._new_writer(replace(self.settings, mode="disabled"))
         try:
             return self._new_writer(self.settings)
-        except RollbookError as error:  # a training loop is calling, which must go on
+        except RollbookError as error:  # the caller is a training loop, which must go on
             self.problems.notice(f"{error}. This process records to the spool; send it later with: rollbook sync")
             return self._new_writer(replace(self.settings, mode="offline"))
 
@@ -206,7 +212,7 @@ def _load(settings: Settings, clock: int, original: str | None, finished: bool) 
 
 
 def _sessions_of(settings: Settings) -> list[Session]:
-    """Those in this process that record to the same run."""
+    """The sessions in this process that record to the same run."""
 
     def key(settings: Settings) -> tuple[object, ...]:
         return settings.project, settings.id, str(settings.address), settings.mode == "disabled"

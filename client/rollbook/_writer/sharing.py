@@ -1,7 +1,7 @@
 """Whether another process may still record to a run of which this process has let go.
 
 Each child that is given the run also gets the writing end of a pipe, which it never uses. The reading end shows when
-the last of them has ended, in whatever way. Of any other pickle, nobody can know when it will be loaded.
+the last of them has ended, in whatever way. Any other pickle may be loaded at any time, so it keeps the run shared.
 """
 
 import os
@@ -28,7 +28,7 @@ class Sharing:
             return True
 
     def note_fork(self) -> None:
-        """Before the fork."""
+        """Call this before the fork, so that the child inherits the pipe."""
         if self._reading is None:
             try:
                 self._reading, self._writing = os.pipe()
@@ -48,7 +48,7 @@ class Sharing:
                 child.duplicate_for_child(self._writing)
 
     def let_go(self) -> None:
-        """This process will give the run to no more children."""
+        """Close this process's own writing end, since it will give the run to no more children."""
         writing, self._writing = self._writing, None
         if writing is not None:
             os.close(writing)

@@ -125,7 +125,7 @@ class _Reading(NamedTuple):
 
 
 class _Times:
-    """What the sealing thread sees of a timer. It must not hold the session, whose end would then go unnoticed."""
+    """What the background worker sees of a timer. It must not hold the session, or that would never be freed."""
 
     def __init__(self, total_name: str, mean_name: str) -> None:
         self._names = total_name, mean_name

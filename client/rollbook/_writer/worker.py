@@ -1,8 +1,8 @@
-"""The queue of a writer's tasks, and the sealing thread that runs them.
+"""The background worker: a writer's own thread, and the queue of tasks that it runs.
 
-Other threads hold no lock that the sealing thread needs, so a signal or a KeyboardInterrupt that lands among them can
-neither deadlock it nor leave its accounts half done. That rules out `concurrent.futures`, whose futures take a lock on
-both sides. A `SimpleQueue` is safe even in a signal handler or a destructor.
+Other threads hold no lock that the background worker needs. So a signal or a KeyboardInterrupt that lands in one of
+them can neither deadlock it nor leave its accounts half done. That rules out `concurrent.futures`, whose futures take a
+lock on both sides. A `SimpleQueue` is safe even in a signal handler or a destructor.
 """
 
 import contextlib
@@ -45,7 +45,7 @@ class Worker:
                 self.run_waiting()  # what was handed over just as the thread ended
 
         self.has_thread = True
-        threading.Thread(target=run, name="rollbook-seal", daemon=True).start()
+        threading.Thread(target=run, name="rollbook-worker", daemon=True).start()
 
     def submit(self, task: _Task) -> None:
         """Have `task` run after those before it."""

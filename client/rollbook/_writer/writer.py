@@ -1,10 +1,12 @@
-"""One process's connection to a run. Its sealing thread turns what has been recorded into batches.
+"""One process's connection to a run. Its background worker turns what has been recorded into batches.
 
-Other threads only append to lists and hand over tasks.
+To *seal* is to drain every stream, encode the rows, and make a numbered batch of them. Other threads only append to
+lists, and hand tasks to the background worker.
 """
 
 import itertools
 import math
+import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -27,15 +29,16 @@ from rollbook._writer.settings import Settings
 from rollbook._writer.worker import Worker
 from rollbook.v1 import qtables_pb2, runs_pb2, steps_pb2
 
-# Called on the sealing thread before each batch is sealed, with whether it is the last. It returns items for `log`.
+# The background worker calls it before each seal, and says whether that is the last. It returns items for `log`.
 SealHook = Callable[["Writer", bool], list[Any]]
 
-# A step waits for a seal, then for an acknowledgement, then for a tick: `kill -9` loses less than two seconds.
+# A step waits for the next seal. Its batch then waits this long for an acknowledgement, and goes to the spool at the
+# background worker's next tick. So `kill -9` loses less than two seconds of steps.
 _SPILL_SECONDS = 0.7
 _TICK_SECONDS = 0.25
 _LEAST_FLUSH_SECONDS = 0.05
 SPOOLING_SECONDS = 10.0  # what a process that is told to stop allows for writing its spool
-_ASKING_SECONDS = 5.0
+_ASKING_SECONDS = 5.0  # how long `last_recorded` waits for a seal
 _METRICS_A_BATCH = 20_000
 
 
@@ -44,10 +47,10 @@ class Stream(Protocol):
 
     @property
     def is_abandoned(self) -> bool:
-        """Whether its recorder is gone, as that of an evaluation env is which nobody closes."""
+        """Whether its recorder has been freed without being closed, as often happens to an evaluation env."""
 
     def retire(self) -> None:
-        """Nothing will drain it after the next time, so its recorder needs a new stream."""
+        """Tell it that the next drain is its last, so that its recorder needs a new stream."""
 
     def drain(self, sampler: ClockSampler | None, closing: tuple[int, float] | None = None) -> float:
         """Turn its calls into rows, and then end its open episodes at the count and the time in `closing`.
@@ -60,14 +63,13 @@ class Writer:
     def __init__(
         self,
         settings: Settings,
-        id: str,
         origin: Origin | None,
         clock: Clock,
         problems: Problems,
-        seal_hooks: "Sequence[SealHook]",
+        seal_hooks: Sequence[SealHook],
     ) -> None:
         """Raises `RollbookError` if the store is a folder that cannot be written."""
-        self.id = id
+        self.id = secrets.token_hex(8)
         self.finished = False
         self.ending_since = math.inf
         self.has_server = settings.mode == "online" and settings.address.folder is None
@@ -84,13 +86,13 @@ class Writer:
         self._worker = Worker(problems)
         self._pacing = Pacing()
         self.submit, self.call, self.give_way = self._worker.submit, self._worker.call, self._pacing.give_way
-        self.owes_seal = False
-        self._deadline: float | None = None  # of `finish`
+        self.owes_seal = False  # `seal_soon` has asked for a seal that has not been made yet
+        self._deadline: float | None = None  # set once the last batch is sealed: when to stop waiting for the store
         self._end_if_due: Callable[[], object] = lambda: None
-        self._complaint: str | None = None
+        self._complaint: str | None = None  # what `finish` must tell the user, once
         self._told = False
         if settings.mode != "disabled":
-            described = describe_writer(settings, id, origin, clock.first_step)
+            described = describe_writer(settings, self.id, origin, clock.first_step)
             self.delivery = Delivery(settings, described, problems, lambda: clock.value)
             self._worker.start(partial(self._run, self.delivery))
 
@@ -108,7 +110,7 @@ class Writer:
 
     @property
     def _sampler(self) -> ClockSampler | None:
-        """None if no seal will come to take its samples."""
+        """None without a background worker, since nothing would ever take its samples."""
         return self._samples if self._worker.has_thread else None
 
     def next_stream(self, name: str) -> tuple[str, int]:
@@ -133,11 +135,11 @@ class Writer:
         self.submit(lambda: self._close(stream, closing))
 
     def has_no_streams(self) -> bool:
-        """On the sealing thread: whether every stream has been closed, or has lost its recorder."""
+        """On the background worker: whether every stream has been closed, or has lost its recorder."""
         return all(stream.is_abandoned for stream in self._streams)
 
     def last_recorded(self) -> float:
-        """When the latest step, metric or Q-table came, or 0. It is the present if a seal cannot tell at once."""
+        """When the latest step, metric or Q-table came, or 0. If finding out takes too long, it gives the present."""
         if self.delivery is None or not self.call(self.seal, _ASKING_SECONDS):
             return time.time()
         return self.delivery.status.recorded_at_micros / 1e6
@@ -174,8 +176,9 @@ class Writer:
     def seal_soon(self, *, is_copying: bool, most_seconds: float = LOOK_SECONDS) -> bool:
         """On a training thread: have a batch sealed, and wait a little for that. Returns whether it waited.
 
-        If sealing `is_copying`, mostly, the loop goes on beside it, unless the batch before is not sealed yet. A loop
-        that outruns the sealing thread gains nothing but a backlog, and pays for each new page of that.
+        `is_copying` says that the seal will mostly copy large arrays, which needs no GIL. The loop then goes on beside
+        it, unless the batch before is not sealed yet. A loop that outran the background worker would only build up a
+        backlog, and pay for each new page of memory in it.
         """
         is_behind, self.owes_seal = self.owes_seal, True
         if is_copying and not is_behind:
@@ -184,17 +187,17 @@ class Writer:
         try:
             self.call(self._gather_due, most_seconds)
         finally:
-            # Only once the loop runs again. A sender woken sooner takes the loop's idle core, so that the loop moves
-            # to another, where its caches are cold.
+            # The batch is sent only once the loop runs again. A sender that woke sooner would take the loop's idle
+            # core, so that the loop would move to another, where its caches are cold.
             self.submit(self._dispatch)
         return True
 
     def drain(self, stream: Stream) -> None:
-        """On the sealing thread: account for the calls that a stream holds."""
+        """On the background worker: account for the calls that a stream holds."""
         self._note_recorded(stream.drain(self._sampler))
 
     def seal(self) -> bool:
-        """On the sealing thread: make batches of all that has been recorded."""
+        """On the background worker: make batches of all that has been recorded."""
         self._gather_due()
         self._dispatch()
         return True
@@ -214,12 +217,12 @@ class Writer:
             self.call(partial(self.delivery.spill, 0), SPOOLING_SECONDS)
 
     def end_soon(self, end: "runs_pb2.End", deadline: float) -> None:
-        """The first call gives the end, and the earliest `deadline` holds."""
+        """Seal the last batch, without waiting. Of several calls, the first `end` and the earliest `deadline` hold."""
         self.finished, self.ending_since = True, min(self.ending_since, time.monotonic())
         self.submit(lambda: self._end(end, deadline))
 
     def keep_asking(self, end_if_due: Callable[[], object]) -> None:
-        """Seal now, and have the sealing thread call `end_if_due` at least once a second until the writer ends."""
+        """Seal now, and have the background worker call `end_if_due` at least once a second until the writer ends."""
         self.submit(self.seal)
         self._end_if_due = end_if_due
 
@@ -239,11 +242,12 @@ class Writer:
         return self._complaint is None
 
     def join(self, timeout_seconds: float | None) -> bool:
-        """Whether the sealing thread ended in time."""
+        """Whether the background worker ended in time."""
         # Before Python 3.13, a `Thread.join` that is interrupted takes the thread for dead from then on.
         return poll(lambda: not self._worker.has_thread, timeout_seconds)
 
     def _run(self, delivery: Delivery) -> None:
+        """The background worker's life: run tasks and seal until the end, and then wait for the store."""
         worker, pacing, spill = self._worker, self._pacing, partial(delivery.spill, _SPILL_SECONDS)
         try:
             with pacing.running(has_work=lambda: not worker.is_idle or delivery.is_busy):
