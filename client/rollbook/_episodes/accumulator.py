@@ -116,8 +116,8 @@ class Accumulator:
             self._open = np.concatenate([self._open, np.zeros(block.slot.max() + 1, _LIFE)])
         owner = np.repeat(np.arange(count), block.rows)
         info = self._info_keys.kept(block.info)
-        lives = self._open[block.slot]
-        lives[block.fresh] = 0
+        lives = np.zeros(count, _LIFE)
+        lives[~block.fresh] = self._open[block.slot[~block.fresh]]
         lives["started_at"][block.fresh] = block.started_at[block.fresh]
         if block.reward.count and (lost := is_lost(block.reward.data)).any():
             lives["lost_reward"][owner[block.reward.rows[lost]]] = True
