@@ -132,6 +132,11 @@ class Run:
         """This process's own count: the lanes that it stepped in phase `train`. Readers add up all processes."""
         return self._session.clock.value
 
+    @property
+    def dropped(self) -> dict[str, int]:
+        """What this process could not record so far, by reason. Call `drain` first to include the latest calls."""
+        return self._session.problems.counts()
+
     def set_step(self, n: int) -> None:
         """Say where the run's clock stands. `step` counts on from there."""
         try:
@@ -263,6 +268,11 @@ class Run:
         """
         name = check_text(name, "a timer's name")
         return self._timers.get(name) or self._timers.setdefault(name, Timer(self._session, name))
+
+    def drain(self) -> None:
+        """Wait until the background worker has taken all that was recorded so far. It need not be durable yet."""
+        writer = self._session.writer()
+        writer.call(writer.seal)
 
     def flush(self, timeout: float | None = 30) -> bool:
         """True once all that was recorded so far is durable and readable. Offline: synced in the spool."""

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import tracemalloc
 
 import gymnasium as gym
 import numpy as np
@@ -110,3 +111,34 @@ def test_a_tuple_of_arrays_in_an_info_gives_each_lane_its_part(store, steps):
     with rollbook.init(url=store, strict=True) as run:
         run.vector_recorder(3).extend(None, None, np.ones((steps, 3)), False, last_obs=None, info={"pair": pair})
     assert stored(store).rollout(1).values("info")[:2] == [{"pair": (1, False)}, {"pair": (4, False)}]
+
+
+def test_a_tuple_with_an_array_for_each_lane_is_read_by_lane_even_if_the_arrays_are_as_long(store):
+    with rollbook.init(url=store, strict=True) as run:
+        run.vector_recorder(2).step(None, None, np.ones(2), False, False, {"pos": (np.array([1, 2]), np.array([3, 4]))})
+    assert [rollout.values("info")[0]["pos"].tolist() for rollout in stored(store).rollouts()] == [[1, 2], [3, 4]]
+
+
+def test_an_info_that_holds_itself_many_times_is_recorded_without_a_search_through_every_path(store):
+    info = {}
+    info.update({f"unit{n}": {"world": info, "hp": n} for n in range(200)})  # 200 ** 4 paths within the depth limit
+    with pytest.warns(rollbook.RollbookWarning), rollbook.init(url=store) as run:
+        run.recorder().step(0, 0, 1.0, True, False, info)
+    assert stored(store).episodes()["total_reward"].to_pylist() == [1]
+
+
+def test_a_wide_value_in_the_first_step_does_not_make_every_later_row_wide(store):
+    with rollbook.init(url=store, strict=True) as run:
+        recorder = run.recorder()
+        recorder.step(0, 0, 1.0, False, False, {"map": np.ones(8000)})
+        for _ in range(100):
+            recorder.step(0, 0, 1.0, False, False, None)
+        run.drain()
+        tracemalloc.start()
+        for _ in range(100):
+            recorder.step(0, 0, 1.0, False, False, None)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 1_000_000  # a hundred wide rows would take 6.4 MB
+    infos = stored(store).rollout(0).values("info")
+    assert (infos[0]["map"].sum(), infos[1:]) == (8000, [None] * 200)

@@ -163,7 +163,7 @@ def test_a_spool_that_is_deleted_under_its_writer_is_a_counted_loss(outage, stor
     run = rollbook.init(url=outage.url, id="r")
     run.log({"n": 0})
     segment = eventually(lambda: [path for path in spool.glob("*/*.seg") if path.stat().st_size])[0]
-    run.recorder().summary()  # which waits until the sealing thread has finished that write
+    run.recorder().summary()  # which waits until the background worker has finished that write
     shutil.rmtree(segment.parent)
     with pytest.warns(rollbook.RollbookWarning, match="vanished"):
         outage.end()

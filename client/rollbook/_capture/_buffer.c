@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #define NO_ROOM -1
+#define MOST_BLANK_BYTES 256
 #define MOST_FIRST_BYTES (4 << 20)
 
 /* These three are `FormKind` in forms.py, and the states of a field and `HEAD` in row_layout.py. */
@@ -169,6 +170,7 @@ static PyObject *add(StepBuffer *self, PyObject *const *given, Py_ssize_t count)
     for (Py_ssize_t field = 0; field < self->fields; field++, to += 1 + form->bytes, form += form->span) {
         *to = field >= count || values[field] == Py_None ? ABSENT : is_aside >> field & 1 ? ASIDE : IN_ROW;
         if (*to == IN_ROW && !put(form, values[field], to + 1)) unfit |= 1L << field;
+        if (*to == ABSENT && form->bytes > MOST_BLANK_BYTES && !is_aside && field < count) unfit |= 1L << field;
     }
     if (unfit) {
         Py_XDECREF(aside);

@@ -13,10 +13,11 @@ from time import time
 from typing import TYPE_CHECKING, Any
 
 from rollbook._base import compiled
-from rollbook._capture.packers import UNFIT, step_packer, value_packer
+from rollbook._capture.packers import UNFIT, RowPackers, value_packer
 from rollbook._capture.row_layout import ABSENT, ASIDE, HEAD, IN_ROW, RowLayout
 
 NO_ROOM = -1
+_MOST_BLANK_BYTES = 256  # a step with None for a wider field does not fit, so that the layout is learned anew
 
 
 class StepBuffer:
@@ -25,7 +26,7 @@ class StepBuffer:
         self.room = 0  # the calls that it takes before the recorder has to look at the backlog
         self.calls = 0  # that `add` has taken
         self.aside: dict[int, tuple[Any, ...]] = {}  # whoever takes a row removes its entry
-        self._pack_step = step_packer(layout.forms)
+        self._packers = RowPackers(layout.forms)
         self._fields = [(value_packer(form), bytes(form.size)) for form in layout.forms]
         self._row_bytes = layout.row_bytes
         self._clock, self._ticks, self._pid = clock, ticks, pid
@@ -46,23 +47,22 @@ class StepBuffer:
         """
         if self.room <= 0 or (self._pid and self._pid != os.getpid()):
             return NO_ROOM
-        clock, aside = self._clock, None
+        clock, is_aside = self._clock, is_aside | (values[0] is not None)
+        key, ticks = self.calls + 1 if is_aside else 0, self._ticks if values[0] is None else 0
+        count = clock[0] + ticks
         try:
-            row = None if is_aside else self._pack_step(clock[0] + self._ticks, *values)
+            row = self._packers[is_aside](count, key, *values)
         except UNFIT:
             row = None
         if row is None:
-            is_aside |= values[0] is not None
             body, unfit = self._pack_fields(is_aside, values)
             if unfit:
                 return unfit
-            if is_aside:
-                aside = tuple([value if is_aside >> field & 1 else None for field, value in enumerate(values)])
-                self.aside[self.calls + 1] = aside
-            head = HEAD.pack(clock[0] + self._ticks * (values[0] is None), time(), self.calls + 1 if aside else 0)
-            row = (head + body).ljust(self._row_bytes, b"\0")
-        if values[0] is None:
-            clock[0] += self._ticks
+            row = (HEAD.pack(count, time(), key) + body).ljust(self._row_bytes, b"\0")
+        aside = None
+        if key:
+            self.aside[key] = aside = tuple([value if is_aside >> at & 1 else None for at, value in enumerate(values)])
+        clock[0] += ticks  # other threads' recorders may have moved it since
         self.room -= 1
         self.calls += 1
         self._latest = row, aside
@@ -90,12 +90,17 @@ class StepBuffer:
             if value is None or is_aside >> field & 1:
                 body.append(ABSENT if value is None else ASIDE)
                 body += blank
+                unfit |= (not is_aside and len(blank) > _MOST_BLANK_BYTES) << field
                 continue
-            body.append(IN_ROW)
             try:
-                body += pack(value)  # type: ignore[arg-type]
-            except UNFIT:  # as for None
+                packed = pack(value)
+            except UNFIT:
+                packed = None
+            if packed is None:
                 unfit |= 1 << field
+            else:
+                body.append(IN_ROW)
+                body += packed
         return bytes(body), unfit
 
 

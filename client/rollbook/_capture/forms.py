@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -20,6 +20,7 @@ from rollbook._columns.plain import NATIVE_DTYPES, NUMBER_SCALARS, is_named_tupl
 _MOST_BYTES = 65_536  # of a field. Beside more, the cost of setting it aside is as nothing
 _MOST_DEPTH = 8
 _MOST_PARTS = 256
+_MOST_FORMS = 1024  # within one, which bounds the time that learning takes
 PYTHON_SCALARS: dict[type, np.dtype[Any]] = {kind: np.dtype(kind) for kind in (bool, int, float)}
 REALS = NUMBER_SCALARS | set(PYTHON_SCALARS)
 DICTS = (dict, OrderedDict)
@@ -54,6 +55,11 @@ class Form:
         item_bytes = sum(part.size for part in self.parts) if self.dtype is None else self.dtype.itemsize
         return math.prod(self.shape) * item_bytes
 
+    @cached_property
+    def count(self) -> int:
+        """Of this form and all within it."""
+        return 1 + sum(part.count for part in self.parts)
+
     def flattened(self) -> list[tuple[int, int, int, int, Any]]:
         """For compiled code: this form, and then all within it."""
         within = [described for part in self.parts for described in part.flattened()]
@@ -62,7 +68,7 @@ class Form:
             detail = {FormKind.NUMBER: REALS, FormKind.SCALAR: self.dtype.type}.get(self.kind)
             detail = detail or np.empty(self.shape, self.dtype)
         length = self.shape[0] if self.kind is FormKind.LIST else len(self.parts)
-        return [(self.kind, self.size, length, 1 + len(within), detail), *within]
+        return [(self.kind, self.size, length, self.count, detail), *within]
 
     def read(self, packed: Array) -> Any:
         """The batched value that holds `packed`, a contiguous array with the bytes of one value in each row."""
@@ -105,7 +111,7 @@ def form_of(value: Any, depth: int = 0) -> Form:
         return _dict_form(value, lambda _, part: form_of(part, depth + 1))
     is_tuple = kind is tuple or (isinstance(value, tuple) and is_named_tuple(value))
     if is_tuple and len(value) <= _MOST_PARTS and _fits_a_record(kind):
-        return _checked(Form(FormKind.TUPLE, parts=tuple(form_of(part, depth + 1) for part in value), container=kind))
+        return _with_parts(Form(FormKind.TUPLE, container=kind), (form_of(part, depth + 1) for part in value))
     return NOTHING
 
 
@@ -129,15 +135,24 @@ def batch_form(form: Form, shape: Shape, *, is_info: bool = False) -> Form:
         leading = shape.leading[:1] if is_info else shape.leading
         return replace(form, by_lane=True) if form.shape[: len(leading)] == leading else NOTHING
     if form.kind is FormKind.DICT or (form.kind is FormKind.TUPLE and not is_info):
-        return _checked(replace(form, parts=tuple(batch_form(part, shape, is_info=is_info) for part in form.parts)))
+        return _with_parts(form, (batch_form(part, shape, is_info=is_info) for part in form.parts))
     return form if form is IGNORED else NOTHING
 
 
 def _dict_form(value: Any, part_form: Callable[[str, Any], Form]) -> Form:
     if type(value) not in DICTS or len(value) > _MOST_PARTS or not set(map(type, value)) <= {str}:
         return NOTHING
-    parts = tuple(part_form(key, part) for key, part in value.items())
-    return _checked(Form(FormKind.DICT, parts=parts, keys=tuple(value)))
+    return _with_parts(Form(FormKind.DICT, keys=tuple(value)), (part_form(key, part) for key, part in value.items()))
+
+
+def _with_parts(form: Form, parts: Iterable[Form]) -> Form:
+    """It looks at no more parts than it must, since a value may hold itself many times over."""
+    taken, count = [], 0
+    for part in parts:
+        taken.append(part)
+        if part is NOTHING or (count := count + part.count) > _MOST_FORMS:
+            return NOTHING
+    return _checked(replace(form, parts=tuple(taken)))
 
 
 def _fits_a_record(kind: type) -> bool:

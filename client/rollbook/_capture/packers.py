@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from rollbook._capture.forms import DICTS, PYTHON_SCALARS, REALS, Form, FormKind
-from rollbook._capture.row_layout import ABSENT, HEAD, IN_ROW
+from rollbook._capture.row_layout import ABSENT, ASIDE, HEAD, IN_ROW
 
 # A packer gives None, or raises one of these, for a value that does not have its form.
 UNFIT = (TypeError, OverflowError, struct.error)
@@ -27,12 +27,25 @@ def value_packer(form: Form) -> Packer:
     return source.function("value", "")
 
 
-@lru_cache(64)
-def step_packer(forms: Sequence[Form]) -> Packer:
-    """From a count of steps and the fields of a `Call` to a whole row, if nothing has to go aside."""
+class RowPackers(dict[int, Packer]):
+    """By the mask of what goes aside: from a count of steps, a key and the fields of a `Call` to a whole row."""
+
+    def __init__(self, forms: Sequence[Form]) -> None:
+        self._forms = forms
+
+    def __missing__(self, is_aside: int) -> Packer:
+        return self.setdefault(is_aside, _row_packer(self._forms, is_aside))
+
+
+@lru_cache(256)
+def _row_packer(forms: Sequence[Form], is_aside: int) -> Packer:
     source, names = _Source(), [f"field{number}" for number in range(len(forms))]
-    source.arguments += ["clock", f"{source.constant(time.time)}()", "0"]
-    for form, name in zip(forms, names, strict=True):
+    source.arguments += ["clock", f"{source.constant(time.time)}()", "key"]
+    for field, (form, name) in enumerate(zip(forms, names, strict=True)):
+        if is_aside >> field & 1:
+            source.formats.append(f"B{form.size}x")
+            source.arguments.append(f"{ABSENT} if {name} is None else {ASIDE}")
+            continue
         source.formats.append("B")
         source.arguments.append(str(IN_ROW if form.size else ABSENT))
         if form.size:
@@ -40,7 +53,7 @@ def step_packer(forms: Sequence[Form]) -> Packer:
         elif form.kind is not FormKind.IGNORED:
             is_empty = f"type({name}) is dict and not {name}" if form == Form(FormKind.DICT) else "False"
             source.require(f"{name} is None or {is_empty} or {source.constant(value_packer(form))}({name}) == b''")
-    return source.function(", ".join(["clock", *(f"{name}=None" for name in names)]), HEAD.format[1:])
+    return source.function(", ".join(["clock", "key", *(f"{name}=None" for name in names)]), HEAD.format[1:])
 
 
 class _Source:
@@ -100,6 +113,7 @@ class _Source:
         parts, is_dict = [f"{name}_{number}" for number in range(len(form.parts))], form.kind is FormKind.DICT
         if is_dict:
             self.require(f"type({name}) in {self.constant(DICTS)} and [*{name}] == {self.constant([*form.keys])}")
+            self.require(f"{{*map(type, {name})}} <= {self.constant({str})}")  # an enum's member may equal a text
         else:
             self.require(f"type({name}) is {self.constant(form.container)} and len({name}) == {len(parts)}")
         self._lines.append(f"[{', '.join(parts)}] = {name}{'.values()' if is_dict else ''}")

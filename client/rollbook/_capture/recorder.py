@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 from rollbook._base import hooks
@@ -34,6 +35,11 @@ _OF_THIS_PROCESS = ("_stream", "_buffer", "_writer", "_summary", "_pacer", "_cop
 def bits(*fields: str) -> int:
     """The mask for some fields of a `Call`, as `StepBuffer.add` takes it."""
     return sum(1 << Call._fields.index(field) for field in fields)
+
+
+@cache
+def _fields_in(mask: int) -> list[tuple[int, str]]:
+    return [(at, field) for at, field in enumerate(Call._fields) if mask >> at & 1]
 
 
 def records_to(recorder: "BaseRecorder", session: Session) -> bool:
@@ -210,8 +216,8 @@ class BaseRecorder:
                 self._make_room()
             elif unfit:
                 is_aside |= unfit
-                for at, field in enumerate(Call._fields):
-                    if unfit >> at & 1:
+                for at, field in _fields_in(unfit):
+                    if values[at] is not None:
                         values[at] = self._copiers[field](values[at])
             if not (unfit := self._buffer.add(is_aside, *values)):
                 return values

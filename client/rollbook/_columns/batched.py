@@ -134,14 +134,16 @@ class Shape:
             return len(value) == self.lanes and set(map(type, value)) <= {bool, np.bool_}
         return type(value) is np.ndarray and value.dtype == bool and value.shape == (self.lanes,)
 
-    def _info_value(self, value: Any, key: Hashable) -> Any:
+    def _info_value(self, value: Any, key: Hashable, is_part: bool = False) -> Any:
         if type(value) is dict:
             return self.infos(value)
         if type(value) is np.ndarray and value.shape[:1] == (self.lanes,):
             splits = key != "team_ranking" and value.shape[: len(self.leading)] == self.leading
             return self.values(value) if splits else _of_array(self.by_row(value))
         if type(value) is tuple and self._has_lanes_in_each(value, (np.ndarray,)):
-            return tuple(self._info_value(part, key) for part in value)
+            has_entry_a_lane = len(value) == self.lanes and len(set(map(type, value))) == 1
+            if is_part or not has_entry_a_lane:
+                return tuple(self._info_value(part, key, is_part=True) for part in value)
         if type(value) in (list, tuple) and len(value) == self.lanes:
             return self._each_lane(list(value), key)
         return Each([value] * self.rows)

@@ -18,13 +18,12 @@ _COUNT_METRIC = "marlax/agents"
 
 def save_agents(run: Run, tables: Sequence[Any]) -> None:
     """Raises `RollbookError` if a table cannot be saved. The latest set is then still the one before."""
-    problems, writer = run._session.problems, run._session.writer()
-    lost = problems.counts().get("Q-tables")
-    writer.call(writer.seal)  # brings the clock up to the latest frame
+    run.drain()  # brings the clock up to the latest frame
+    lost = run.dropped.get("Q-tables")
     for index, table in enumerate(tables):
         run.save_qtable(table, agent=agent_id(index))
-        writer.call(lambda: None)  # the table is sealed before the count can be
-        if problems.counts().get("Q-tables") != lost:
+        run.drain()
+        if run.dropped.get("Q-tables") != lost:
             raise RollbookError(
                 f"the agents were not exported, because agent {index}'s q_table could not be saved; "
                 "it must map each state to a number, or to a dict of numbers"
