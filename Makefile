@@ -65,8 +65,11 @@ $(INSTALLED)-test $(INSTALLED)-lint: $(INSTALLED)-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	@touch $@ $(INSTALLED)-base
 
-# torch goes first, at the tested release, or Stable-Baselines3 would pull in the newest one.
+# torch goes first, at the tested release, or Stable-Baselines3 would pull in the newest one. TensorFlow only
+# writes event files for the tests, and stays apart because TensorBoard would import it.
 $(INSTALLED)-integration: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet torch==2.13.0
 	$(BIN)/python -m pip install --quiet --editable '.[integration]'
+	$(BIN)/python -m pip install --quiet --no-deps flax gymnax tianshou
+	$(BIN)/python -m pip install --quiet --upgrade --target .tools/tensorflow tensorflow-cpu
 	@touch $@ $(INSTALLED)-base
