@@ -20,6 +20,9 @@ _KINDS = (
     ("pettingzoo", "ParallelEnv", "pettingzoo", "RecordedParallelEnv"),
     ("pettingzoo", "AECEnv", "pettingzoo", "RecordedAECEnv"),
     ("stable_baselines3.common.vec_env", "VecEnv", "sb3", "RecordedVecEnv"),
+    ("torchrl.envs", "EnvBase", "torchrl", "recorded_env"),
+    ("tianshou.env", "BaseVectorEnv", "tianshou", "RecordedVectorEnv"),
+    ("dm_env", "Environment", "dm_env", "RecordedEnvironment"),
 )
 _RECORDERS = "record its loop with run.recorder(), run.vector_recorder(lanes) or run.agent_recorder()"
 
