@@ -2,13 +2,12 @@
 
 import os
 import sys
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rollbook._adapters import recorders_in, wrap
-from rollbook._base import limits
-from rollbook._base.arguments import as_number, check_count, check_flag, check_text, check_timeout, nearest_step
+from rollbook._base.arguments import check_count, check_flag, check_text, check_timeout, nearest_step
 from rollbook._base.times import now_micros
 from rollbook._capture.agent_recorder import AgentRecorder
 from rollbook._capture.recorder import records_to
@@ -16,10 +15,10 @@ from rollbook._capture.single_recorder import LONE_AGENT, Recorder
 from rollbook._capture.vector_recorder import VectorRecorder
 from rollbook._columns import codec
 from rollbook._episodes.options import RecordOptions, WrapOptions, check_options
+from rollbook._episodes.summary import Summary
 from rollbook._protocol import qtable
-from rollbook._writer import lifecycle
+from rollbook._writer import lifecycle, log_call
 from rollbook._writer.clock import GIVEN, TRAINER
-from rollbook._writer.logged import CLOCK_OR_COUNT, GIVEN_STEP
 from rollbook._writer.progress import show_progress
 from rollbook._writer.session import Session
 from rollbook._writer.settings import check_settings
@@ -27,6 +26,7 @@ from rollbook._writer.timer import Timer
 from rollbook.v1 import qtables_pb2
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
     from typing_extensions import Unpack
 
 _Env = TypeVar("_Env")
@@ -214,30 +214,15 @@ class Run:
         self._session.writer()
         self._session.problems.lose(reason, message, count, topic=topic)
 
-    def log(self, values: Mapping[Any, Any], step: float | None = None) -> None:
-        """Record scalars at `step`, by default the run's clock. Nested dicts become `a/b`, and a None is skipped."""
-        problems = self._session.problems
-        if self._session.refuses("a metric"):
-            return
-        try:
-            at = self.step if step is None else nearest_step(step)
-            if not isinstance(values, Mapping):
-                raise ValueError(f"they came in a value of type {type(values).__name__}, and not in a dict by name")
-        except ValueError as error:
-            problems.lose("metrics", f"metrics were not recorded, because {error}", topic="log")
-            return
-        items: list[Any] = []
-        now, place = now_micros(), CLOCK_OR_COUNT if step is None else GIVEN_STEP
-        try:
-            for name, value in _flattened(values):
-                try:
-                    items += (problems.name(name, "a metric's name"), at, place, as_number(value), now)
-                except ValueError as error:
-                    problems.lose(
-                        "metrics", f"the metric {name!r} was not recorded, because {error}", topic=f"log {name}"
-                    )
-        finally:
-            self._session.writer().log(items)
+    def log(self, values: Mapping[Any, Any] | Summary, step: "ArrayLike | None" = None) -> None:
+        """Record numbers at `step`, by default the run's clock. They are copied before this returns.
+
+        Nested dicts become `a/b`, and so do the fields of a `Summary`, another dataclass or a named tuple. A vector of
+        2 to 64 numbers becomes `a/0`, `a/1`, ..., and a None is skipped. If `step` is an array of T steps, each value
+        is an array shaped `(T,)` or `(T, k)`, with a number or a vector for each step.
+        """
+        if not self._session.refuses("a metric"):
+            log_call.log(self._session, values, step)
 
     def save_qtable(self, table: Any, *, agent: Hashable = LONE_AGENT, step: int | None = None) -> None:
         """Save a new version of an agent's Q-table, copied before this returns.
@@ -300,12 +285,3 @@ class Run:
         if self._is_unpickled and session.is_original:  # as in a worker, a copy does not end the run for its original
             return session.flush(timeout_seconds)
         return session.finish(timeout_seconds, error)
-
-
-def _flattened(values: Mapping[Any, Any], prefix: str = "", parents: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
-    parents = (*parents, id(values))
-    for key, value in values.items():
-        if isinstance(value, Mapping) and id(value) not in parents and len(parents) < limits.NESTING:
-            yield from _flattened(value, f"{prefix}{key}/", parents)
-        elif value is not None:
-            yield f"{prefix}{key}", value

@@ -43,7 +43,9 @@ def test_nan_and_the_infinities_stay_what_they_are(url):
     assert [repr(value) for _, _, value in logged(url)] == ["nan", "inf", "-inf"]
 
 
-@pytest.mark.parametrize("bad", ["0.5", [1, 2], np.ones(3), 1j, 10**400, object()], ids=lambda bad: type(bad).__name__)
+@pytest.mark.parametrize(
+    "bad", ["0.5", [1, "2"], np.ones(65), 1j, 10**400, object()], ids=lambda bad: type(bad).__name__
+)
 def test_a_bad_value_is_warned_about_once_and_counted_and_the_others_are_kept(store, bad):
     with pytest.warns(rollbook.RollbookWarning, match="'bad'") as warnings, rollbook.init(url=store) as run:
         for step in range(2):

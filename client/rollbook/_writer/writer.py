@@ -22,7 +22,7 @@ from rollbook._protocol.qtable import Snapshot
 from rollbook._writer.clock import Clock, ClockSampler
 from rollbook._writer.delivery import Delivery, Nowhere
 from rollbook._writer.encoding import encode_qtable
-from rollbook._writer.logged import LoggedValues
+from rollbook._writer.logged import LoggedValues, Series
 from rollbook._writer.pacing import LOOK_SECONDS, SEAL_SECONDS, Pacing
 from rollbook._writer.provenance import Origin, describe_writer
 from rollbook._writer.settings import Settings
@@ -144,10 +144,10 @@ class Writer:
             return time.time()
         return self.delivery.status.recorded_at_micros / 1e6
 
-    def log(self, items: list[Any]) -> None:
+    def log(self, items: list[Any], series: Sequence[Series] = ()) -> None:
         """Take some metrics, as `LoggedValues.add` does."""
         if self.delivery is not None:
-            self._metrics.add(items)
+            self._metrics.add(items, series)
             if len(self._metrics) >= _METRICS_A_BATCH:
                 self.call(self.seal)
 
@@ -295,9 +295,9 @@ class Writer:
             return
         for hook in self._seal_hooks:
             self._metrics.add(hook(self, closing))
-        if columns := self._metrics.take():
-            self._note_recorded(columns["time"].data.max() / 1e6)
-            self.delivery.send_rows("metrics", {}, columns)
+        for metrics in self._metrics.take():
+            self._note_recorded(metrics["time"].data.max() / 1e6)
+            self.delivery.send_rows("metrics", {}, metrics)
         if columns := self._samples.take(math.inf if closing else began):
             self.delivery.send_rows("clock", {}, columns)
 
