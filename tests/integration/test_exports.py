@@ -6,6 +6,7 @@ import os
 
 import gymnasium as gym
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from gymnasium import spaces
 
@@ -252,3 +253,50 @@ def test_tensorboard_has_a_restarted_run_on_one_clock(require_module, store, exp
     assert export("a", "--format", "tensorboard", "--out", "out") == 0
     read = require_module("tensorboard.backend.event_processing.event_accumulator").EventAccumulator("out/a").Reload()
     assert [point.step for point in read.Scalars("episodes/train/score")] == [3, 6]
+
+
+def record_extras(store):
+    """Two episodes of two steps. Only the second has `q`, and only at its last step."""
+    with rollbook.init(name="a", url=store, strict=True) as run:
+        recorder = run.recorder()
+        for episode, t in np.ndindex(2, 2):
+            if not t:
+                recorder.reset(0)
+            recorder.attach(action_logp=-0.5 - t, t=10 + t, **{"q": np.array([1.0, 2.0])} if episode and t else {})
+            recorder.step(1, t + 1, 1.0, t == 1)
+
+
+def test_minari_has_extras_beside_the_observation_that_was_acted_on(minari, store, export):
+    record_extras(store)
+    assert export("a", "--format", "minari", "--out", "out") == 0
+    infos = minari.MinariDataset("out/data")[1].infos
+    assert infos["_extras"].tolist() == [True, True, False]
+    assert infos["extras"]["action_logp"][:2].tolist() == [-0.5, -1.5]
+    assert infos["extras"]["q"][infos["extras"]["_q"]].tolist() == [[1, 2]]
+
+
+def test_rllib_has_a_column_for_each_extra(store, export):
+    record_extras(store)
+    assert export("a", "--format", "rllib", "--out", "out") == 0
+    assert pq.read_table("out/transitions.parquet", columns=["t", "extras/t", "action_logp", "q"]).to_pydict() == {
+        "t": [0, 1, 0, 1],
+        "extras/t": [10, 11, 10, 11],
+        "action_logp": [-0.5, -1.5, -0.5, -1.5],
+        "q": [None, None, None, [1, 2]],
+    }
+
+
+def test_tensorboard_has_a_curve_for_each_objective_and_minari_refuses_them(
+    minari, require_module, store, export, capsys
+):
+    with rollbook.init(name="a", url=store) as run:
+        recorder = run.recorder()
+        recorder.reset(0)
+        recorder.step(0, 1, [2.0, -3.0], True)
+    assert export("a", "--format", "minari", "--out", "refused") == 1
+    assert "vector rewards" in capsys.readouterr().err and not os.path.exists("refused")
+    assert export("a", "--format", "tensorboard", "--out", "out") == 0
+    assert "Left out" not in capsys.readouterr().out
+    events = require_module("tensorboard.backend.event_processing.event_multiplexer").EventMultiplexer()
+    (name,) = events.AddRunsFromDirectory("out").Reload().Runs()
+    assert [events.Scalars(name, f"episodes/train/score:{at}")[0].value for at in range(2)] == [2, -3]

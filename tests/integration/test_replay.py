@@ -157,3 +157,21 @@ def test_each_life_of_a_game_leads_to_the_others(server, page, expect, replay):
     expect(fact(page, "Episodes of the game")).to_have_text("#3 #4 #5")
     page.get_by_role("link", name="#5").click()
     expect(page.locator("h2")).to_have_text("Episode 5")
+
+
+def test_each_objective_has_a_chart_and_a_trace_and_a_step_shows_its_extras(server, page, expect, replay):
+    with start(server) as run:
+        recorder = run.recorder()
+        recorder.reset(0)
+        for t in range(3):
+            recorder.attach(value=0.25 + t)
+            recorder.step(0, t + 1, [1.0, -2.0], t == 2)
+    replay(t=1)
+    expect(fact(page, "Return")).to_have_text(re.compile(r"^3, .6$"))
+    expect(trace(page, "return[1]").locator("b")).to_have_text(re.compile(r"^.4$"))
+    expect(page.locator(".part.reward code")).to_have_text(re.compile(r"^1, .2$"))
+    expect(page.locator(".part.extras code")).to_have_text("1.25")
+    page.goto(f"{server.http_url}/#/")
+    page.get_by_role("link", name="r", exact=True).click()
+    expect(page.get_by_text("Score of objective 1", exact=True)).to_be_visible()
+    expect(page.get_by_text("Score", exact=True)).to_have_count(0)

@@ -256,3 +256,22 @@ def test_the_ppo_example_stores_training_evaluations_and_losses(sb3):
     means = np.reshape(evaluations["raw_reward"].to_pylist(), (2, 3)).mean(axis=1)
     assert run.metrics(name="eval/mean_reward")["value"].to_pylist() == pytest.approx(means)
     assert run.metrics(name="train/loss").num_rows == 3
+
+
+@pytest.mark.parametrize("where", ["outside", "each env"])
+def test_the_callback_attaches_the_values_and_log_probs_of_ppos_buffer_and_changes_nothing(sb3, store, where):
+    from rollbook.compat.sb3 import Callback
+
+    bare = ppo(sb3, cartpoles(sb3)).learn(128)
+    with rollbook.init(url=store, strict=True) as run:
+        envs = run.wrap(cartpoles(sb3)) if where == "outside" else cartpoles(sb3, wrapper_class=run.wrap)
+        saver = sb3.CheckpointCallback(40, "checkpoints")
+        model = ppo(sb3, envs).learn(128, callback=[Callback(run), saver])
+    assert (model.policy.parameters_to_vector() == bare.policy.parameters_to_vector()).all()
+    assert not model.policy._forward_hooks
+    rows = stored(store).steps().to_pylist()
+    lanes = sorted({(row["stream"], row["lane"]) for row in rows})
+    extras = [row["extras"] for lane in lanes for row in rows if (row["stream"], row["lane"]) == lane]
+    buffer = model.rollout_buffer  # which training has flattened, lane after lane
+    assert [one["value"] for one in extras] == buffer.values.ravel().tolist()
+    assert [one["log_prob"] for one in extras] == buffer.log_probs.ravel().tolist()

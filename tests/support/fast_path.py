@@ -17,8 +17,8 @@ def assert_on_the_fast_path(step):
 
     Such a step is one call of the buffer, and nothing of it is copied in any other way.
     """
-    allowed = {"step", "snapshot"} | (
-        set() if IS_COMPILED else {"add", "action", "value", "plain", "<dictcomp>", "<lambda>"}
+    allowed = {"step", "snapshot", "attach"} | (
+        set() if IS_COMPILED else {"add", "action", "extras", "value", "plain", "<dictcomp>", "<lambda>"}
     )
     found, names = Counter(), []
 

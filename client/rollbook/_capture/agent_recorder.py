@@ -1,6 +1,7 @@
 """The recorder for agents that come and go."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from rollbook._base.problems import Complaints
@@ -40,6 +41,8 @@ class AgentRecorder(BaseRecorder):
 
     def reset(self, obs: _ByAgent, info: _ByAgent = None, *, seed: int | None = None) -> None:
         """Start an episode. Agents that are still alive end as interrupted."""
+        if self._extras is not None:
+            self._discard_extras()
         self._add(_ALL_ASIDE, Call(Reset([self._copy.seed(seed)]), obs=self._observations(obs), info=self._infos(info)))
         self._may_be_done = True
 
@@ -69,6 +72,7 @@ class AgentRecorder(BaseRecorder):
         if (
             is_bare
             and self._keeps_obs
+            and self._extras is None
             and (copies := quick_agent_step(action, obs, reward, terminated, truncated, info))
         ):
             while self._buffer.add(_ALL_ASIDE, None, *copies):
@@ -85,8 +89,20 @@ class AgentRecorder(BaseRecorder):
             self._observations(obs),
             self._rewards(reward),
         )
-        self._add(_ALL_ASIDE, Call(event, *values, terminated, truncated, self._infos(info)))
+        extras = self._extras and self._take_extras(values[0])
+        self._add(_ALL_ASIDE, Call(event, *values, terminated, truncated, self._infos(info), extras))
         self._may_be_done |= bool(terminated or truncated)
+
+    def attach(self, /, **values: Any) -> None:
+        """As `Recorder.attach`, with a dict by agent for each name. If just one agent acts, its bare value will do."""
+        complaints = self._copy.of_extras
+        copy = partial(self._copy.value, complaints=complaints)
+        copies = {
+            name: self._each(value, copy, complaints) if isinstance(value, Mapping) else copy(value)
+            for name, value in values.items()
+            if value is not None
+        }
+        self._extras = (self._extras or {}) | copies or None
 
     def observe(self, agent: Hashable, obs: Any) -> None:
         """Give the observation that an agent acts on next, where agents look only when their turn comes.
@@ -118,7 +134,21 @@ class AgentRecorder(BaseRecorder):
             if value is not None and (copied := copy(value)) is not None
         }
 
-    def _rewards(self, reward: Any) -> dict[Hashable, float]:
+    def _take_extras(self, actions: dict[Hashable, Any]) -> dict[Hashable, dict[Hashable, Any]]:
+        """What is attached to this step, by agent."""
+        attached, self._extras = self._extras or {}, None
+        by_agent: dict[Hashable, dict[Hashable, Any]] = {}
+        for name, values in attached.items():
+            if type(values) is not dict:
+                if len(actions) != 1:
+                    self._copy.of_extras.lost(f"{name!r} is no dict by agent, and not just one agent acted")
+                    continue
+                values = dict.fromkeys(actions, values)
+            for agent, value in values.items():
+                by_agent.setdefault(agent, {})[name] = value
+        return by_agent
+
+    def _rewards(self, reward: Any) -> dict[Hashable, Any]:
         rewards = self._each(reward, self._copy.reward, self._copy.of_reward)
         return rewards if rewards or reward is None or isinstance(reward, Mapping) else EVERY_REWARD_LOST
 
@@ -146,14 +176,15 @@ class AgentRecorder(BaseRecorder):
     def _id(self, key: Hashable, what: str) -> str:
         return self._session.problems.name(codec.id_text(key), what)
 
-    def _messages(self, messages: Any) -> list[tuple[str, str, Any]]:
+    def _messages(self, messages: Any) -> list[tuple[str, str, Any, str | None]]:
         complaints = Complaints(self._session.problems, "a message", "messages", repr_will_do=True)
         copies = []
         for message in messages if isinstance(messages, Iterable) else [] if messages is None else [messages]:
             try:
                 sender, receiver, payload = message
                 ends = self._id(sender, "a sender's id"), self._id(receiver, "a receiver's id")
-                copies.append((*ends, self._copy.value(payload, complaints)))
+                kind = None if payload is None else self._id(type(payload).__name__, "a payload's class")
+                copies.append((*ends, self._copy.value(payload, complaints), kind))
             except (TypeError, ValueError):
                 complaints.lost("it is not a (sender, receiver, payload)")
         return copies

@@ -11,7 +11,7 @@ from rollbook._capture.value_copier import ValueCopier
 from rollbook._columns.batched import Each, Shape, each_row
 from rollbook._columns.column import Array
 from rollbook._episodes.events import LOST_REWARD
-from rollbook._episodes.flags import fitted
+from rollbook._episodes.flags import fitted, reward_vectors
 from rollbook._episodes.infos import MONITOR_KEY
 
 
@@ -31,6 +31,9 @@ class BatchCopier:
     def obs(self, obs: Any) -> Any:
         return self._shaped(self._copy.obs(obs), self._copy.of_obs)
 
+    def extras(self, copied: dict[Any, Any]) -> Any:
+        return {name: self._shaped(value, self._copy.of_extras) for name, value in copied.items()}
+
     def infos(self, info: Any) -> Any:
         return self._batched_infos(self._plain_infos(info))
 
@@ -47,9 +50,14 @@ class BatchCopier:
         return self._batched_infos(info), self._batched_infos(reset_info), final_obs
 
     def reward_rows(self, reward: Any, lanes: int) -> Array:
-        """One for each of so many lanes, and each agent. Raises `ValueError` if they do not fit that."""
-        rewards = fitted(reward, np.float64, (lanes, self._reward_width), "it")
-        return (rewards if self._team_of_agent is None else rewards[:, self._team_of_agent]).ravel()
+        """A number or a vector for each agent of so many lanes. Raises `ValueError` if they do not fit that."""
+        leading = (lanes, self._reward_width)
+        if (rewards := reward_vectors(reward, leading[: len(self.shape.leading)])) is None:
+            rewards = fitted(reward, np.float64, leading, "it")
+        else:
+            rewards = rewards.reshape(*leading, -1)
+        by_agent = rewards if self._team_of_agent is None else rewards[:, self._team_of_agent]
+        return by_agent.reshape(-1, *rewards.shape[2:])
 
     def _shaped(self, copied: Any, complaints: Complaints) -> Any:
         try:

@@ -74,6 +74,7 @@ def copy_block(
     steps: int,
     final_obs: Any = None,
     info: Any = None,
+    extras: Any = None,
     has_obs: Any = None,
 ) -> StepBlock:
     """All but `last_obs`. Raises whatever it meets unless the block is made of arrays, in tuples and dicts."""
@@ -92,6 +93,8 @@ def copy_block(
             raise ValueError("its info is no dict of arrays")
         kept = {key: part for key, part in info.items() if batch.info_keys is None or key in batch.info_keys}
         info = whole.infos(_as_lanes(kept, steps, lanes)) if kept else None
+    if extras is not None and type(extras) is not dict:
+        raise ValueError("its extras are no dict of arrays")
     if reward is not None:
         reward = batch.reward_rows(_numbers_as_lanes(reward, steps, lanes), whole.lanes)
     obs = values(obs)
@@ -100,7 +103,7 @@ def copy_block(
         batch.shape,
         ticks,
         obs=obs if has_obs is None else Masked(obs, flags(has_obs).ravel()),
-        values={"action": values(action), "reward": reward, "info": info},
+        values={"action": values(action), "reward": reward, "info": info, "extras": values(extras or None)},
         terminated=flags(terminated),
         truncated=flags(truncated),
         final_obs=values(final_obs),

@@ -160,7 +160,7 @@ class LaneReader:
         if self._shape is None or form.kind is FormKind.LIST:
             return value
         shape = Shape(len(rows) * self._shape.lanes, self._shape.agents)  # as if each call had lanes of its own
-        return shape.infos(value) if field in INFO_COLUMNS else shape.values(value)
+        return shape.infos(value) if field == "info" else shape.values(value)
 
     def _final_obs(self, events: dict[int, Any], rows: Array) -> Variants:
         if not events:

@@ -59,6 +59,7 @@ class BaseRecorder:
     _copiers: Mapping[str, Callable[[Any], Any]]  # by field: what to set aside for a value that does not fit
     # The steps in a row that have not fitted, the call of the latest, and how many make it learn the layout anew.
     _misses = _missed_at = _patience = 0
+    _extras: dict[Hashable, Any] | None  # a copy of what is attached to the next step
     _may_be_done: bool  # an episode may have ended since the last drain, so `done` has to look
 
     def __init__(self, session: Session, options: Options, env: Any, reader: Reader) -> None:
@@ -70,8 +71,9 @@ class BaseRecorder:
         self._ticks = self._tick * self._lanes  # of the clock, for a step of all lanes
         self._info_keys = None if options.info is None else self._kept_info_keys(options.info)
         self._annotations = 0
+        self._extras = None
         self._join(session, None)
-        self._attach()
+        self._open_stream()
 
     @property
     def done(self) -> bool:
@@ -84,9 +86,18 @@ class BaseRecorder:
             self._may_be_done = splitter.done  # a birth may undo it, with no end to announce that
         return splitter is not None and splitter.done
 
+    def attach(self, /, **values: Any) -> None:
+        """Keep what the policy computed, such as a value or a log-probability, with the next step, as its `extras`.
+
+        Each value is shaped as that step's action is: by lane, or as a dict by agent. It is copied before this returns.
+        Calls add up.
+        """
+        copied = quick_copy(values) or self._copy.extras(values)
+        self._extras = copied if self._extras is None else self._extras | (copied or {})
+
     def summary(self) -> Summary:
         """Means over the episodes that completed since the last call. It is computed here, with no server."""
-        if not self._is_attached:
+        if not self._has_own_stream:
             return self._new_summary().take()
         writer, stream, summary = self._writer, self._stream, self._summary
 
@@ -131,6 +142,7 @@ class BaseRecorder:
 
     def skip(self, steps: int, cause: str) -> None:
         """Count steps that an adapter could not record, and warn with the cause. Open episodes end, to have no hole."""
+        self._extras = None
         if self._stream.position is not None:
             self._cut_off()
         message = f"steps are not recorded, because {cause}. To record them, call a recorder from the loop"
@@ -148,7 +160,7 @@ class BaseRecorder:
 
     def drain(self) -> None:
         """Wait until the background worker has made rows of all calls so far. They need not be durable yet."""
-        if self._is_attached:
+        if self._has_own_stream:
             writer, stream = self._writer, self._stream
             writer.call(lambda: writer.drain(stream))
 
@@ -246,7 +258,7 @@ class BaseRecorder:
             self._stream.add_event(reset)
             self._writer.close_stream(self._stream)
             self._stream.position = None
-            self._attach()
+            self._open_stream()
 
     def _join(self, session: Session, position: Position | None) -> None:
         """Belong to `session`, with no stream of its writer's yet, and go on from `position`."""
@@ -259,7 +271,7 @@ class BaseRecorder:
         self._copy = ValueCopier(session.problems, self._info_keys)
 
     @property
-    def _is_attached(self) -> bool:
+    def _has_own_stream(self) -> bool:
         """Whether its stream is this process's."""
         hooks.notice_fork()
         return hasattr(self, "_writer") and self._session.is_writing_with(self._writer)
@@ -267,9 +279,9 @@ class BaseRecorder:
     def _new_summary(self) -> RunningSummary:
         return RunningSummary(self._options.teams.names, self._lives_per_episode, self._facts.monitored)
 
-    def _attach(self) -> None:
+    def _open_stream(self) -> None:
         """Begin a new stream."""
-        if not self._is_attached:
+        if not self._has_own_stream:
             self._summary = self._new_summary()
         self._writer: Writer = self._session.writer()
         options, facts, outlet = self._options, self._facts, self._writer.outlet
@@ -311,9 +323,14 @@ class BaseRecorder:
             self._join(self._session.current, self._stream.position)
         finished = self._session.refuses("a step")
         if self._stream.retired:
-            self._attach()
+            self._open_stream()
         room = self._pacer.next_room(self._writer, self._stream)
         self._buffer.room = 1 if finished and self._session.problems.strict else room
+
+    def _discard_extras(self) -> None:
+        """At a reset. They were computed from an observation that no step acts on."""
+        self._extras = None
+        self._copy.of_extras.lost("a reset came before its step. Call attach between the policy and the env's step")
 
     def _kept_obs(self, obs: Any) -> Any:
         return obs if self._keeps_obs else None

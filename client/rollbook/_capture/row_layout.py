@@ -8,7 +8,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ from rollbook._capture.forms import (
 )
 from rollbook._columns.batched import Shape
 from rollbook._episodes.events import FIELD_TYPES, Call
+from rollbook._episodes.flags import is_vector_shape
 from rollbook._protocol.tables import ColumnType
 
 ABSENT, IN_ROW, ASIDE = range(3)  # the states of a field. None is absent
@@ -87,15 +88,20 @@ def layout_for(
         found = info_form(info, info_keys)
         return found if shape is None or FINAL_KEYS.isdisjoint(found.keys) else NOTHING  # those have to be taken out
 
+    def of_reward(reward: Any) -> Form:
+        if type(reward) is np.ndarray and is_vector_shape(reward.shape, () if shape is None else shape.leading):
+            return of_lanes(reward, form_of)
+        return NOTHING if reward is None else one_for_each(reward, NUMBER)
+
     by_type: dict[ColumnType, Callable[[Any], Form]] = {
         ColumnType.VALUE: lambda value: of_lanes(value, form_of),
         ColumnType.OBSERVATION: lambda obs: of_lanes(obs, form_of) if keeps_obs else IGNORED,
-        ColumnType.FLOAT64: lambda number: NOTHING if number is None else one_for_each(number, NUMBER),
+        ColumnType.FLOAT64: of_reward,
         ColumnType.BOOL: lambda flags: flags_form(
             one_for_each(step.terminated if flags is False else flags, FLAG), takes_ends=takes_ends
         ),
-        ColumnType.INFO: lambda info: of_lanes(info, of_info, is_info=True),
+        ColumnType.INFO: lambda values: of_lanes(values, partial(info_form, kept_keys=None)),
     }
-    return RowLayout.of(
-        **{name: by_type[kind](getattr(step, name)) for name, kind in FIELD_TYPES.items() if kind in by_type}
-    )
+    forms = {name: by_type[kind] for name, kind in FIELD_TYPES.items() if kind in by_type}
+    forms["info"] = lambda info: of_lanes(info, of_info, is_info=True)
+    return RowLayout.of(**{name: form(getattr(step, name)) for name, form in forms.items()})

@@ -50,6 +50,9 @@ class Recorder(BaseRecorder):
         if counted:
             self._find_room()
             self._advance(self._tick)
+            self._extras = None  # as the call's action, they have no step
+        elif self._extras is not None:
+            self._discard_extras()
         event = BARE_RESET if seed is None and forgotten is None else Reset([self._copy.seed(seed)], None, forgotten)
         if unfit := self._buffer.add(0, event, None, obs, None, None, None, info):
             self._add(0, Call(event, obs=obs, info=info), unfit)
@@ -60,10 +63,11 @@ class Recorder(BaseRecorder):
     ) -> None:
         """Record a transition. `obs` is the observation that followed; it, `action` and `reward` may be None.
 
-        Everything is copied before this returns.
+        The reward may be a vector. Everything is copied before this returns.
         """
-        if unfit := self._buffer.add(0, None, action, obs, reward, terminated, truncated, info):
-            step = Call(None, action, obs, reward, terminated, truncated, info)
+        extras, self._extras = self._extras, None
+        if unfit := self._buffer.add(0, None, action, obs, reward, terminated, truncated, info, extras):
+            step = Call(None, action, obs, reward, terminated, truncated, info, extras)
             if unfit := self._retry(unfit, step):
                 added = self._add(0, step, unfit)
                 if unfit & _FLAGS:
@@ -80,6 +84,7 @@ class Recorder(BaseRecorder):
             "terminated": copy.flag,
             "truncated": copy.flag,
             "info": copy.info,
+            "extras": lambda copied: copied,
         }
 
     def _new_splitter(self, accumulator: Accumulator) -> LaneSplitter:

@@ -10,9 +10,10 @@ from rollbook._base.arguments import as_number, as_step
 from rollbook._base.errors import RollbookError
 from rollbook._base.problems import Complaints, Problems
 from rollbook._columns import codec
+from rollbook._columns.column import Array
 from rollbook._columns.plain import IMMUTABLE, plain, quick_copy
 from rollbook._episodes.events import LOST_REWARD
-from rollbook._episodes.flags import as_flag, as_win
+from rollbook._episodes.flags import as_flag, as_win, reward_vectors
 from rollbook._writer.configs import annotated_config
 from rollbook.v1 import rollouts_pb2
 
@@ -27,6 +28,7 @@ class ValueCopier:
         self.of_reward = Complaints(problems, "a reward", "rewards")
         self.of_flag = Complaints(problems, "an end flag", "end flags")
         self.of_info = Complaints(problems, "an info", "info values", repr_will_do=True)
+        self.of_extras = Complaints(problems, "an attached value", "extras", repr_will_do=True)
         self.of_call = Complaints(problems, "a call of step or reset", "calls")
 
     def action(self, action: Any) -> Any:
@@ -58,10 +60,18 @@ class ValueCopier:
         copied: dict[Hashable, Any] | None = self.value(info, self.of_info)
         return copied or None
 
-    def reward(self, reward: Any) -> float | None:
+    def extras(self, values: Any) -> dict[Hashable, Any] | None:
+        if not isinstance(values, Mapping):
+            self.of_extras.lost(f"it came in a value of type {type(values).__name__}, and not in a dict by name")
+            return None
+        return self.value(values, self.of_extras) or None
+
+    def reward(self, reward: Any) -> float | Array | None:
         if type(reward) is float or type(reward) is np.float64:
             return float(reward)
         try:
+            if type(reward) not in IMMUTABLE and (vector := reward_vectors(reward, ())) is not None:
+                return vector
             return None if reward is None else as_number(reward)
         except Exception as error:  # whatever a foreign number raises
             self.of_reward.lost(str(error) if isinstance(error, ValueError) else f"reading it raised {error!r}")

@@ -97,6 +97,8 @@ class VectorRecorder(BaseRecorder):
             return
         if self._waiting is not None and (mask is None or (mask & self._waiting).any()):
             self._stop_waiting()
+        if mask is None and self._extras is not None:
+            self._discard_extras()
         if mask is None and self._has_stepped and self._options.quotas is not None:
             self._has_stepped = False
             self._begin_stream(Reset(forgotten=forgotten))
@@ -123,16 +125,17 @@ class VectorRecorder(BaseRecorder):
         Args:
             obs: The observations that followed. With `autoreset="same_step"`, that of a lane which has just ended
                 starts its next episode.
-            reward: For each lane, or lane and agent; with `team_rewards`, for each lane and team.
+            reward: For each lane, or lane and agent; with `team_rewards`, for each lane and team. A further
+                axis makes each reward a vector.
             terminated, truncated: For each lane, or lane and agent. A lane ends when all its agents have a flag.
             info: A dict of arrays with optional `_key` masks, or a list of dicts.
             final_obs: With `autoreset="same_step"`, the last observations of the lanes that end. Without it, or
                 its like in `info`, they are null.
         """
-        self._has_stepped = True
+        self._has_stepped, extras, self._extras = True, self._extras, None
         if active is None and final_obs is None and self._waiting is None:
-            unfit = self._buffer.add(0, None, action, obs, reward, terminated, truncated, info)
-            if not unfit or not self._retry(unfit, Call(None, action, obs, reward, terminated, truncated, info)):
+            given = (None, action, obs, reward, terminated, truncated, info, extras)
+            if not (unfit := self._buffer.add(0, *given)) or not self._retry(unfit, Call(*given)):
                 return
         self._find_room()
         aside, may_be_next = _FLAGS_AND_INFO, self._autoreset is None and may_reset_next(truncated, info, final_obs)
@@ -147,7 +150,7 @@ class VectorRecorder(BaseRecorder):
         if active is not None or final_obs is not None or reset_info is not None:
             event = VectorStep(active, batch.obs(final_obs), reset_info)
             self._advance(self._tick * (self._lanes if active is None else int(np.count_nonzero(active))))
-        self._add(aside, Call(event, action, self._kept_obs(obs), reward, terminated, truncated, info))
+        self._add(aside, Call(event, action, self._kept_obs(obs), reward, terminated, truncated, info, extras))
         self._may_be_done |= bool(flags.any())
 
     def extend(
@@ -161,6 +164,7 @@ class VectorRecorder(BaseRecorder):
         last_obs: Any,
         final_obs: Any = None,
         info: Any = None,
+        extras: Mapping[str, Any] | None = None,
     ) -> None:
         """Record a block of steps shaped `(T, lanes, ...)`, as a rollout buffer or a jitted scan holds it.
 
@@ -171,6 +175,7 @@ class VectorRecorder(BaseRecorder):
             last_obs: Those that followed the last step, shaped `(lanes, ...)`.
             final_obs: As for `step`, for each step. It is read only where a lane ends.
             info: A dict of such blocks, or a list with each step's info.
+            extras: A dict of blocks, with what `attach` takes for each step.
         """
         lengths = [blocks.block_length(value) for value in (terminated, reward, action, obs, truncated)]
         given = [length for length in lengths if length is not None]
@@ -179,10 +184,12 @@ class VectorRecorder(BaseRecorder):
             return
         length = max(given, key=given.count)
         obs, last_obs, finals = map(self._kept_obs, (obs, last_obs, final_obs))
-        if length >= _FEWEST_BLOCK_STEPS:
+        if length >= _FEWEST_BLOCK_STEPS and self._extras is None:
             values = (obs, action, reward, terminated, truncated)
             try:
-                block = blocks.copy_block(self._batch, self._ticks, *values, steps=length, final_obs=finals, info=info)
+                block = blocks.copy_block(
+                    self._batch, self._ticks, *values, steps=length, final_obs=finals, info=info, extras=extras
+                )
             except Exception:  # whatever a foreign array raises. Step by step, each wrong value gets its own warning
                 pass
             else:
@@ -206,11 +213,14 @@ class VectorRecorder(BaseRecorder):
             by_step(truncated, self._copy.of_flag),
             by_step(info, self._copy.of_info),
             by_step(final_obs, self._copy.of_obs),
+            by_step(extras, self._copy.of_extras),
             strict=True,
         )
         if length and self._keeps_obs:
             self._add(0, Call(Observe(), obs=first))
-        for *arguments, final in steps:
+        for *arguments, final, attached in steps:
+            if attached is not None:
+                self._extras = (self._extras or {}) | (self._copy.extras(attached) or {}) or None
             self.step(*arguments, final_obs=final)
 
     def feed(self, source: Callable[[Callable[..., None], bool], Mapping[str, Any] | None]) -> None:
@@ -256,7 +266,7 @@ class VectorRecorder(BaseRecorder):
     def _join(self, session: Session, position: Position | None) -> None:
         super()._join(session, position)
         self._batch = batch = BatchCopier(self._copy, self._shape, self._team_of_agent, len(self._options.teams.names))
-        self._copiers = {"action": batch.action, "obs": batch.obs, "reward": batch.rewards}
+        self._copiers = {"action": batch.action, "obs": batch.obs, "reward": batch.rewards, "extras": batch.extras}
 
     def _new_splitter(self, accumulator: Accumulator) -> LaneSplitter:
         setup = replace(self._setup, autoreset=self._autoreset)
@@ -279,6 +289,7 @@ class VectorRecorder(BaseRecorder):
             return
         flags = flags.reshape(-1, self._lanes, self._lives_per_episode)
         rewards = np.array(reward.values if isinstance(reward, Each) else reward, np.float64)
+        rewards = np.fmax.reduce(np.abs(rewards), axis=1) if rewards.ndim > 1 else rewards  # of each vector
         rewards = np.broadcast_to(rewards, flags.size).reshape(flags.shape)
         mode, waiting = weigh(self._waiting, may_be_next, flags, rewards, active)
         if mode is not None or (waiting is not None and self._waiting is None):

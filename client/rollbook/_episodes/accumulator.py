@@ -19,8 +19,9 @@ from rollbook._episodes.events import is_lost
 from rollbook._episodes.flags import is_win
 from rollbook._episodes.games import GAME_FIELDS, Games, Scores
 from rollbook._episodes.options import Options
+from rollbook._episodes.reward_vectors import VectorSums, VectorTotals
 from rollbook._episodes.sampling import sampled
-from rollbook._episodes.summary import RunningSummary
+from rollbook._episodes.summary import Returns, RunningSummary
 from rollbook._protocol.tables import OUTCOMES
 from rollbook.v1 import rollouts_pb2
 
@@ -34,6 +35,7 @@ _LIFE = np.dtype(
         ("started_at", "f8"),
         ("lost_steps", "?"),
         ("lost_reward", "?"),
+        ("lacks_total", "?"),  # a reward was lost, or was a vector
         *GAME_FIELDS,
     ],
     align=True,
@@ -72,9 +74,14 @@ class _Ended:
     has_total: Array
     raw: Array
     has_raw: Array
+    vectors: VectorTotals | None
     length: Array
     win: Array
     sums: Mapping[str, tuple[Array, Array]]
+
+    def returns(self, chosen: Array) -> Returns:
+        vectors = self.vectors and self.vectors.take(chosen)
+        return Returns(self.total[chosen & self.has_total], self.raw[chosen & self.has_raw], vectors)
 
 
 class Accumulator:
@@ -99,7 +106,9 @@ class Accumulator:
         self._options = options
         self._outlet = outlet
         self._problems = problems
-        self._info_keys = infos.InfoFilter(options.info, problems)
+        self._info_keys = infos.InfoFilter("info", options.info, problems)
+        self._extras_keys = infos.InfoFilter("extras", None, problems)
+        self._vector_sums = VectorSums(problems)
         # What is carried from block to block, by slot.
         self._open = np.zeros(0, _LIFE)
         self._open_sums: dict[str, tuple[Array, Array]] = {}  # a key's slots, and their sums
@@ -123,10 +132,14 @@ class Accumulator:
             lives["lost_reward"][owner[block.reward.rows[lost]]] = True
         rewarded = owner if block.reward.present is None else owner[block.reward.present]
         lives["reward"] = added(lives["reward"], rewarded, block.reward.data)
+        vectors = self._vector_sums.add(block, owner, lives)
         lives["rows"] += block.rows
         for action in block.action:
             lives["actions"] += block.rows if action.present is None else np.bincount(owner[action.rows], None, count)
         lengths = np.where(block.has_actions, lives["actions"], lives["rows"])
+        lives["lacks_total"] = (
+            lives["lost_reward"] if vectors is None else lives["lost_reward"] | (vectors.objectives != 0)
+        )
         scores = self._games.add(block, owner, lives, lengths)
         self._note_transformed()
         block.lives.game = scores.game
@@ -138,7 +151,7 @@ class Accumulator:
         sums, resets = self._info_sums(block, info, owner), self._resets(block)
         self._open[block.slot[stays]] = lives[stays]
         if not stays.all():
-            self._end(block, np.flatnonzero(~stays), lives, lengths, scores, kept, sums, resets)
+            self._end(block, np.flatnonzero(~stays), lives, lengths, scores, vectors, kept, sums, resets)
 
     def add_finals(self, lives: Lives, obs: Variants) -> None:
         if not self._outlet.takes_rows:
@@ -210,6 +223,8 @@ class Accumulator:
         spans, obs, action = block.spans, block.obs, block.action
         columns = {"terminated": numbers(block.terminated), "truncated": numbers(block.truncated)}
         columns |= {**block.others, "reward": _without_lost(block.reward), "info": info}
+        further = {"extras": self._extras_keys.kept(block.extras), "reward_vector": block.reward_vector}
+        columns |= {name: column for name, column in further.items() if column.count}
         if not kept.all():
             chosen = np.flatnonzero(np.repeat(kept, block.rows))
             spans, columns = spans.take(chosen), _taken(columns, chosen)
@@ -262,6 +277,7 @@ class Accumulator:
         lives: Array,
         lengths: Array,
         scores: Scores,
+        vectors: VectorTotals | None,
         kept: Array,
         sums: Mapping[str, tuple[Array, Array]],
         resets: Mapping[int, tuple[int | None, dict[Any, Any] | None]],
@@ -269,12 +285,13 @@ class Accumulator:
         lives, outcome = lives[ended], block.outcome[ended]
         teams = [block.teams[agent] for agent in block.lives.agent[ended].tolist()] if self._options.teams else []
         win, has_win, rank, has_rank = self._results(block.last_infos.take(ended), teams)
-        totals, has_total, length = np.ascontiguousarray(lives["reward"]), ~lives["lost_reward"], lengths[ended]
+        totals, has_total, length = np.ascontiguousarray(lives["reward"]), ~lives["lacks_total"], lengths[ended]
         raw, has_raw = scores.raw[ended], scores.has_raw[ended]
         raw_length = np.nan_to_num(scores.raw_length[ended]).clip(0, 2**62).astype(np.int64)
         sums = {key: (values[ended], seen[ended]) for key, (values, seen) in sums.items()}
+        vectors = vectors and vectors.take(ended)
 
-        counted = _Ended(block.lives.episode[ended], teams, totals, has_total, raw, has_raw, length, win, sums)
+        counted = _Ended(block.lives.episode[ended], teams, totals, has_total, raw, has_raw, vectors, length, win, sums)
         self._count(counted, outcome != INTERRUPTED)
         if block.in_doubt:
             is_cut = np.isin(counted.episode, block.in_doubt) & (outcome == INTERRUPTED)
@@ -302,6 +319,8 @@ class Accumulator:
         }
         if scores.game is not None and scores.knows_ends:
             columns["game"] = numbers(scores.game[ended].astype(np.int64))
+        if vectors is not None:
+            columns["total_reward_vector"] = vectors.column()
         if resets:
             having = np.flatnonzero(np.isin(ended, list(resets)))
             found = [resets[life] for life in ended[having].tolist()]
@@ -314,15 +333,16 @@ class Accumulator:
         """Count the `chosen` lives as completed, in `summary()` and in the recent score."""
         summary = self._summary
         summary.monitored = summary.monitored or self._games.scores_are_raw
-        totals, raw = ended.total[chosen & ended.has_total], ended.raw[chosen & ended.has_raw]
+        returns = ended.returns(chosen)
         sums = {key: values[seen & chosen] for key, (values, seen) in ended.sums.items()}
-        summary.add(totals, raw, ended.length[chosen], sums)
+        summary.add(returns, ended.length[chosen], sums)
         for team in dict.fromkeys(filter(None, ended.teams)):
             own = np.array([other == team for other in ended.teams]) & chosen
-            scores = ended.total[own & ended.has_total], ended.raw[own & ended.has_raw]
-            summary.add_team(team, ended.episode[own], *scores, ended.win[own])
+            summary.add_team(team, ended.episode[own], ended.returns(own), ended.win[own])
         if self._options.phase == "train" and chosen.any():
-            self._outlet.note_scores(raw if summary.monitored else totals, self._stream, self._transformed)
+            self._outlet.note_scores(
+                returns.raw if summary.monitored else returns.totals, self._stream, self._transformed
+            )
 
     def _results(self, last_info: Column, teams: list[str | None]) -> tuple[Array, Array, Array, Array]:
         """Each life's win and rank, and whether it has them."""

@@ -1,6 +1,5 @@
 """Finds the lives in the calls of an agent recorder: who is alive, who has a row at each step, and whose life ends."""
 
-import math
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ from rollbook._episodes.events import LOST_REWARD, AgentStep, Annotate, Call, Ob
 from rollbook._episodes.flags import ALL
 from rollbook._episodes.life_counts import LifeCounts
 from rollbook._episodes.options import Options
+from rollbook._episodes.reward_vectors import numbers_and_vectors
 from rollbook._episodes.time_limit import TimeLimit
 
 EVERY_REWARD_LOST: dict[Hashable, float] = {ALL: LOST_REWARD}  # for rewards that came in no dict by agent
@@ -27,7 +27,7 @@ SEEN = ...  # stands for an observation that is not kept, since it still gives i
 _NO_AGENTS = (ALL, "__common__")  # RLlib's keys
 _ByAgent = dict[Hashable, Any]
 _NOBODY: _ByAgent = {}
-_ROW_WIDTH = 8
+_ROW_WIDTH = 9
 _MOST_LAST_REWARDS = 10_000  # how many ended lives keep their last reward, since an episode may never end
 
 
@@ -41,8 +41,8 @@ class _Life:
     started_at: float
     fresh: bool = True
     reset: tuple[int | None, Any] | None = None
-    rows: list[Any] = field(default_factory=list)  # flat: t, stage, obs, action, reward, terminated, truncated, info
-    last_reward: float | None = None
+    rows: list[Any] = field(default_factory=list)  # flat, in the order in which `_block` takes them apart
+    last_reward: Any = None
     outcome: int = OPEN
     ended_itself: bool = False
     at_limit: bool = False
@@ -78,7 +78,7 @@ class AgentSplitter:
         self._holding: dict[Hashable, Any] = dict(start.obs) if start else {}  # new observations, not yet in a row
         self._owed_finals: dict[Hashable, _Life] = {}
         self._life_counts = LifeCounts()
-        self._last_rewards: OrderedDict[Hashable, float | None] = OrderedDict()
+        self._last_rewards: OrderedDict[Hashable, Any] = OrderedDict()
         self._limit = TimeLimit()
         self._free_slots: list[int] = []
         self._slots = 1  # slot 0 is for the steps in which no agent has a row
@@ -86,7 +86,7 @@ class AgentSplitter:
         # Gathered for the next block.
         self._touched: dict[_Life, None] = {}
         self._finals: list[tuple[_Life, Any]] = []
-        self._messages: list[tuple[int, int, int, str, str, Any]] = []
+        self._messages: list[tuple[int, int, int, str, str, Any, str | None]] = []
 
     @property
     def done(self) -> bool:
@@ -129,7 +129,7 @@ class AgentSplitter:
     def _step(self, call: Call, clock: int, time: float) -> None:
         """Add a row for each agent that has a part in the step. Its dicts hold no None, false flag or empty info."""
         event, action, reward, info = call.event, call.action, call.reward, call.info or _NOBODY
-        terminated, truncated = call.terminated or _NOBODY, call.truncated or _NOBODY
+        terminated, truncated, extras = call.terminated or _NOBODY, call.truncated or _NOBODY, call.extras or _NOBODY
         if self._episode is None:
             self._begin_episode()
         assert self._episode is not None
@@ -155,19 +155,22 @@ class AgentSplitter:
                 held = None
             if (paid := reward.get(agent)) is not None:
                 life.last_reward = paid
-            life.rows += (t, stage, held, action.get(agent), paid, is_terminated, is_truncated, info.get(agent))
+            acted, told, attached = action.get(agent), info.get(agent), extras.pop(agent, None) if extras else None
+            life.rows += (t, stage, held, acted, paid, is_terminated, is_truncated, told, attached)
             touched[life] = None
             rows += 1
             if is_terminated or is_truncated:
                 life.ended_itself = True
                 self._end_life(agent, TERMINATED if is_terminated else TRUNCATED, clock, time)
+        if extras:
+            message = f"what was attached for {next(iter(extras))!r} was not recorded, as that is no agent of its step"
+            self._problems.lose("extras", f"{message}. Give each value as a dict by agent", len(extras))
         if not rows:
             nobody = _Life(None, None, self._episode, 0, 0, time)
-            nobody.rows += (self._t, stage, None, None, None, all_terminated, all_truncated, None)
+            nobody.rows += (self._t, stage, None, None, None, all_terminated, all_truncated, None, None)
             self._touched[nobody] = None
         if event is not None:
-            for index, (sender, receiver, payload) in enumerate(event.messages):
-                self._messages.append((self._episode, t, index, sender, receiver, payload))
+            self._messages += [(self._episode, t, index, *sent) for index, sent in enumerate(event.messages)]
         self._t += 1
         if all_terminated or all_truncated:
             self._end_episode(True)
@@ -192,15 +195,15 @@ class AgentSplitter:
         if ALL in terminated or ALL in truncated:  # some envs give every agent's last values once more here
             return self._is_new_reward(agent, reward.get(agent))
         if agent in terminated or agent in truncated:  # a loop with fixed keys repeats the flag, and pays the dead 0
-            return bool(reward.get(agent)) or agent in info
+            return bool(np.any(reward.get(agent, 0))) or agent in info
         return True
 
-    def _is_new_reward(self, agent: Hashable, reward: float | None) -> bool:
+    def _is_new_reward(self, agent: Hashable, reward: Any) -> bool:
         """Whether an agent whose life has ended is given a reward other than the last one that it had."""
-        if not reward or agent not in self._last_rewards:
+        if reward is None or not np.any(reward) or agent not in self._last_rewards:
             return False
         last = self._last_rewards[agent]
-        return last is None or (reward != last and not (math.isnan(reward) and math.isnan(last)))
+        return last is None or not np.array_equal(reward, last, equal_nan=True)
 
     def _observe(self, agent: Hashable, obs: Any) -> None:
         if agent in self._owed_finals:
@@ -301,11 +304,12 @@ class AgentSplitter:
             observations = [None if obs is SEEN else obs for _, obs in finals]
             self._accumulator.add_finals(_identities([life for life, _ in finals]), columns_of(observations))
         if messages:
-            episode, t, index, sender, receiver, payload = zip(*messages, strict=True)
+            episode, t, index, sender, receiver, payload, payload_type = zip(*messages, strict=True)
             places = {"episode": episode, "t": t, "index": index}
             self._accumulator.add_messages(
                 {name: numbers(np.array(values, np.int64)) for name, values in places.items()}
                 | {"sender": texts(sender), "receiver": texts(receiver), "payload": coded(payload)}
+                | {"payload_type": texts(payload_type)}
             )
         if touched:
             block = _block(touched, in_doubt)
@@ -326,7 +330,10 @@ def _identities(lives: list[_Life]) -> Lives:
 
 def _block(lives: list[_Life], in_doubt: Sequence[int]) -> Block:
     flat = list(chain.from_iterable(life.rows for life in lives))
-    t, stage, obs, action, reward, terminated, truncated, info = (flat[item::_ROW_WIDTH] for item in range(_ROW_WIDTH))
+    t, stage, obs, action, paid, terminated, truncated, info, extras = (
+        flat[at::_ROW_WIDTH] for at in range(_ROW_WIDTH)
+    )
+    reward, reward_vector = numbers_and_vectors(columns_of(paid), len(t))
     rows = np.array([len(life.rows) // _ROW_WIDTH for life in lives])
     identities = _identities(lives)
     return Block(
@@ -346,10 +353,12 @@ def _block(lives: list[_Life], in_doubt: Sequence[int]) -> Block:
         spans=Spans.of_rows(identities, np.repeat(np.arange(len(lives)), rows), np.array(t, np.int64)),
         obs=columns_of(obs),
         action=columns_of(action),
-        reward=only(columns_of(reward), len(t)),
+        reward=reward,
+        reward_vector=reward_vector,
         terminated=np.array(terminated, bool),
         truncated=np.array(truncated, bool),
         info=only(columns_of(info, True), len(t)),
+        extras=only(columns_of(extras, True), len(t)),
         others={"stage": texts(stage)},
         in_doubt=in_doubt,
     )

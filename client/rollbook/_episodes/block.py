@@ -95,9 +95,11 @@ class Block:
     obs: Variants
     action: Variants
     reward: Column
+    reward_vector: Column
     terminated: Array
     truncated: Array
     info: Column
+    extras: Column
     others: Mapping[str, Column]  # the further columns of `steps`, which the accumulator only passes on
 
     in_doubt: Sequence[int] = ()  # interrupted episodes that a later cut may yet show to be truncated

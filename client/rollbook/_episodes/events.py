@@ -30,10 +30,11 @@ class Call(NamedTuple):
     event: Any = None  # None for a step that needs no more words, and otherwise one of the classes below
     action: Any = None
     obs: Any = None  # the one that followed
-    reward: Any = None
+    reward: Any = None  # a number, or a vector of them
     terminated: Any = None
     truncated: Any = None
     info: Any = None
+    extras: Any = None
 
 
 # Each field but the event is the column of `steps` of that name.
@@ -107,7 +108,7 @@ class VectorStep:
 @dataclass(slots=True)
 class AgentStep:
     stage: str | None
-    messages: list[tuple[str, str, Any]]
+    messages: list[tuple[str, str, Any, str | None]]  # sender, receiver, payload and the name of its class
 
 
 @dataclass(slots=True)

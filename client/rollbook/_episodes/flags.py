@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rollbook._base import limits
 from rollbook._base.arguments import as_number
 from rollbook._columns.column import Array
 from rollbook._columns.plain import as_array
@@ -53,6 +54,23 @@ def fitted(value: Any, dtype: Any, shape: tuple[int, int], name: str) -> Array:
         wanted = f"({shape[0]},)" + (f" or {shape}" if shape[1] > 1 else "")
         raise ValueError(f"{name} has the shape {array.shape}, and must have {wanted}")
     return np.broadcast_to(array.reshape(-1, 1), shape).copy()
+
+
+def is_vector_shape(shape: tuple[int, ...], leading: tuple[int, ...]) -> bool:
+    """Whether rewards of that shape have a vector for each of `leading`. One number in an array is no vector."""
+    return len(shape) == len(leading) + 1 and shape[:-1] == leading and 1 < shape[-1] <= limits.OBJECTIVES
+
+
+def reward_vectors(reward: Any, leading: tuple[int, ...]) -> Array | None:
+    """A float64 copy, if `reward` is a vector of real numbers for each of `leading`."""
+    try:
+        shape = np.shape(reward) if isinstance(reward, (list, tuple)) else tuple(getattr(reward, "shape", ()))
+        if not is_vector_shape(shape, leading):
+            return None
+        array = np.array(reward) if isinstance(reward, (list, tuple)) else as_array(reward)
+    except Exception:  # whatever a foreign array raises. It is then read as a number, which names the fault
+        return None
+    return array.astype(np.float64) if array is not None and array.dtype.kind in "biuf" else None
 
 
 def is_win(number: Any) -> Any:

@@ -103,7 +103,7 @@ class Games:
         self._add_rows(block, owner, lives)
         over = ended & ((block.outcome != TERMINATED) | self._is_over(block.last_infos, figures)) if can_tell else ended
         sums = self._parts(block, lives, figures, lengths, over)
-        sums[:, _TOTAL], sums[:, _LENGTH], sums[:, _LACKING_TOTAL] = lives["reward"], lengths, lives["lost_reward"]
+        sums[:, _TOTAL], sums[:, _LENGTH], sums[:, _LACKING_TOTAL] = lives["reward"], lengths, lives["lacks_total"]
         if self._raw_key:
             self._compare(sums[ended])
         game = self._join(block, lives["frame"], over, sums) if can_tell else None

@@ -32,9 +32,10 @@ class Figures(NamedTuple):
 
 
 class InfoFilter:
-    """Admits a stream's info keys, up to the limits."""
+    """Admits the keys of a stream's `info` or `extras`, up to the limits."""
 
-    def __init__(self, wanted: frozenset[Hashable] | None, problems: Problems) -> None:
+    def __init__(self, column: str, wanted: frozenset[Hashable] | None, problems: Problems) -> None:
+        self._column = column
         self._wanted = None if wanted is None else {codec.id_text(key) for key in wanted}
         self._problems = problems
         self._admitted: set[str] = set()
@@ -50,7 +51,7 @@ class InfoFilter:
         packed = records(Kind.INFO, items, info.count)
         if packed.layout != self._checked:
             packed = self._within_limits(packed)
-            self._notice_oddities(packed.layout, "info")
+            self._notice_oddities(packed.layout, self._column)
         if all(field.present is not None for field in packed.fields):
             rows = np.unique(np.concatenate([field.rows for field in packed.fields]))
             packed = packed.take(rows).spread(rows, info.count)
@@ -69,12 +70,13 @@ class InfoFilter:
         if len(key.encode()) > limits.NAME_BYTES:
             limit = f"{limits.NAME_BYTES:,} bytes a name"
         elif len(self._admitted) >= limits.INFO_KEYS:
-            limit = f"{limits.INFO_KEYS:,} info keys a stream"
+            limit = f"{limits.INFO_KEYS:,} {self._column} keys a stream"
         else:
             self._admitted.add(key)
             return True
-        message = f"info[{key[:60]!r}] passes the limit of {limit}, and is not recorded; choose keys with info=[...]"
-        self._problems.lose("info values", message, field.count, topic=limit)
+        reason, remedy = ("info values", "; choose keys with info=[...]") if self._column == "info" else ("extras", "")
+        message = f"{self._column}[{key[:60]!r}] passes the limit of {limit}, and is not recorded{remedy}"
+        self._problems.lose(reason, message, field.count, topic=limit)
         return False
 
     def _within_limits(self, info: Column) -> Column:
@@ -105,8 +107,8 @@ class InfoFilter:
                 return True
             self._as_json.add(key)
             self._problems.notice(
-                f"info[{key[:60]!r}] passes the limit of {limits.INFO_KEYS:,} nested keys a stream; from here on it "
-                "is kept as JSON, and left out of info_sums",
+                f"{self._column}[{key[:60]!r}] passes the limit of {limits.INFO_KEYS:,} nested keys a stream; from "
+                "here on it is kept as JSON, and left out of info_sums",
                 topic="nested info keys",
             )
         return False

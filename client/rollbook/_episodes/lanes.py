@@ -20,6 +20,7 @@ from rollbook._episodes.accumulator import Accumulator
 from rollbook._episodes.block import INTERRUPTED, OPEN, TERMINATED, TRUNCATED, Block, Lives, Spans
 from rollbook._episodes.events import Annotate, Autoreset, Calls, Position, Reset, VectorStep
 from rollbook._episodes.lane_episodes import CLOSE, NEVER, RESET, STEP, Entries, EpisodeFinder, Pieces
+from rollbook._episodes.reward_vectors import is_paid, numbers_and_vectors
 
 _TELLING_FIRST_STEPS = 4  # so many first steps without a reward are taken as a sign of a wrong autoreset mode
 
@@ -121,8 +122,8 @@ class LaneSplitter:
         """Count as lost the steps that were taken for resets, but have a reward or an end flag."""
         at = entries.is_reset_step
         cells = np.searchsorted(entries.stepped, entries.call[at]) * self._setup.lanes + entries.lane[at]
-        rewards = only(take(calls.values["reward"], self._by_agent(cells)), len(cells) * self._agents)
-        was_paid = (np.abs(rewards.filled(float)) > 0).reshape(self._agents, -1).any(axis=0)
+        rewards = take(calls.values["reward"], self._by_agent(cells))
+        was_paid = is_paid(rewards, len(cells) * self._agents).reshape(self._agents, -1).any(axis=0)
         if count := int(np.count_nonzero(was_paid | flags[cells].any(axis=1))):
             message = (
                 "a step with a reward or an end flag was not recorded, because it followed an episode's end and was "
@@ -135,7 +136,7 @@ class LaneSplitter:
         if self._unpaid_first_steps < 0:
             return
         follows_end = block.fresh & (block.lives.episode >= self._setup.lanes)
-        unpaid = np.flatnonzero(block.reward.filled(float) == 0)
+        unpaid = np.flatnonzero(~is_paid([block.reward, block.reward_vector], block.reward.size))
         if not np.array_equal(unpaid, bounds(block.rows)[:-1][follows_end]):
             self._unpaid_first_steps = -1
             return
@@ -154,6 +155,7 @@ class LaneSplitter:
         own = self._by_agent(ranges(np.searchsorted(entries.stepped, call) * lanes + lane, counts, lanes))
         acted_on = self._by_agent(ranges(self._obs_calls(entries, at - 1, call - 1) * lanes + lane, counts, lanes))
         values = {name: take(given, own) for name, given in calls.values.items()}
+        reward, reward_vector = numbers_and_vectors(values.pop("reward"), len(own))
         terminated = calls.terminated.ravel()[own]
 
         rows, ends_at = np.tile(pieces.rows, agents), np.tile(pieces.ends_at, agents)
@@ -184,10 +186,12 @@ class LaneSplitter:
             spans=Spans(lives, spans, np.tile(pieces.t, agents)[spans], rows[spans]),
             obs=take(obs, acted_on, share=True),
             action=values.pop("action"),
-            reward=only(values.pop("reward"), len(own)),
+            reward=reward,
+            reward_vector=reward_vector,
             terminated=terminated,
             truncated=calls.truncated.ravel()[own],
             info=only(values.pop("info"), len(own)),
+            extras=only(values.pop("extras"), len(own)),
             others={name: only(given, len(own)) for name, given in values.items()},
             in_doubt=pieces.episode[pieces.ended & entries.in_doubt[pieces.ends_at]].tolist(),
             forgotten=None if forgotten is None else np.tile(forgotten, (agents, 1)),

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rollbook._columns.column import Array
+from rollbook._episodes.reward_vectors import VectorTotals
 from rollbook.v1 import rollouts_pb2
 
 
@@ -14,7 +16,7 @@ from rollbook.v1 import rollouts_pb2
 class TeamSummary:
     """A team's mean score over its agents, and the share of their lives that won. None if none ended."""
 
-    reward: float | None
+    reward: Any
     win_rate: float | None
 
 
@@ -24,14 +26,15 @@ class Summary:
 
     Attributes:
         episodes: How many; lives, for an `agent_recorder`.
-        reward: The mean score over the agents that have one, or None.
+        reward: The mean score over the agents that have one, or None. Where rewards are vectors, it is an array
+            with the mean of each objective.
         length: Their mean length, or None.
         info: For each numeric info key, the mean of its sum over the lives in which it appeared.
         teams: By team name.
     """
 
     episodes: int
-    reward: float | None
+    reward: Any
     length: float | None
     info: dict[str, float]
     teams: dict[str, TeamSummary]
@@ -52,16 +55,30 @@ class _Mean:
         return self.total / self.count if self.count else None
 
 
+class Returns(NamedTuple):
+    """Of some lives. The first two leave out those that have none."""
+
+    totals: Array
+    raw: Array
+    vectors: VectorTotals | None
+
+
 @dataclass
 class _Scores:
     shaped: _Mean = field(default_factory=_Mean)
     raw: _Mean = field(default_factory=_Mean)
+    objectives: dict[int, _Mean] = field(default_factory=lambda: defaultdict(_Mean))
 
-    def add(self, totals: Array, raw: Array) -> None:
-        self.shaped.add(totals)
-        self.raw.add(raw)
+    def add(self, returns: Returns) -> None:
+        self.shaped.add(returns.totals)
+        self.raw.add(returns.raw)
+        if (vectors := returns.vectors) is not None:
+            for objective in range(vectors.objectives.max(initial=0)):
+                self.objectives[objective].add(vectors.sums[vectors.objectives > objective, objective])
 
-    def value(self, monitored: bool) -> float | None:
+    def value(self, monitored: bool) -> float | Array | None:
+        if self.objectives and not (monitored and self.raw.count):
+            return np.array([mean.value for mean in self.objectives.values()])
         return (self.raw if monitored else self.shaped).value
 
 
@@ -81,16 +98,16 @@ class RunningSummary:
     def has_unsettled(self) -> bool:
         return bool(self._unsettled or self._verdicts)
 
-    def add(self, totals: Array, raw: Array, lengths: Array, info_sums: Mapping[str, Array]) -> None:
-        """Count lives that have completed. `totals` and `raw` leave out those that have none."""
-        self._scores.add(totals, raw)
+    def add(self, returns: Returns, lengths: Array, info_sums: Mapping[str, Array]) -> None:
+        """Count lives that have completed."""
+        self._scores.add(returns)
         self._length.add(lengths)
         for key, sums in info_sums.items():
             self._info[key].add(sums)
 
-    def add_team(self, team: str, episodes: Array, totals: Array, raw: Array, won: Array) -> None:
+    def add_team(self, team: str, episodes: Array, returns: Returns, won: Array) -> None:
         """Count for `team` those of its lives that have completed. `episodes` and `won` have an entry for each."""
-        self._team_scores[team].add(totals, raw)
+        self._team_scores[team].add(returns)
         for episode, wins in zip(episodes.tolist(), won.tolist(), strict=True):
             result = self._unsettled.setdefault(episode, {}).setdefault(team, _Mean())
             result.total += wins

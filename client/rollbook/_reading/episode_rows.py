@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollbook._columns.column import Array, bounds
+from rollbook._columns.column import Array, bounds, ranges
 from rollbook._columns.combine import Variants, merge
 from rollbook._columns.infer import join_mode
 from rollbook._protocol.tables import INFO_COLUMNS, VALUE_COLUMNS
@@ -22,6 +22,7 @@ Key = tuple[str, int]  # stream and episode
 
 # In this order for the sake of a live run: once a life has its row of `episodes`, all its steps are there.
 _TABLES = ("episodes", "steps", "finals", "annotations", "messages")
+_TOTALS = ("total_reward", "total_reward_vector")
 _DEFINING = _TABLES[:2]  # an episode exists once it has a row in one of these
 
 
@@ -41,15 +42,15 @@ class EpisodeRows:
     @cached_property
     def lives(self) -> list[dict[str, Any]]:
         """Its rows of `episodes`."""
-        return self.rows("episodes", ["agent", "life", "length", "seed", "has_steps", "total_reward", "outcome"])
+        return self.rows("episodes", ["agent", "life", "length", "seed", "has_steps", "outcome", *_TOTALS])
 
     def lost_rewards(self, agent: str, life: int) -> bool:
         """Whether a null reward of this life is unknown. Otherwise it means that the agent was given none.
 
-        A life that has ended says so with a null `total_reward`. For an open one there is only the run's count.
+        A life that has ended says so by having no total. For an open one there is only the run's count.
         """
         ended = self._ended.get((agent, life))
-        return self.run_lost_rewards if ended is None else ended["total_reward"] is None
+        return self.run_lost_rewards if ended is None else all(ended[name] is None for name in _TOTALS)
 
     @cached_property
     def truncated(self) -> Array:
@@ -66,9 +67,29 @@ class EpisodeRows:
     def _ended(self) -> dict[tuple[str, int], dict[str, Any]]:
         return {(life["agent"], life["life"]): life for life in self.lives}
 
+    def rewards(self, rows: Array) -> tuple[Array, Array]:
+        """For some rows of `steps`, each one's reward or zero, and whether it has one.
+
+        If any is a vector, each row has an entry for each objective. A scalar zero then stands for a vector of zeros,
+        and any other reward that is too short is NaN in the objectives that it lacks.
+        """
+        numbers, vectors = (self.column("steps", name).take(flat(rows)) for name in ("reward", "reward_vector"))
+        rewards, is_given = to_numpy(numbers.fill_null(0.0)), to_numpy(numbers.is_valid())
+        if vectors.null_count == len(vectors):
+            return rewards, is_given
+        lengths = to_numpy(pc.list_value_length(vectors).fill_null(0)).astype(np.int64)
+        wide = np.zeros((len(rewards), lengths.max()))
+        wide[(rewards != 0) | (lengths > 0)] = np.nan
+        wide[np.repeat(np.arange(len(wide)), lengths), ranges(lengths * 0, lengths)] = to_numpy(
+            pc.list_flatten(vectors)
+        )
+        return wide, is_given | (lengths > 0)
+
     def has_open_life_with_null_reward(self) -> bool:
         unrewarded = (
-            piece.select(["agent", "life"]).filter(piece["reward"].is_null()).drop_null()
+            piece.select(["agent", "life"])
+            .filter(pc.and_(piece["reward"].is_null(), piece["reward_vector"].is_null()))
+            .drop_null()
             for piece in self.pieces["steps"]
             if piece["reward"].null_count
         )

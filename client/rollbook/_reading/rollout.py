@@ -4,7 +4,7 @@ import enum
 import operator
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, NamedTuple, overload
 
@@ -18,10 +18,16 @@ from rollbook._reading.filters import check_columns
 from rollbook._reading.transitions import transitions
 
 
-class Message(NamedTuple):
+class _Message(NamedTuple):
     sender: Hashable
     receiver: Hashable
     payload: Any
+
+
+class Message(_Message):
+    """A `(sender, receiver, payload)`, as it was given to the recorder."""
+
+    payload_type: str | None = None  # the name of the payload's class
 
 
 @dataclass(frozen=True)
@@ -32,11 +38,12 @@ class Step:
     stage: Hashable
     observations: dict[Hashable, Any]  # those acted on
     actions: dict[Hashable, Any]
-    rewards: dict[Hashable, float]
+    rewards: dict[Hashable, Any]  # a float, or an array for a vector
     terminations: dict[Hashable, bool]
     truncations: dict[Hashable, bool]
     infos: dict[Hashable, dict[Any, Any]]
     messages: list[Message]
+    extras: dict[Hashable, dict[str, Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -49,10 +56,11 @@ class AgentStep:
     life: int | None
     obs: Any
     action: Any
-    reward: float | None
+    reward: Any
     terminated: bool | None
     truncated: bool | None
     info: dict[Any, Any] | None
+    extras: dict[str, Any] | None = None
 
 
 class Rollout:
@@ -124,7 +132,7 @@ class Rollout:
     ) -> list[Any]:
         """A column of `steps` for one agent: an entry for every step in `stages`, None where it has no value.
 
-        `agent` may be left out if there is only one.
+        `agent` may be left out if there is only one. A `reward` that is a vector comes as an array.
         """
         check_columns("steps", [column])
         steps = self._steps_in(stages)
@@ -139,7 +147,7 @@ class Rollout:
         """As `values`, with all of the agent's columns in one object a step."""
         stages = None if stages is None else _listed(stages)
         own = codec.id_value(self._agent_text(agent))
-        columns = {field.name: self.values(field.name, own, stages=stages) for field in fields(AgentStep)}
+        columns = {one.name: self.values(one.name, own, stages=stages) for one in fields(AgentStep)}
         columns["agent"] = [own] * len(columns["t"])
         return [AgentStep(*values) for values in zip(*columns.values(), strict=True)]
 
@@ -159,6 +167,8 @@ class Rollout:
         values that vary in shape give arrays of objects. `next_obs` is zeros where it is not valid, and what was not
         recorded at all is None. In a life that lost a reward, each transition that lacks one has NaN.
 
+        Vector rewards give a `reward` shaped `(T, k)`. If values were attached, `extras` has an array for each name.
+
         Raises:
             RollbookError: Steps are missing, or there is no such agent.
         """
@@ -173,6 +183,9 @@ class Rollout:
                 values = unpack.variant_values(self._rows.variants("steps", name), len(self._column("t")))
             elif name == "truncated":
                 values = self._rows.truncated.tolist()
+            elif name == "reward":
+                numbers, vectors = self._rows.column("steps", name).to_pylist(), self._column("reward_vector")
+                values = [one if many is None else np.array(many) for one, many in zip(numbers, vectors, strict=True)]
             else:
                 values = self._rows.column("steps", name).to_pylist()
             self._columns[name] = list(map(_id_or_none, values)) if name in ID_COLUMNS else values
@@ -202,10 +215,11 @@ class Rollout:
     @cached_property
     def _messages(self) -> dict[int, list[Message]]:
         by_step: dict[int, list[Message]] = {}
-        rows = self._rows.rows("messages", ["t", "index", "sender", "receiver", "payload"])
+        rows = self._rows.rows("messages", ["t", "index", "sender", "receiver", "payload", "payload_type"])
         for row in sorted(rows, key=lambda row: row["index"]):
             payload = None if row["payload"] is None else codec.loads(row["payload"])
             message = Message(codec.id_value(row["sender"]), codec.id_value(row["receiver"]), payload)
+            message.payload_type = row["payload_type"]
             by_step.setdefault(row["t"], []).append(message)
         return by_step
 
@@ -235,12 +249,12 @@ class Rollout:
 
     def _step(self, t: int) -> Step:
         rows, agents = [row for name, row in self._rows_at[t].items() if name is not None], self._column("agent")
-        columns = map(self._column, ("obs", "action", "reward", "terminated", "truncated", "info"))
-        obs, action, reward, terminated, truncated, info = (
+        columns = map(self._column, ("obs", "action", "reward", "terminated", "truncated", "info", "extras"))
+        obs, action, reward, terminated, truncated, info, extras = (
             {agents[row]: values[row] for row in rows if values[row] is not None} for values in columns
         )
         messages = list(self._messages.get(t, ()))
-        return Step(t, self._stages[t], obs, action, reward, terminated, truncated, info, messages)
+        return Step(t, self._stages[t], obs, action, reward, terminated, truncated, info, messages, extras)
 
 
 def _id_or_none(text: str | None) -> Hashable:

@@ -49,28 +49,31 @@ def transitions(episode: EpisodeRows, agent: str) -> dict[str, Any]:
         following[numbered] = np.where(after > at, after, -1)  # an observation from before the action is not its next
 
     def totals(values: Array) -> Array:
+        if values.ndim > 1:
+            return np.stack([totals(objective) for objective in values.T], axis=1)
         return np.bincount(entry_of_row[entry_of_row >= 0], values[entry_of_row >= 0], len(entries)).astype(float)
 
-    rewards = to_numpy(episode.column("steps", "reward").fill_null(0.0))[rows]
+    rewards = np.array(episode.rewards(rows)[0])
+    rewards[unknown_rewards(episode, agent, rows)] = np.nan
+    extras = take(episode.variants("steps", "extras"), rows[entries])
     return {
         "obs": _stacked(obs, acted_on),
         "action": _stacked(merge([(0, variant) for variant in action], size, Join.WIDEN), entries),
-        "reward": totals(np.where(unknown_rewards(episode, agent, rows), np.nan, rewards)),
+        "reward": totals(rewards),
         "next_obs": _stacked(obs, following),
         "next_obs_valid": following >= 0,
         "terminated": totals(to_numpy(episode.column("steps", "terminated"))[rows]) > 0,
         "truncated": totals(episode.truncated[rows]) > 0,
-    }
+    } | ({"extras": _stacked_column(extras[0])} if extras else {})
 
 
 def unknown_rewards(episode: EpisodeRows, agent: str, rows: Array) -> Array:
     """For some of an agent's rows of `steps`, whether the reward may be one that could not be kept."""
-    reward = episode.column("steps", "reward")
-    if not reward.null_count:
+    if not episode.column("steps", "reward").null_count:
         return np.zeros(len(rows), bool)
     life = to_numpy(episode.column("steps", "life"))[rows]
     lost = [number for number in np.unique(life).tolist() if episode.lost_rewards(agent, number)]
-    return np.asarray(to_numpy(reward.is_null())[rows] & np.isin(life, lost))
+    return np.asarray(~episode.rewards(rows)[1] & np.isin(life, lost))
 
 
 def _is_present(variants: Variants, size: int) -> Array:
@@ -98,9 +101,19 @@ def _stacked_column(column: Column) -> Any:
     layout = column.layout
     if layout.kind in (Kind.DICT, Kind.TUPLE):
         return unpack.record_maker(layout)([_stacked_field(field, column) for field in column.fields])
+    if layout.kind is Kind.INFO:
+        return {codec.id_value(key): _stacked_key(column, key) for key in dict.fromkeys(layout.keys)}
     if layout.kind in NUMERIC and not layout.varies:
         return np.require(column.filled(), requirements="W")
     return _objects(unpack.values(column))
+
+
+def _stacked_key(parent: Column, key: str) -> Any:
+    """The values under one key of extras. Where some steps lack it, they are objects, with None there."""
+    fields = [field.spread(parent.present, parent.size) for name, field in parent.items() if name == key]
+    if len(fields) == 1 and fields[0].count == parent.size:
+        return _stacked_column(_regular(fields[0]))
+    return _objects(unpack.variant_values(fields, parent.size))
 
 
 def _stacked_field(field: Column, parent: Column) -> Any:

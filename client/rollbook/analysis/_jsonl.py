@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 from rollbook._base.arguments import check_count
 from rollbook._columns.strict_json import jsonable
-from rollbook._reading.rollout import Rollout, Step
+from rollbook._reading.rollout import Message, Rollout, Step
 from rollbook.analysis._arguments import check_rollouts
 
 _ATTRIBUTES = ("run", "stream", "episode", "agents", "seed", "params", "repeat", "env_config", "metrics")
@@ -33,10 +33,16 @@ def to_jsonl(rollouts: Iterable[Rollout], file: str | os.PathLike[str] | TextIO,
         out = stack.enter_context(open(file, "w", encoding="utf-8")) if isinstance(file, (str, os.PathLike)) else file
         for rollout in checked:
             document = {name: jsonable(getattr(rollout, name)) for name in _ATTRIBUTES}
-            document["steps"] = list(map(_step, rollout))
+            document["steps"] = list(map(step_document, rollout))
             out.write(json.dumps(document, indent=indent, allow_nan=False) + "\n")
 
 
-def _step(step: Step) -> Any:
-    parts = {field.name: getattr(step, field.name) for field in fields(step)}
-    return jsonable(parts | {"messages": [message._asdict() for message in step.messages]})
+def step_document(step: Step) -> Any:
+    """It has `extras` if there are any. A message has `payload_type` if the stored payload is not of that class."""
+    parts = {field.name: getattr(step, field.name) for field in fields(step) if field.name != "extras" or step.extras}
+    return jsonable(parts | {"messages": list(map(_message, step.messages))})
+
+
+def _message(message: Message) -> dict[str, Any]:
+    is_plain = message.payload_type in (None, type(message.payload).__name__)
+    return message._asdict() | ({} if is_plain else {"payload_type": message.payload_type})

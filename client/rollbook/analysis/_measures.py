@@ -21,12 +21,16 @@ from rollbook.analysis._threads import for_each
 
 FINAL_SHARE = Fraction(1, 10)
 _COMPLETED = ["terminated", "truncated"]
+_VECTOR = "total_reward_vector"
 _OF_TEAMS = ("reward", "top_reward", "win_rate")
 
 
 @dataclass(frozen=True)
 class Measure:
-    """`kind` is `score`, `length`, `info`, `log` or `team`, and `key` says which one of the last three."""
+    """`kind` is `score`, `length`, `info`, `log` or `team`.
+
+    `key` says which one of the last three. For a score it is empty, or the number of one objective of a vector reward.
+    """
 
     kind: str
     key: str
@@ -38,6 +42,8 @@ class Measure:
         kind, colon, key = metric.partition(":")
         if metric in ("score", "length"):
             return Measure(metric, "", phase)
+        if kind == "score" and key.isascii() and key.isdigit() and len(key) < 10:
+            return Measure(kind, str(int(key)), phase)
         if not colon or kind not in ("info", "log", "team"):
             return Measure("log", metric, phase)
         if kind == "team" and key not in _OF_TEAMS:
@@ -46,6 +52,8 @@ class Measure:
 
     @property
     def label(self) -> str:
+        if self.kind == "score" and self.key:
+            return f"score:{self.key}"
         return self.key.replace("_", " ") if self.kind == "team" else self.key or self.kind
 
     @property
@@ -86,12 +94,13 @@ class EnvValues(NamedTuple):
 
 
 class AvailableMeasures(NamedTuple):
-    """The phases, info keys, logged names and teams of which a curve can be drawn."""
+    """The phases, info keys, logged names, teams and scores of which a curve can be drawn."""
 
     phases: list[str]
     infos: list[str]
     logged: list[str]
     teams: list[str]
+    scores: list[str]  # the metrics `score`, and `score:<i>` for each objective
 
 
 def read(
@@ -143,13 +152,20 @@ def valued_episodes(
 
 def offered(run: StoredRun) -> AvailableMeasures:
     found: dict[str, set[str | None]] = {name: set() for name in AvailableMeasures._fields}
-    for batch in run.scan("episodes", columns=["phase", "team", "info_sums"], outcome=_COMPLETED):
+    for batch in run.scan("episodes", columns=["phase", "team", "info_sums", _VECTOR], outcome=_COMPLETED):
+        found["scores"].update(score_metrics(batch[_VECTOR]))
         found["phases"].update(batch["phase"].unique().to_pylist())
         found["teams"].update(batch["team"].unique().to_pylist())
         found["infos"].update(batch["info_sums"].keys.unique().to_pylist())
     for batch in run.scan("metrics", columns=["name"]):
         found["logged"].update(batch["name"].unique().to_pylist())
     return AvailableMeasures(*(sorted(filter(None, names)) for names in found.values()))
+
+
+def score_metrics(vectors: pa.Array | pa.ChunkedArray) -> list[str]:
+    """Those that some lives have, given their `total_reward_vector`."""
+    objectives = pc.max(pc.list_value_length(vectors)).as_py() or 0
+    return ["score"] * bool(vectors.null_count) + [f"score:{number}" for number in range(objectives)]
 
 
 def united(
@@ -215,10 +231,26 @@ def _valued(
         sums = ((batch, pc.map_lookup(batch["info_sums"], measure.key, "first")) for batch in reader)
         rows = pa.Table.from_batches((batch.select(kept).append_column("value", of) for batch, of in sums), schema)
         return rows.filter(rows["value"].is_valid()) if rows["value"].null_count else rows
+    if measure.kind == "score" and measure.key:
+        return _objective(_scan(run, "episodes", [*kept, "total_reward", _VECTOR], **filters), int(measure.key), kept)
     if measure.kind == "team":
-        rows = _scan(run, "episodes", [*kept, "total_reward"], **filters)
+        rows = _without_vectors(_scan(run, "episodes", [*kept, "total_reward", _VECTOR], **filters))
         return rows.select(kept).append_column("value", rows["total_reward"])
     return _monitored_or_own(run, measure, kept, filters, is_whole=not span)
+
+
+def _objective(rows: pa.Table, number: int, kept: list[str]) -> pa.Table:
+    """In a run with vector rewards, a life that has no total of either kind has lost a reward, and is null."""
+    lengths = pc.list_value_length(rows[_VECTOR])
+    has_it = pc.greater(lengths, number).fill_null(False)
+    is_lost = pc.and_(lengths.is_null(), rows["total_reward"].is_null())
+    rows = rows.filter(pc.or_(has_it, is_lost) if pc.any(has_it).as_py() else has_it)
+    return rows.select(kept).append_column("value", pc.list_element(rows[_VECTOR], number))
+
+
+def _without_vectors(rows: pa.Table) -> pa.Table:
+    """A life whose total is a vector has no one score, and has not lost it."""
+    return rows if rows[_VECTOR].null_count == rows.num_rows else rows.filter(rows[_VECTOR].is_null())
 
 
 def _monitored_or_own(
@@ -241,5 +273,9 @@ def _monitored_or_own(
             rows = _scan(run, "episodes", [*columns, "stream"], **filters)
             is_monitored = pc.is_in(rows["stream"], pa.array(list(monitored), pa.string()))
             rows = rows.filter(pc.or_(rows["raw_reward"].is_valid(), pc.invert(is_monitored)))
+    if measure.kind == "score" and rows[own].null_count and pc.coalesce(rows[raw], rows[own]).null_count:
+        if _VECTOR not in kept:  # it is read only now, as few runs have any
+            return _monitored_or_own(run, measure, [*kept, _VECTOR], filters, is_whole).select([*kept, "value"])
+        rows = rows.filter(pc.or_(rows[raw].is_valid(), rows[_VECTOR].is_null()))
     values = rows[own] if rows[raw].null_count == rows.num_rows else pc.coalesce(rows[raw], rows[own])
     return rows.select(kept).append_column("value", values.cast(pa.float64(), safe=False))

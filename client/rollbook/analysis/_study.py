@@ -101,8 +101,17 @@ def _check_names(runs: Sequence[StoredRun], measure: Measure) -> None:
         raise NotFound(
             f"no run has a completed episode in phase {measure.phase!r}; they have {listed(available.phases)}"
         )
+    score = measure.label if measure.kind == "score" else "score"
+    if measure.is_reward and available.scores and score not in available.scores:
+        cause = "one score, as their rewards are vectors" if score == "score" else f"the metric {score!r}"
+        raise NotFound(f"no run has {cause}; pass one of {listed(available.scores)} as the metric")
     if measure.key not in {"log": available.logged, "info": available.infos}.get(measure.kind, [measure.key]):
         metric = measure.key if measure.kind == "log" else f"info:{measure.key}"
-        choices = ["score", "length", *available.logged, *(f"info:{key}" for key in available.infos)]
+        choices = [
+            *(available.scores or ["score"]),
+            "length",
+            *available.logged,
+            *(f"info:{key}" for key in available.infos),
+        ]
         near = difflib.get_close_matches(metric, choices) or choices
         raise NotFound(f"no run has the metric {metric!r}; they have {listed(near)}")

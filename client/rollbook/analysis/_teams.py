@@ -70,7 +70,7 @@ def team_report(run: StoredRun, *, every: int | None, phase: str = "train") -> p
     del episode, team
     cells = np.unique(cell[cell >= 0])
     row = np.where(cell < 0, len(cells), np.searchsorted(cells, cell))
-    lost = int((~lives["has_reward"] & (cell >= 0)).sum())
+    lost = int((lives.pop("is_lost") & (cell >= 0)).sum())
     row_of_reward = np.where(lives.pop("has_reward"), row, len(cells))
     counts, totals = (
         np.bincount(row_of_reward, weights, len(cells))[: len(cells)] for weights in (None, lives.pop("total_reward"))
@@ -124,9 +124,11 @@ def _read(run: StoredRun, phase: str, teams: Numbering, streams: Numbering) -> d
     """The rows of `episodes`, as numbers. Empty if there are none."""
     plain = ["episode", "lane", "step", "total_reward"]
     chunks: dict[str, list[Array]] = defaultdict(list)
-    for batch in run.scan("episodes", columns=[*plain, "stream", "team", "win", "outcome", "ended_at"], phase=phase):
+    others = ["stream", "team", "win", "outcome", "ended_at", "total_reward_vector"]
+    for batch in run.scan("episodes", columns=[*plain, *others], phase=phase):
         columns = {name: to_numpy(batch[name].fill_null(0)) for name in plain} | {
             "has_reward": to_numpy(batch["total_reward"].is_valid()),
+            "is_lost": to_numpy(batch["total_reward"].is_null()) & to_numpy(batch["total_reward_vector"].is_null()),
             "stream": streams.of_column(batch["stream"]),
             "team": teams.of_column(batch["team"]),
             "win": to_numpy(batch["win"].fill_null(False)),

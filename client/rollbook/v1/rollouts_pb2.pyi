@@ -43,7 +43,7 @@ class Annotation(_message.Message):
     def __init__(self, stream: _Optional[str] = ..., episode: _Optional[int] = ..., index: _Optional[int] = ..., params: _Optional[str] = ..., repeat: _Optional[int] = ..., env_config: _Optional[str] = ..., metrics: _Optional[str] = ..., win: bool = ..., team_ranking: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Episodes(_message.Message):
-    __slots__ = ["agent", "ended_at", "episode", "game", "has_steps", "info_sums", "lane", "length", "life", "outcome", "phase", "rank", "raw_length", "raw_reward", "reset_info", "rows", "seed", "started_at", "step", "stream", "team", "total_reward", "win"]
+    __slots__ = ["agent", "ended_at", "episode", "game", "has_steps", "info_sums", "lane", "length", "life", "outcome", "phase", "rank", "raw_length", "raw_reward", "reset_info", "rows", "seed", "started_at", "step", "stream", "team", "total_reward", "total_reward_vector", "win"]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     ENDED_AT_FIELD_NUMBER: _ClassVar[int]
     EPISODE_FIELD_NUMBER: _ClassVar[int]
@@ -66,6 +66,7 @@ class Episodes(_message.Message):
     STREAM_FIELD_NUMBER: _ClassVar[int]
     TEAM_FIELD_NUMBER: _ClassVar[int]
     TOTAL_REWARD_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_REWARD_VECTOR_FIELD_NUMBER: _ClassVar[int]
     WIN_FIELD_NUMBER: _ClassVar[int]
     agent: _columns_pb2.Column
     ended_at: _columns_pb2.Column
@@ -89,5 +90,6 @@ class Episodes(_message.Message):
     stream: str
     team: _columns_pb2.Column
     total_reward: _columns_pb2.Column
+    total_reward_vector: _columns_pb2.Column
     win: _columns_pb2.Column
-    def __init__(self, stream: _Optional[str] = ..., phase: _Optional[str] = ..., rows: _Optional[int] = ..., episode: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., lane: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., agent: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., life: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., team: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., total_reward: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., length: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., raw_reward: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., raw_length: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., outcome: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., seed: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., win: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., rank: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., info_sums: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., reset_info: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., has_steps: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., step: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., started_at: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., ended_at: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., game: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ...) -> None: ...
+    def __init__(self, stream: _Optional[str] = ..., phase: _Optional[str] = ..., rows: _Optional[int] = ..., episode: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., lane: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., agent: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., life: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., team: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., total_reward: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., length: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., raw_reward: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., raw_length: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., outcome: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., seed: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., win: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., rank: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., info_sums: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., reset_info: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., has_steps: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., step: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., started_at: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., ended_at: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., game: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., total_reward_vector: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ...) -> None: ...

@@ -23,10 +23,11 @@ class Finals(_message.Message):
     def __init__(self, stream: _Optional[str] = ..., rows: _Optional[int] = ..., episode: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., agent: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., life: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., obs: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ...) -> None: ...
 
 class Messages(_message.Message):
-    __slots__ = ["episode", "index", "payload", "receiver", "rows", "sender", "stream", "t"]
+    __slots__ = ["episode", "index", "payload", "payload_type", "receiver", "rows", "sender", "stream", "t"]
     EPISODE_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
     PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_TYPE_FIELD_NUMBER: _ClassVar[int]
     RECEIVER_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     SENDER_FIELD_NUMBER: _ClassVar[int]
@@ -35,12 +36,13 @@ class Messages(_message.Message):
     episode: _columns_pb2.Column
     index: _columns_pb2.Column
     payload: _columns_pb2.Column
+    payload_type: _columns_pb2.Column
     receiver: _columns_pb2.Column
     rows: int
     sender: _columns_pb2.Column
     stream: str
     t: _columns_pb2.Column
-    def __init__(self, stream: _Optional[str] = ..., rows: _Optional[int] = ..., episode: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., t: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., index: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., sender: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., receiver: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., payload: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ...) -> None: ...
+    def __init__(self, stream: _Optional[str] = ..., rows: _Optional[int] = ..., episode: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., t: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., index: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., sender: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., receiver: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., payload: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., payload_type: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ...) -> None: ...
 
 class Spans(_message.Message):
     __slots__ = ["agent", "count", "episode", "lane", "life", "rows", "t"]
@@ -61,12 +63,14 @@ class Spans(_message.Message):
     def __init__(self, count: _Optional[int] = ..., episode: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., lane: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., agent: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., life: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., t: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., rows: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ...) -> None: ...
 
 class Steps(_message.Message):
-    __slots__ = ["action", "info", "obs", "phase", "reward", "rows", "spans", "stage", "stream", "terminated", "truncated"]
+    __slots__ = ["action", "extras", "info", "obs", "phase", "reward", "reward_vector", "rows", "spans", "stage", "stream", "terminated", "truncated"]
     ACTION_FIELD_NUMBER: _ClassVar[int]
+    EXTRAS_FIELD_NUMBER: _ClassVar[int]
     INFO_FIELD_NUMBER: _ClassVar[int]
     OBS_FIELD_NUMBER: _ClassVar[int]
     PHASE_FIELD_NUMBER: _ClassVar[int]
     REWARD_FIELD_NUMBER: _ClassVar[int]
+    REWARD_VECTOR_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     SPANS_FIELD_NUMBER: _ClassVar[int]
     STAGE_FIELD_NUMBER: _ClassVar[int]
@@ -74,17 +78,19 @@ class Steps(_message.Message):
     TERMINATED_FIELD_NUMBER: _ClassVar[int]
     TRUNCATED_FIELD_NUMBER: _ClassVar[int]
     action: _columns_pb2.Column
+    extras: _columns_pb2.Column
     info: _columns_pb2.Column
     obs: _columns_pb2.Column
     phase: str
     reward: _columns_pb2.Column
+    reward_vector: _columns_pb2.Column
     rows: int
     spans: Spans
     stage: _columns_pb2.Column
     stream: str
     terminated: _columns_pb2.Column
     truncated: _columns_pb2.Column
-    def __init__(self, stream: _Optional[str] = ..., phase: _Optional[str] = ..., rows: _Optional[int] = ..., spans: _Optional[_Union[Spans, _Mapping]] = ..., stage: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., obs: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., action: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., reward: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., terminated: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., truncated: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., info: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ...) -> None: ...
+    def __init__(self, stream: _Optional[str] = ..., phase: _Optional[str] = ..., rows: _Optional[int] = ..., spans: _Optional[_Union[Spans, _Mapping]] = ..., stage: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., obs: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., action: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., reward: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., terminated: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., truncated: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., info: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., extras: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., reward_vector: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ...) -> None: ...
 
 class Stream(_message.Message):
     __slots__ = ["action_space", "autoreset", "created_at_micros", "env_id", "id", "lanes", "name", "observation_space", "phase", "sample", "teams", "transformed", "wrappers"]

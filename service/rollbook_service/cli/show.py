@@ -9,6 +9,7 @@ from rollbook import RollbookError, Rollout, StoredRun
 from rollbook._base.errors import NotFound
 from rollbook._reading.stored_run import overview
 from rollbook.analysis._envs import TRANSFORMED
+from rollbook.analysis._jsonl import step_document
 from rollbook_service.cli import output, statistics
 from rollbook_service.cli.options import json_option, open_book, project_option, superseded_option, url_option
 
@@ -45,7 +46,9 @@ def command(
             described = _describe_run(stored, superseded)
         else:
             described = _describe_rollout(_find(stored, episode, stream, superseded))
-    if as_json:
+    if as_json and episode is not None:
+        output.print_json(described | {"steps": list(map(step_document, described["steps"]))})
+    elif as_json:
         output.print_json(described)
     elif episode is None:
         _print_run(described)
@@ -148,14 +151,15 @@ def _print_rollout(rollout: dict[str, Any]) -> None:
             "reward": step.rewards.get(agent),
             "end": _end(step.terminations.get(agent), step.truncations.get(agent)),
             "info": step.infos.get(agent) or None,
+            "extras": step.extras.get(agent),
         }
         for step in steps
         for agent in step.terminations or [None]  # every agent's row has its flags
     ]
     header = [name for name in (rows[0] if rows else ()) if any(row[name] is not None for row in rows)]
     _print_section("Steps", header, [[row[name] for name in header] for row in rows])
-    messages = [(step.t, *message) for step in steps for message in step.messages]
-    _print_section("Messages", ("t", "sender", "receiver", "payload"), messages)
+    messages = [(step.t, *message, message.payload_type) for step in steps for message in step.messages]
+    _print_section("Messages", ("t", "sender", "receiver", "payload", "type"), messages)
 
 
 def _end(terminated: bool | None, truncated: bool | None) -> str | None:

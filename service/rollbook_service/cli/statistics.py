@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from rollbook import StoredRun
 from rollbook.analysis._envs import Envs, streams_of, value_name
-from rollbook.analysis._measures import valued_episodes
+from rollbook.analysis._measures import score_metrics, valued_episodes
 
 _RECENT = 100
 
@@ -16,26 +16,30 @@ _RECENT = 100
 def by_phase(run: StoredRun, superseded: bool) -> list[dict[str, Any]]:
     """Statistics of the values that curves draw, for each phase and env, and apart for transformed rewards.
 
-    The rows have `env_id`, `metric` and `reward_lost` only if that tells something of one of them.
+    The rows have `env_id`, `metric`, `objective` and `reward_lost` only if that tells something of one of them.
     """
     streams = streams_of(run, superseded)
-    ended = run.scan("episodes", columns=["stream", "phase", "outcome", "ended_at"], superseded=superseded).read_all()
+    columns = ["stream", "phase", "outcome", "ended_at", "total_reward_vector"]
+    ended = run.scan("episodes", columns=columns, superseded=superseded).read_all()
     found = []
     for phase in ended.sort_by("ended_at")["phase"].unique().to_pylist():
         envs = Envs.of_episodes(streams, phase, is_reward=True)
-        scores, lengths = (
-            dict(envs.split(valued_episodes(run, metric, phase, ["stream", "ended_at"], superseded=superseded)))
-            for metric in ("score", "length")
-        )
-        for env, lives in sorted(
-            envs.split(ended.filter(pc.equal(ended["phase"], phase))), key=lambda own: str(own[0])
-        ):
-            interrupted = pc.sum(pc.equal(lives["outcome"], "interrupted")).as_py()
+        own = ended.filter(pc.equal(ended["phase"], phase))
+        valued = {
+            metric: dict(envs.split(valued_episodes(run, metric, phase, ["stream", "ended_at"], superseded=superseded)))
+            for metric in ("length", *score_metrics(own["total_reward_vector"]))
+        }
+        for env, lives in sorted(envs.split(own), key=lambda own: str(own[0])):
+            is_cut = pc.equal(lives["outcome"], "interrupted")
             described = {"phase": phase, "env_id": env.id, "metric": value_name("score", [env.transformed])}
-            found.append(described | _summed_up(scores.get(env), lengths.get(env), interrupted))
+            for metric in score_metrics(lives.filter(pc.invert(is_cut))["total_reward_vector"]) or ["score"]:
+                objective = {"objective": int(metric[6:]) if metric[6:] else None}
+                figures = _summed_up(valued.get(metric, {}).get(env), valued["length"].get(env), pc.sum(is_cut).as_py())
+                found.append(described | objective | figures)
     telling = {
         "env_id": len({row["env_id"] for row in found}) > 1,
         "metric": any(row["metric"] != "score" for row in found),
+        "objective": any(row["objective"] is not None for row in found),
         "reward_lost": any(row["reward_lost"] for row in found),
     }
     return [{name: value for name, value in row.items() if telling.get(name, True)} for row in found]

@@ -176,8 +176,8 @@ class LiveRun:
         return ["dropped"]
 
     def _add(self, rows: DecodedMessage) -> None:
-        if rows.table in ("steps", "metrics"):
-            numbers = rows.columns["reward" if rows.table == "steps" else "value"].data
+        for name in {"steps": ("reward", "reward_vector"), "metrics": ("value",)}.get(rows.table, ()):
+            numbers = rows.columns[name].data
             self.nonfinite += len(numbers) - int(np.isfinite(numbers).sum())
         if rows.table == "steps":
             self.steps += rows.size
@@ -214,4 +214,5 @@ class LiveRun:
 
 
 def _has_nonfinite_total(rows: DecodedMessage) -> bool:
-    return rows.table == "episodes" and not np.isfinite(rows.columns["total_reward"].data).all()
+    totals = ("total_reward", "total_reward_vector") if rows.table == "episodes" else ()
+    return not all(np.isfinite(rows.columns[name].data).all() for name in totals)

@@ -30,7 +30,7 @@ def plan(job: Job) -> Plan:
 
     def write(advance: Advance) -> str:
         with drafts(paths) as (draft, _):
-            return job.selection.counted(_write(job, trajectories(job.selection, advance), draft.parent))
+            return job.selection.counted(_write(job, trajectories(job.selection, advance, "Minari"), draft.parent))
 
     return Plan(paths, write)
 
@@ -51,7 +51,7 @@ def _write(job: Job, lives: Iterator[Trajectory], folder: Path) -> int:
         described.append(_described(life) | {"transformed_reward": job.selection.is_transformed(life.rollout.stream)})
         observations, actions = _storable(life)
         columns: dict[str, Any] = {name: getattr(life, name) for name in ("rewards", "terminations", "truncations")}
-        infos = _info_arrays(life.infos())
+        infos = _info_arrays(_with_extras(life))
         return EpisodeBuffer(seed=life.rollout.seed, observations=observations, actions=actions, infos=infos, **columns)
 
     buffers, count = map(buffer, chain([first], lives)), 0
@@ -132,6 +132,18 @@ def _storable(life: Trajectory) -> tuple[Any, Any]:
     check(life.observations, "obs")
     check(life.actions, "action")
     return life.observations, life.actions
+
+
+def _with_extras(life: Trajectory) -> list[dict[Any, Any]]:
+    """Its infos. What was attached to a step lies under `extras`, beside the observation that the step acted on."""
+    infos, key = life.infos(), "extras"
+    if life.extras:
+        while any(key in info for info in infos):
+            key = f"~{key}"
+        steps = zip(life.rollout.values("action"), life.rollout.values("extras"), strict=True)
+        for info, extras in zip(infos[:-1], (extras for action, extras in steps if action is not None), strict=False):
+            info[key] = extras
+    return infos
 
 
 def _info_arrays(infos: list[dict[Any, Any]]) -> dict[str, Any]:

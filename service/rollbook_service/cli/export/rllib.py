@@ -21,12 +21,12 @@ def plan(job: Job) -> Plan:
     path = job.out / "transitions.parquet"
 
     def write(advance: Advance) -> str:
-        dtypes, count = _Dtypes(), 0
+        dtypes, extras, count = _Dtypes(), _Extras(), 0
 
         def pieces() -> Iterator[pa.Table]:
             nonlocal count
-            for life in trajectories(job.selection, advance):
-                yield _transitions(dtypes.conformed(life))
+            for life in trajectories(job.selection, advance, "RLlib"):
+                yield extras.added(_transitions(dtypes.conformed(life)), life)
                 count += 1
 
         with drafts([path]) as (draft,):
@@ -74,8 +74,44 @@ class _Dtypes:
         return replace(life, observations=observations, actions=actions)
 
 
+class _Extras:
+    """A column for each attached name so far, which RLlib takes for an output of the model."""
+
+    def __init__(self) -> None:
+        self._types: dict[str, pa.DataType] = {}
+        self._has_written = False
+
+    def added(self, rows: pa.Table, life: Trajectory) -> pa.Table:
+        """Raises `_Widened` if it has a new name, and `RollbookError` if one has another type than before."""
+        own = {str(name): _with_gaps(arrays, life) for name, arrays in life.extras.items()}
+        before = dict(self._types)
+        for name, column in own.items():
+            known = self._types.setdefault(name, column.type)
+            if known != column.type:
+                if not (pa.types.is_floating(known) and pa.types.is_floating(column.type)):
+                    raise mismatch(f"the extra {name!r} is of {known}", f"{life} has it of {column.type}")
+                self._types[name] = pa.float64()
+        if self._has_written and self._types != before:
+            raise _Widened
+        self._has_written = True
+        for name, kind in self._types.items():
+            column = own[name].cast(kind) if name in own else pa.nulls(len(life), kind)
+            rows = rows.append_column(f"extras/{name}" if name in rows.column_names else name, column)
+        return rows
+
+
+def _with_gaps(arrays: Any, life: Trajectory) -> pa.Array:
+    """As `_column`, for values that only some steps may have."""
+    if not isinstance(arrays, np.ndarray) or arrays.dtype != object:
+        return _column(arrays, life)
+    is_given = np.array([value is not None for value in arrays])
+    given = list(arrays[is_given])
+    is_numbers = all(np.asarray(value).dtype.kind in "biuf" for value in given) and len(set(map(np.shape, given))) == 1
+    column = _column(np.array(given) if is_numbers else arrays, life)
+    return column.take(pa.array(np.cumsum(is_given) - 1, mask=~is_given))
+
+
 def _transitions(life: Trajectory) -> pa.Table:
-    # RLlib would take any further column for an output of the model.
     size, rollout = len(life), life.rollout
     return pa.table(
         {

@@ -54,13 +54,20 @@ def _episode_points(selection: Selection, lives: pa.Table, run: StoredRun) -> It
         has_games = pc.or_(batch["raw_reward"].is_valid(), batch["game"].is_valid())
         monitored.update(batch["stream"].filter(has_games).unique().to_pylist())
     transformed = pa.array(selection.transformed_streams(), pa.string())
-    for piece in selection.rows_of(lives, [run], "episodes", [*_EPISODE_COLUMNS, "step", "ended_at"]):
+    for piece in selection.rows_of(
+        lives, [run], "episodes", [*_EPISODE_COLUMNS, "total_reward_vector", "step", "ended_at"]
+    ):
         for rows in piece.to_batches():
             is_raw = pc.is_in(rows["stream"], pa.array(monitored, pa.string()))
             score = pc.if_else(is_raw, rows["raw_reward"], rows["total_reward"])
             name = pc.if_else(pc.is_in(rows["stream"], transformed), "transformed_reward", "score")
-            if unknown := pc.and_not(score.is_null(), is_raw).true_count:
+            vectors = rows["total_reward_vector"]
+            if unknown := pc.and_not(pc.and_(score.is_null(), vectors.is_null()), is_raw).true_count:
                 selection.left_out[WITHOUT_REWARDS] += unknown
+            for number in range(pc.max(pc.list_value_length(vectors)).as_py() or 0):
+                has_it = pc.greater(pc.list_value_length(vectors), number)
+                names = pc.binary_join_element_wise(name.filter(has_it), str(number), ":")
+                yield _points(rows.filter(has_it), pc.list_element(vectors.filter(has_it), number), names)
             yield _points(rows, score, name)
             yield _points(rows, pc.if_else(is_raw, rows["raw_length"], rows["length"]), "length")
             yield _points(rows, rows["win"], "win_rate")

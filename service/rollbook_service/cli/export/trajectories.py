@@ -36,6 +36,7 @@ class Trajectory:
     rewards: Array
     terminations: Array
     truncations: Array
+    extras: dict[str, Any]  # as in `Rollout.arrays`
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -63,8 +64,8 @@ def mapped(function: Callable[..., Any], arrays: Any, *others: Any) -> Any:
     return function(arrays, *others)
 
 
-def trajectories(selection: Selection, advance: Advance) -> Iterator[Trajectory]:
-    """Raises `RollbookError` if there is none, or on reaching one whose shapes are not those of the first."""
+def trajectories(selection: Selection, advance: Advance, library: str) -> Iterator[Trajectory]:
+    """Raises `RollbookError` if there is none, or on reaching one that a dataset of `library` cannot hold."""
     first: tuple[str, Any] | None = None
     for run, rollout, lives in selection.rollouts(advance, whole=False):
         for life in lives:
@@ -72,6 +73,11 @@ def trajectories(selection: Selection, advance: Advance) -> Iterator[Trajectory]
             if isinstance(found, str):
                 selection.left_out[found] += 1
                 continue
+            if found.rewards.ndim > 1:
+                raise RollbookError(
+                    f"a dataset of {library} has one number for a reward, and {found} has vector rewards "
+                    "(reward_vector); try parquet"
+                )
             shapes = mapped(lambda array: list(array.shape[1:]), {"obs": found.observations, "action": found.actions})
             first = first or (str(found), shapes)
             if shapes != first[1]:
@@ -131,6 +137,7 @@ def _trajectory(run: StoredRun, rollout: Rollout, life: Life, keep_incomplete: b
         arrays["reward"][:size],
         terminations,
         truncations,
+        mapped(lambda array: array[:size], arrays.get("extras", {})),
     )
 
 

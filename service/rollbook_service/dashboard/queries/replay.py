@@ -1,7 +1,7 @@
 """One episode: its outline, and its steps a page at a time. An hour of frames is never in memory at once."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,8 @@ from rollbook_service.dashboard.queries.values import as_texts, shown, text_of
 _PAGE_BYTES = 4 << 20
 _PAGE_ROWS = 200
 _OWNER = ["agent", "life"]
-_RESULT = ["team", "total_reward", "length", "outcome", "win", "step", "has_steps"]
-_REWARDS = ["t", *_OWNER, "reward"]
+_RESULT = ["team", "total_reward", "total_reward_vector", "length", "outcome", "win", "step", "has_steps"]
+_REWARDS = ["t", *_OWNER, "reward", "reward_vector"]
 _Life = dict[str, Any]
 
 
@@ -116,10 +116,11 @@ def steps(book: Book, arguments: Arguments) -> list[dict[str, Any]]:
                 "agent": codec.id_text(agent),
                 "obs": shown(step.observations.get(agent)),
                 "action": shown(step.actions.get(agent)),
-                "reward": step.rewards.get(agent),
+                "reward": np.asarray(step.rewards.get(agent)).tolist(),
                 "terminated": step.terminations.get(agent, False),
                 "truncated": step.truncations.get(agent, False),
                 "info": shown(step.infos.get(agent)),
+                "extras": shown(step.extras.get(agent)),
             }
             for agent in sorted({agent for column in held for agent in column}, key=codec.id_text)
         ]
@@ -199,7 +200,8 @@ def _traces(episode: _Episode, life: _Life, rewards: pa.Table, agents: int) -> d
     every = traces.stride(life["last"] + 1 - life["first"])
     pieces = episode.scan("steps", ["t", *columns], **owner, t=slice(life["first"], life["last"] + 1))
     found, untraced = traces.traced(pieces, columns, every)
-    found[:0] = [traces.thinned(series, every) for series in traces.reward_series(rewards, life["lost_rewards"])]
+    paid = traces.reward_series(episode.rows(steps=[rewards]), life["lost_rewards"])
+    found[:0] = [traces.thinned(series, every) for pair in paid for series in pair]
     page = max(1, min(_PAGE_ROWS // agents, _PAGE_BYTES // (row_bytes * agents)))
     return {"page": page, "every": every, "traces": [series._asdict() for series in found], "untraced": untraced}
 
@@ -209,19 +211,18 @@ def _figures(
 ) -> dict[int, dict[str, Any]]:
     """For each step of a page, the life's numbers by the names of their traces. One that is unknown is None."""
     rows = episode.rewards(slice(since, span.stop), agent=agent, life=life)
-    rewards = pa.table({name: rows.column("steps", name) for name in ("t", "reward")})
-    reward, returns = traces.reward_series(rewards, rows.lost_rewards(agent, life))
-    t, sums = np.sort(to_numpy(rewards["t"])), np.concatenate([[0.0], returns.values])
-    figures: dict[int, dict[str, Any]] = {}
-    for step in range(span.start, span.stop):
+    paid, t = traces.reward_series(rows, rows.lost_rewards(agent, life)), np.sort(to_numpy(rows.column("steps", "t")))
+    figures: dict[int, dict[str, Any]] = {step: {} for step in range(span.start, span.stop)}
+    for (reward, returns), step in product(paid, figures):
         # The return holds between the agent's turns.
         count = int(np.searchsorted(t, step, "right"))
-        figures[step] = {"return": sums[count].item() if count < len(sums) else None}
-        figures[step] |= {"reward": None} if count and t[count - 1] == step else {}
+        is_known = count <= len(returns.values)
+        figures[step][returns.name] = (returns.values[count - 1].item() if count else 0.0) if is_known else None
+        figures[step] |= {reward.name: None} if count and t[count - 1] == step else {}
     # More than there are traces, since a piece may begin with keys that came too late to get one.
     most, own = 2 * traces.MOST_TRACES, [_of_life(piece, agent, life) for piece in page]
     others = (one for piece in own for name in traces.COLUMNS for one in islice(traces.series_in(piece, name), most))
-    for name, steps, values in (reward, *others):
+    for name, steps, values in (*(reward for reward, _ in paid), *others):
         for step, value in zip(steps[steps >= span.start].tolist(), values[steps >= span.start].tolist(), strict=True):
             figures.setdefault(step, {})[name] = float(value)
     return figures

@@ -10,11 +10,12 @@ import pyarrow as pa
 from rollbook._columns import codec, unpack
 from rollbook._columns.column import Array, Column
 from rollbook._columns.layout import NUMERIC, RECORDS, Kind
+from rollbook._reading.episode_rows import EpisodeRows
 from rollbook._reading.unify import recorded_layout
 from rollbook._store.arrow import from_arrow, to_numpy
 from rollbook_service.dashboard.queries.values import leaves, text_of
 
-COLUMNS = ("action", "obs", "info")
+COLUMNS = ("action", "obs", "info", "extras")
 MOST_TRACES = 64  # of one column
 _MOST_POINTS = 2000  # of a trace, besides its ends and what is not finite
 _MOST_ELEMENTS = 1023  # of a vector
@@ -31,15 +32,25 @@ def stride(steps: int) -> int:
     return 1 if steps <= _MOST_POINTS else -(-2 * steps // _MOST_POINTS)
 
 
-def reward_series(steps: pa.Table, lost_rewards: bool) -> list[Series]:
-    """The reward and the return at each of a life's rows. With `lost_rewards`, both only where they are known."""
-    steps = steps.sort_by("t")
-    t, rewards = to_numpy(steps["t"]), to_numpy(steps["reward"].fill_null(0.0))
-    is_known = to_numpy(steps["reward"].is_valid()) | (not lost_rewards)
+def reward_series(life: EpisodeRows, lost_rewards: bool) -> list[tuple[Series, Series]]:
+    """The reward and the return at each of a life's rows, for each objective.
+
+    With `lost_rewards`, both are only where they are known.
+    """
+    t = to_numpy(life.column("steps", "t"))
+    order = np.argsort(t)
+    t, (rewards, is_given) = t[order], life.rewards(order)
+    is_known = is_given | (not lost_rewards)
     is_summed = np.logical_and.accumulate(is_known)
+    by_name = {"": rewards} if rewards.ndim == 1 else {f"[{at}]": own for at, own in enumerate(rewards.T[:MOST_TRACES])}
     with np.errstate(all="ignore"):
-        returns = np.cumsum(rewards[is_summed])
-    return [Series("reward", t[is_known], rewards[is_known]), Series("return", t[is_summed], returns)]
+        return [
+            (
+                Series(f"reward{name}", t[is_known], own[is_known]),
+                Series(f"return{name}", t[is_summed], own[is_summed].cumsum()),
+            )
+            for name, own in by_name.items()
+        ]
 
 
 def series_in(steps: pa.Table, name: str) -> Iterator[Series]:

@@ -91,13 +91,13 @@ class Cards {
 }
 
 /** Each section's title, and its metrics as [metric, title]. */
-function sectionsOf({ phases, infos, logged, teams }) {
+function sectionsOf({ phases, infos, logged, teams, scores }) {
   const named = (kind, names) => names.toSorted(naturally).map((name) => [`${kind}:${name}`, name]);
   const isTimer = (name) => /^time\/.*\/(mean|total)$/s.test(name);
   const wanted = (address.param("find") ?? "").toLowerCase();
   return [
     ["Teams", teams.length ? [["team:reward", "Reward"], ["team:top_reward", "Top reward"], ["team:win_rate", "Win rate"]] : []],
-    ["Episodes", phases.length ? [["score", "Score"], ["length", "Length"]] : []],
+    ["Episodes", phases.length ? [...scores.toSorted(naturally).map((name) => [name, name.replace("score", "Score").replace(":", " of objective ")]), ["length", "Length"]] : []],
     ["Logged metrics", named("log", logged.filter((name) => !isTimer(name)))],
     ["Infos, summed over each episode", named("info", infos)],
     ["Timers, in seconds", named("log", logged.filter(isTimer))],

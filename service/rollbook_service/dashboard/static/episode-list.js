@@ -51,7 +51,7 @@ function lists({ count: all, replayable, lost, best, worst }, { metric, name: ti
     const label = [`#${life.episode}`, hasAgents && ` ${agentName(life.agent)}`, life.life > 0 && ` (life ${life.life})`];
     return life.has_steps ? h("a", { href: address.link("episode", values) }, label) : h("span", { class: "muted", title: "Its steps were not kept" }, label);
   };
-  const reward = metric.startsWith("team:") ? "Reward" : (metric === "score" || metric.startsWith("log:")) && "Score";
+  const reward = metric.startsWith("team:") ? "Reward" : /^score:/.test(metric) ? `Score of objective ${metric.slice(6)}` : (metric === "score" || metric.startsWith("log:")) && "Score";
   const columns = [
     ["Episode", name, "name"],
     hasSeveralRuns && ["Run", (life) => h("span", { title: life.run_name }, h("bdi", {}, life.run_name)), "tail muted"],

@@ -166,7 +166,7 @@ function heading(episodeNumber, episode) {
   const agents = episode?.agents.map((agent) => [agent, agentName(agent)]) ?? [];
   const pairs = episode && [
     ["Outcome", life?.outcome ?? (episode.is_live ? "still open" : "not ended")],
-    hasEnded && [isTransformed ? "Transformed reward" : "Return", life.total_reward === null ? "unknown" : number(life.total_reward, 6)],
+    hasEnded && [isTransformed ? "Transformed reward" : "Return", (life.total_reward_vector ?? [life.total_reward]).map((total) => (total === null ? "unknown" : number(total, 6))).join(", ")],
     game && [rawName, number(game.raw_reward, 6)],
     isPartOfGame && ["Episodes of the game", game.episodes.map((other) => [other === episodeNumber ? `#${other}` : link(`#${other}`, other), " "])],
     hasEnded && ["Length", count(life.length)],

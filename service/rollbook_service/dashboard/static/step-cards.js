@@ -12,7 +12,7 @@ const lifeAt = (episode, agent, t) => episode.lives.find((life) => life.agent ==
 
 /** A row's reward as text, or null if the agent was given none. */
 function rewardText(row, t, episode, digits) {
-  if (row.reward != null) return number(row.reward, digits);
+  if (row.reward != null) return [row.reward].flat().map((one) => number(one, digits)).join(", ");
   return lifeAt(episode, row.agent, t)?.lost_rewards ? "unknown" : null;
 }
 
@@ -44,6 +44,7 @@ export function stepCards(step, episode) {
         part("Action", one.action, "action"),
         reward(rewardText(one, step.t, episode, 7)),
         one.info.length > 0 && part("Info", one.info, "info"),
+        one.extras.length > 0 && part("Extras", one.extras, "info extras"),
       ],
     );
   const messageColumns = ["From", "To", "Payload"].map((heading, at) => [heading, (message) => message[at], at === 2 ? "code" : null]);

@@ -37,7 +37,7 @@ export class Traces {
       this.onSeek(clamp(first + Math.floor(((event.clientX - box.left) / box.width) * span), first, last));
     };
     const trace = ({ name, t: steps, values }) => {
-      const label = episode.stream.transformed && ["reward", "return"].includes(name) ? `transformed ${name}` : name;
+      const label = episode.stream.transformed && /^(reward|return)(\[\d+])?$/.test(name) ? `transformed ${name}` : name;
       const range = extent(values);
       const { line, faults } = paths(steps.map((t) => (1000 * (t - first)) / span), 1000 / span, values, range);
       const picture = h("svg", { viewBox: "0 0 1000 100", preserveAspectRatio: "none", "aria-hidden": "true" }, h("path", { class: "faults", d: faults }), h("path", { d: line }));
