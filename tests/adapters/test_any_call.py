@@ -64,3 +64,15 @@ def test_steps_through_call_are_counted_and_leave_no_episode_with_a_hole(store):
             envs.step([0, 0])
     assert stored(store).dropped == {"steps": 4}
     assert stored(store).episodes()["total_reward"].to_pylist() == [1, 1, 15, 15]
+
+
+def test_steps_through_the_send_of_an_unknown_vector_env_are_counted(store):
+    class Sending(SyncVectorEnv):
+        def send(self, actions):
+            self.result = self.step(actions)
+
+    with rollbook.init(url=store) as run, pytest.warns(rollbook.RollbookWarning, match="send and recv"):
+        envs = run.wrap(Sending([Counting] * 2))
+        envs.reset()
+        envs.send([0, 0])
+    assert stored(store).dropped == {"steps": 2}

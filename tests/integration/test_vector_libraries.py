@@ -138,30 +138,6 @@ def test_envpools_calls_for_some_lanes_are_recorded(require_module, store):
     assert rows[-1]["obs"] == fresh[0].tolist()
 
 
-@pytest.mark.filterwarnings("ignore:.*precision lowered")
-@pytest.mark.parametrize("library", ["ale-py", "EnvPool", "EnvPool in batches"])
-def test_send_and_recv_are_warned_about_and_counted(require_module, store, library):
-    if library == "ale-py":
-        gym.register_envs(require_module("ale_py"))
-        envs = gym.make_vec("ALE/Pong-v5", num_envs=2, reward_clipping=False)
-    else:
-        lanes = 4 if "batches" in library else 2
-        envs = require_module("envpool").make_gymnasium("CartPole-v1", num_envs=lanes, batch_size=2)
-    with rollbook.init(url=store) as run, pytest.warns(rollbook.RollbookWarning, match="send and recv"):
-        envs = run.wrap(envs)
-        info = envs.reset()[-1] if library == "ale-py" else (envs.async_reset(), envs.recv())[1][-1]
-        for _ in range(5):
-            envs.send(np.zeros(2, int), *([] if library == "ale-py" else [info["env_id"]]))
-            info = envs.recv()[-1]
-    assert stored(store).dropped == {"steps": 10}
-
-
-def test_an_atari_env_that_steps_some_lanes_at_a_time_is_refused(require_module):
-    envs = require_module("ale_py.vector_env").AtariVectorEnv("pong", num_envs=2, batch_size=1)
-    with rollbook.init(mode="disabled") as run, pytest.raises(ValueError, match="batch_size"):
-        run.wrap(envs)
-
-
 def test_atari_lives_with_no_monitor_add_up_to_games(require_module, store):
     gym.register_envs(require_module("ale_py"))
     lives = require_module("stable_baselines3.common.atari_wrappers").EpisodicLifeEnv

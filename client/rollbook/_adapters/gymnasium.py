@@ -17,7 +17,7 @@ from rollbook._capture.single_recorder import Recorder
 from rollbook._columns.plain import IMMUTABLE
 from rollbook._episodes.infos import MONITOR_KEY
 from rollbook._inspection.layers import is_named, layers, own, stacks
-from rollbook._inspection.rewards import Monitors, reward_path
+from rollbook._inspection.rewards import Monitors, is_envpool, reward_path
 
 
 @dataclass
@@ -108,7 +108,7 @@ class RecordedEnv(Passthrough, gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(
         self, env: gymnasium.Env[Any, Any], run: RecorderFactory, options: Mapping[str, Any], autoreset: str | None
     ) -> None:
-        if hasattr(env.unwrapped, "num_envs"):
+        if hasattr(env.unwrapped, "num_envs") or is_envpool(env.unwrapped):  # early EnvPools are no `VectorEnv`
             raise TypeError(
                 f"{type(env.unwrapped).__name__} is an Env that steps many lanes at once, so its flags are no one "
                 "episode's; record its loop with run.vector_recorder(lanes)"

@@ -3,7 +3,6 @@
 >>> envs = run.wrap(gymnasium.make_vec("CartPole-v1", num_envs=8))
 """
 
-import itertools
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -14,10 +13,11 @@ from gymnasium import spaces, vector
 from rollbook._adapters.calls import NOT_GIVEN, ODD_STEP, action_of, argument, is_step, obs_and_info, positional
 from rollbook._adapters.factory import RecorderFactory
 from rollbook._adapters.passthrough import Passthrough
+from rollbook._adapters.pools import is_pool, recorded_pool
 from rollbook._capture.blocks import block_length
 from rollbook._columns.column import Array
 from rollbook._inspection.layers import innermost, is_named, own, stacks
-from rollbook._inspection.rewards import Monitors, is_envpool
+from rollbook._inspection.rewards import Monitors
 
 _IS_0_29 = not hasattr(vector, "VectorWrapper")
 _Wrapper: Any = getattr(vector, "VectorEnvWrapper" if _IS_0_29 else "VectorWrapper")
@@ -28,13 +28,14 @@ _DETOURS = ("send", "async_reset", "xla", "call")
 
 
 class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
+    def __new__(cls, env: Any = None, run: Any = None, options: Any = None, autoreset: str | None = None) -> Any:
+        """EnvPool and ale-py have wrappers of their own. `pickle` and `copy` give no arguments."""
+        if env is not None and is_pool(env.unwrapped):
+            return recorded_pool(env, run, options, autoreset or _named_autoreset(env))
+        return super().__new__(cls)
+
     def __init__(self, env: Any, run: RecorderFactory, options: Mapping[str, Any], autoreset: str | None) -> None:
         base = env.unwrapped
-        if is_named(base, {"AtariVectorEnv"}) and base.batch_size < base.num_envs:
-            raise ValueError(
-                f"this AtariVectorEnv steps {base.batch_size} of its {base.num_envs} lanes at a time, which wrap "
-                "cannot record; leave out batch_size, or use run.vector_recorder(lanes) and step(..., active=mask)"
-            )
         if _IS_0_29:
             self.env = env  # its `__init__` does no more, and refuses a vector env inside a plain `Wrapper`
         else:
@@ -43,8 +44,7 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         self._rollbook_spaces = [None if _is_arrays(space) else space for space in (obs_space, action_space)]
         self._rollbook_pending: Any = None  # what `reset_async` or `step_async` was given
         self._rollbook_monitors = Monitors(stacks(env), base.num_envs)
-        self._rollbook_is_pool = is_envpool(base)  # whose calls may cover only some lanes
-        self._rollbook_is_plain = not self._rollbook_is_pool and self._rollbook_spaces == [None, None]
+        self._rollbook_is_plain = self._rollbook_spaces == [None, None]
         self._rollbook_detour: str | None = None  # why it has lost track of the lanes, until they are all reset
         mode = autoreset or _named_autoreset(env)
         self.rollbook_recorder = run.vector_recorder(base.num_envs, autoreset=mode, env=env, **options)
@@ -107,18 +107,14 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
 
     def _rollbook_start(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, Any, Array | None]:
         """A reset's seeds and mask, and its monitors' sums. They are read before it, because the env pops the mask."""
-        if self._rollbook_is_pool:  # it ignores seeds, and its result says which lanes it has reset
-            return None, None, self._rollbook_monitors.read()
         options = argument(arguments, keywords, 1, "options")
         mask = options.get("reset_mask") if isinstance(options, Mapping) else None
-        seeds = _lane_seeds(self.env.unwrapped, argument(arguments, keywords, 0, "seed"), mask)
+        seeds = _lane_seeds(self.env.unwrapped, argument(arguments, keywords, 0, "seed"))
         return seeds, mask, self._rollbook_monitors.read()
 
     def _rollbook_reset(self, result: Any, seeds: Any = None, mask: Any = None, before: Array | None = None) -> Any:
         (obs, info), recorder = obs_and_info(result), self.rollbook_recorder
-        if self._rollbook_is_pool:
-            mask, (obs, info) = _for_all_lanes(info, recorder.lanes, (obs, info))
-        elif type(info) is list and is_named(self.env, {"ProcConcatVec"}):
+        if type(info) is list and is_named(self.env, {"ProcConcatVec"}):
             info = _infos_of_workers(info, self.env.idx_starts, recorder.lanes)
         if mask is None:
             self._rollbook_detour = None
@@ -127,43 +123,19 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         return result
 
     def _rollbook_step(self, actions: Any, result: Any) -> Any:
-        recorder, (obs_space, action_space), active = self.rollbook_recorder, self._rollbook_spaces, None
+        recorder, (obs_space, action_space) = self.rollbook_recorder, self._rollbook_spaces
         if self._rollbook_detour or not is_step(result):
             recorder.skip(_lanes_in(actions), self._rollbook_detour or ODD_STEP)
             return result
-        values = (actions, *result)
-        if self._rollbook_is_pool:
-            active, values = _for_all_lanes(result[4], recorder.lanes, values)
-            if active is not None and self.env.unwrapped.is_async:  # its result belongs to earlier actions
-                recorder.skip(_lanes_in(actions), "EnvPool was made with a batch_size below num_envs")
-                return result
-        actions, obs, reward, terminated, truncated, info = values
+        obs, reward, terminated, truncated, info = result
         if obs_space is not None or action_space is not None:
             actions, obs = _by_lane(action_space, actions), _by_lane(obs_space, obs)
-        recorder.step(actions, obs, reward, terminated, truncated, info, active=active)
+        recorder.step(actions, obs, reward, terminated, truncated, info)
         return result
 
 
 def _lanes_in(actions: Any) -> int:
     return block_length(actions) or 1
-
-
-def _for_all_lanes(info: Any, lanes: int, values: tuple[Any, ...]) -> tuple[Array | None, tuple[Any, ...]]:
-    """EnvPool's arrays have rows for just the lanes in `info["env_id"]`. Gives their mask, and a row for each lane."""
-    ids = info.get("env_id") if isinstance(info, Mapping) else None
-    if not isinstance(ids, np.ndarray) or ids.tolist() == list(range(lanes)):
-        return None, values
-
-    def spread(value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {key: spread(part) for key, part in value.items()}
-        if not isinstance(value, np.ndarray) or value.shape[:1] != ids.shape:
-            return value
-        whole = np.zeros((lanes, *value.shape[1:]), value.dtype)
-        whole[ids] = value
-        return whole
-
-    return np.isin(np.arange(lanes), ids), tuple(map(spread, values))
 
 
 def _infos_of_workers(info: list[Any], first_lanes: Sequence[int], lanes: int) -> list[Any]:
@@ -174,13 +146,10 @@ def _infos_of_workers(info: list[Any], first_lanes: Sequence[int], lanes: int) -
     return list(map(by_lane.get, range(lanes)))
 
 
-def _lane_seeds(base: Any, seed: Any, mask: Any) -> Any:
+def _lane_seeds(base: Any, seed: Any) -> Any:
     if seed is None or isinstance(base, (vector.SyncVectorEnv, vector.AsyncVectorEnv)):
         return seed
     is_one = isinstance(seed, (int, np.integer))
-    if is_named(base, {"AtariVectorEnv"}):  # it deals seeds out to just the lanes that it resets
-        seeds = itertools.count(int(seed)) if is_one else iter(seed)
-        return [next(seeds, None) if resets else None for resets in ([True] * base.num_envs if mask is None else mask)]
     if is_one and is_named(base, {"ConcatVecEnv"}):  # SuperSuit counts up for each env, whose agents are its lanes
         return [seed + number for number, part in enumerate(base.vec_envs) for _ in range(part.num_envs)]
     if is_named(base, {"ProcConcatVec"}):  # which lane gets which seed is known only to its workers
