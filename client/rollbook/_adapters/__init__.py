@@ -1,6 +1,6 @@
 """Adapters turn a library's calls into those of a recorder, through its public members.
 
-docs/adapters.md says how. Each loads only once its library has.
+docs/adapters.md says how. One that imports a library loads only once that library has.
 """
 
 import sys
@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from rollbook._adapters.factory import RecorderFactory
+from rollbook._adapters.multi_agent import RecordedMultiAgentEnv, is_multi_agent
 from rollbook._capture.recorder import BaseRecorder
 from rollbook._episodes.options import check_autoreset
 from rollbook._inspection.layers import layers, own_recorder, stacks, sub_envs
@@ -24,19 +25,28 @@ _KINDS = (
     ("tianshou.env", "BaseVectorEnv", "tianshou", "RecordedVectorEnv"),
     ("dm_env", "Environment", "dm_env", "RecordedEnvironment"),
 )
+_MULTI_AGENT = 'multi-agent envs whose flags have "__all__", such as those of RLlib and Phantom'
 _RECORDERS = "record its loop with run.recorder(), run.vector_recorder(lanes) or run.agent_recorder()"
 
 
 def wrap(run: RecorderFactory, env: Any, options: Mapping[str, Any]) -> Any:
     autoreset = check_autoreset(options.get("autoreset"))
     others = {option: value for option, value in options.items() if option != "autoreset"}
+    return _adapter(env)(env, run, others, autoreset)
+
+
+def _adapter(env: Any) -> Any:
     for library, base, module, wrapper in _KINDS:
         kind = getattr(sys.modules.get(library), base, ())
         # Gymnasium 0.29 puts its plain wrappers around vector envs too.
         if isinstance(env, kind) or (_is_gymnasium_env(env) and isinstance(env.unwrapped, kind)):
-            return getattr(import_module(f"{__name__}.{module}"), wrapper)(env, run, others, autoreset)
-    kinds = ", ".join(f"{library.partition('.')[0]}'s {base}" for library, base, *_ in _KINDS)
-    raise TypeError(f"wrap takes {kinds}, not {type(env).__name__}; for any other env, {_RECORDERS}")
+            if library == "gymnasium" and is_multi_agent(env, is_gymnasium=True):
+                return RecordedMultiAgentEnv
+            return getattr(import_module(f"{__name__}.{module}"), wrapper)
+    if is_multi_agent(env, is_gymnasium=False):
+        return RecordedMultiAgentEnv
+    kinds = ", ".join(f"{library}.{base}" for library, base, *_ in _KINDS)
+    raise TypeError(f"wrap does not take a {type(env).__name__}; {_RECORDERS}. It takes {kinds}, and {_MULTI_AGENT}")
 
 
 def _is_gymnasium_env(env: Any) -> bool:
