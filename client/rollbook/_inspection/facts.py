@@ -2,14 +2,25 @@
 
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from rollbook._base.problems import Problems
 from rollbook._episodes.games import CLIPPING_WARNING
 from rollbook._episodes.options import EnvFacts, Options
-from rollbook._inspection.layers import innermost, is_named, layers, own, stacks
+from rollbook._inspection import tianshou, torchrl
+from rollbook._inspection.layers import (
+    classes_by_name,
+    innermost,
+    is_named,
+    is_tianshou,
+    is_torchrl,
+    layers,
+    own,
+    stacks,
+    stand_in,
+)
 from rollbook._inspection.rewards import RewardPath, is_envpool, is_monitor, reward_path
 
 _NAMED_IN_METADATA = {"ParallelEnv", "AECEnv", "ProcConcatVec"}  # PettingZoo's, and SuperSuit's copy of theirs
@@ -19,8 +30,16 @@ def describe(env: Any, options: Options, problems: Problems) -> EnvFacts:
     """Warns if the stream will have a transformed reward and no score. `env` may be None."""
     if env is None:
         return EnvFacts()
-    observation_space, action_space = _space(env, "observation_space"), _space(env, "action_space")
-    local = stacks(env)
+    if is_torchrl(env):
+        found = torchrl.inspect(env)
+        facts = EnvFacts(env_id=found.env_id or _env_id(list(layers(env))), wrappers=found.wrappers, is_wrapped=True)
+        return _with_rewards(facts, [found.path], options, problems)
+    local, lane_env = stacks(env), env
+    if is_tianshou(innermost(env)):  # it has no spaces of its own
+        above = list(layers(env))
+        local = [above + stack for stack in tianshou.worker_stacks(env)]
+        lane_env = local[0][len(above)]
+    observation_space, action_space = _space(lane_env, "observation_space"), _space(lane_env, "action_space")
     remote, remote_ids = _remote_stacks(local[0][-1])
     whole = [local[0] + stack for stack in remote] or local
     vector_base = innermost(env)
@@ -47,17 +66,14 @@ def _with_rewards(facts: EnvFacts, paths: Sequence[RewardPath], options: Options
             f"{unmonitored} changes the rewards, so this stream has a transformed reward and no score. Put a monitor "
             "such as RecordEpisodeStatistics beneath it and none above it, wrap the env first, or pass raw_reward="
         )
-    is_hidden = paths[0].is_hidden
-    if is_hidden and not has_raw_info:
-        problems.notice(
-            "SuperSuit's workers may change the rewards, and cannot be asked, so this stream has a transformed reward "
-            "and no score. Wrap the PettingZoo env before it is vectorised, or pass raw_reward="
-        )
+    doubt = next((path.doubt for path in paths if path.doubt), None)
+    if doubt and not has_raw_info:
+        problems.notice(doubt)
     return replace(
         facts,
         monitored=all(path.monitored for path in paths),
-        changed=is_changed or is_hidden or is_clipped or may_be_clipped,
-        transformed=bool(unmonitored or is_hidden or is_clipped or may_be_clipped) and not has_raw_info,
+        changed=is_changed or bool(doubt) or is_clipped or may_be_clipped,
+        transformed=bool(unmonitored or doubt or is_clipped or may_be_clipped) and not has_raw_info,
         may_be_clipped=may_be_clipped and not is_changed,
         has_lives=any(path.has_lives for path in paths),
         splits_games=all(path.splits_games for path in paths),
@@ -107,16 +123,14 @@ def _remote_stacks(base: Any) -> tuple[list[list[Any]], list[str]]:
     printed = list(dict.fromkeys(ask("__str__")))
     ids = [found[1] for text in printed if (found := re.search(r"<\w+<([^<>\s]+)>>+$", text))]
     gymnasium = sys.modules["gymnasium"]
-    classes: dict[str, list[type]] = {}
-    for kind in _subclasses(gymnasium.Wrapper):
-        classes.setdefault(kind.__name__, []).append(kind)
+    classes = classes_by_name(gymnasium.Wrapper)
     can_answer = hasattr(gymnasium.Env, "has_wrapper_attr")
 
-    def stand_in(name: str) -> Any:
+    def layer_named(name: str) -> Any:
         names = [ancestor.__name__ for kind in classes.get(name, ()) for ancestor in kind.__mro__]
         if not names and can_answer and any(ask("has_wrapper_attr", "reward")):  # a class that only the worker has
             names = ["RewardWrapper"]
-        layer = type(name, tuple(type(each, (), {}) for each in set(names)), {})()
+        layer = stand_in(name, names)
         if is_monitor(layer) and can_answer and all(ask("has_wrapper_attr", "_stats_key")):
             layer._stats_key = ask("get_wrapper_attr", "_stats_key")[0]
         return layer
@@ -129,11 +143,4 @@ def _remote_stacks(base: Any) -> tuple[list[list[Any]], list[str]]:
         names = re.findall(r"<(\w+)", re.split(r"[^<\w]", text)[0])
         return names[:-1] + sorted((name for name in classes if names and names[-1].startswith(name)), key=len)[-1:]
 
-    return [[*map(stand_in, wrappers(text)), None] for text in printed], ids
-
-
-def _subclasses(kind: type) -> Iterator[type]:
-    yield kind
-    subclasses: list[type] = kind.__subclasses__()
-    for subclass in subclasses:
-        yield from _subclasses(subclass)
+    return [[*map(layer_named, wrappers(text)), None] for text in printed], ids

@@ -1,6 +1,7 @@
 """Looks through an env's wrappers, without stepping or changing them."""
 
-from collections.abc import Iterator, Sequence, Set
+import sys
+from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import Any
 
 RECORDER_ATTRIBUTE = "rollbook_recorder"  # where an adapter keeps its recorder
@@ -29,6 +30,8 @@ def layers(env: Any) -> Iterator[Any]:
         seen.add(id(env))
         yield env
         held = [own(env, name) for name in _INNER_ATTRIBUTES]
+        if is_torchrl(env):  # a `torch.nn.Module` keeps other modules apart from its attributes
+            held += [own(env, "_modules", {}).get("base_env"), own(env, "_env")]
         env = next((inner for inner in held if hasattr(type(inner), "step")), None)
 
 
@@ -42,6 +45,29 @@ def is_named(layer: Any, names: Set[str]) -> bool:
     return any(kind.__name__ in names for kind in type(layer).__mro__)
 
 
+def is_torchrl(layer: Any) -> bool:
+    return isinstance(layer, getattr(sys.modules.get("torchrl.envs"), "EnvBase", ()))
+
+
+def is_tianshou(layer: Any) -> bool:
+    return isinstance(layer, getattr(sys.modules.get("tianshou.env"), "BaseVectorEnv", ()))
+
+
+def classes_by_name(root: type) -> dict[str, list[type]]:
+    """`root` and all its subclasses that this process has."""
+    classes, waiting = dict[str, list[type]](), [root]
+    while waiting:
+        kind = waiting.pop()
+        classes.setdefault(kind.__name__, []).append(kind)
+        waiting += type.__subclasses__(kind)
+    return classes
+
+
+def stand_in(name: str, ancestors: Iterable[str], **attributes: Any) -> Any:
+    """An object that has the class names and some attributes of a layer in another process."""
+    return type(name, tuple(type(each, (), {}) for each in set(ancestors)), attributes)()
+
+
 def own_recorder(layer: Any) -> Any:
     """The recorder that this very layer has, or None. Wrappers that pass attributes on would answer for another."""
     return own(layer, RECORDER_ATTRIBUTE)
@@ -50,7 +76,9 @@ def own_recorder(layer: Any) -> Any:
 def sub_envs(env: Any) -> Sequence[Any]:
     """The envs within a vector env, if it steps them in this process."""
     base = innermost(env)
-    held = (own(base, name) for name in _SUB_ENV_ATTRIBUTES)
+    if is_tianshou(base):
+        return [own(worker, "env") for worker in own(base, "workers", ()) if is_named(worker, {"DummyEnvWorker"})]
+    held = (own(base, name) for name in (("_envs",) if is_torchrl(base) else _SUB_ENV_ATTRIBUTES))
     return next((envs for envs in held if isinstance(envs, (list, tuple))), ())
 
 

@@ -12,6 +12,16 @@ from rollbook._episodes.infos import MONITOR_KEY
 from rollbook._inspection.layers import is_named, own
 
 _MONITORS = {"RecordEpisodeStatistics", "RecordEpisodeStatisticsV0", "Monitor", "VecMonitor"}
+_HIDDEN = {  # envs whose workers cannot be asked for their wrappers
+    "ProcConcatVec": (
+        "SuperSuit's workers may change the rewards, and cannot be asked, so this stream has a transformed reward "
+        "and no score. Wrap the PettingZoo env before it is vectorised, or pass raw_reward="
+    ),
+    "UnknownWorker": (
+        "this env's workers may change the rewards, and cannot be asked, so this stream has a transformed reward "
+        "and no score. Wrap each env inside its worker, or pass raw_reward="
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -23,7 +33,7 @@ class RewardPath:
     is_raw_monitored: bool = False  # the monitor whose figure arrives lies beneath that wrapper
     may_be_clipped: bool = False  # by ale-py's vector env, which keeps no note of whether it does
     is_clipped: bool = False  # by that env, for certain
-    is_hidden: bool = False  # SuperSuit's workers cannot be asked for their wrappers
+    doubt: str | None = None  # a warning that says why the rewards may not be the raw ones, and what to do
     has_raw_info: bool = False
     has_lives: bool = False
     splits_games: bool = False
@@ -37,7 +47,7 @@ def reward_path(stack: Sequence[Any]) -> RewardPath:
     for layer in reversed(stack[:-1]):
         if is_monitor(layer):  # it replaces the figure of any monitor beneath
             monitored, is_raw_monitored = True, changed_by is None
-        elif _changes_rewards(layer):
+        elif changes_rewards(layer):
             changed_by = changed_by or type(layer).__name__
         elif is_named(layer, {"EpisodicLifeEnv"}):
             splits_games = not monitored
@@ -48,7 +58,7 @@ def reward_path(stack: Sequence[Any]) -> RewardPath:
         is_raw_monitored,
         may_be_clipped=is_atari and made_with is None,
         is_clipped=is_atari and made_with is not None and bool(made_with.get("reward_clipping", True)),
-        is_hidden=is_named(base, {"ProcConcatVec"}),
+        doubt=next((warning for name, warning in _HIDDEN.items() if is_named(base, {name})), None),
         has_raw_info=is_envpool(base) and "reward_clip" in base.config,
         has_lives=any(re.search("Life|Lives|Episodic", type(layer).__name__) for layer in stack[:-1]),
         splits_games=splits_games,
@@ -63,7 +73,7 @@ def is_monitor(layer: Any) -> bool:
     return is_named(layer, _MONITORS) and own(layer, "_stats_key", MONITOR_KEY) == MONITOR_KEY
 
 
-def _changes_rewards(layer: Any) -> bool:
+def changes_rewards(layer: Any) -> bool:
     """Every such wrapper of Gymnasium, PettingZoo and SuperSuit has the word in its name or in that of a base."""
     if is_named(layer, {"VecNormalize"}):
         return bool(own(layer, "norm_reward", True))
