@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from rollbook._adapters import recorders_in, wrap
 from rollbook._base.arguments import check_count, check_flag, check_text, check_timeout, nearest_step
+from rollbook._base.extras import require_extra
 from rollbook._base.times import now_micros
 from rollbook._capture.agent_recorder import AgentRecorder
 from rollbook._capture.recorder import records_to
@@ -21,7 +22,7 @@ from rollbook._writer import lifecycle, log_call
 from rollbook._writer.clock import GIVEN, TRAINER
 from rollbook._writer.progress import show_progress
 from rollbook._writer.session import Session
-from rollbook._writer.settings import check_settings
+from rollbook._writer.settings import check_logdir, check_settings
 from rollbook._writer.timer import Timer
 from rollbook.v1 import qtables_pb2
 
@@ -46,6 +47,7 @@ def init(
     strict: bool = False,
     progress: bool = False,
     hooks: bool = True,
+    tensorboard: str | os.PathLike[str] | None = None,
 ) -> "Run":
     """Start recording a run, or join one. It does not wait for a server.
 
@@ -68,17 +70,27 @@ def init(
         progress: Keep a status line on standard error, if that is a terminal: episodes, steps, steps/s and score.
         hooks: Install the hooks that store the rest of a run at exit and on SIGTERM, and that watch forks. Without
             them, every process must call `finish` itself; see docs/process.md.
+        tensorboard: The folder in which the trainer writes TensorBoard's event files. The scalars that are written in
+            it or below it from now on are logged too; see docs/trainers/tensorboard.md.
 
     Raises:
         TypeError, ValueError: An argument is wrong.
-        RollbookError: `url` is a folder that cannot be a store.
+        RollbookError: `url` is a folder that cannot be a store, or `tensorboard` lacks its extra.
     """
     check_flag(progress, "progress")
     settings = check_settings(project, name, id, group, config, resume_step, url, token, mode, strict, hooks)
+    logdir = None if tensorboard is None else check_logdir(tensorboard)
+    if settings.mode == "disabled":
+        logdir = None
+    if logdir is not None:
+        require_extra("init(tensorboard=)", "tensorboard", "tensorboard")
+        from rollbook._writer.event_files.follower import Follower
     session = Session(settings, settings.resume_step or 0)
     if progress:
         show_progress(session)
     session.start()
+    if logdir is not None:
+        session.before_flush = Follower(session, logdir).catch_up
     return Run(session)
 
 

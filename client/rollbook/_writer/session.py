@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -37,6 +38,7 @@ class Session:
         self.clock = Clock(clock)
         self.problems = Problems(settings.strict)
         self.finished = finished
+        self.before_flush: Callable[[], object] = lambda: None
         self._origin = origin
         self._sharing: Sharing | None = None  # only in the process that called `init`
         self._resumed_by: Session | None = None
@@ -138,6 +140,7 @@ class Session:
 
     def flush(self, timeout_seconds: float | None) -> bool:
         hooks.notice_fork()
+        self.before_flush()
         flushed = [
             writer.flush(lifecycle.patience(writer, timeout_seconds, self._earlier_error))
             for writer in list(self._writers)

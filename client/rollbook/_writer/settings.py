@@ -74,6 +74,15 @@ def check_settings(
     )
 
 
+def check_logdir(value: Any) -> Path:
+    """The folder that `tensorboard` names, which need not exist yet."""
+    if not isinstance(value, (str, os.PathLike)):
+        raise TypeError(f"tensorboard must be the folder of the event files, not {value!r}; pass a path")
+    if not (text := os.fsdecode(value)) or "://" in text or os.path.isfile(text):
+        raise ValueError(f"tensorboard must be a folder on this machine, not {text!r}; pass the writer's log folder")
+    return Path(text).resolve()
+
+
 def _config_json(entries: dict[Any, Any]) -> str:
     text = codec.dumps(entries) if entries else ""
     if len(text.encode()) > limits.CONFIG_BYTES:

@@ -151,6 +151,10 @@ class Writer:
             if len(self._metrics) >= _METRICS_A_BATCH:
                 self.call(self.seal)
 
+    def log_at_seal(self, series: Sequence[Series]) -> None:
+        """For a `SealHook`: take some metrics into the batch that is being sealed."""
+        self._metrics.add([], series)
+
     def set_step(self, step: int, cause: int) -> None:
         """Move the process's own count. `cause` tells readers what the step means."""
         before, self._clock.value = self._clock.value, step
@@ -296,7 +300,8 @@ class Writer:
         for hook in self._seal_hooks:
             self._metrics.add(hook(self, closing))
         for metrics in self._metrics.take():
-            self._note_recorded(metrics["time"].data.max() / 1e6)
+            # A value from an event file brings its own time, which may lie ahead.
+            self._note_recorded(min(metrics["time"].data.max(), now_micros()) / 1e6)
             self.delivery.send_rows("metrics", {}, metrics)
         if columns := self._samples.take(math.inf if closing else began):
             self.delivery.send_rows("clock", {}, columns)

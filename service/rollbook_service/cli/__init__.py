@@ -15,7 +15,8 @@ from rollbook import RollbookError, __version__
 from rollbook_service.cli.heap import keep_arrow_on_the_heap
 from rollbook_service.cli.output import print_problem
 
-_COMMANDS = ("demo", "serve", "runs", "show", "sql", "plot", "export", "sync", "verify", "delete", "replicas")
+_COMMANDS = ("demo", "serve", "runs", "show", "sql", "plot", "import", "export", "sync", "verify", "delete", "replicas")
+_MODULES = {"import": "import_runs"}  # where a command's name cannot be that of its module
 
 
 class _Commands(click.Group):
@@ -24,7 +25,7 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _COMMANDS:
-            command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+            command: click.Command = import_module(f"{__name__}.{_MODULES.get(cmd_name, cmd_name)}").command
             command.name = cmd_name
             return command
         if ctx.resilient_parsing or cmd_name.startswith("-"):

@@ -1,0 +1,177 @@
+"""Follows the event files of `init(tensorboard=)`. The background worker reads them as it seals."""
+
+import hashlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rollbook._base import hooks
+from rollbook._writer.event_files.buffers import flush_writers
+from rollbook._writer.event_files.folders import Folder, event_files, metric_name
+from rollbook._writer.event_files.positions import Positions
+from rollbook._writer.event_files.reader import Events, fingerprint, read_events, record_start
+from rollbook._writer.logged import Series
+from rollbook._writer.session import Session
+from rollbook._writer.writer import Writer
+
+_REST_SECONDS = 0.5, 20.0  # between two looks, at least and at most
+_REST_FACTOR = 20  # a look at a large or slow folder is followed by a rest this many times as long
+_RECORDS_A_LOOK = 20_000  # of one file
+_LOSS = "TensorBoard events"
+
+# An event file can record to its run at any time, so the run is held here until it ends. A fork follows nothing.
+_following: "dict[Follower, Session]" = {}
+hooks.on_fork(in_child=_following.clear)
+
+
+class Follower:
+    def __init__(self, session: Session, logdir: Path) -> None:
+        """Begin to follow `logdir` for a session that has started. What its files hold by now is passed over."""
+        settings = session.settings
+        self._logdir = logdir
+        self._problems = session.problems
+        self._is_resumed = settings.resume_step is not None
+        key = ascii((settings.project, settings.id, str(settings.address), str(logdir)))
+        self._positions = Positions(settings.spool / f"tensorboard-{hashlib.sha256(key.encode()).hexdigest()[:32]}")
+        self._unchanged: dict[Path, tuple[int, int]] = {}  # the size and the time at which a file had nothing new
+        self._last_steps: dict[str, tuple[Path, int]] = {}  # by name, with the file
+        self._look_at = 0.0
+        self._must_catch_up = self._must_stop = False
+        for other, its_session in _following.copy().items():
+            other._give_way_to(self, its_session)
+        if any(self._files()):
+            flush_writers()  # what they hold is from before the run too
+        with self._positions.turn():
+            self._is_first = self._positions.is_alone
+            self._earlier = list(self._changed_files()) if self._is_first else []
+            self._positions.earlier |= {key: size for _, _, key, size in self._earlier}
+        _following[self] = session
+        session.on_seal(self._look)
+
+    def catch_up(self) -> None:
+        """Have the next seal take all that this process has given to its summary writers."""
+        self._must_catch_up = True
+
+    def _give_way_to(self, later: "Follower", session: Session) -> None:
+        """A loop over seeds may never finish its runs, and each would take the values of all that follow it."""
+        own, other = self._logdir, later._logdir
+        if later._positions.path != self._positions.path and (own.is_relative_to(other) or other.is_relative_to(own)):
+            self._must_stop = True
+            (writer := session.writer()).call(writer.seal)
+            self._problems.notice(
+                f"the run {session.settings.id!r} no longer follows {own}, because a later one follows {other}; "
+                "give each run a folder of its own"
+            )
+
+    def _look(self, writer: Writer, closing: bool) -> list[Any]:
+        """A `SealHook`."""
+        is_last, began = closing or self._must_stop, time.monotonic()
+        if self not in _following or not (is_last or self._must_catch_up or began >= self._look_at):
+            return []
+        takes_all, self._must_catch_up = is_last or self._must_catch_up, False
+        try:
+            if takes_all and not flush_writers():
+                message = "a summary writer could not be flushed, so the run may lack its latest values"
+                self._problems.notice(f"{message}; close the writer before the run ends")
+            self._tell_of_earlier_values()
+            with self._positions.turn(is_last=is_last):
+                self._read(writer, None if takes_all else _RECORDS_A_LOOK, is_last)
+            if is_last and self._is_first and self._positions.is_alone and not self._positions.offsets:
+                self._problems.notice(
+                    f"no TensorBoard events were written in {self._logdir} during the run; "
+                    "pass as tensorboard= the folder that the summary writer has"
+                )
+        except Exception as error:  # the rest of the seal must go on
+            self._problems.lose(_LOSS, f"{self._logdir} could not be followed ({error!r}); please report this")
+        if is_last:
+            del _following[self]
+        return []
+
+    def _read(self, writer: Writer, most_records: int | None, is_last: bool) -> None:
+        began, positions = time.monotonic(), self._positions
+        if is_last:
+            self._unchanged.clear()
+        files = list(self._changed_files())
+        least, most = _REST_SECONDS
+        self._look_at = began + min(max((time.monotonic() - began) * _REST_FACTOR, least), most)
+        for folder, path, key, size in files:
+            if positions.earlier.get(key) == size:
+                continue
+            try:
+                if key in positions.earlier:
+                    positions.offsets[key] = record_start(path, positions.earlier[key])
+                    del positions.earlier[key]
+                events = read_events(path, positions.offsets.get(key, 0), most_records=most_records)
+            except OSError as error:
+                self._unreadable(error)
+                self._unchanged.pop(path, None)
+                continue
+            positions.offsets[key] = events.end
+            if events.unread_bytes:
+                self._unchanged.pop(path, None)
+            series = [
+                own.series(self._problems.name(metric_name(folder, tag), "a metric's name"))
+                for tag, own in events.scalars.items()
+            ]
+            writer.log_at_seal(series)
+            self._tell_of_restarts(path, events, series)
+            self._tell_of_left_out(path, events, is_last and positions.is_alone)
+
+    def _files(self) -> Iterator[tuple[Folder, Path]]:
+        return event_files(self._logdir, self._unreadable)
+
+    def _changed_files(self) -> Iterator[tuple[Folder, Path, str, int]]:
+        """Each with its key among the positions, and its size."""
+        for folder, path in self._files():
+            try:
+                status = path.stat()
+                if self._unchanged.get(path) != (status.st_size, status.st_mtime_ns) and (first := fingerprint(path)):
+                    self._unchanged[path] = status.st_size, status.st_mtime_ns
+                    yield folder, path, "/".join((*folder, path.name, first)), status.st_size
+            except OSError as error:
+                self._unreadable(error)
+
+    def _unreadable(self, error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):  # the trainer may make its folder later
+            self._problems.notice(f"TensorBoard events cannot be read ({error}); the run lacks them while that lasts")
+
+    def _tell_of_earlier_values(self) -> None:
+        files, self._earlier = self._earlier, []
+        for _, path, _, size in () if self._is_resumed else files:
+            try:
+                has_values = bool(read_events(path, stop=size, most_records=1000).scalars)
+            except OSError:  # the trainer may have cleared its folder
+                continue
+            if has_values:
+                self._problems.notice(
+                    f"{self._logdir} had TensorBoard values before init, and the run takes only later ones. "
+                    "`rollbook import` takes old files; if this run goes back to a checkpoint, pass resume_step"
+                )
+                return
+
+    def _tell_of_restarts(self, path: Path, events: Events, series: list[Series]) -> None:
+        """Only `resume_step` can hide what a run has recorded."""
+        repeats = any(any(counts.values()) or (step and not self._is_resumed) for step, counts in events.purges)
+        for one in series:
+            file, step = self._last_steps.get(one.name, (path, 0))
+            repeats |= file != path and one.steps[0] <= step
+            self._last_steps[one.name] = path, int(one.steps[-1])
+        if repeats:
+            self._problems.notice(
+                f"{path} repeats steps, and the run keeps the earlier values too. After a restart, call init again "
+                "with the run's id and resume_step; give runs that train side by side a folder each",
+                topic="repeated steps",
+            )
+
+    def _tell_of_left_out(self, path: Path, events: Events, is_final: bool) -> None:
+        for kind in events.left_out:
+            self._problems.notice(f"only TensorBoard's scalars are recorded; the {kind} summaries stay in its files")
+        if events.untimed:
+            self._problems.notice(f"{path} has wall times that are no dates; those values have the file's own time")
+        if events.damaged:
+            self._problems.lose(_LOSS, f"{path} has damaged records, which are left out", events.damaged)
+        if is_final and events.unread_bytes:
+            cause = "is damaged" if events.is_broken else "ends in a torn record"
+            message = f"{path} {cause}, so its last {events.unread_bytes:,} bytes are left out"
+            self._problems.lose(_LOSS, message, topic=message)

@@ -1,0 +1,171 @@
+"""Stores the runs that were found in event files, or what the store still lacks of them."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+import rollbook
+from rollbook._base.errors import RollbookError
+from rollbook._columns.column import Array
+from rollbook._reading.stored_run import StoredRun, listed, state_name, summary_of
+from rollbook._store.arrow import to_numpy
+from rollbook._transport.connect import connect
+from rollbook._transport.interface import CallFailed
+from rollbook._transport.sync import send_orphans, spools
+from rollbook._writer.logged import Series
+from rollbook._writer.session import Session
+from rollbook._writer.settings import Settings, check_settings
+from rollbook.compat._tensorboard_runs import FoundRun, Values
+
+_SCORE_KEY = "imported_score"  # in the run's config: the name of the metric that is its score
+_VALUES_A_CALL = 50_000
+_STORING_SECONDS = 120.0
+
+
+class Imported(NamedTuple):
+    run: FoundRun
+    added: int
+    replaced: int  # values in the files that a restart has replaced
+    score: str | None
+
+
+class _Difference(NamedTuple):
+    """Of one metric."""
+
+    new: Series
+    still_valid: Series
+    stale_steps: Array  # of the stored values that a restart has replaced since
+
+
+def import_runs(
+    runs: Sequence[FoundRun], url: str | None, project: str, group: str | None, score: str | None
+) -> Iterator[Imported]:
+    """Import one run after another. Raises `RollbookError` before the first if the options do not fit them all."""
+    if score is not None and not any(score in run.metrics for run in runs):
+        tags = sorted({name for run in runs for name in run.metrics})
+        raise RollbookError(f"no run has the tag {score!r}; pass as --score one of {listed(tags, 200)}")
+    try:
+        settings = [
+            check_settings(project, run.name, run.id, group, _config(run, score), None, url, None, "online", False)
+            for run in runs
+        ]
+    except ValueError as error:
+        raise RollbookError(str(error)) from None
+    stored = _stored_runs(settings[0], url)
+    for run in runs:
+        if run.id in stored:
+            _check_unchanged(stored[run.id], group, score)
+    done = set()
+    for run, own in zip(runs, settings, strict=True):
+        if run.id in done:  # a copy of a folder is the same run
+            stored = _stored_runs(own, url)
+        done.add(run.id)
+        yield _import(run, stored.get(run.id), own, _config(run, score).get(_SCORE_KEY))
+
+
+def _config(run: FoundRun, score: str | None) -> dict[str, str]:
+    return {_SCORE_KEY: score} if score is not None and score in run.metrics else {}
+
+
+def _stored_runs(settings: Settings, url: str | None) -> dict[str, StoredRun]:
+    address = settings.address
+    if address.bucket or any(spools(settings.spool)):
+        # An import that was cut short may have left values in its spool, which must not count as new.
+        with contextlib.suppress(CallFailed):  # reading reports that
+            send_orphans(settings.spool, address, connect(address), lambda: False)
+    if address.folder is not None and not address.folder.exists():
+        return {}
+    return {run.id: run for run in rollbook.open(url, project=settings.project).runs()}
+
+
+def _check_unchanged(stored: StoredRun, group: str | None, score: str | None) -> None:
+    if state_name(summary_of(stored)) == "running":
+        raise RollbookError(f"{stored.name!r} is being imported, or was a moment ago; try again in a minute")
+    for option, given, first in (("--group", group, stored.group), ("--score", score, stored.config.get(_SCORE_KEY))):
+        if None not in (given, first) and given != first:
+            raise RollbookError(
+                f"{stored.name!r} was imported with {option} {first!r}, which cannot change; "
+                f"delete the run {stored.id} first, or import into another project"
+            )
+
+
+def _import(run: FoundRun, stored: StoredRun | None, settings: Settings, score: str | None) -> Imported:
+    have = {} if stored is None else _stored_series(stored)
+    nothing = np.empty(0, np.int64)
+    differences = [
+        _difference(have.get(name, Series(name, nothing, np.empty(0), nothing)), run.metrics.get(name, ()))
+        for name in dict.fromkeys([*run.metrics, *have])
+    ]
+    to_send = [one.new for one in differences]
+    added = sum(len(one.steps) for one in to_send)
+    if len(stale := np.concatenate([one.stale_steps for one in differences])):
+        # Only a resume hides stored values. It hides those of all names, so the ones that still hold are sent again.
+        settings = replace(settings, resume_step=(step := int(stale.min()) - 1))
+        to_send += [_rows(one.still_valid, one.still_valid.steps >= step) for one in differences]
+    known_score = None if stored is None else stored.config.get(_SCORE_KEY)
+    if stored is None or added or len(stale) or (score and not known_score) or (settings.group and not stored.group):
+        _send(settings, to_send)
+    replaced = sum(int((~one.is_kept).sum()) for values in run.metrics.values() for one in values)
+    return Imported(run, added, replaced, score or known_score)
+
+
+def _stored_series(run: StoredRun) -> Mapping[str, Series]:
+    rows, found, start = run.metrics(columns=["name", "step", "value", "time"]), {}, 0
+    columns = [to_numpy(column) for column in (rows["step"], rows["value"], rows["time"].cast(pa.int64()))]
+    for group in rows["name"].value_counts().to_pylist():
+        stop = start + group["counts"]
+        found[group["values"]], start = Series(group["values"], *(column[start:stop] for column in columns)), stop
+    return found
+
+
+def _difference(stored: Series, found: Sequence[Values]) -> _Difference:
+    """A stored value stays if its file is gone. Times are not compared, since a store may shift them to its own."""
+
+    def joined(parts: list[Series]) -> Series:
+        empty = _rows(stored, slice(0))
+        return Series(stored.name, *map(np.concatenate, zip(*(part[1:] for part in (empty, *parts)), strict=True)))
+
+    kept = joined([_rows(one.series, one.is_kept) for one in found])
+    replaced = joined([_rows(one.series, ~one.is_kept) for one in found])
+    others = np.flatnonzero(~_is_among(stored, kept))
+    is_stale = np.zeros(len(stored.steps), bool)
+    is_stale[others] = _is_among(_rows(stored, others), replaced)
+    return _Difference(_rows(kept, ~_is_among(kept, stored)), _rows(stored, ~is_stale), stored.steps[is_stale])
+
+
+def _is_among(values: Series, others: Series) -> Array:
+    """Each of `others` answers for one value, since a step may have the same value twice."""
+    found = np.zeros(len(values.steps), bool)
+    if spare := Counter(_keys(others)):
+        for row, key in enumerate(_keys(values)):
+            found[row] = spare[key] > 0
+            spare[key] -= 1
+    return found
+
+
+def _keys(series: Series) -> Iterator[tuple[int, float | None]]:
+    return zip(series.steps.tolist(), (None if x != x else x for x in series.values.tolist()), strict=True)
+
+
+def _rows(series: Series, rows: Array | slice) -> Series:
+    return Series(series.name, series.steps[rows], series.values[rows], series.micros[rows])
+
+
+def _send(settings: Settings, to_send: Sequence[Series]) -> None:
+    session = Session(settings, settings.resume_step or 0)
+    session.start()
+    try:
+        for series in to_send:
+            for start in range(0, len(series.steps), _VALUES_A_CALL):
+                session.writer().log([], [_rows(series, slice(start, start + _VALUES_A_CALL))])
+    except BaseException as error:
+        session.finish(0, error)
+        raise
+    is_whole = session.flush(_STORING_SECONDS) and not session.problems.counts()
+    if not session.finish(_STORING_SECONDS if is_whole else 0) or not is_whole:
+        raise RollbookError(f"{settings.name!r} did not reach the store whole; import it again to add the rest")

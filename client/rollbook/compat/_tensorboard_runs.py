@@ -1,0 +1,115 @@
+"""The runs in a folder of TensorBoard's event files, as they stand after all their restarts."""
+
+import hashlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from rollbook._base.problems import Problems
+from rollbook._columns.column import Array
+from rollbook._writer.event_files.folders import Folder, event_files, metric_name, scalars_key
+from rollbook._writer.event_files.reader import Events, read_events
+from rollbook._writer.logged import Series
+
+_SPLITS = ("train", "validation", "eval", "test")  # the subfolders of one run, as Keras and TF-Agents name them
+_OF_HPARAMS = re.compile(r"\d{10}\.\d+")  # `add_hparams` names its subfolder by the time
+
+_Files = dict[Path, Events]
+
+
+class Values(NamedTuple):
+    series: Series
+    is_kept: Array  # false where a restart has replaced the value
+
+
+@dataclass
+class FoundRun:
+    id: str
+    name: str
+    metrics: defaultdict[str, list[Values]] = field(default_factory=lambda: defaultdict(list))
+    left_out: Counter[str] = field(default_factory=Counter)  # summaries that are no scalars, by kind
+    faults: list[str] = field(default_factory=list)
+
+
+def find_runs(root: Path) -> list[FoundRun]:
+    """Also those that have no scalars. Raises `OSError` if a folder or a file cannot be read."""
+    folders: dict[Folder, _Files] = {}
+    for folder, path in event_files(root, _raise):
+        folders.setdefault(folder, {})[path] = read_events(path)
+    by_run: dict[Folder, dict[Folder, _Files]] = {}
+    for folder, files in folders.items():
+        top = _run_folder(folder, folders)
+        by_run.setdefault(top, {})[folder[len(top) :]] = files
+    return [_run("/".join(top) or root.name or "/", root.joinpath(*top), own) for top, own in by_run.items()]
+
+
+def _raise(error: OSError) -> NoReturn:
+    raise error
+
+
+def _run_folder(folder: Folder, folders: dict[Folder, _Files]) -> Folder:
+    """Each folder of event files is a run, unless a library has made it for a part of one."""
+    tags = {tag for events in folders[folder].values() for tag in events.scalars}
+    for depth in reversed(range(len(folder))):
+        if folder[:depth] in folders and len(tags) <= 1 and any(scalars_key(folder[depth:], tag) for tag in tags):
+            return _run_folder(folder[:depth], folders)
+    if folder and folder[-1] in _SPLITS and (*folder[:-1], "train") in folders:
+        return folder[:-1]
+    if folder and _OF_HPARAMS.fullmatch(folder[-1]) and folder[:-1] in folders and _has_hparams(folders[folder]):
+        return _run_folder(folder[:-1], folders)
+    return folder
+
+
+def _has_hparams(files: _Files) -> bool:
+    return any("hparams" in events.left_out for events in files.values())
+
+
+def _run(name: str, path: Path, folders: dict[Folder, _Files]) -> FoundRun:
+    """Its id comes from its first file, so a folder that has moved is the same run, and one used anew is not."""
+    problems = Problems(strict=False)
+    begun = [
+        (events.first_micros, file.name) for files in folders.values() for file, events in files.items() if events.end
+    ]
+    digest = hashlib.sha256(ascii((path.name, min(begun, default=None))).encode()).hexdigest()
+    run = FoundRun(f"tensorboard-{digest[:16]}", problems.name(name, "a run's name"))
+    for folder, files in folders.items():
+        for tag, values in _after_restarts(list(files.values())):
+            run.metrics[problems.name(metric_name(folder, tag), "a metric's name")].append(values)
+        for file, events in files.items():
+            run.left_out += events.left_out
+            run.faults += (f"{file} {fault}" for fault in _faults(events))
+    return run
+
+
+def _after_restarts(files: list[Events]) -> Iterator[tuple[str, Values]]:
+    """A file restarts those that had ended when it began. Files that were written side by side are all kept.
+
+    It replaces their values of each of its tags, from its own first step of that tag on. A `purge_step` replaces the
+    values of all tags.
+    """
+    files = sorted(files, key=lambda events: events.first_micros)
+    for at, events in enumerate(files):
+        later = [other for other in files[at + 1 :] if other.first_micros >= events.last_micros]
+        for tag, scalars in events.scalars.items():
+            series = scalars.series(tag)
+            is_kept = np.ones(len(series.steps), bool)
+            for step, counts in events.purges:
+                is_kept[: counts.get(tag, 0)] &= series.steps[: counts.get(tag, 0)] < step
+            restarts = [step for other in later for step, _ in other.purges]
+            restarts += [other.scalars[tag].steps[0] for other in later if tag in other.scalars]
+            yield tag, Values(series, is_kept & (series.steps < min(restarts)) if restarts else is_kept)
+
+
+def _faults(events: Events) -> Iterator[str]:
+    if events.damaged:
+        yield f"has damaged records, which are left out: {events.damaged:,}"
+    if events.unread_bytes:
+        cause = "is damaged" if events.is_broken else "ends in a torn record"
+        yield f"{cause}, so its last {events.unread_bytes:,} bytes are left out"
+    if events.untimed:
+        yield f"has wall times that are no dates, so these values have the file's own time: {events.untimed:,}"
