@@ -1,7 +1,8 @@
 """`analysis.lives`, against a plain model and against what went wrong in a home-made log of lives."""
 
 import random
-from collections import defaultdict
+import tracemalloc
+from collections import defaultdict, namedtuple
 
 import numpy as np
 import pytest
@@ -169,3 +170,133 @@ def test_other_wrong_arguments_name_their_remedy(store):
         lives(run, category="x")
     with pytest.raises(TypeError, match=r"pass rollbook\.open"):
         lives(run.id)
+
+
+def observing(store, observations):
+    """A run with one life, which acts on each of these."""
+    with rollbook.init(url=store, strict=True) as run:
+        recorder = run.recorder()
+        recorder.reset(observations[0])
+        for t, obs in enumerate([*observations[1:], observations[0]], 1):
+            recorder.step(0, obs, 1.0, t == len(observations))
+    return stored(store)
+
+
+def test_a_world_of_nested_observations_and_extras_agrees_with_a_plain_model(url):
+    rng, expected, living = np.random.default_rng(0), [], defaultdict(list)
+
+    def observe(agent):
+        """The agents see different things, so that no one column holds their observations."""
+        entities = rng.integers(3, size=(rng.integers(1, 4) if agent == "scout" else 5, 4), dtype=np.int16)
+        return {"Entity": entities, "Map": {"Tile": rng.integers(2, size=(40, 40), dtype=np.uint8)}, agent: 1}
+
+    with rollbook.init(url=url, strict=True) as run:
+        recorder, seen = run.agent_recorder(), {agent: observe(agent) for agent in ("scout", "miner")}
+        for _ in range(12):
+            recorder.reset(seen)
+            for t in range(length := rng.integers(1, 15)):
+                critic = {agent: np.float32(rng.integers(8) / 4) for agent in seen if rng.random() < 0.8}
+                infos = {agent: {"food": int(rng.integers(9))} for agent in seen}
+                for agent, obs in seen.items():
+                    step = {"tile": obs["Map"]["Tile"][20, -1], "pos": tuple(obs["Entity"][0, 1:3]), "reward": 1}
+                    step |= {"health": obs["Entity"][-1, 3], **infos[agent]}
+                    living[agent].append(step | ({"value": float(critic[agent])} if agent in critic else {}))
+                seen = {agent: observe(agent) for agent in seen}
+                recorder.attach(critic=critic)
+                recorder.step(dict.fromkeys(seen, 0), seen, dict.fromkeys(seen, 1), bool(t == length - 1), info=infos)
+            for agent in ("miner", "scout"):
+                row = modelled(agent, None, steps := living.pop(agent), [0, 1])
+                row["value_critic"] = row.pop("value")
+                expected.append(row | {f"value_{k}": np.mean([step[k] for step in steps]) for k in ("health", "food")})
+    values = {"health": "obs/Entity/-1/3", "critic": "critic", "food": "food"}
+    table = lives(stored(url), category="obs/Map/Tile/20/-1", position="obs/Entity/0/1:3", value=values)
+    assert table.to_pylist() == expected
+    assert table.column_names[4:8] == ["value_health", "value_critic", "value_food", "counts_0"]
+    for path in ("obs/Entities/0/3", "obs/Entity/9/3", "obs/Entity/0"):
+        with pytest.raises(rollbook.RollbookError, match=f"value='{path}' has a usable value in no step"):
+            lives(stored(url), value=path)
+
+
+Seen = namedtuple("Seen", "me others")
+OBSERVATIONS = {
+    "array": (lambda x, y: np.array([9, x, y]), "obs/1:", "obs/1"),
+    "spaced columns": (lambda x, y: np.array([[x, 9, y], [9, 9, 9]]), "obs/0/::2", "obs/0/0"),
+    "a column": (lambda x, y: np.array([[9, x], [9, y]]), "obs/:/1", "obs/0/1"),
+    "lists": (lambda x, y: [[x, y], [9, 9]], "obs/0", "obs/0/0"),
+    "tuple": (lambda x, y: ("text", (x, y)), "obs/1", "obs/1/0"),
+    "named tuple": (lambda x, y: Seen(np.array([x, y]), 9), "obs/me", "obs/me/0"),
+    "slash in a key": (lambda x, y: {"me/at": np.array([x, y])}, "obs/me/at", "obs/me/at/0"),
+    "number as a key": (lambda x, y: {3: [x, y]}, "obs/~3", "obs/~3/0"),
+    "varying rows": (lambda x, y: np.array([[x, y]] + [[9, 9]] * y), "obs/0/:2", "obs/0/0"),
+    "json": (lambda x, y: {"all": ["me", {"at": np.array([[9, x, y]])}]}, "obs/all/1/at/0/1:", "obs/all/-1/at/0/1"),
+    "changing keys": (lambda x, y: {"at": [x, y], f"sees {x} {y}": 1}, "obs/at", "obs/at/0"),
+}
+
+
+@pytest.mark.parametrize("kind", OBSERVATIONS)
+def test_a_path_leads_into_any_kind_of_observation(store, kind):
+    observe, position, x = OBSERVATIONS[kind]
+    run = observing(store, [observe(t % 4, t % 3) for t in range(24)])
+    assert lives(run, position=position, value=x).select(["unique", "value"]).to_pylist() == [
+        {"unique": 12, "value": 1.5}
+    ]
+    assert lives(run, category=x, position=position)["unique_3"].to_pylist() == [3]
+
+
+def test_steps_that_lack_an_entry_are_left_out(store):
+    run = observing(store, [np.arange(length) * length for length in (0, 1, 2, 4)])
+    assert lives(run, value="obs/1")["value"].to_pylist() == [3]
+
+
+def test_a_key_in_both_infos_and_extras_must_be_told_apart(store):
+    with rollbook.init(url=store, strict=True) as run:
+        recorder = run.recorder()
+        recorder.reset(0)
+        recorder.attach(v=2.0, q=np.array([3.0, 4.0]))
+        recorder.step(0, 0, 1.0, True, info={"v": 1})
+    with pytest.raises(rollbook.RollbookError, match="both infos and extras; pass 'info/v' or 'extras/v'"):
+        lives(stored(store), value="v")
+    (row,) = lives(stored(store), value=["info/v", "extras/v", "q/-1"]).drop_columns(COLUMNS[:4]).to_pylist()
+    assert row == {"value_info/v": 1, "value_extras/v": 2, "value_q/-1": 4}
+    with pytest.raises(rollbook.RollbookError, match=r"are 'v', 'extras/.*'extras/q' \(float64\[2\]\).*'obs'$"):
+        lives(stored(store), value="w")
+
+
+def test_info_keys_that_look_like_paths_are_still_info_keys(store):
+    with rollbook.init(url=store, strict=True) as run:
+        recorder = run.recorder()
+        recorder.reset({"x": 1})
+        recorder.step(0, {"x": 0}, 1.0, True, info={"obs": {"x": 2}, "a/0": 3, ("obs", "x"): 4, 5: 5})
+    (row,) = (
+        lives(stored(store), value=["/obs/x", "obs/x", "a/0", ("obs", "x"), 5]).drop_columns(COLUMNS[:4]).to_pylist()
+    )
+    assert list(row.values()) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    "path", ["Entities", "Entity/2", "Entity/0/0/0", "Entity/0/x", "Entity/0/3:", "Entity/::0", ""]
+)
+def test_a_path_that_leads_nowhere_lists_what_there_is(store, path):
+    run = observing(store, [{"Entity": np.zeros((2, 3), np.int16)}])
+    with pytest.raises(
+        rollbook.RollbookError, match=r"is in no step; the keys are 'obs', 'obs/Entity' \(int16\[2,3\]\)$"
+    ):
+        lives(run, position=f"obs/{path}")
+
+
+def test_a_value_is_one_number_and_only_value_takes_a_list(store):
+    run = observing(store, [np.zeros((2, 3), np.int16)])
+    with pytest.raises(rollbook.RollbookError, match=r"value='obs/0' holds int16\[3\]; name a key"):
+        lives(run, value=["obs/0/0", "obs/0"])
+    with pytest.raises(TypeError, match="position must be one key or path"):
+        lives(run, position=["obs/0/0", "obs/0/1"])
+
+
+def test_memory_for_positions_follows_the_distinct_ones_and_not_the_steps():
+    visits, rng = _visits.Visits(), np.random.default_rng(0)
+    tracemalloc.start()
+    for _ in range(100):  # these would take 120 MB if each batch were kept
+        visits.add(np.arange(50_000), rng.integers(2, size=(50_000, 1)).repeat(2, axis=1).astype(float))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6 and (visits.counts(50_000) == 2).all()

@@ -12,15 +12,14 @@ from rollbook._base.arguments import is_unicode
 from rollbook._base.errors import BadQuery
 from rollbook._columns import codec
 from rollbook._columns.column import Array
-from rollbook._columns.layout import NULL
-from rollbook._reading.stored_run import StoredRun
-from rollbook._store.arrow import layout_of, to_numpy
+from rollbook._reading.stored_run import StoredRun, tables_of
+from rollbook._store.arrow import to_numpy
 from rollbook.analysis._arguments import check_run
 from rollbook.analysis._captions import Caption, with_captions, with_value_names
 from rollbook.analysis._envs import streams_of
-from rollbook.analysis._infos import InfoKey
 from rollbook.analysis._measures import interrupted
 from rollbook.analysis._numbering import Numbering
+from rollbook.analysis._step_keys import StepKey, StepLayouts
 from rollbook.analysis._visits import Visits
 
 _LIFE = ["stream", "episode", "agent", "life"]
@@ -32,7 +31,7 @@ def lives(
     *,
     category: Hashable = None,
     position: Hashable = None,
-    value: Hashable = None,
+    value: Hashable | list[Any] | Mapping[str, Any] = None,
     phase: str | None = None,
 ) -> pa.Table:
     """A row for each completed life whose steps were kept, in order of their end.
@@ -47,11 +46,16 @@ def lives(
     take more time and memory than numbers.
 
     Args:
-        category, position, value: Info keys, nested ones as `a/b`. A step without the key is left out of its columns.
+        category, position, value: Each is a key of the infos or the extras, or else a path that begins with `obs`,
+            `info` or `extras`. Either goes on through nested keys, indexes and slices, as in `obs/Entity/0/1:3`. With
+            a slash in front it is always a path, in case an info has a key such as `obs`. A step without the key is
+            left out of its columns. `value` may also be a list of keys, or a mapping from names to keys, which gives
+            a column `value_<key or name>` for each in place of `value`.
         phase: Only the lives of this phase.
 
     Raises:
-        RollbookError: No step has one of the keys, `value` holds no numbers, or there are over 4,096 categories.
+        RollbookError: No step has one of the keys, infos and extras both have it, `value` holds no numbers, or there
+            are over 4,096 categories.
     """
     check_run(run)
     filters: dict[str, Any] = {} if phase is None else {"phase": phase}
@@ -59,19 +63,24 @@ def lives(
     ended = _ended(run, streams, filters)
     pa.default_memory_pool().release_unused()  # what follows is in NumPy, which cannot reuse the memory of that sort
     columns = {"agent": ended["agent"], "team": ended["team"], "lifetime": ended["length"]}
-    columns |= {"reward": ended["total_reward"], "value": pa.nulls(ended.num_rows, pa.float64())}
-    named = {"category": category, "position": position, "value": value}
-    named = {argument: key for argument, key in named.items() if key is not None}
-    if named:
-        steps = run.scan("steps", columns=[*_LIFE, "info"], **filters)
-        info = layout_of(steps.schema.field("info")) or NULL
-        if info.keys or ended.num_rows:
+    values = _value_columns(value)
+    columns |= {"reward": ended["total_reward"]} | dict.fromkeys(values, pa.nulls(ended.num_rows, pa.float64()))
+    values = {name: key for name, key in values.items() if key is not None}
+    if values or category is not None or position is not None:
+        layouts = StepLayouts(run, filters)
+        if layouts.of("info").keys or ended.num_rows:
             index = _LifeIndex(ended, streams)
             totals = _Totals(
-                ended.num_rows, {argument: InfoKey(info, key, argument) for argument, key in named.items()}
+                ended.num_rows,
+                None if category is None else StepKey(layouts, category, "category"),
+                None if position is None else StepKey(layouts, position, "position"),
+                {name: StepKey(layouts, key, "value") for name, key in values.items()},
             )
-            for batch in steps:
-                totals.add(index.find(batch), batch["info"])
+            # As recorded, because no one column need hold the observations of all agents.
+            wanted = [*_LIFE, *dict.fromkeys(key.column for key in totals.keys)]
+            for piece in tables_of(run).scan("steps", wanted, filters, as_recorded=True):
+                for batch in filter(len, piece.to_batches()):
+                    totals.add(index.find(batch), batch)
             columns |= totals.columns()
         elif category is None and position is not None:
             columns |= {"unique": pa.array([], pa.int64()), "explore": pa.array([], pa.float64())}
@@ -80,6 +89,14 @@ def lives(
     table = with_value_names(pa.table(columns), "reward", ~is_transformed, is_transformed)
     caption = Caption(interrupted=interrupted(run, phase).num_rows, lost=ended["total_reward"].null_count)
     return with_captions(table, [caption], phase=phase or "")
+
+
+def _value_columns(value: Any) -> dict[str, Any]:
+    """The name of each column of means, to its key."""
+    if not isinstance(value, (list, Mapping)):
+        return {"value": value}
+    named = value.items() if isinstance(value, Mapping) else zip(value, value, strict=True)
+    return {f"value_{codec.id_text(name)}": key for name, key in named}
 
 
 def _ended(run: StoredRun, streams: Numbering, filters: Mapping[str, Any]) -> pa.Table:
@@ -128,32 +145,31 @@ class _LifeIndex:
 class _Totals:
     """Sums over the steps of each life. A *cell* is a category and a life, numbered `category * lives + life`."""
 
-    def __init__(self, lives: int, keys: Mapping[str, InfoKey]) -> None:
-        self._lives = lives
-        self._category, self._position, self._value = keys.get("category"), keys.get("position"), keys.get("value")
-        if self._value is not None:
-            self._value.check_numeric()
-        self._value_sums, self._value_counts = np.zeros(lives), np.zeros(lives, np.int64)
+    def __init__(
+        self, lives: int, category: StepKey | None, position: StepKey | None, values: Mapping[str, StepKey]
+    ) -> None:
+        self.keys = [key for key in (category, position, *values.values()) if key is not None]
+        self._lives, self._category, self._position = lives, category, position
+        self._means = {name: _Mean(lives, key) for name, key in values.items()}
         self._categories, self._other_positions = Numbering(), Numbering()
         self._counts = np.zeros(lives, np.int64)  # by cell
         self._visits = Visits()
 
-    def add(self, life: Array, info: pa.Array) -> None:
+    def add(self, life: Array, steps: pa.RecordBatch) -> None:
         """`life` is -1 for the steps to leave out."""
-        for rows, values in self._value.numbers(info) if self._value else ():
-            own = life[rows] >= 0
-            with np.errstate(all="ignore"):
-                np.add.at(self._value_sums, life[rows[own]], values[own])
-            np.add.at(self._value_counts, life[rows[own]], 1)
-        cell = life if self._category is None else self._count_categories(self._category, life, info)
-        for rows, positions in self._position.positions(info, self._other_positions) if self._position else ():
+        for mean in self._means.values():
+            mean.add(life, steps)
+        cell = life if self._category is None else self._count_categories(self._category, life, steps)
+        for rows, positions in self._position.positions(steps, self._other_positions) if self._position else ():
             own = cell[rows] >= 0
             self._visits.add(cell[rows[own]], positions[own])
             if self._category is None:
                 np.add.at(self._counts, cell[rows[own]], 1)
 
     def columns(self) -> dict[str, pa.Array]:
-        columns = {"value": _ratio(self._value_sums, self._value_counts)}
+        for key in self.keys if self._lives else ():
+            key.check_seen()
+        columns = {name: _ratio(mean.sums, mean.counts) for name, mean in self._means.items()}
         unique = self._visits.counts(len(self._counts))
         for suffix, number in ({"": 0} if self._category is None else _suffixes(self._categories)).items():
             cells = slice(number * self._lives, (number + 1) * self._lives)
@@ -164,10 +180,10 @@ class _Totals:
                 columns[f"explore{suffix}"] = _ratio(unique[cells], self._counts[cells])
         return columns
 
-    def _count_categories(self, key: InfoKey, life: Array, info: pa.Array) -> Array:
+    def _count_categories(self, key: StepKey, life: Array, steps: pa.RecordBatch) -> Array:
         """Returns each step's cell, or -1."""
         cell = np.full(len(life), -1)
-        for rows, values, index in key.categories(info):
+        for rows, values, index in key.categories(steps):
             numbers = self._categories.of_values(values).astype(np.int64)
             cell[rows] = np.where(life[rows] < 0, -1, numbers[index] * self._lives + life[rows])
         if len(self._categories) > _MOST_CATEGORIES:
@@ -176,6 +192,21 @@ class _Totals:
             self._counts = np.pad(self._counts, (0, missing))
         np.add.at(self._counts, cell[cell >= 0], 1)
         return cell
+
+
+class _Mean:
+    """One key's sum and count in each life."""
+
+    def __init__(self, lives: int, key: StepKey) -> None:
+        key.check_numeric()
+        self._key, self.sums, self.counts = key, np.zeros(lives), np.zeros(lives, np.int64)
+
+    def add(self, life: Array, steps: pa.RecordBatch) -> None:
+        for rows, values in self._key.numbers(steps):
+            own = life[rows] >= 0
+            with np.errstate(all="ignore"):
+                np.add.at(self.sums, life[rows[own]], values[own])
+            np.add.at(self.counts, life[rows[own]], 1)
 
 
 def _suffixes(categories: Numbering) -> dict[str, int]:
