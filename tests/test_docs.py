@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from support.docs import BLOCK, PAGES
+from support.docs import BLOCK, PAGES, ROOT
 from support.processes import rollbook_command
 
 
@@ -25,6 +25,8 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\(docs/([\w-]+\.md)", PAGES[0].read_text()))
-    assert listed == {page.name for page in PAGES[2:]}
+def test_the_readme_or_the_list_of_trainers_has_every_page():
+    docs = ROOT / "docs"
+    listed = re.findall(r"\(docs/([\w-]+\.md)", PAGES[0].read_text())
+    listed += re.findall(r"\((trainers/[\w-]+\.md)", (docs / "trainers.md").read_text())
+    assert {docs / name for name in listed} == set(PAGES[2:])
