@@ -25,6 +25,7 @@ from rich.text import Text
 
 BENCHMARKS = (
     "overhead",
+    "attach",
     "ingest",
     "peers",
     "latency",
