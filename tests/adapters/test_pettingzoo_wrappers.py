@@ -303,11 +303,11 @@ def test_a_deep_copy_records_nothing_and_a_pickled_one_records(store, make, play
     assert stored(store).episodes().num_rows == 3
 
 
-def test_a_reward_of_several_numbers_costs_only_itself(store):
+def test_a_reward_that_is_a_matrix_costs_only_itself(store):
     class ManyObjectives(Meadow):
         def step(self, actions):
             obs, rewards, *rest = super().step(actions)
-            return obs, {agent: np.full(2, reward) for agent, reward in rewards.items()}, *rest
+            return obs, {agent: np.full((2, 2), reward) for agent, reward in rewards.items()}, *rest
 
     with pytest.warns(rollbook.RollbookWarning, match="a reward"), rollbook.init(url=store) as run:
         env = run.wrap(ManyObjectives())

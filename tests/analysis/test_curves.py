@@ -90,7 +90,7 @@ def test_team_curves_agree_with_the_team_report(store):
         assert table["value"].to_pylist() == pytest.approx(report[name].to_pylist())
     wins = compare(stored, metric="team:win_rate", last=1)
     assert sum(wins["value"].to_pylist()[::3]) == pytest.approx(1)
-    assert Charts().offered([stored]) == (["train"], [], [], ["blue", "red"])
+    assert Charts().offered([stored]) == (["train"], [], [], ["blue", "red"], ["score"])
 
 
 def test_charts_follow_a_run_that_grows_or_is_resumed_and_stay_within_2000_points(store):

@@ -179,10 +179,10 @@ def test_a_reward_that_cannot_be_kept_makes_the_total_null(store, kind):
     with pytest.warns(rollbook.RollbookWarning, match="a reward"), rollbook.init(url=store) as run:
         recorder = {"s": run.recorder, "a": run.agent_recorder}.get(kind[0], lambda **o: run.vector_recorder(1, **o))
         recorder = recorder(teams=teams)
-        for reward, ends in [(1.0, False), ([1, 2], False), (1.0, True), (5.0, True)]:
+        for reward, ends in [(1.0, False), ([[1, 2], [3, 4]], False), (1.0, True), (5.0, True)]:
             if kind == "block":
                 recorder.extend([0], [0], np.ravel(reward), [ends], last_obs=0)
-            elif kind == "agents" or (kind[0] == "a" and reward != [1, 2]):
+            elif kind == "agents" or (kind[0] == "a" and np.ndim(reward) == 0):
                 recorder.step({"agent": 0}, {}, {"agent": reward}, ends)
             else:
                 recorder.step({"agent": 0} if kind[0] == "a" else 0, None, reward, ends)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import rollbook
 from rollbook import analysis
+from rollbook.analysis._captions import captions_of
 from support.dashboard import ask
 from support.fast_path import assert_on_the_fast_path
 from support.taps import stored
@@ -131,11 +132,17 @@ def test_a_curve_draws_one_objective_and_a_plain_score_names_the_choices(store, 
     assert command("verify", "--url", store)[0] == 0
 
 
+def test_lives_have_their_totals_and_none_counts_as_lost(store):
+    record(store)
+    table = analysis.lives(stored(store))
+    assert table["reward_vector"].to_pylist() == [[n + 1, -n * (n + 1)] for n in range(4)]
+    assert [caption.lost for caption in captions_of(table)] == [0]
+
+
 def test_the_dashboard_offers_each_objective_and_replays_them(server):
     record(server.url)
-    owner = {"project": "p", "run": "r"}
     assert ask(server.http_url, "metrics", runs=[["p", "r"]])["scores"] == ["score:0", "score:1"]
-    episode = owner | {"stream": stored(server.url).rollout(2).stream, "episode": 2}
+    episode = {"run": ["p", "r"], "stream": stored(server.url).rollout(2).stream, "episode": 2}
     outline = ask(server.http_url, "episode", **episode)
     assert (outline["life"]["total_reward_vector"], outline["life"]["lost_rewards"]) == ([3, -6], False)
     assert {one["name"]: one["values"] for one in outline["traces"]}["return[1]"] == [-2, -4, -6]

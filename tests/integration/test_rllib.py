@@ -258,7 +258,9 @@ def test_one_of_tunes_trials_records_and_a_second_is_refused(ppo, callback, requ
     (error,), (trained,) = trials.errors, [trial for trial in trials if not trial.error]
     assert "another of Tune's trials" in str(error)
     stored = whole(store, run)
-    assert logged(stored, STEPS)[-1] == (stored.steps().num_rows, trained.metrics[STEPS]) == (trained.metrics[STEPS],) * 2
+    assert (
+        logged(stored, STEPS)[-1] == (stored.steps().num_rows, trained.metrics[STEPS]) == (trained.metrics[STEPS],) * 2
+    )
 
 
 def test_the_pages_example_runs():

@@ -17,6 +17,7 @@ TABLES = {
     "messages": ("episode", "t", "index"),
 }
 NOT_MODELLED = ("run", "writer", "stream", "started_at", "ended_at")
+NOT_MODELLED += ("extras", "reward_vector", "total_reward_vector", "payload_type")  # these have tests of their own
 LOST = "lost"  # a reward that cannot be kept
 
 

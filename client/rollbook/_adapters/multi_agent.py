@@ -15,7 +15,7 @@ from typing import Any
 
 from rollbook._adapters.calls import ODD_STEP, action_of, argument, is_set, is_step, obs_and_info
 from rollbook._adapters.factory import RecorderFactory
-from rollbook._adapters.passthrough import Passthrough
+from rollbook._adapters.passthrough import StandIn
 from rollbook._inspection.layers import is_named, layers
 
 _ALL = "__all__"
@@ -34,11 +34,7 @@ def is_multi_agent(env: Any, is_gymnasium: bool) -> bool:
     return not _has_one_action(env) and _names_all(base)
 
 
-class RecordedMultiAgentEnv(Passthrough):
-    """It passes for an instance of the env's own class, since RLlib and Phantom both test for theirs."""
-
-    _rollbook_inner = "_rollbook_env"
-
+class RecordedMultiAgentEnv(StandIn):
     def __init__(self, env: Any, run: RecorderFactory, options: Mapping[str, Any], autoreset: str | None) -> None:
         if autoreset not in (None, "disabled"):
             raise ValueError(
@@ -49,14 +45,6 @@ class RecordedMultiAgentEnv(Passthrough):
         self._rollbook_sent: list[Any] = []  # the messages for the next step, which include those of a reset
         self._rollbook_ended: set[Hashable] = set()  # the agents that have had no new observation since their end
         self.rollbook_recorder = run.agent_recorder(env=env, **options)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> Any:
-        return self._rollbook_env.__class__
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """The default would go by `__class__`."""
-        return object.__new__, (type(self),), vars(self)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}{self._rollbook_env}>"
@@ -135,7 +123,7 @@ def _names_all(layer: Any) -> bool:
 
     def is_in(constant: Any) -> bool:
         if isinstance(constant, (CodeType, tuple)):
-            return any(map(is_in, getattr(constant, "co_consts", constant)))
+            return any(map(is_in, constant.co_consts if isinstance(constant, CodeType) else constant))
         return isinstance(constant, str) and constant == _ALL
 
     methods = (each for kind in type(layer).__mro__ for each in vars(kind).values() if isinstance(each, FunctionType))

@@ -30,3 +30,18 @@ class Passthrough:
             object.__setattr__(self, name, value)
         else:
             setattr(own(self, self._rollbook_inner), name, value)
+
+
+class StandIn(Passthrough):
+    """A wrapper that passes `isinstance` for its env's own class, for a library that tests for that."""
+
+    _rollbook_inner = "_rollbook_env"
+    _rollbook_env: Any
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self._rollbook_env.__class__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The default would go by `__class__`."""
+        return object.__new__, (type(self),), vars(self)

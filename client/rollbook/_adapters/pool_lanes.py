@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from rollbook._adapters.calls import ODD_STEP, is_step, obs_and_info
+from rollbook._adapters.some_lanes import mask_of, spread
 from rollbook._capture.blocks import block_length
 from rollbook._capture.vector_recorder import VectorRecorder
 from rollbook._columns.column import Array
 from rollbook._inspection.rewards import is_envpool
 
-_LARGE_ROW_BYTES = 1024
 _ASKED_TWICE = "a lane was sent an action or a reset before its last result had been received"
 _UNMATCHED = "the env's results could not be matched with the actions and lanes that it was sent"
 LIFE_LOSS = "life_loss_info=True ends episodes with no reset; leave it out, or pass episodic_life=True"
@@ -80,12 +80,12 @@ class PoolLanes:
         if self._lost or not ids or len(sent) < len(ids):
             self.lose_track(len(ids) or block_length(result) or 1, self._lost or _UNMATCHED)
             return
-        values = result if ids == self.all else self._spread(tuple(result), ids)
+        values = result if ids == self.all else spread(self.recorder, tuple(result), ids)
         if resets := {lane: sent.pop(lane) for lane, what in list(sent.items()) if type(what) is _Reset}:
             self._record_resets(resets, values[0], values[4])
         if not sent:
             return
-        active = None if not resets and ids == self.all else self._mask(sent)
+        active = None if not resets and ids == self.all else mask_of(self.recorder, sent)
         self._record(list(sent), list(map(sent.get, self.all)), values, active)
 
     def receive_reset(self, result: Any, forgotten: Array | None) -> None:
@@ -97,7 +97,8 @@ class PoolLanes:
         if steps or not sent:  # it has no rewards for those steps
             self.lose_track(steps, self._lost or _UNMATCHED)
         elif not self._lost:
-            self._record_resets(sent, *((obs, info) if ids == self.all else self._spread((obs, info), ids)), forgotten)
+            obs, info = spread(self.recorder, (obs, info), ids)
+            self._record_resets(sent, obs, info, forgotten)
 
     def lose_track(self, steps: int, cause: str) -> None:
         self._lost = cause
@@ -124,7 +125,7 @@ class PoolLanes:
 
     def _record_resets(self, resets: dict[int, _Reset], obs: Any, info: Any, forgotten: Array | None = None) -> None:
         seeds = [resets[lane].seed if lane in resets else None for lane in self.all]
-        self.recorder.reset(obs, info, seed=seeds, mask=self._mask(resets), forgotten=forgotten)
+        self.recorder.reset(obs, info, seed=seeds, mask=mask_of(self.recorder, resets), forgotten=forgotten)
         self._ended_games = {lane: first for lane, first in self._ended_games.items() if lane not in resets}
 
     def _record(self, ids: list[int], actions: Any, values: Sequence[Any], active: Array | None) -> None:
@@ -149,28 +150,6 @@ class PoolLanes:
                 self.recorder.note_loss("steps", f"the step after a lost life is not recorded, because {LIFE_LOSS}")
             elif ends[lane]:
                 self._ended_games[lane] = first_frame
-
-    def _mask(self, ids: Mapping[int, Any]) -> Array:
-        mask = np.zeros(len(self.all), bool)
-        mask[list(ids)] = True
-        return mask
-
-    def _spread(self, value: Any, ids: Any) -> Any:
-        """Gives `value`, which has rows for just `ids`, a row for each lane. Large rows stay where they are."""
-        ids = np.asarray(ids)
-        if not isinstance(value, (np.ndarray, dict, tuple, list)):
-            value = self.recorder.snapshot(value)  # a tensor is an array only now
-        if isinstance(value, dict):
-            return {key: self._spread(part, ids) for key, part in value.items()}
-        if isinstance(value, tuple):
-            return tuple.__new__(type(value), [self._spread(part, ids) for part in value])
-        if not (type(value) is list or np.ndim(value)) or len(value) != len(ids):
-            return value
-        if type(value) is list or value.nbytes >= _LARGE_ROW_BYTES * len(ids):
-            return list(map(dict(zip(ids.tolist(), value, strict=True)).get, self.all))
-        whole = np.zeros((len(self.all), *value.shape[1:]), value.dtype)
-        whole[ids] = value
-        return whole
 
 
 def _entry(info: Any, key: str) -> Any:

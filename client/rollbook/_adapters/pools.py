@@ -119,11 +119,11 @@ class RecordedVectorPool(_RecordedPool, _VectorWrapper):  # type: ignore[misc]
     """For ale-py's env, and for either pool inside a `VectorWrapper`."""
 
 
-class RecordedWrappedPool(_RecordedPool, gymnasium.Wrapper[Any, Any, Any, Any]):
+class RecordedWrappedPool(_RecordedPool, gymnasium.Wrapper[Any, Any, Any, Any]):  # type: ignore[override]
     """For an EnvPool inside a plain `Wrapper`."""
 
 
-class RecordedEnvPool(RecordedVectorPool, RecordedWrappedPool):
+class RecordedEnvPool(RecordedVectorPool, RecordedWrappedPool):  # type: ignore[override]
     """For an EnvPool itself, which is both a `VectorEnv` and an `Env`, and so takes both kinds of wrapper."""
 
     def __len__(self) -> int:

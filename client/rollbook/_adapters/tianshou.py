@@ -10,7 +10,8 @@ import numpy as np
 
 from rollbook._adapters.calls import ODD_STEP, argument, is_step
 from rollbook._adapters.factory import RecorderFactory
-from rollbook._adapters.passthrough import Passthrough
+from rollbook._adapters.passthrough import StandIn
+from rollbook._adapters.some_lanes import mask_of, spread
 from rollbook._inspection.layers import is_named, own_recorder, stacks
 from rollbook._inspection.rewards import Monitors
 from rollbook._inspection.tianshou import worker_stacks
@@ -18,10 +19,8 @@ from rollbook._inspection.tianshou import worker_stacks
 _LANE = "env_id"  # the key that Tianshou adds to each step's info
 
 
-class RecordedVectorEnv(Passthrough):
+class RecordedVectorEnv(StandIn):
     """Stands in for its env. A `VectorEnvWrapper` would hide members that callers need, such as `waiting_id`."""
-
-    _rollbook_inner = "_rollbook_env"
 
     def __init__(self, env: Any, run: RecorderFactory, options: Mapping[str, Any], autoreset: str | None) -> None:
         if autoreset not in (None, "disabled"):
@@ -39,13 +38,6 @@ class RecordedVectorEnv(Passthrough):
         self._rollbook_monitors = Monitors(stacks(env), len(env))
         self.rollbook_recorder = run.vector_recorder(len(env), autoreset="disabled", env=env, **options)
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> Any:
-        return self._rollbook_env.__class__
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _blank, (), self.__dict__  # pickle's own way refuses an object whose `__class__` is not its type
-
     def __len__(self) -> int:
         return len(self._rollbook_env)
 
@@ -55,9 +47,9 @@ class RecordedVectorEnv(Passthrough):
         result = self._rollbook_env.reset(*arguments, **keywords)
         obs, info = result
         lanes = _lanes_of(info) if isinstance(info, Mapping) else self._rollbook_lanes(ids)
-        obs, info = self._rollbook_spread(lanes, obs, _without_lanes(info))
+        obs, info = spread(recorder, (obs, _without_lanes(info)), lanes)
         seeds = [keywords["seed"]] * recorder.lanes if "seed" in keywords else None  # each lane is given the same
-        mask = None if ids is None and len(lanes) == recorder.lanes else self._rollbook_mask(lanes)
+        mask = None if ids is None and len(lanes) == recorder.lanes else mask_of(recorder, lanes)
         recorder.reset(obs, info, seed=seeds, mask=mask, forgotten=monitors.forgotten_since(before))
         return result
 
@@ -70,15 +62,16 @@ class RecordedVectorEnv(Passthrough):
             recorder.skip(len(lanes), ODD_STEP)
             return result
         *outcome, info = result
+        if isinstance(actions, tuple):  # Tianshou takes any sequence as one action for each lane
+            actions = list(actions)
         if env.is_async:
-            for lane, action in zip(
-                lanes, actions if isinstance(actions, (np.ndarray, list, tuple)) else (), strict=False
-            ):
+            sent = actions if isinstance(actions, (np.ndarray, list)) else ()
+            for lane, action in zip(lanes, sent, strict=False):
                 self._rollbook_actions[lane] = action
             lanes = _lanes_of(info)
             actions = [self._rollbook_actions[lane] for lane in lanes]
-        active = None if len(lanes) == recorder.lanes else self._rollbook_mask(lanes)
-        recorder.step(*self._rollbook_spread(lanes, actions, *outcome, _without_lanes(info)), active=active)
+        active = None if len(lanes) == recorder.lanes else mask_of(recorder, lanes)
+        recorder.step(*spread(recorder, (actions, *outcome, _without_lanes(info)), lanes), active=active)
         return result
 
     def seed(self, *arguments: Any, **keywords: Any) -> Any:
@@ -93,34 +86,6 @@ class RecordedVectorEnv(Passthrough):
     def _rollbook_lanes(self, ids: Any) -> list[int]:
         return list(range(len(self))) if ids is None else np.ravel(ids).tolist()
 
-    def _rollbook_mask(self, lanes: list[int]) -> Any:
-        mask = np.zeros(len(self), bool)
-        mask[lanes] = True
-        return mask
-
-    def _rollbook_spread(self, lanes: list[int], *values: Any) -> list[Any]:
-        """Values that have a row for each of `lanes`, with a row for every lane, in order."""
-        count = len(self)
-        is_whole = lanes == list(range(count))
-
-        def spread(value: Any) -> Any:
-            if isinstance(value, Mapping):
-                return {key: spread(part) for key, part in value.items()}
-            if isinstance(value, np.ndarray) and value.dtype != object and value.shape[:1] == (len(lanes),):
-                if is_whole:
-                    return value
-                whole = np.zeros((count, *value.shape[1:]), value.dtype)
-                whole[lanes] = value
-                return whole
-            if not (isinstance(value, (list, tuple)) or getattr(value, "ndim", 0)):
-                return value
-            rows = [None] * count
-            for lane, row in zip(lanes, value, strict=False):
-                rows[lane] = row
-            return rows
-
-        return list(map(spread, values))
-
 
 def _lanes_of(info: Any) -> list[int]:
     """EnvPool gives a dict of arrays, and Tianshou's own envs an array of dicts."""
@@ -132,7 +97,3 @@ def _without_lanes(info: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None)
         return info
     infos = [{key: value for key, value in each.items() if key != _LANE} for each in info]
     return infos if any(infos) else None
-
-
-def _blank() -> RecordedVectorEnv:
-    return object.__new__(RecordedVectorEnv)

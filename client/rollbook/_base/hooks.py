@@ -164,6 +164,25 @@ def _watch_exit() -> None:
             Finalize(None, _listener.at_exit, exitpriority=100)
 
 
+@functools.cache
+def before_shutdown_of(library: Any, action: _Callback) -> None:
+    """Call `action` before the `shutdown` of a library that has no hook for that, and before its exit handler.
+
+    Both stay when the last run finishes, since the library's workers may outlive it.
+    """
+    shutdown = library.shutdown
+
+    @functools.wraps(shutdown)
+    def stand_in(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            action()
+        finally:
+            shutdown(*arguments, **keywords)
+
+    library.shutdown = stand_in
+    atexit.register(action)
+
+
 def _stand_in(owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
     current = getattr(owner, name)
     original, _ = _stand_ins.get((owner, name), (current, None))

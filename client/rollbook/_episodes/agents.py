@@ -86,7 +86,7 @@ class AgentSplitter:
         # Gathered for the next block.
         self._touched: dict[_Life, None] = {}
         self._finals: list[tuple[_Life, Any]] = []
-        self._messages: list[tuple[int, int, int, str, str, Any, str | None]] = []
+        self._messages: list[tuple[Any, ...]] = []  # episode, t and index, and then as in the event
 
     @property
     def done(self) -> bool:

@@ -39,8 +39,9 @@ def lives(
     The columns are `agent`, `team`, `lifetime`, `reward` (its sum) and `value` (its mean, or null), and then for each
     category `counts_<c>` (steps on it) and, given `position`, `unique_<c>` (distinct positions on it) and
     `explore_<c>` (unique over counts, or null). With `position` alone they are `unique` and `explore`, over all steps
-    that have one. `reward` is null if one of the life's rewards was lost. If some rewards were changed beneath the
-    recorder, the column `metric` calls those `transformed reward`.
+    that have one. `reward` is null if one of the life's rewards was lost, and vector rewards are summed in
+    `reward_vector` instead. If some rewards were changed beneath the recorder, the column `metric` calls those
+    `transformed reward`.
 
     `1` and `1.0` are one category. Beside the text `"1"`, that number is named `~1`. Positions that are text or dicts
     take more time and memory than numbers.
@@ -64,7 +65,11 @@ def lives(
     pa.default_memory_pool().release_unused()  # what follows is in NumPy, which cannot reuse the memory of that sort
     columns = {"agent": ended["agent"], "team": ended["team"], "lifetime": ended["length"]}
     values = _value_columns(value)
-    columns |= {"reward": ended["total_reward"]} | dict.fromkeys(values, pa.nulls(ended.num_rows, pa.float64()))
+    vectors = ended["total_reward_vector"]
+    columns["reward"] = ended["total_reward"]
+    if vectors.null_count < len(vectors):
+        columns["reward_vector"] = vectors
+    columns |= dict.fromkeys(values, pa.nulls(ended.num_rows, pa.float64()))
     values = {name: key for name, key in values.items() if key is not None}
     if values or category is not None or position is not None:
         layouts = StepLayouts(run, filters)
@@ -87,7 +92,8 @@ def lives(
     changed = {stream.id for stream in streams_of(run) if stream.env.transformed}
     is_transformed = np.array([stream in changed for stream in streams.values], bool)[to_numpy(ended["stream"])]
     table = with_value_names(pa.table(columns), "reward", ~is_transformed, is_transformed)
-    caption = Caption(interrupted=interrupted(run, phase).num_rows, lost=ended["total_reward"].null_count)
+    lost = ended["total_reward"].null_count - (len(vectors) - vectors.null_count)
+    caption = Caption(interrupted=interrupted(run, phase).num_rows, lost=lost)
     return with_captions(table, [caption], phase=phase or "")
 
 
@@ -106,7 +112,7 @@ def _ended(run: StoredRun, streams: Numbering, filters: Mapping[str, Any]) -> pa
         rows = rows.set_column(0, "stream", pa.array(streams.of_column(rows["stream"])))
         return rows.append_column("id_length", pc.binary_length(rows["agent"]))  # so that agent 9 comes before 10
 
-    kept = [*_LIFE, "team", "length", "total_reward"]
+    kept = [*_LIFE, "team", "length", "total_reward", "total_reward_vector"]
     columns = [*kept, "step", "ended_at", "lane", "started_at"]
     rows = run.scan("episodes", columns=columns, has_steps=True, outcome=["terminated", "truncated"], **filters)
     ended = pa.Table.from_batches(map(compact, chain([pa.RecordBatch.from_pylist([], rows.schema)], rows)))

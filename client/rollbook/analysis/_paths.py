@@ -99,7 +99,7 @@ def _value_at(value: Any, path: Sequence[str]) -> Any:
         for key, item in (value if isinstance(value, dict) else value._asdict()).items():
             if (rest := _after(codec.id_text(key), path)) is not None:
                 return _value_at(item, rest)
-    elif isinstance(value, (list, tuple)) or getattr(value, "ndim", 0):
+    elif isinstance(value, (list, tuple)) or bool(getattr(value, "ndim", None)):
         index = _index(path[0])
         if isinstance(index, slice):
             items = [_value_at(item, path[1:]) for item in value[index]]

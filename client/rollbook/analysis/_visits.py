@@ -18,8 +18,8 @@ class Visits:
     """Pairs of a visitor, which is a number, and a position.
 
     A batch's distinct pairs are kept in order of their hash and cut into shares by it. Equal pairs of different batches
-    are then in the same share. The batches are merged whenever they have grown fourfold, so memory follows the number of
-    distinct pairs and not of steps, and a pair is handled only a few times however many batches its visitor spans.
+    are then in the same share. The batches are merged whenever they have grown fourfold, so memory follows the number
+    of distinct pairs and not of steps, and a pair is handled only a few times however many batches its visitor spans.
     """
 
     def __init__(self) -> None:

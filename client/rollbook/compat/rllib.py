@@ -5,14 +5,12 @@
 It wraps the envs rather than read RLlib's episodes, whose observations and rewards the connectors may have rewritten.
 """
 
-import atexit
 import contextlib
 import copy
 import functools
 import secrets
 import weakref
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -25,7 +23,9 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rollbook import Run, recorder_of
 from rollbook._adapters import recorders_in
+from rollbook._base import hooks
 from rollbook._episodes.options import check_options
+from rollbook.compat._scalars import scalars
 
 __all__ = ["callback"]
 
@@ -68,7 +68,8 @@ class _Callback(RLlibCallback):  # type: ignore[misc]
             algorithm.cleanup = functools.partial(_clean_up, algorithm.cleanup, self._run)
         elif self._run._session.settings.hooks:
             _algorithms.add(algorithm)
-            _close_before_shutdown()
+            # `Algorithm.stop` closes the envs, which makes their steps safe. Ray's shutdown does not.
+            hooks.before_shutdown_of(ray, _close_remote_recorders)
 
     def on_environment_created(self, *, env_runner: Any, **_: Any) -> None:
         """This follows RLlib's checks, which step the env. It comes again if an env fails and is made anew."""
@@ -90,13 +91,13 @@ class _Callback(RLlibCallback):  # type: ignore[misc]
         if algorithm.eval_env_runner_group is None and (envs := _envs_of(algorithm.env_runner)):
             envs.close_recorders()
             envs.record(algorithm.env_runner, _own_phase(algorithm.env_runner))
-        self._run.log({"evaluation": _scalars(evaluation_metrics)})
+        self._run.log({"evaluation": scalars(evaluation_metrics)})
 
     def on_evaluate_offline_end(self, *, evaluation_metrics: Mapping[str, Any], **_: Any) -> None:
-        self._run.log({"evaluation": {"offline_eval_runners": _scalars(evaluation_metrics)}})
+        self._run.log({"evaluation": {"offline_eval_runners": scalars(evaluation_metrics)}})
 
     def on_train_result(self, *, result: Mapping[str, Any], **_: Any) -> None:
-        self._run.log(_scalars({name: value for name, value in result.items() if name not in _NOT_LOGGED}))
+        self._run.log(scalars({name: value for name, value in result.items() if name not in _NOT_LOGGED}))
 
     def _other_trial(self, algorithm: Any) -> str | None:
         """The refusal for a trial of Tune's, if another trial records with this callback."""
@@ -151,7 +152,7 @@ class _RunnerEnvs:
             base.spec = spec
 
 
-class _RecordedLanes(VectorWrapper):  # type: ignore[type-arg]
+class _RecordedLanes(VectorWrapper):
     """Records a vector env whose sub-envs are out of reach. The step that resets a lane does not move the clock."""
 
     def __init__(self, env: Any, run: Run, options: Mapping[str, Any]) -> None:
@@ -234,37 +235,11 @@ def _is_recorded(env_runner: Any) -> bool:
     return is_usual and (env_runner.env is None or _envs_of(env_runner) is not None)
 
 
-def _scalars(values: Mapping[Any, Any]) -> dict[Any, Any]:
-    """Results also hold text, lists, and arrays such as videos."""
-    return {
-        name: _scalars(value) if isinstance(value, Mapping) else value
-        for name, value in values.items()
-        if isinstance(value, (Mapping, Real))
-        or (getattr(value, "shape", None) == () and not isinstance(value, np.flexible))
-    }
-
-
 def _clean_up(cleanup: Any, run: Run) -> None:
     try:
         cleanup()
     finally:
         run.finish()
-
-
-@functools.cache
-def _close_before_shutdown() -> None:
-    """`Algorithm.stop` closes the envs, which makes their steps safe. Ray's shutdown does not, and has no hook."""
-    shutdown = ray.shutdown
-
-    @functools.wraps(shutdown)
-    def close_and_shut_down(*arguments: Any, **keywords: Any) -> Any:
-        try:
-            _close_remote_recorders()
-        finally:
-            shutdown(*arguments, **keywords)
-
-    ray.shutdown = close_and_shut_down
-    atexit.register(_close_remote_recorders)  # it runs before Ray's own, which was registered on import
 
 
 def _close_remote_recorders() -> None:

@@ -5,15 +5,14 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from numbers import Real
 from typing import Any
 
-import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import KVWriter
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from rollbook import Recorder, Run, VectorRecorder, recorder_of
+from rollbook.compat._scalars import scalars
 
 __all__ = ["Callback"]
 
@@ -120,12 +119,7 @@ class _Output(KVWriter):
 
     def write(self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
         # `step` starts again with each `learn`, and is 0 whenever a caller of `logger.dump` leaves it out.
-        self.run.log({name: value for name, value in key_values.items() if _is_scalar(value)})
+        self.run.log(scalars(key_values))
 
     def close(self) -> None:
         """The run outlives the logger."""
-
-
-def _is_scalar(value: Any) -> bool:
-    """The logger also takes text, videos, figures, and arrays for histograms."""
-    return isinstance(value, Real) or (getattr(value, "shape", None) == () and not isinstance(value, np.flexible))

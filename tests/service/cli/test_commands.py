@@ -145,7 +145,7 @@ def test_show_prints_a_rollout(command, recorded):
     lines = [line.split() for line in command("show", "pair", "--url", recorded, "--episode", 0).out.splitlines()]
     assert ["0", "ann", "0", "up", "-Infinity", "terminated"] in lines
     assert ["0", "7", "1", "down", "1.0", "terminated"] in lines
-    assert ["0", "ann", "7", "aGk="] in lines
+    assert ["0", "ann", "7", "aGk=", "bytes"] in lines
 
 
 def test_sql_json_is_strict_and_loses_no_column(command, recorded):
