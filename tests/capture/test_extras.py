@@ -169,3 +169,22 @@ def test_the_commands_show_and_export_extras_and_the_class_of_a_payload(store, c
     for kind, options in (("csv", ["--table", "steps"]), ("jsonl", [])):
         assert command("export", "r", "--format", kind, *options, "--out", tmp_path / kind, "--url", store)[0] == 0
         assert "0.625" in (tmp_path / kind).read_text()
+
+
+def test_each_agents_policy_may_attach_by_itself(store):
+    with rollbook.init(url=store, strict=True) as run:
+        recorder = run.agent_recorder()
+        for agent, value in (("a", 1.0), ("b", 2.0)):
+            recorder.attach(value={agent: value})
+        recorder.step({"a": 0, "b": 0}, {}, {}, True)
+    assert stored(store).rollout(0)[0].extras == {"a": {"value": 1.0}, "b": {"value": 2.0}}
+
+
+@pytest.mark.parametrize("steps", [4, 40])
+@pytest.mark.parametrize("column", ["extras", "info"])
+def test_a_block_of_another_length_costs_only_its_own_key(store, column, steps):
+    ones = np.ones((steps, 2))
+    given = {column: {"good": ones, "value": np.ones((steps + 1, 2))}}
+    with pytest.warns(rollbook.RollbookWarning, match="for 'value', its block"), rollbook.init(url=store) as run:
+        run.vector_recorder(2).extend(ones, ones, ones, ones == 0, last_obs=ones[0], **given)
+    assert stored(store).steps()[column].to_pylist() == [{"good": 1.0}] * 2 * steps

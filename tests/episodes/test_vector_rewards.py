@@ -132,6 +132,13 @@ def test_a_curve_draws_one_objective_and_a_plain_score_names_the_choices(store, 
     assert command("verify", "--url", store)[0] == 0
 
 
+def test_a_vector_is_no_raw_score_and_the_warning_says_so(store):
+    with pytest.warns(rollbook.RollbookWarning, match="wrap the env before"), rollbook.init(url=store) as run:
+        run.recorder(raw_reward="raw").step(0, 0, np.ones(2), True, info={"raw": np.full(2, 5.0)})
+    assert stored(store).episodes()["total_reward_vector"].to_pylist() == [[1, 1]]
+    assert stored(store).scan("streams").read_all()["transformed"].to_pylist() == [True]
+
+
 def test_lives_have_their_totals_and_none_counts_as_lost(store):
     record(store)
     table = analysis.lives(stored(store))

@@ -286,6 +286,21 @@ def test_rllib_has_a_column_for_each_extra(store, export):
     }
 
 
+def test_rllib_takes_a_hidden_state_that_begins_in_mid_episode_and_names_a_text(store, export, capsys):
+    for name, state in (("a", (np.zeros(2), np.ones(2))), ("b", "text")):
+        with rollbook.init(name=name, url=store) as run:
+            recorder = run.recorder()
+            for episode, t in np.ndindex(2, 2):
+                if not t:
+                    recorder.reset(0)
+                recorder.attach(state=state if episode or t else None)
+                recorder.step(1, t + 1, 1.0, t == 1)
+    assert export("a", "--format", "rllib", "--out", "out") == 0
+    assert pq.read_table("out/transitions.parquet")["state"].to_pylist() == [None, *[{"0": [0, 0], "1": [1, 1]}] * 3]
+    assert export("b", "--format", "rllib", "--out", "refused") == 1
+    assert "the extra 'state'" in capsys.readouterr().err
+
+
 def test_tensorboard_has_a_curve_for_each_objective_and_minari_refuses_them(
     minari, require_module, store, export, capsys
 ):

@@ -1,13 +1,18 @@
 """`rollbook import`."""
 
+import gzip
+import json
 import math
 import shutil
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 
 import rollbook
+from rollbook.analysis import compare, curves
+from support.dashboard import ask
 from support.event_files import metrics_by_run, write_events
 
 LOGS = Path("logs")
@@ -44,6 +49,45 @@ def test_each_folder_is_a_run_whose_values_keep_their_wall_times(imported, url):
     run = rollbook.open(url).run("dqn/seed0")
     assert (run.project, run.group, run.state, run.dropped) == ("old", "dqn", "finished", {})
     assert [time.timestamp() - BEGAN for time in run.metrics()["time"].to_pylist()] == [3, 1, 2]
+
+
+@pytest.mark.filterwarnings("error::rollbook.RollbookWarning")
+def test_an_imported_baseline_and_a_recorded_run_stand_in_one_comparison(imported, command, server):
+    for seed, final in enumerate((30, 50)):
+        write_events(LOGS / f"{seed}/a", BEGAN, ("return", 10, 1), ("return", 100, final), ("loss", 100, 9))
+    imported("--group", "old", "--score", "return", url=server.url)
+    with rollbook.init(group="new", url=server.url) as run:
+        env = run.wrap(gym.make("CartPole-v1", max_episode_steps=5))
+        for _ in range(20):
+            env.reset()
+            for t in range(5):
+                env.step(t % 2)
+
+    runs = rollbook.open(server.url).runs()
+    means = [row for row in compare(runs).to_pylist() if row["stat"] == "mean"]
+    assert {row["group"]: (row["value"], row["n_runs"]) for row in means} == {"new": (5, 1), "old": (40, 2)}
+    assert [row["value"] for row in curves(runs, bins=2).to_pylist() if row["group"] == "old"] == [1, 40]
+    (shown,) = json.loads(command("show", "0", "--json", "--url", server.url)[1])["phases"]
+    assert (shown["phase"], shown["episodes"], shown["max"]) == ("train", 2, 30)
+    old = [[run.project, run.id] for run in runs if run.group == "old"]
+    assert ask(server.http_url, "metrics", runs=old)["scores"] == ["score"]
+    assert command("export", "0", "--format", "tensorboard", "--out", "again", "--url", server.url)[0] == 0
+    imported(folder="again", url="copy")
+    assert [own["episodes/train/score"] for own in metrics_by_run("copy").values()] == [[(10, 1), (100, 30)]]
+
+
+def test_links_and_other_files_among_the_events_change_no_value(imported, store):
+    path = write_events(LOGS / "run/a", BEGAN, ("x", 1, 1))
+    (LOGS / "files").mkdir()
+    (LOGS / "files" / path.name).symlink_to(path.resolve())
+    path.with_name(f"{path.name}.gone").symlink_to("missing")
+    path.with_name(f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes()))
+    for name in (f"._{path.name}", "tfevents_notes.txt"):
+        path.with_name(name).write_text("a few words, and no events")
+    said = imported()
+    assert metrics_by_run(store) == {"run": {"x": [(1, 1)]}}
+    assert "a link to a file that is missing" in said and "unpack it" in said
+    assert "._" not in said and "notes" not in said
 
 
 def test_importing_again_adds_only_what_is_new_even_after_a_move(imported, url):

@@ -51,9 +51,8 @@ def test_a_writer_that_is_never_closed_is_stored_whole_and_imports_alike(summary
             writer.add_scalars("loss/parts", {"actor": step, "critic": -step}, step)
             writer.add_scalar("charts/return", step / 2, step)
     live = stored(url, run)
-    (best,) = [name for name in live if name.endswith("/best")]
     assert live == {
-        best: [(0, 4)],
+        "hparams/best": [(0, 4)],
         "timed": [(1, 1)],
         "charts/return": [(step, step / 2) for step in range(300)],
         "loss/parts/actor": [(step, step) for step in range(300)],

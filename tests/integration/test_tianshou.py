@@ -113,7 +113,10 @@ def test_lanes_may_be_stepped_and_reset_in_any_order(envs, run, read, tap):
 def test_an_asynchronous_step_is_stored_with_its_own_action(mode, envs, data, new_algorithm, run, read, tap):
     env = run.wrap(envs.SubprocVectorEnv([partial(tapped_cartpole, tap)] * 3, **mode))
     env.seed(0)
-    collector = data.AsyncCollector(new_algorithm(), env, data.VectorReplayBuffer(1000, 3))
+    algorithm = new_algorithm()
+    # This collector fails, with or without Rollbook, on a policy whose result has no entry `policy`.
+    algorithm.policy.register_forward_hook(lambda _, __, result: result.update(policy={"act": result.act.numpy()}))
+    collector = data.AsyncCollector(algorithm, env, data.VectorReplayBuffer(1000, 3))
     collector.reset()
     collector.collect(n_step=150)
     steps = collector.collect_step + len(env.waiting_id)

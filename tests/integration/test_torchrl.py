@@ -347,9 +347,12 @@ def test_statistics_for_a_normaliser_above_are_gathered_unrecorded(envs, made, r
     assert read().episodes(columns=["length", "step"]).to_pylist() == [{"length": 4, "step": 4}]
 
 
-def test_a_normaliser_beneath_may_gather_its_statistics_after_wrap(envs, made, run, read, tap):
-    env = run.wrap(envs.TransformedEnv(made.cartpole(tap), envs.ObservationNorm(in_keys=["observation"])))
+def test_a_normaliser_beneath_must_have_its_statistics_first(envs, made, run, read, tap):
+    env = envs.TransformedEnv(made.cartpole(tap), envs.ObservationNorm(in_keys=["observation"]))
+    with pytest.raises(ValueError, match="as by init_stats"):
+        run.wrap(env)
     env.transform.init_stats(30)
+    env = run.wrap(env)
     data = env.rollout(5)
     assert np.array_equal(read().rollout(0).arrays()["obs"], data["observation"].numpy())
 

@@ -58,7 +58,7 @@ class _Keys:
                 f"this env's batch is shaped {tuple(self.shape)}, its reward {tuple(reward_shape)} and its done "
                 f"{tuple(done_shape)}, so it has not one of each for a lane; {_REMEDY}"
             )
-        if self.shape and env._has_dynamic_specs:
+        if self.shape and EnvBase._has_dynamic_specs.fget(env):  # a batched env's own says if it has no buffers
             raise TypeError("this env's lanes differ in shape; wrap each env in the function that makes it")
         self._actions = env.action_keys
         self._observed = [key for key in observed if key not in (*_COUNTERS, *named)]
@@ -117,7 +117,9 @@ class _Recording:
         try:
             self._keys = _Keys(env, self._named)
         except RuntimeError as error:
-            raise ValueError(f"this env's specs cannot be read ({error}); wrap it once it is set up") from error
+            raise ValueError(
+                f"this env's specs cannot be read ({error}); wrap it once it is set up, as by init_stats"
+            ) from error
         found = inspection.inspect(env)
         if found.is_recorded_in_workers:
             raise ValueError("this env's workers already record it, and each step would count twice; wrap it once")

@@ -33,7 +33,7 @@ def check_count(value: Any, name: str, least: int = 0) -> int:
     try:
         if isinstance(value, bool):
             raise TypeError
-        count = operator.index(value)
+        count = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
     except TypeError:
         raise TypeError(f"{name} must be a whole number, not {value!r}") from None
     if not least <= count < 2**62:

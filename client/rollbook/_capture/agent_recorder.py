@@ -97,12 +97,14 @@ class AgentRecorder(BaseRecorder):
         """As `Recorder.attach`, with a dict by agent for each name. If just one agent acts, its bare value will do."""
         complaints = self._copy.of_extras
         copy = partial(self._copy.value, complaints=complaints)
-        copies = {
-            name: self._each(value, copy, complaints) if isinstance(value, Mapping) else copy(value)
-            for name, value in values.items()
-            if value is not None
-        }
-        self._extras = (self._extras or {}) | copies or None
+        attached = self._extras or {}
+        for name, value in values.items():
+            if isinstance(value, Mapping):
+                earlier = attached.get(name)
+                attached[name] = (earlier if type(earlier) is dict else {}) | self._each(value, copy, complaints)
+            elif value is not None:
+                attached[name] = copy(value)
+        self._extras = attached or None
 
     def observe(self, agent: Hashable, obs: Any) -> None:
         """Give the observation that an agent acts on next, where agents look only when their turn comes.

@@ -32,7 +32,7 @@ class BatchCopier:
         return self._shaped(self._copy.obs(obs), self._copy.of_obs)
 
     def extras(self, copied: dict[Any, Any]) -> Any:
-        return {name: self._shaped(value, self._copy.of_extras) for name, value in copied.items()}
+        return {name: self._shaped(value, self._copy.of_extras, f"for {name!r}, ") for name, value in copied.items()}
 
     def infos(self, info: Any) -> Any:
         return self._batched_infos(self._plain_infos(info))
@@ -59,11 +59,11 @@ class BatchCopier:
         by_agent = rewards if self._team_of_agent is None else rewards[:, self._team_of_agent]
         return by_agent.reshape(-1, *rewards.shape[2:])
 
-    def _shaped(self, copied: Any, complaints: Complaints) -> Any:
+    def _shaped(self, copied: Any, complaints: Complaints, which: str = "") -> Any:
         try:
             return self.shape.values(copied)
         except ValueError as error:
-            complaints.lost(str(error))
+            complaints.lost(f"{which}{error}")
             return None
 
     def _plain_infos(self, info: Any) -> Any:

@@ -204,6 +204,18 @@ class VectorRecorder(BaseRecorder):
                 complaints.lost(str(error))
                 return [lost] * length
 
+        def by_step_and_key(block: Any, complaints: Complaints) -> list[Any]:
+            """A key whose block is wrong costs only itself."""
+            if not isinstance(block, Mapping):
+                return by_step(block, complaints)
+            parts = {}
+            for key, part in block.items():
+                try:
+                    parts[key] = blocks.by_step(part, length)
+                except Exception as error:  # whatever a foreign array raises
+                    complaints.lost(f"for {key!r}, {error}")
+            return by_step(parts, complaints)
+
         first, *following = *by_step(obs, self._copy.of_obs), last_obs
         steps = zip(
             by_step(action, self._copy.of_action),
@@ -211,9 +223,9 @@ class VectorRecorder(BaseRecorder):
             by_step(reward, self._copy.of_reward, LOST_REWARD),
             by_step(terminated, self._copy.of_flag),
             by_step(truncated, self._copy.of_flag),
-            by_step(info, self._copy.of_info),
+            by_step_and_key(info, self._copy.of_info),
             by_step(final_obs, self._copy.of_obs),
-            by_step(extras, self._copy.of_extras),
+            by_step_and_key(extras, self._copy.of_extras),
             strict=True,
         )
         if length and self._keeps_obs:

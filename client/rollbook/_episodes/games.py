@@ -115,7 +115,7 @@ class Games:
         own = scored & ~has_raw & (sums[:, _LACKING_TOTAL] == 0) & adds_up
         own &= (block.outcome != TERMINATED) | (knows_ends or (self._in_lanes and not can_tell and self._monitored))
         self._has_scored = self._has_scored or bool((has_raw | own).any())
-        self._weigh_gaps(scored, scored & ~has_raw & ~own)
+        self._weigh_gaps(scored, scored & ~has_raw & ~own, block)
         self._judge_transformed(block)
         return Scores(
             game,
@@ -224,12 +224,18 @@ class Games:
         if not self._facts.monitored:  # so a monitor that `wrap` did not know lies beneath the change
             self._has_seen_raw = True
 
-    def _weigh_gaps(self, completed: Array, unscored: Array) -> None:
+    def _weigh_gaps(self, completed: Array, unscored: Array, block: Block) -> None:
         """Warn of completed games that have no score, and give up on raw scores if there are too many."""
         self._completed += int(np.count_nonzero(completed))
         if not unscored.any():
             return
-        if self._raw_key:
+        if block.reward_vector.count and (self._raw_key or self._changed):
+            self.gave_up = True
+            self._problems.notice(
+                "a raw score is one number, so this stream has only its transformed vector rewards. To keep the "
+                "unchanged ones, wrap the env before any wrapper that changes them"
+            )
+        elif self._raw_key:
             self._problems.notice(
                 f"a step's info has no number under {self._raw_key!r}, so its episode has no raw_reward. "
                 "Check that raw_reward= names the right key, and that every step with a reward has it"

@@ -32,7 +32,9 @@ def describe(env: Any, options: Options, problems: Problems) -> EnvFacts:
         return EnvFacts()
     if is_torchrl(env):
         found = torchrl.inspect(env)
-        facts = EnvFacts(env_id=found.env_id or _env_id(list(layers(env))), wrappers=found.wrappers, is_wrapped=True)
+        foreign = [layer for layer in layers(env) if not is_torchrl(layer)]
+        env_id = found.env_id or (_env_id(foreign) if foreign else None)
+        facts = EnvFacts(env_id=env_id, wrappers=found.wrappers, is_wrapped=True)
         return _with_rewards(facts, [found.path], options, problems)
     local, lane_env = stacks(env), env
     if is_tianshou(innermost(env)):  # it has no spaces of its own

@@ -13,13 +13,14 @@ import pyarrow.compute as pc
 from rollbook._base.arguments import check_text
 from rollbook._base.errors import BadQuery
 from rollbook._columns.column import Array
-from rollbook._reading.stored_run import StoredRun
+from rollbook._reading.stored_run import StoredRun, summary_of
 from rollbook._store.arrow import to_numpy
 from rollbook.analysis._envs import Env, Envs, StreamEnv
 from rollbook.analysis._teams import team_wins
 from rollbook.analysis._threads import for_each
 
 FINAL_SHARE = Fraction(1, 10)
+IMPORTED_SCORE = "imported_score"  # in an imported run's config: the name of the logged metric that is its score
 _COMPLETED = ["terminated", "truncated"]
 _VECTOR = "total_reward_vector"
 _OF_TEAMS = ("reward", "top_reward", "win_rate")
@@ -71,6 +72,9 @@ class Measure:
         return Envs.of_episodes(streams, self.phase, is_reward=self.is_reward)
 
 
+_TRAINING_SCORE = Measure("score", "", "train")
+
+
 class Points(NamedTuple):
     """Finite values, each at its step, in no set order."""
 
@@ -107,14 +111,21 @@ def read(
     run: StoredRun, measure: Measure, envs: Envs, start: int | None = None, stop: int | None = None
 ) -> dict[Env, EnvValues]:
     """The values from step `start` to step `stop`, both included. Each of `envs` has an entry."""
-    if measure.kind == "log":
-        rows = _scan(run, "metrics", ["step", "value"], name=measure.key, **_span(start, stop))
+    name = measure.key if measure.kind == "log" else imported_score(run) if measure == _TRAINING_SCORE else None
+    if name is not None:
+        rows = _scan(run, "metrics", ["step", "value"], name=name, **_span(start, stop))
     elif measure.kind == "team" and measure.key == "win_rate":
         rows = team_wins(run, measure.phase)
         rows = rows.filter(within(to_numpy(rows["step"]), start, stop))
     else:
         rows = _valued(run, measure, [*envs.columns, *["team"] * (measure.kind == "team")], start, stop)
     return {env: EnvValues({}) for env in envs.distinct} | {env: _reading(own) for env, own in envs.split(rows)}
+
+
+def imported_score(run: StoredRun) -> str | None:
+    """The logged metric that stands for the score in training, in a run that has no episodes of its own."""
+    name = run.config.get(IMPORTED_SCORE)
+    return name if isinstance(name, str) and not summary_of(run).episodes else None
 
 
 def interrupted(run: StoredRun, phase: str | None, columns: Sequence[str] = ()) -> pa.Table:
@@ -159,6 +170,9 @@ def offered(run: StoredRun) -> AvailableMeasures:
         found["infos"].update(batch["info_sums"].keys.unique().to_pylist())
     for batch in run.scan("metrics", columns=["name"]):
         found["logged"].update(batch["name"].unique().to_pylist())
+    if imported_score(run) is not None:
+        found["phases"].add("train")
+        found["scores"].add("score")
     return AvailableMeasures(*(sorted(filter(None, names)) for names in found.values()))
 
 

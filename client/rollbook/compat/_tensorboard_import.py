@@ -20,9 +20,9 @@ from rollbook._transport.sync import send_orphans, spools
 from rollbook._writer.logged import Series
 from rollbook._writer.session import Session
 from rollbook._writer.settings import Settings, check_settings
+from rollbook.analysis._measures import IMPORTED_SCORE
 from rollbook.compat._tensorboard_runs import FoundRun, Values
 
-_SCORE_KEY = "imported_score"  # in the run's config: the name of the metric that is its score
 _VALUES_A_CALL = 50_000
 _STORING_SECONDS = 120.0
 
@@ -65,11 +65,11 @@ def import_runs(
         if run.id in done:  # a copy of a folder is the same run
             stored = _stored_runs(own, url)
         done.add(run.id)
-        yield _import(run, stored.get(run.id), own, _config(run, score).get(_SCORE_KEY))
+        yield _import(run, stored.get(run.id), own, _config(run, score).get(IMPORTED_SCORE))
 
 
 def _config(run: FoundRun, score: str | None) -> dict[str, str]:
-    return {_SCORE_KEY: score} if score is not None and score in run.metrics else {}
+    return {IMPORTED_SCORE: score} if score is not None and score in run.metrics else {}
 
 
 def _stored_runs(settings: Settings, url: str | None) -> dict[str, StoredRun]:
@@ -86,7 +86,10 @@ def _stored_runs(settings: Settings, url: str | None) -> dict[str, StoredRun]:
 def _check_unchanged(stored: StoredRun, group: str | None, score: str | None) -> None:
     if state_name(summary_of(stored)) == "running":
         raise RollbookError(f"{stored.name!r} is being imported, or was a moment ago; try again in a minute")
-    for option, given, first in (("--group", group, stored.group), ("--score", score, stored.config.get(_SCORE_KEY))):
+    for option, given, first in (
+        ("--group", group, stored.group),
+        ("--score", score, stored.config.get(IMPORTED_SCORE)),
+    ):
         if None not in (given, first) and given != first:
             raise RollbookError(
                 f"{stored.name!r} was imported with {option} {first!r}, which cannot change; "
@@ -107,7 +110,7 @@ def _import(run: FoundRun, stored: StoredRun | None, settings: Settings, score: 
         # Only a resume hides stored values. It hides those of all names, so the ones that still hold are sent again.
         settings = replace(settings, resume_step=(step := int(stale.min()) - 1))
         to_send += [_rows(one.still_valid, one.still_valid.steps >= step) for one in differences]
-    known_score = None if stored is None else stored.config.get(_SCORE_KEY)
+    known_score = None if stored is None else stored.config.get(IMPORTED_SCORE)
     if stored is None or added or len(stale) or (score and not known_score) or (settings.group and not stored.group):
         _send(settings, to_send)
     replaced = sum(int((~one.is_kept).sum()) for values in run.metrics.values() for one in values)

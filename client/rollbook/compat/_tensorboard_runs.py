@@ -1,7 +1,6 @@
 """The runs in a folder of TensorBoard's event files, as they stand after all their restarts."""
 
 import hashlib
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,12 +11,11 @@ import numpy as np
 
 from rollbook._base.problems import Problems
 from rollbook._columns.column import Array
-from rollbook._writer.event_files.folders import Folder, event_files, metric_name, scalars_key
+from rollbook._writer.event_files.folders import OF_HPARAMS, Folder, event_files, metric_name, scalars_key
 from rollbook._writer.event_files.reader import Events, read_events
 from rollbook._writer.logged import Series
 
 _SPLITS = ("train", "validation", "eval", "test")  # the subfolders of one run, as Keras and TF-Agents name them
-_OF_HPARAMS = re.compile(r"\d{10}\.\d+")  # `add_hparams` names its subfolder by the time
 
 _Files = dict[Path, Events]
 
@@ -40,7 +38,7 @@ def find_runs(root: Path) -> list[FoundRun]:
     """Also those that have no scalars. Raises `OSError` if a folder or a file cannot be read."""
     folders: dict[Folder, _Files] = {}
     for folder, path in event_files(root, _raise):
-        folders.setdefault(folder, {})[path] = read_events(path)
+        folders.setdefault(folder, {})[path] = read_events(path) if path.exists() else Events(0)
     by_run: dict[Folder, dict[Folder, _Files]] = {}
     for folder, files in folders.items():
         top = _run_folder(folder, folders)
@@ -60,7 +58,7 @@ def _run_folder(folder: Folder, folders: dict[Folder, _Files]) -> Folder:
             return _run_folder(folder[:depth], folders)
     if folder and folder[-1] in _SPLITS and (*folder[:-1], "train") in folders:
         return folder[:-1]
-    if folder and _OF_HPARAMS.fullmatch(folder[-1]) and folder[:-1] in folders and _has_hparams(folders[folder]):
+    if folder and OF_HPARAMS.fullmatch(folder[-1]) and folder[:-1] in folders and _has_hparams(folders[folder]):
         return _run_folder(folder[:-1], folders)
     return folder
 
@@ -82,7 +80,7 @@ def _run(name: str, path: Path, folders: dict[Folder, _Files]) -> FoundRun:
             run.metrics[problems.name(metric_name(folder, tag), "a metric's name")].append(values)
         for file, events in files.items():
             run.left_out += events.left_out
-            run.faults += (f"{file} {fault}" for fault in _faults(events))
+            run.faults += (f"{file} {fault}" for fault in _faults(file, events))
     return run
 
 
@@ -105,11 +103,12 @@ def _after_restarts(files: list[Events]) -> Iterator[tuple[str, Values]]:
             yield tag, Values(series, is_kept & (series.steps < min(restarts)) if restarts else is_kept)
 
 
-def _faults(events: Events) -> Iterator[str]:
+def _faults(file: Path, events: Events) -> Iterator[str]:
+    if not file.exists():
+        yield "is a link to a file that is missing, and is left out"
     if events.damaged:
         yield f"has damaged records, which are left out: {events.damaged:,}"
     if events.unread_bytes:
-        cause = "is damaged" if events.is_broken else "ends in a torn record"
-        yield f"{cause}, so its last {events.unread_bytes:,} bytes are left out"
+        yield events.unread_text()
     if events.untimed:
         yield f"has wall times that are no dates, so these values have the file's own time: {events.untimed:,}"

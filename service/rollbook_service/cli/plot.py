@@ -47,9 +47,9 @@ _OPTIONS = {
 @click.option("--task", metavar="KEY", multiple=True, help="compare: the config key that tells tasks apart, or env_id.")
 @click.option("--last", type=float, help="compare: the share of each run's clock that counts.  [default: 0.1]")
 @click.option("--every", type=int, help="teams: episodes a window.  [default: a fiftieth; outside train, a stream]")
-@click.option("--category", metavar="KEY", help="lives: the info that says what an agent is on.")
-@click.option("--position", metavar="KEY", help="lives: the info that says where it is.")
-@click.option("--value", metavar="KEY", help="lives: an info to average.")
+@click.option("--category", metavar="KEY", help="lives: the key or path that says what an agent is on.")
+@click.option("--position", metavar="KEY", help="lives: the one that says where it is.")
+@click.option("--value", metavar="KEY", multiple=True, help="lives: one to average; may repeat.")
 @click.option("--column", "columns", metavar="NAME", multiple=True, help="teams, lives: a panel; may repeat.")
 @click.option("--title", help="Above the figure.")
 @click.option("--xlabel", help="Instead of the x axis's own name.")
@@ -90,7 +90,9 @@ def command(
     for name in (name for name in given if name not in _OPTIONS[kind]):
         kinds = " or ".join(other for other, taken in _OPTIONS.items() if name in taken)
         raise click.UsageError(f"--{name} does nothing for {kind}; leave it out, or pass --kind {kinds}")
-    given |= {name: given[name][0] for name in ("by", "task") if len(given.get(name, ())) == 1}
+    given |= {name: given[name][0] for name in ("by", "task", "value") if len(given.get(name, ())) == 1}
+    if isinstance(given.get("value"), tuple):
+        given["value"] = list(given["value"])
     if out is not None:
         check_figure_path(out)
     runs = _chosen(open_book(url, project), names)

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from rollbook import StoredRun
 from rollbook.analysis._envs import Envs, streams_of, value_name
-from rollbook.analysis._measures import score_metrics, valued_episodes
+from rollbook.analysis._measures import imported_score, score_metrics, valued_episodes
 
 _RECENT = 100
 
@@ -36,6 +36,10 @@ def by_phase(run: StoredRun, superseded: bool) -> list[dict[str, Any]]:
                 objective = {"objective": int(metric[6:]) if metric[6:] else None}
                 figures = _summed_up(valued.get(metric, {}).get(env), valued["length"].get(env), pc.sum(is_cut).as_py())
                 found.append(described | objective | figures)
+    if (name := imported_score(run)) is not None:
+        scores = run.metrics(name=name, columns=["step", "time", "value"], superseded=superseded)
+        figures = _summed_up(scores.rename_columns({"time": "ended_at"}), None, 0)
+        found.append({"phase": "train", "env_id": None, "metric": "score", "objective": None} | figures)
     telling = {
         "env_id": len({row["env_id"] for row in found}) > 1,
         "metric": any(row["metric"] != "score" for row in found),

@@ -172,6 +172,5 @@ class Follower:
         if events.damaged:
             self._problems.lose(_LOSS, f"{path} has damaged records, which are left out", events.damaged)
         if is_final and events.unread_bytes:
-            cause = "is damaged" if events.is_broken else "ends in a torn record"
-            message = f"{path} {cause}, so its last {events.unread_bytes:,} bytes are left out"
+            message = f"{path} {events.unread_text()}"
             self._problems.lose(_LOSS, message, topic=message)

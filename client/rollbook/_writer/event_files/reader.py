@@ -57,6 +57,13 @@ class Events:
     # Each step at which the writer said that it starts again, with the number of values that each tag had by then.
     purges: list[tuple[int, dict[str, int]]] = field(default_factory=list)
 
+    def unread_text(self) -> str:
+        """What to say after the file's name, if it has `unread_bytes`."""
+        if self.is_broken and not self.end:
+            return "does not begin as an event file does, and is left out; unpack it if it is compressed"
+        cause = "is damaged" if self.is_broken else "ends in a torn record"
+        return f"{cause}, so its last {self.unread_bytes:,} bytes are left out"
+
 
 def read_events(path: Path, start: int = 0, *, stop: int | None = None, most_records: int | None = None) -> Events:
     """The whole records between two offsets, of which `start` is the beginning of one."""

@@ -83,7 +83,7 @@ class _Extras:
 
     def added(self, rows: pa.Table, life: Trajectory) -> pa.Table:
         """Raises `_Widened` if it has a new name, and `RollbookError` if one has another type than before."""
-        own = {str(name): _with_gaps(arrays, life) for name, arrays in life.extras.items()}
+        own = {str(name): _with_gaps(arrays, f"the extra {name!r} of {life}") for name, arrays in life.extras.items()}
         before = dict(self._types)
         for name, column in own.items():
             known = self._types.setdefault(name, column.type)
@@ -100,14 +100,21 @@ class _Extras:
         return rows
 
 
-def _with_gaps(arrays: Any, life: Trajectory) -> pa.Array:
+def _with_gaps(arrays: Any, owner: str) -> pa.Array:
     """As `_column`, for values that only some steps may have."""
     if not isinstance(arrays, np.ndarray) or arrays.dtype != object:
-        return _column(arrays, life)
+        return _column(arrays, owner)
+
+    def stacked(*leaves: Any) -> Any:
+        is_numbers = all(np.asarray(leaf).dtype.kind in "biuf" for leaf in leaves)
+        return np.array(leaves) if is_numbers and len(set(map(np.shape, leaves))) == 1 else None
+
     is_given = np.array([value is not None for value in arrays])
-    given = list(arrays[is_given])
-    is_numbers = all(np.asarray(value).dtype.kind in "biuf" for value in given) and len(set(map(np.shape, given))) == 1
-    column = _column(np.array(given) if is_numbers else arrays, life)
+    try:
+        given = mapped(stacked, *arrays[is_given])
+    except (KeyError, IndexError, TypeError, ValueError):  # they differ in their nesting
+        given = None
+    column = _column(given, owner)
     return column.take(pa.array(np.cumsum(is_given) - 1, mask=~is_given))
 
 
@@ -128,15 +135,15 @@ def _transitions(life: Trajectory) -> pa.Table:
     )
 
 
-def _column(arrays: Any, life: Trajectory) -> pa.Array:
+def _column(arrays: Any, owner: Trajectory | str) -> pa.Array:
     if isinstance(arrays, tuple):  # RLlib flattens a dict in the order of its keys
         arrays = {str(index).zfill(len(str(len(arrays) - 1))): part for index, part in enumerate(arrays)}
     if isinstance(arrays, dict) and arrays:
-        parts = dict(sorted((codec.id_text(key), _column(part, life)) for key, part in arrays.items()))
+        parts = dict(sorted((codec.id_text(key), _column(part, owner)) for key, part in arrays.items()))
         return pa.StructArray.from_arrays(list(parts.values()), list(parts))
     # Text least of all: RLlib takes it for a compressed pickle, and loads it.
     if not isinstance(arrays, np.ndarray) or arrays.dtype == object or not arrays.size:
-        raise RollbookError(f"RLlib takes numbers and arrays of one shape, and {life} has other values; try parquet")
+        raise RollbookError(f"RLlib takes numbers and arrays of one shape, and {owner} has other values; try parquet")
     if arrays.ndim == 1:
         return flat(np.ascontiguousarray(arrays))
     # Arrow packs flags into bits, and so cannot read a tensor of them.

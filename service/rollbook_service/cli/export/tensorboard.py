@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from rollbook import StoredRun
 from rollbook._base.extras import require_extra
+from rollbook.analysis._measures import imported_score
 from rollbook_service.cli.export.job import Job, Plan, drafts
 from rollbook_service.cli.export.selection import WITHOUT_REWARDS, Advance, Selection
 from rollbook_service.cli.output import counted
@@ -29,6 +30,8 @@ def plan(job: Job) -> Plan:
             for run, draft in zip(paths, written, strict=True):
                 curves = _curves(_episode_points(job.selection, lives.filter(pc.equal(lives["run"], run.id)), run))
                 for name, points in _curves(_logged_points(run)).items():
+                    if name == imported_score(run):
+                        curves["episodes/train/score"] = points
                     while name in curves:
                         name = f"{name} (logged)"
                     curves[name] = points
@@ -67,7 +70,9 @@ def _episode_points(selection: Selection, lives: pa.Table, run: StoredRun) -> It
             for number in range(pc.max(pc.list_value_length(vectors)).as_py() or 0):
                 has_it = pc.greater(pc.list_value_length(vectors), number)
                 names = pc.binary_join_element_wise(name.filter(has_it), str(number), ":")
-                yield _points(rows.filter(has_it), pc.list_element(vectors.filter(has_it), number), names)
+                own, values = rows.filter(has_it), pc.list_element(vectors.filter(has_it), number)
+                yield _points(own, values, names)
+                yield _points(own, values, "teams", own["team"], names)
             yield _points(rows, score, name)
             yield _points(rows, pc.if_else(is_raw, rows["raw_length"], rows["length"]), "length")
             yield _points(rows, rows["win"], "win_rate")
