@@ -107,3 +107,21 @@ def test_one_reset_of_many_lanes_shows_no_limit_and_a_second_does(store, flushes
             for t in range(length):
                 recorder.step(0, t, 1.0, False)
     assert column(store, "outcome") == outcomes
+
+
+@pytest.mark.parametrize("flushes", [False, True])
+@pytest.mark.parametrize("kind", ["single", "vector", "agents"])
+def test_an_evaluation_that_the_next_one_cuts_lies_where_it_ran(store, kind, flushes):
+    with rollbook.init(url=store) as run:
+        make = {"single": run.recorder, "agents": run.agent_recorder}.get(kind, lambda **o: run.vector_recorder(1, **o))
+        training, evaluation, value = run.recorder(), make(phase="eval"), {"a": 1} if kind == "agents" else 1
+        for _ in range(3):
+            for t in range(10):
+                training.step(0, 0, 0, t == 9)
+            evaluation.reset(value)
+            for _ in range(4):
+                evaluation.step(value, value, value, False)
+            if flushes:
+                run.flush()
+    episodes = rollbook.open(store).run(run.id).episodes(phase="eval", columns=["step", "outcome"])
+    assert episodes.to_pylist() == [{"step": step, "outcome": "truncated"} for step in (10, 20, 30)]

@@ -51,6 +51,7 @@ class Life:
     reset_info: object = None
     rows: list = field(default_factory=list)
     has_lost_reward: bool = False
+    clock: int = 0  # at its latest row
 
 
 class Books:
@@ -80,6 +81,7 @@ class Books:
         row = {"phase": self.phase, "t": t, "lane": life.lane, "stage": stage, "obs": obs, "action": action}
         row |= {"reward": reward, "terminated": terminated, "truncated": truncated, "info": info or None}
         life.rows.append(row)
+        life.clock = self.clock
         self.rows["steps"].append(self._identity(life) | row)
 
     def cut(self, length, lane, by_reset, call):
@@ -130,7 +132,7 @@ class Books:
             "info_sums": sums,
             "reset_info": life.reset_info or None,
             "has_steps": True,
-            "step": self.clock,
+            "step": life.clock if isinstance(self, LaneModel) else self.clock,
         }
         self.rows["episodes"].append(row)
         self.rows["finals"].append(self._identity(life) | {"obs": final})

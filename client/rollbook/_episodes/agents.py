@@ -73,6 +73,7 @@ class AgentSplitter:
         self._is_unrecorded = False  # the open episode has had a step, but lies beyond the quota
         self._seed: int | None = None
         self._reset_at = 0.0
+        self._stepped_at = 0, 0.0  # the clock and the time of the latest step
         self._reset_infos: dict[Hashable, Any] = {}
         self._living: dict[Hashable, _Life] = {}  # the agents that have had a row and have not ended
         self._holding: dict[Hashable, Any] = dict(start.obs) if start else {}  # new observations, not yet in a row
@@ -102,7 +103,7 @@ class AgentSplitter:
         for call, clock, time in calls:
             event = call.event
             if event is not None and not isinstance(event, AgentStep):
-                self._take_event(call, clock, time)
+                self._take_event(call, time)
             elif self._quota is None or self._completed < self._quota:
                 self._step(call, clock, time)
             else:
@@ -114,14 +115,14 @@ class AgentSplitter:
             lambda: [number for number in (self._episode, self._last_ended) if number is not None]
         )
 
-    def _take_event(self, call: Call, clock: int, time: float) -> None:
+    def _take_event(self, call: Call, time: float) -> None:
         event = call.event
         if isinstance(event, Annotate):
             self._annotate(event)
         elif isinstance(event, Observe):
             self._observe(event.agent, call.obs)
         else:
-            self._cut_episode(isinstance(event, Reset), clock, time)
+            self._cut_episode(isinstance(event, Reset))
         if isinstance(event, Reset):
             self._was_reset, self._seed, self._reset_at = True, event.seeds[0] if event.seeds else None, time
             self._holding, self._reset_infos = dict(call.obs), dict(call.info)
@@ -133,7 +134,7 @@ class AgentSplitter:
         if self._episode is None:
             self._begin_episode()
         assert self._episode is not None
-        self._has_actions = self._has_actions or bool(action)
+        self._has_actions, self._stepped_at = self._has_actions or bool(action), (clock, time)
         stage, holding, living, touched, t = event and event.stage, self._holding, self._living, self._touched, self._t
         present, rows, all_terminated, all_truncated = {**holding, **action, **reward, **info}, 0, False, False
         if reward is EVERY_REWARD_LOST:
@@ -217,8 +218,8 @@ class AgentSplitter:
             self._accumulator.annotate(self._episode, waiting.annotation)
         self._waiting = []
 
-    def _cut_episode(self, by_reset: bool, clock: int, time: float) -> None:
-        """End the open episode, if there is one, at a reset or a close."""
+    def _cut_episode(self, by_reset: bool) -> None:
+        """End the open episode, if there is one, at a reset or a close. It lies where its last step did."""
         if self._episode is None or self._all_gone:
             self._end_episode(self._all_gone)
             return
@@ -230,7 +231,7 @@ class AgentSplitter:
         is_truncated = bool(cuts.shown_by[0] >= 0)
         for agent, life in list(self._living.items()):
             life.at_limit = bool(cuts.at_limit[0])
-            self._end_life(agent, TRUNCATED if is_truncated else INTERRUPTED, clock, time)
+            self._end_life(agent, TRUNCATED if is_truncated else INTERRUPTED, *self._stepped_at)
         self._end_episode(is_truncated)
         if cuts.in_doubt:  # the accumulator must hold it before the next cut
             self._accumulator.forget_episodes_in_doubt()

@@ -53,8 +53,9 @@ class LaneSplitter:
         self._unpaid_first_steps = 0  # -1 once the rewards have shown that such steps may be transitions
         self._has_actions = False
         self._waiting: list[Annotate] = []  # for episodes that have no step, and so no number, yet
-        # For each lane, from its latest call: the time, the seed and infos for its next episode, and the observation.
-        self._time = np.zeros(setup.lanes)
+        # For each lane, from its latest call: the time, the clock, the seed and infos for its next episode, and the
+        # observation.
+        self._time, self._clock = np.zeros(setup.lanes), np.zeros(setup.lanes, np.int64)
         self._resets: dict[int, tuple[int | None, list[Any]]] = {}
         self._obs: Variants = [] if start is None else start.obs
 
@@ -166,6 +167,7 @@ class LaneSplitter:
         forgotten = self._forgotten(calls, entries, pieces)
         outcome[completed] = np.where(terminated[np.cumsum(rows)[completed] - 1], TERMINATED, TRUNCATED)
         end_calls = np.where(pieces.ended, entries.call[pieces.ends_at], 0)
+        last_steps = entries.call[pieces.last]  # the reset that cuts an episode may come long after
         agent, spans = np.repeat(np.arange(agents), count), np.flatnonzero(rows)
         lane = np.tile(pieces.lane, agents)
         lives = Lives(self._setup.names, agent, np.tile(pieces.episode, agents), lane, np.zeros(len(rows), np.int32))
@@ -179,8 +181,8 @@ class LaneSplitter:
             outcome=outcome,
             ended_itself=ended_itself,
             at_limit=(ends_at >= 0) & entries.at_limit[ends_at],
-            ended_at=np.tile(calls.time[end_calls], agents),
-            clock=np.tile(calls.clock[end_calls], agents),
+            ended_at=np.tile(np.where(last_steps > 0, calls.time[last_steps], self._time[pieces.lane]), agents),
+            clock=np.tile(np.where(last_steps > 0, calls.clock[last_steps], self._clock[pieces.lane]), agents),
             has_actions=np.tile(end_calls >= first_action, agents),
             resets=self._block_resets(calls, entries, pieces),
             spans=Spans(lives, spans, np.tile(pieces.t, agents)[spans], rows[spans]),
@@ -337,6 +339,7 @@ class LaneSplitter:
         cells = self._obs_calls(entries, at, calls.size - 1) * len(lanes) + lanes
         self._obs = take(obs, (cells[:, None] * self._agents + np.arange(self._agents)).ravel())
         self._time = np.where(entries.call[at] > 0, calls.time[entries.call[at]], self._time)
+        self._clock = np.where(entries.call[at] > 0, calls.clock[entries.call[at]], self._clock)
         self._finder.advance(entries, pieces, at)
 
 
