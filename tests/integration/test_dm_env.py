@@ -199,3 +199,13 @@ def test_two_workers_that_train_on_dm_control_share_one_clock(require_module, st
     assert np.allclose([[row["total_reward"], row["step"]] for row in test], tested, rtol=1e-12)
     assert max(row["step"] for row in train) == tested[-1][1] == 360
     assert stored(store).dropped == {}
+
+
+def test_the_recorder_is_found_beneath_dm_controls_wrappers(require_module, monkeypatch, store):
+    monkeypatch.setenv("MUJOCO_GL", "disable")
+    with rollbook.init(url=store) as run:
+        env = run.wrap(require_module("dm_control.suite").load("cartpole", "swingup"))
+        scaled = require_module("dm_control.suite.wrappers.action_scale").Wrapper(env, -1, 1)
+        assert rollbook.recorder_of(scaled) is rollbook.recorder_of(env)
+        with pytest.raises(ValueError, match="wrap it once"):
+            run.wrap(scaled)

@@ -359,3 +359,27 @@ def test_two_workers_that_train_on_pools_share_one_clock(require_module, store):
     assert sorted(row["total_reward"] for row in rows) == sorted(returns[0] + returns[1]) != []
     assert stored(store).metrics()["step"].to_pylist() == [sum(steps)]
     assert stored(store).dropped == {}
+
+
+def test_what_is_attached_to_a_send_is_stored_with_its_own_action(require_module, store):
+    random = np.random.default_rng(0)
+    with rollbook.init(url=store, strict=True) as run:
+        envs = run.wrap(require_module("envpool").make_gymnasium("CartPole-v1", num_envs=4, batch_size=2))
+        envs.async_reset()
+        for _ in range(200):
+            lanes, actions = envs.recv()[4]["env_id"], random.integers(2, size=2)
+            rollbook.recorder_of(envs).attach(lane=lanes, action=actions)
+            envs.send(actions, lanes)
+    steps = rollbook.open(store).run(run.id).steps()
+    assert steps.num_rows > 300
+    assert steps["extras"].to_pylist() == steps.select(["lane", "action"]).to_pylist()
+
+
+def test_a_loop_that_restarts_the_game_after_each_life_is_warned(require_module, store):
+    pool = require_module("envpool").make_gymnasium("Breakout-v5", num_envs=1, episodic_life=True, reward_clip=True)
+    with pytest.warns(rollbook.RollbookWarning, match="episodic_life=False"), rollbook.init(url=store) as run:
+        envs = run.wrap(pool)
+        for _ in range(5):
+            envs.reset(np.array([0]))
+            while not envs.step(np.ones(1, int))[2][0]:
+                pass

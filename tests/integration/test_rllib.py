@@ -222,7 +222,7 @@ def test_setups_that_cannot_be_recorded_are_refused_by_name(ppo, callback, requi
             self.env, self.num_envs = gym.wrappers.vector.DictInfoToList(gym.make_vec("CartPole-v1", 2)), 2
 
     def same_step(config):
-        return gym.vector.SyncVectorEnv([lambda: gym.make("CartPole-v1")] * 2, autoreset_mode="SameStep")
+        return gym.vector.AsyncVectorEnv([lambda: gym.make("CartPole-v1")] * 2, autoreset_mode="SameStep")
 
     with rollbook.init(url=store) as run:
         register = require_module("ray.tune").register_env

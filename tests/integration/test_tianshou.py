@@ -97,6 +97,7 @@ def test_lanes_may_be_stepped_and_reset_in_any_order(envs, run, read, tap):
     env.reset(2)
     for _ in range(80):
         lanes = random.permutation(4)[: random.integers(1, 5)]
+        rollbook.recorder_of(env).attach(lane=lanes, state=(lanes, -lanes))
         _, _, terminated, truncated, _ = env.step(action=random.integers(2, size=len(lanes)), id=lanes)
         steps += len(lanes)
         if (ended := terminated | truncated).any():
@@ -104,6 +105,9 @@ def test_lanes_may_be_stepped_and_reset_in_any_order(envs, run, read, tap):
 
     stored = read()
     assert_as_tapped(stored, tap, steps + 1)
+    assert np.array_equal((extras := stored.rollout(1).arrays()["extras"])["state"][1], -extras["lane"])
+    rows = [row for row in stored.steps(columns=["lane", "extras"]).to_pylist() if row["extras"]]
+    assert len(rows) == steps and all(row["extras"]["lane"] == row["lane"] for row in rows)
     first = stored.episodes(lane=2).to_pylist()[0]
     assert (first["length"], first["outcome"], first["seed"]) == (1, "interrupted", 5)
 
@@ -114,8 +118,13 @@ def test_an_asynchronous_step_is_stored_with_its_own_action(mode, envs, data, ne
     env = run.wrap(envs.SubprocVectorEnv([partial(tapped_cartpole, tap)] * 3, **mode))
     env.seed(0)
     algorithm = new_algorithm()
-    # This collector fails, with or without Rollbook, on a policy whose result has no entry `policy`.
-    algorithm.policy.register_forward_hook(lambda _, __, result: result.update(policy={"act": result.act.numpy()}))
+
+    # This collector fails, with or without Rollbook, on a policy whose result has no `policy` or no `state`.
+    def complete(_, __, result):
+        result.update(policy={"act": result.act.numpy()}, state=np.zeros((len(result.act), 1)))
+        rollbook.recorder_of(env).attach(chosen=result.act)
+
+    algorithm.policy.register_forward_hook(complete)
     collector = data.AsyncCollector(algorithm, env, data.VectorReplayBuffer(1000, 3))
     collector.reset()
     collector.collect(n_step=150)
@@ -123,7 +132,8 @@ def test_an_asynchronous_step_is_stored_with_its_own_action(mode, envs, data, ne
     while env.waiting_id:
         env.step(None)
     env.close()
-    assert_as_tapped(read(), tap, steps)
+    assert_as_tapped(stored := read(), tap, steps)
+    assert stored.steps()["extras"].to_pylist() == [{"chosen": act} for act in stored.steps()["action"].to_pylist()]
 
 
 def test_a_training_is_stored_exactly_and_is_the_same_without_rollbook(

@@ -207,6 +207,7 @@ def test_a_training_is_stored_exactly_and_is_the_same_without_rollbook(
         else:
             collector = collectors.MultiSyncCollector([partial(made.cartpole, tap, run)] * 2, policy, **sizes)
         collector.set_seed(0)
+        collector.reset()  # seeding has reset the envs, and the collector would act on the observations from before
         test = wrap(made.cartpole(tmp_path / "eval"), phase="eval")
         test.set_seed(1)
         marks = train(torch, collector, network, lambda: test.rollout(30, policy))

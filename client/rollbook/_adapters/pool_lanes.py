@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rollbook._adapters.calls import ODD_STEP, is_step, obs_and_info
-from rollbook._adapters.some_lanes import mask_of, spread
+from rollbook._adapters.some_lanes import SentExtras, mask_of, spread
 from rollbook._capture.blocks import block_length
 from rollbook._capture.vector_recorder import VectorRecorder
 from rollbook._columns.column import Array
@@ -33,6 +33,7 @@ class PoolLanes:
         self.is_ale = not is_envpool(base)
         self._is_async = base.batch_size < base.num_envs if self.is_ale else base.is_async
         self._sent: dict[int, Any] = {}
+        self._extras = SentExtras(recorder)
         self._unanswered = 0  # more than `_sent` has, if a lane was sent two things
         self._unseen = set(self.all)  # the lanes that have had no result yet
         self._latest = [] if self._is_async else self.all  # the lanes of the latest result
@@ -55,6 +56,7 @@ class PoolLanes:
         if ids is None and isinstance(actions, dict):
             ids = actions.get("env_id")
         ids = (self._latest if self.is_ale else self.all) if ids is None else self.listed(ids)
+        self._extras.send(ids)
         try:
             self._note(dict(zip(ids, _rows(actions), strict=True)))
         except (TypeError, ValueError):
@@ -86,7 +88,8 @@ class PoolLanes:
         if not sent:
             return
         active = None if not resets and ids == self.all else mask_of(self.recorder, sent)
-        self._record(list(sent), list(map(sent.get, self.all)), values, active)
+        with self._extras.received(list(sent)):
+            self._record(list(sent), list(map(sent.get, self.all)), values, active)
 
     def receive_reset(self, result: Any, forgotten: Array | None) -> None:
         """The result of `reset`. ale-py's also has rows for the lanes that it left alone."""

@@ -11,7 +11,7 @@ import numpy as np
 from rollbook._adapters.calls import ODD_STEP, argument, is_step
 from rollbook._adapters.factory import RecorderFactory
 from rollbook._adapters.passthrough import StandIn
-from rollbook._adapters.some_lanes import mask_of, spread
+from rollbook._adapters.some_lanes import SentExtras, mask_of, spread
 from rollbook._inspection.layers import is_named, own_recorder, stacks
 from rollbook._inspection.rewards import Monitors
 from rollbook._inspection.tianshou import worker_stacks
@@ -36,7 +36,9 @@ class RecordedVectorEnv(StandIn):
         self._rollbook_env = env
         self._rollbook_actions: list[Any] = [None] * len(env)  # an asynchronous step returns after its action's call
         self._rollbook_monitors = Monitors(stacks(env), len(env))
-        self.rollbook_recorder = run.vector_recorder(len(env), autoreset="disabled", env=env, **options)
+        recorder = run.vector_recorder(len(env), autoreset="disabled", env=env, **options)
+        self._rollbook_extras = SentExtras(recorder)
+        self.rollbook_recorder = recorder
 
     def __len__(self) -> int:
         return len(self._rollbook_env)
@@ -62,6 +64,8 @@ class RecordedVectorEnv(StandIn):
             recorder.skip(len(lanes), ODD_STEP)
             return result
         *outcome, info = result
+        if actions is not None:  # without any, an asynchronous env only waits for results
+            self._rollbook_extras.send(lanes)
         if isinstance(actions, tuple):  # Tianshou takes any sequence as one action for each lane
             actions = list(actions)
         if env.is_async:
@@ -71,7 +75,8 @@ class RecordedVectorEnv(StandIn):
             lanes = _lanes_of(info)
             actions = [self._rollbook_actions[lane] for lane in lanes]
         active = None if len(lanes) == recorder.lanes else mask_of(recorder, lanes)
-        recorder.step(*spread(recorder, (actions, *outcome, _without_lanes(info)), lanes), active=active)
+        with self._rollbook_extras.received(lanes):
+            recorder.step(*spread(recorder, (actions, *outcome, _without_lanes(info)), lanes), active=active)
         return result
 
     def seed(self, *arguments: Any, **keywords: Any) -> Any:

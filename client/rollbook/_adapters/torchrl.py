@@ -198,7 +198,7 @@ class _Recording:
         elif env is not self.env:
             cause = "the env was called through a view of some of its workers"
         elif data is not None and data.batch_size != self._keys.shape:
-            cause = "the env was called with a batch of another size than its own"
+            cause = "the env was called with a batch of another size than its own; for that, use run.vector_recorder"
         else:
             try:
                 self._look_again()

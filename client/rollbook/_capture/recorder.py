@@ -140,6 +140,11 @@ class BaseRecorder:
         """A copy to give to `step` later. An adapter takes it before the env's step, which may change the action."""
         return self._copy.action(action) if (quick := quick_copy(action)) is None else quick
 
+    def take_attached(self) -> dict[Any, Any]:
+        """Remove and return what `attach` holds, for an adapter that reorders or delays steps, to attach it again."""
+        attached, self._extras = self._extras, None
+        return attached or {}
+
     def skip(self, steps: int, cause: str) -> None:
         """Count steps that an adapter could not record, and warn with the cause. Open episodes end, to have no hole."""
         self._extras = None

@@ -17,6 +17,7 @@ CLIPPING_WARNING = (
     "ale-py's vector env clips rewards unless it is told not to, so this stream has a transformed reward and no "
     "score. Pass reward_clipping=False to gymnasium.make_vec, and clip above a monitor such as RecordEpisodeStatistics"
 )
+_MANY_RESTARTS = 3
 _MANY_LIVES = 100
 _MOST_UNSCORED_SHARE = 0.05  # of completed games. Those that a monitor misses are mostly the longest, or the shortest
 
@@ -46,6 +47,7 @@ class _Game:
     first_episode: int
     sums: Array = field(default_factory=lambda: np.zeros(8))
     lives: int = 0
+    has_lost_life: bool = False  # its latest life ended by itself, and was not cut
     frame: float = 0.0  # the emulator's count of frames at the end of the latest life, or 0
 
 
@@ -65,7 +67,7 @@ class Games:
         self._monitor_ends_games = facts.monitored and facts.has_lives
         self._has_reports = False
         self._is_usual_monitor = facts.monitored  # Gymnasium's or Stable-Baselines3's, which owes every game a figure
-        self._completed = self._unscored = 0  # games
+        self._completed = self._unscored = self._restarts = 0  # games
         self._counts_lives = False
         self._changed = facts.changed  # the rewards are known not to be the raw ones
         self._may_be_clipped = facts.may_be_clipped
@@ -199,12 +201,14 @@ class Games:
         for life, slot in enumerate(block.slot.tolist()):  # each slot's lives are in the order of time
             game = self._games.pop(slot, None)
             if game is None or 0 < first_frames[life] <= game.frame:
+                self._restarts += game is not None and game.has_lost_life and self._over_key is not None
                 game = _Game(int(numbers[life]))
             numbers[life] = game.first_episode
             if ended[life]:
                 with np.errstate(all="ignore"):
                     game.sums += sums[life]
                 sums[life], game.frame, game.lives = game.sums, frames[life], game.lives + 1
+                game.has_lost_life = bool(block.ended_itself[life])
             if may_go_on[life] or (game.lives and not ended[life]):
                 self._games[slot] = game
             if game.lives == _MANY_LIVES:
@@ -212,6 +216,11 @@ class Games:
                     f"{_MANY_LIVES} episodes in a row have ended, and no info has said that their game is over, so "
                     "they have no score. Check that game_over= names the right key, or that the monitor's info arrives"
                 )
+        if self._restarts >= _MANY_RESTARTS and not self._has_scored:
+            self._problems.notice(
+                "games are restarted after a lost life, so none is played to its end, and this stream has no score. "
+                "If the loop resets each lane that ends, as Tianshou's collector does, pass episodic_life=False"
+            )
         return numbers
 
     def _compare(self, sums: Array) -> None:

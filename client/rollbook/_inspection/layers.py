@@ -32,6 +32,8 @@ def layers(env: Any) -> Iterator[Any]:
         held = [own(env, name) for name in _INNER_ATTRIBUTES]
         if is_torchrl(env):  # a `torch.nn.Module` keeps other modules apart from its attributes
             held += [own(env, "_modules", {}).get("base_env"), own(env, "_env")]
+        elif isinstance(env, getattr(sys.modules.get("dm_env"), "Environment", ())):  # dm_control's and Acme's names
+            held += [own(env, "_env"), own(env, "_environment")]
         env = next((inner for inner in held if hasattr(type(inner), "step")), None)
 
 

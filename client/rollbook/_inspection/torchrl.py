@@ -61,7 +61,7 @@ def inspect(env: Any) -> Findings:
     changer = next((layer.name for lane in lanes for layer in lane if layer.may_change), None)
     doubt = (
         f"{changer} may change the rewards, so this stream has a transformed reward and no score. Put a RewardSum "
-        "beneath it and none above it, wrap the env first, or name the key of the unchanged reward with raw_reward="
+        "beneath it and none above it before you wrap the env, or name the key of the unchanged reward with raw_reward="
     )
     return Findings(
         " + ".join(sorted(ids)) or None,

@@ -64,7 +64,7 @@ class _Callback(RLlibCallback):  # type: ignore[misc]
         if refusal := _refusal(algorithm) or self._other_trial(algorithm):
             algorithm.cleanup()
             raise ValueError(refusal)
-        if _is_trial(algorithm):  # it lives in an actor, whose copy of the run nobody else can finish
+        if _trial(algorithm):  # it lives in an actor, whose copy of the run nobody else can finish
             algorithm.cleanup = functools.partial(_clean_up, algorithm.cleanup, self._run)
         elif self._run._session.settings.hooks:
             _algorithms.add(algorithm)
@@ -101,10 +101,10 @@ class _Callback(RLlibCallback):  # type: ignore[misc]
 
     def _other_trial(self, algorithm: Any) -> str | None:
         """The refusal for a trial of Tune's, if another trial records with this callback."""
-        if not _is_trial(algorithm):
+        if (trial := _trial(algorithm)) is None:
             return None
-        internal_kv._internal_kv_put(self._key, algorithm.trial_id, overwrite=False, namespace="rollbook")
-        if internal_kv._internal_kv_get(self._key, namespace="rollbook").decode() == algorithm.trial_id:
+        internal_kv._internal_kv_put(self._key, trial, overwrite=False, namespace="rollbook")
+        if internal_kv._internal_kv_get(self._key, namespace="rollbook").decode() == trial:
             return None
         return (
             f"another of Tune's trials records to the run {self._run.id!r}, and their steps would be added up; "
@@ -201,8 +201,9 @@ def _own_phase(env_runner: Any) -> str:
     return "eval" if env_runner.config.in_evaluation else "train"
 
 
-def _is_trial(algorithm: Any) -> bool:
-    return bool(algorithm.trial_id != "default")
+def _trial(algorithm: Any) -> str | None:
+    """The name of Tune's trial, if the algorithm is one. Its `trial_id` is "default" even then."""
+    return getattr(algorithm._storage, "trial_dir_name", None)
 
 
 def _refusal(algorithm: Any) -> str | None:
