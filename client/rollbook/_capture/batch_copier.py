@@ -52,7 +52,8 @@ class BatchCopier:
     def reward_rows(self, reward: Any, lanes: int) -> Array:
         """A number or a vector for each agent of so many lanes. Raises `ValueError` if they do not fit that."""
         leading = (lanes, self._reward_width)
-        if (rewards := reward_vectors(reward, leading[: len(self.shape.leading)])) is None:
+        axes = len(self.shape.leading) if self._team_of_agent is None else 2
+        if (rewards := reward_vectors(reward, leading[:axes])) is None:
             rewards = fitted(reward, np.float64, leading, "it")
         else:
             rewards = rewards.reshape(*leading, -1)
