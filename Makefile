@@ -15,6 +15,8 @@ CHECK_PYTHON = $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2
 	exit 1; }
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
+# The tests start many processes, each of which would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test lint protos check-protos bench integration install-all
 # Two pips must not write to one environment at once.
@@ -27,7 +29,7 @@ demo: $(INSTALLED)-base ## Train on Taxi, record it, and read it back
 	$(BIN)/rollbook demo
 
 test: $(INSTALLED)-test ## Run the quick tests, which need no outside program or heavy library
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --ignore tests/integration $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal --ignore tests/integration $(PYTEST_ARGS)
 
 lint: $(INSTALLED)-test $(INSTALLED)-lint ## Run ruff on all code, and check the imports and types of the source
 	$(BIN)/ruff check .
@@ -68,8 +70,9 @@ $(INSTALLED)-test $(INSTALLED)-lint: $(INSTALLED)-%: pyproject.toml | $(BIN)/pip
 # torch goes first, at the tested release, or Stable-Baselines3 would pull in the newest one. TensorFlow only
 # writes event files for the tests, and stays apart because TensorBoard would import it.
 $(INSTALLED)-integration: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet torch==2.13.0
-	$(BIN)/python -m pip install --quiet --editable '.[integration]'
-	$(BIN)/python -m pip install --quiet --no-deps flax gymnax tianshou
-	$(BIN)/python -m pip install --quiet --upgrade --target .tools/tensorflow tensorflow-cpu
+	$(BIN)/python -m pip install --quiet --upgrade --target .tools/tensorflow tensorflow-cpu & \
+	$(BIN)/python -m pip install --quiet torch==2.13.0 && \
+	$(BIN)/python -m pip install --quiet --editable '.[integration]' && \
+	$(BIN)/python -m pip install --quiet --no-deps flax gymnax tianshou; \
+	status=$$?; wait $$! && exit $$status
 	@touch $@ $(INSTALLED)-base

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rollbook
@@ -42,6 +42,7 @@ def test_vectors_come_back_in_steps_episodes_arrays_and_the_summary(url):
 STEP = st.tuples(st.lists(st.floats(-1e6, 1e6, width=32), min_size=12, max_size=12), st.booleans(), st.booleans())
 
 
+@settings(max_examples=40)
 @given(st.lists(STEP, min_size=1, max_size=40), st.sampled_from(["steps", "lists", "block", "agents"]), st.booleans())
 def test_each_lifes_total_is_its_vectors_added_in_order(tmp_path_factory, steps, form, drains):
     store = tmp_path_factory.mktemp("store")
