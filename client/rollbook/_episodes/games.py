@@ -241,8 +241,8 @@ class Games:
         if block.reward_vector.count and (self._raw_key or self._changed):
             self.gave_up = True
             self._problems.notice(
-                "a raw score is one number, so this stream has only its transformed vector rewards. To keep the "
-                "unchanged ones, wrap the env before any wrapper that changes them"
+                "a raw score cannot be a vector, so this stream has a transformed reward and no score. To keep the "
+                "unchanged vector rewards, wrap the env before any wrapper that changes them"
             )
         elif self._raw_key:
             self._problems.notice(
