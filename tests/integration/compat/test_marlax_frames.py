@@ -24,7 +24,7 @@ from rollbook_service import cli
 from support.marlax import Agent, env_of, expected_columns, file_columns, frame, log, numbered_tables, random_frames
 from support.processes import eventually, python
 
-TESTS = Path(__file__).parents[1]
+TESTS = Path(__file__).parents[2]
 
 
 def stored(log_path, url=None):
