@@ -6,13 +6,16 @@ Ask for them here instead of importing them at the top of a test module, so that
 import importlib
 import importlib.util
 import os
+import re
 import shutil
+import subprocess
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import NoReturn
 
 import pytest
 
+import rollbook
 from support.minio import Minio
 
 PATIENCE_MILLISECONDS = 90_000
@@ -32,6 +35,37 @@ def require_program() -> Callable[[str], str]:
         return shutil.which(name) or _missing(f"{name} is not on PATH; see docs/contributing.md for how to install it")
 
     return require
+
+
+@pytest.fixture(scope="session")
+def loopback_only(require_program: Callable[[str], str]) -> None:
+    """For tests that start Ray, which listens on every interface and looks up a public address."""
+    links = subprocess.check_output([require_program("ip"), "-brief", "link", "show", "up"], text=True)
+    if re.findall(r"^\S+", links, re.MULTILINE) != ["lo"]:
+        _missing("Ray needs a network of its own: unshare --net sh -c 'ip link set lo up && make integration'")
+
+
+@pytest.fixture
+def run(store):
+    with rollbook.init("trainer", url=str(store)) as run:
+        yield run
+
+
+@pytest.fixture
+def read(run, store):
+    """`read()` finishes `run`, and returns it as it is stored."""
+
+    def read():
+        run.finish()
+        return rollbook.open(store).run(run.id)
+
+    return read
+
+
+@pytest.fixture
+def tap(tmp_path):
+    """A folder for the files of `EpisodeFiles`."""
+    return tmp_path / "tap"
 
 
 @pytest.fixture(scope="session")

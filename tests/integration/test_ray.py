@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import tempfile
 from types import SimpleNamespace
 
@@ -32,12 +31,8 @@ ONE_ACTOR = {"concurrency": 1, "num_cpus": 0}
 
 
 @pytest.fixture(scope="module")
-def ray(require_module, require_program):
+def ray(require_module, loopback_only):
     """Ray, connected to two nodes of one CPU each."""
-    links = subprocess.check_output([require_program("ip"), "-brief", "link", "show", "up"], text=True)
-    if re.findall(r"^\S+", links, re.MULTILINE) != ["lo"]:
-        reason = "Ray needs a network of its own: unshare --net sh -c 'ip link set lo up && make integration'"
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
     # Not pytest's folder, which is too deep for the name of a socket.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)

@@ -4,9 +4,7 @@ Ray listens on every interface and looks up a public address, so these run only 
 """
 
 import os
-import re
 import signal
-import subprocess
 import tempfile
 
 import gymnasium as gym
@@ -21,11 +19,7 @@ STEPS = "num_env_steps_sampled_lifetime"
 
 
 @pytest.fixture(scope="module")
-def _ray_settings(require_module, require_program):
-    links = subprocess.check_output([require_program("ip"), "-brief", "link", "show", "up"], text=True)
-    if re.findall(r"^\S+", links, re.MULTILINE) != ["lo"]:
-        reason = "Ray needs a network of its own: unshare --net sh -c 'ip link set lo up && make integration'"
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+def _ray_settings(require_module, loopback_only):
     # Not pytest's folder, which is too deep for the name of a socket.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("RAY_")]:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rollbook
-from support.episode_files import stored_episodes, tapped_cartpole, tapped_episodes
+from support.episode_files import assert_as_tapped, stored_episodes, tapped_cartpole, tapped_episodes
 
 pytestmark = pytest.mark.filterwarnings("error::rollbook.RollbookWarning")
 KINDS = ["DummyVectorEnv", "SubprocVectorEnv", "ShmemVectorEnv"]
@@ -39,36 +39,8 @@ def new_algorithm(require_module):
     return new_algorithm
 
 
-@pytest.fixture
-def run(store):
-    with rollbook.init("tianshou", url=str(store)) as run:
-        yield run
-
-
-@pytest.fixture
-def read(run, store):
-    def read():
-        run.finish()
-        return rollbook.open(store).run(run.id)
-
-    return read
-
-
-@pytest.fixture
-def tap(tmp_path):
-    return tmp_path / "tap"
-
-
 def streams(stored):
     return [row for batch in stored.scan("streams") for row in batch.to_pylist()]
-
-
-def assert_as_tapped(stored, tap, steps):
-    tapped = tapped_episodes(tap)
-    assert tapped
-    assert stored_episodes(stored) == tapped
-    assert stored.steps(phase="train").num_rows == steps == max(stored.episodes(phase="train")["step"].to_pylist())
-    assert stored.dropped == {}
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -162,7 +134,7 @@ def test_a_training_is_stored_exactly_and_is_the_same_without_rollbook(
 
     steps, marks, weights = trained(run.wrap, "tap")
     stored = read()
-    assert_as_tapped(stored, tmp_path / "tap", steps)
+    assert_as_tapped(stored, tmp_path / "tap", steps, phase="train")
     assert stored_episodes(stored, "eval") == tapped_episodes(tmp_path / "tap-eval")
     assert stored.episodes(phase="eval")["step"].to_pylist() == np.repeat(marks, 3).tolist()
     assert marks == [0, 120, 240]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import rollbook
-from support.episode_files import stored_episodes, tapped_cartpole, tapped_episodes
+from support.episode_files import assert_as_tapped, stored_episodes, tapped_cartpole, tapped_episodes
 
 pytestmark = pytest.mark.filterwarnings("error::rollbook.RollbookWarning")
 
@@ -42,34 +42,6 @@ def _forks():
     multiprocessing.set_start_method("fork", force=True)
     yield
     multiprocessing.set_start_method(before, force=True)
-
-
-@pytest.fixture
-def run(store):
-    with rollbook.init("torchrl", url=str(store)) as run:
-        yield run
-
-
-@pytest.fixture
-def read(run, store):
-    def read():
-        run.finish()
-        return rollbook.open(store).run(run.id)
-
-    return read
-
-
-@pytest.fixture
-def tap(tmp_path):
-    return tmp_path / "tap"
-
-
-def assert_as_tapped(stored, tap, steps):
-    tapped = tapped_episodes(tap)
-    assert tapped
-    assert stored_episodes(stored) == tapped
-    assert stored.steps().num_rows == steps == max(stored.episodes()["step"].to_pylist())
-    assert stored.dropped == {}
 
 
 def scores(stored):

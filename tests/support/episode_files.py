@@ -50,3 +50,11 @@ def stored_episodes(run, phase="train"):
             action, reward = arrays["action"].tolist(), arrays["reward"].tolist()
             episodes.append({"obs": obs, "action": action, "reward": reward, "outcome": row["outcome"]})
     return sorted(episodes, key=str)
+
+
+def assert_as_tapped(stored, tap, steps, **filters):
+    tapped = tapped_episodes(tap)
+    assert tapped
+    assert stored_episodes(stored) == tapped
+    assert stored.steps(**filters).num_rows == steps == max(stored.episodes(**filters)["step"].to_pylist())
+    assert stored.dropped == {}

@@ -138,9 +138,8 @@ class AgentRecorder(BaseRecorder):
 
     def _take_extras(self, actions: dict[Hashable, Any]) -> dict[Hashable, dict[Hashable, Any]]:
         """What is attached to this step, by agent."""
-        attached, self._extras = self._extras or {}, None
         by_agent: dict[Hashable, dict[Hashable, Any]] = {}
-        for name, values in attached.items():
+        for name, values in self.take_attached().items():
             if type(values) is not dict:
                 if len(actions) != 1:
                     self._copy.of_extras.lost(f"{name!r} is no dict by agent, and not just one agent acted")

@@ -29,9 +29,10 @@ def plan(job: Job) -> Plan:
         with drafts(list(paths.values())) as written:
             for run, draft in zip(paths, written, strict=True):
                 curves = _curves(_episode_points(job.selection, lives.filter(pc.equal(lives["run"], run.id)), run))
-                for name, points in _curves(_logged_points(run)).items():
-                    if name == imported_score(run):
-                        curves["episodes/train/score"] = points
+                logged = _curves(_logged_points(run))
+                if (score := imported_score(run)) in logged:
+                    curves["episodes/train/score"] = logged[score]
+                for name, points in logged.items():
                     while name in curves:
                         name = f"{name} (logged)"
                     curves[name] = points
