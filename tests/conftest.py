@@ -9,6 +9,8 @@ from rollbook_service import cli
 from rollbook_service.server import Settings, serving_in_thread
 from support.processes import ServerProcess
 
+_KEPT = ("ROLLBOOK_PURE_PYTHON", "ROLLBOOK_CACHE")
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
@@ -18,10 +20,18 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _own_environment(tmp_path, monkeypatch):
     """No test sees the user's settings, spool or working directory."""
-    for name in [name for name in os.environ if name.startswith("ROLLBOOK_") and name != "ROLLBOOK_PURE_PYTHON"]:
+    for name in [name for name in os.environ if name.startswith("ROLLBOOK_") and name not in _KEPT]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("ROLLBOOK_SPOOL", str(tmp_path / "spool"))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    """The catalogs of the tests' stores stay out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ROLLBOOK_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ from rollbook._writer.timer import Timer
 if TYPE_CHECKING:
     from rollbook import analysis as analysis
     from rollbook import compat as compat
-    from rollbook._reading.book import Book, open
+    from rollbook._book.book import Book, open
     from rollbook._reading.qtable import QTable
     from rollbook._reading.rollout import Rollout
     from rollbook._reading.stored_run import StoredRun
@@ -55,7 +55,13 @@ __all__ = [
 ]
 
 # The reader needs pyarrow, which a trainer should not pay for, so it loads on first use.
-_READER = {"open": "book", "Book": "book", "StoredRun": "stored_run", "Rollout": "rollout", "QTable": "qtable"}
+_READER = {
+    "open": "_book.book",
+    "Book": "_book.book",
+    "StoredRun": "_reading.stored_run",
+    "Rollout": "_reading.rollout",
+    "QTable": "_reading.qtable",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -63,5 +69,5 @@ def __getattr__(name: str) -> Any:
         return import_module(f"{__name__}.{name}")
     if name in _READER:
         _require_whole(f"rollbook.{name}")
-        return getattr(import_module(f"rollbook._reading.{_READER[name]}"), name)
+        return getattr(import_module(f"rollbook.{_READER[name]}"), name)
     raise AttributeError(f"module 'rollbook' has no attribute {name!r}")

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import rollbook
+from rollbook._measures.measures import valued_episodes
 from rollbook.analysis import compare, curves, team_report
 from rollbook.analysis._charts import Charts
-from rollbook.analysis._measures import valued_episodes
 from support.scores import columns, play
 
 

@@ -20,6 +20,14 @@ class NotFound(RollbookError, LookupError):
     """No run, episode, agent or Q-table answers to what was asked for, or several do."""
 
 
+class Damaged(RollbookError):
+    """A file of a store is gone, or does not hold what was written to it."""
+
+
+class Forbidden(RollbookError):
+    """A token's role, projects or name do not allow what was asked for."""
+
+
 class BadQuery(RollbookError, ValueError):
     """A table cannot be read in the way that was asked for."""
 

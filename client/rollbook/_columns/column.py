@@ -18,7 +18,7 @@ Buffer: TypeAlias = bytes | memoryview
 
 _NOTHING = np.empty(0, np.int64)
 _LARGE_BYTES = 256
-_EXACT_IN_FLOAT = 2**53
+EXACT_IN_FLOAT = 2**53
 _FEW = 64  # numbers, which Python compares sooner than NumPy can begin to
 _DTYPE_NAMES = {np.dtype(code): np.dtype(code).name for code in "?bhilqBHILQefd"}  # `dtype.name` is slow
 
@@ -47,8 +47,8 @@ class Column:
     @property
     def nbytes(self) -> int:
         """About how large it is on the wire."""
-        lengths = 0 if self.offsets is None else 4 * self.count
-        return 16 + self.size // 8 + self.data.nbytes + lengths + sum(field.nbytes for field in self.fields)
+        own = 16 + self.size // 8 + self.data.nbytes + (0 if self.offsets is None else 4 * self.count)
+        return own + sum(field.nbytes for field in self.fields) if self.fields else own
 
     def items(self) -> list[tuple[str, Column]]:
         return list(zip(self.layout.keys, self.fields, strict=True))
@@ -193,13 +193,13 @@ def is_wide(data: Array) -> bool:
     if data.dtype.itemsize < 8 or data.dtype.kind == "f" or not data.size:
         return False
     least, most = extremes(data)
-    return most > _EXACT_IN_FLOAT or least < -_EXACT_IN_FLOAT
+    return most > EXACT_IN_FLOAT or least < -EXACT_IN_FLOAT
 
 
 def extremes(data: Array) -> tuple[int, int]:
     """The least and the greatest of one or more whole numbers."""
     if data.size <= _FEW:
-        values = data.ravel().tolist()
+        values = (data if data.ndim == 1 else data.ravel()).tolist()
         return min(values), max(values)
     return int(data.min()), int(data.max())
 

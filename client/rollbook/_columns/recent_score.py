@@ -13,4 +13,4 @@ def smoothed(before: float | None, scores: Array) -> float | None:
     if not len(scores):
         return before
     kept = 0.0 if before is None else (1 - _WEIGHT) ** len(scores)
-    return kept * (before or 0.0) + (1 - kept) * float((scores / len(scores)).sum())
+    return kept * (before or 0.0) + (1 - kept) * float(np.add.reduce(scores / len(scores)))

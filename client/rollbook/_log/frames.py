@@ -74,7 +74,7 @@ class SegmentReader:
     def frames(self, offset: int = 0) -> Iterator[Frame]:
         """The frames with a sound header. What lies between them is added to `damage`."""
         while offset < self.size:
-            header = self._read(offset, HEADER_BYTES)
+            header = self.read(offset, HEADER_BYTES)
             frame = self._parse(header, offset)
             if len(header) < HEADER_BYTES or (frame is not None and frame.end > self.size):
                 self.torn_at = offset
@@ -83,7 +83,7 @@ class SegmentReader:
                 yield frame
                 offset = frame.end
                 continue
-            rest = self._read(offset, self.size - offset)
+            rest = self.read(offset, self.size - offset)
             if not rest.strip(b"\0"):  # after a power cut, a file may have its new size and not its new bytes
                 self.torn_at = offset
                 return
@@ -92,7 +92,7 @@ class SegmentReader:
 
     def payload(self, frame: Frame) -> bytes | None:
         """The frame's payload, or None if it is damaged, which is added to `damage`."""
-        payload = self._read(frame.offset + HEADER_BYTES, frame.length)
+        payload = self.read(frame.offset + HEADER_BYTES, frame.length)
         if len(payload) < frame.length:  # its writer could not sync it, and took it back
             return None
         if crc32(payload) != frame.crc:
@@ -100,11 +100,8 @@ class SegmentReader:
             return None
         return payload
 
-    def contents(self) -> bytes:
-        """All that the file held when it was opened."""
-        return self._read(0, self.size)
-
-    def _read(self, offset: int, length: int) -> bytes:
+    def read(self, offset: int, length: int) -> bytes:
+        """Of what the file held when it was opened."""
         return os.pread(self._file.fileno(), min(length, self.size - offset), offset)
 
     def _next_header(self, data: bytes) -> int:

@@ -55,7 +55,7 @@ class FileLock:
     @property
     def was_removed(self) -> bool:
         """Whether its file is gone, or it was released, so that it keeps nobody out."""
-        return self not in _held or is_removed(self._fd, self.path)
+        return self not in _held or is_removed(self._identity, self.path)
 
     def release(self, *, remove: bool) -> None:
         """Remove the file or empty it, which tells other hosts that they may take the lock."""
@@ -88,6 +88,7 @@ class FileLock:
     def _take(self) -> bool:
         with _forking:
             self._fd = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o666)
+            self._identity = os.fstat(self._fd)
             _held.add(self)
         try:
             self._lock()
@@ -124,10 +125,10 @@ class FileLock:
         self._is_lockless = True
 
 
-def is_removed(fd: int, path: Path) -> bool:
+def is_removed(identity: os.stat_result, path: Path) -> bool:
     """Whether an open file has left `path`. Writing to it would succeed, and keep nothing."""
     try:
-        return not os.path.samestat(os.fstat(fd), os.stat(path))
+        return not os.path.samestat(identity, os.stat(path))
     except FileNotFoundError:
         return True
 
@@ -167,7 +168,7 @@ def _drop_inherited() -> None:
     while _held:
         lock = _held.pop()
         with contextlib.suppress(OSError):
-            if not is_removed(lock._fd, lock.path):  # a child that is reset late may have reused the descriptor
+            if not is_removed(os.fstat(lock._fd), lock.path):  # a child that is reset late may have reused it
                 lock._close_descriptors()
 
 

@@ -3,7 +3,8 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rollbook._base.limits import MIB
@@ -61,6 +62,7 @@ class Log:
         self._lock = self._locked()
         self._serial = max((int(name[:8]) for name in os.listdir(folder) if name[:8].isdigit()), default=0)
         self._fd = -1
+        self._identity: os.stat_result  # of the segment
         self.segment: Path | None = None  # the one being written
         self.segment_bytes = 0
 
@@ -84,6 +86,10 @@ class Log:
         Raises:
             OSError: They are not in the log; the same frames may be tried again.
         """
+        deque(self.append_in_steps(writer, frames), maxlen=0)
+
+    def append_in_steps(self, writer: runs_pb2.Writer, frames: Iterable[bytes]) -> Iterator[None]:
+        """As `append`. It pauses before the sync and after it, so that a thread can wait for several logs in a row."""
         fresh = self.segment is None
         data = b"".join((_hello_frame(writer), *frames) if fresh else frames)
         if fresh:
@@ -93,11 +99,14 @@ class Log:
             self.segment = path
         try:
             self._disk.write(self._fd, data)
+            yield
             self._disk.sync(self._fd)
             if fresh:
                 self._disk.sync_path(self.folder)
+            yield
             assert self.segment is not None
-            if is_removed(self._fd, self.segment):
+            self._identity = os.fstat(self._fd) if fresh else self._identity
+            if is_removed(self._identity, self.segment):
                 raise FileNotFoundError(errno.ENOENT, "something has removed it", str(self.segment))
         except OSError:
             self._retire()

@@ -1,7 +1,8 @@
 """Takes a batch apart into checked columns. A batch that passes here can be written as Parquet."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,14 @@ import numpy as np
 from rollbook._base import limits
 from rollbook._columns import codec, unpack
 from rollbook._columns.column import Column, element_counts, extremes, nulls
-from rollbook._columns.layout import CODED, RECORDS, TEXT, Kind, Layout
+from rollbook._columns.layout import CODED, NULL, RECORDS, TEXT, Kind, Layout
 from rollbook._protocol import qtable, wire
 from rollbook._protocol.tables import LATEST_MICROS, SPECS, STORED_TABLES, ColumnSpec, ColumnType
 from rollbook._protocol.wire import Malformed, check_id, check_name
-from rollbook.v1 import qtables_pb2, rollouts_pb2, runs_pb2, service_pb2, steps_pb2
+from rollbook.v1 import columns_pb2, qtables_pb2, rollouts_pb2, runs_pb2, service_pb2, steps_pb2
 
 _CONTAINERS = (dict, list, tuple, set, frozenset)
+_SHORT_TEXT_ROWS, _SHORT_TEXT_BYTES = 128, 1024
 _STREAM_ID_BYTES = limits.NAME_BYTES + 100
 _NUMBERS = (
     ColumnType.BOOL,
@@ -35,18 +37,43 @@ _LAYOUTS = {type: Layout(Kind.ARRAY, type.value) for type in _NUMBERS} | {
     ColumnType.SUMS: Layout(Kind.INFO),
     ColumnType.INFO: Layout(Kind.INFO),
 }
-_Checked = tuple[tuple[ColumnSpec, Layout | None], ...]
+_Checked = tuple[tuple[ColumnSpec, Layout | None, Callable[[Any, int], Column | None] | None], ...]
 
 
 def _in_checking_order(columns: Sequence[ColumnSpec]) -> _Checked:
     """Numbers that are never null come first, so that the length of their data vouches for the number of rows."""
     timed = (replace(one, least=0, most=LATEST_MICROS) if one.type is ColumnType.TIME else one for one in columns)
     ordered = sorted(timed, key=lambda column: (column.nullable, column.type not in _NUMBERS))
-    return tuple((column, _LAYOUTS.get(column.type)) for column in ordered)
+    return tuple((one, _LAYOUTS.get(one.type), _usual_decoder(one)) for one in ordered)
+
+
+def _usual_decoder(spec: ColumnSpec) -> Callable[[Any, int], Column | None] | None:
+    """What decodes the column quickly in its usual form, and gives None for any other, right or wrong."""
+    if (layout := _LAYOUTS.get(spec.type)) is not None and layout.is_scalar:
+        return wire.scalars_decoder(layout, spec.least, spec.most)
+    if layout != TEXT:
+        return None
+
+    @lru_cache(maxsize=512)  # a writer sends the same few names again and again
+    def decode_short(sent: bytes, size: int) -> Column | None:
+        try:
+            return _column(columns_pb2.Column.FromString(sent), spec, TEXT, size, "")
+        except Malformed:
+            return None
+
+    def decode_usual(message: Any, size: int) -> Column | None:
+        is_short = size <= _SHORT_TEXT_ROWS and len(sent := message.SerializeToString()) <= _SHORT_TEXT_BYTES
+        return decode_short(sent, size) if is_short else None
+
+    return decode_usual
 
 
 _COLUMN_FIELDS = {name: _in_checking_order(table.column_fields) for name, table in SPECS.items()}
 _SPAN_FIELDS = _in_checking_order(SPECS["steps"].span_fields)
+_LABELS = {
+    name: [one.name for one in table.plain_fields if table.sent_as(one.name) in ("stream", "phase")]
+    for name, table in SPECS.items()
+}
 _FIELDS_OF_WORDS = {name: [one for one in table.plain_fields if one.words] for name, table in SPECS.items()}
 
 
@@ -63,7 +90,7 @@ class DecodedMessage:
     @property
     def nbytes(self) -> int:
         """About the memory that its columns take."""
-        return sum(column.nbytes for column in self.columns.values())
+        return sum([column.nbytes for column in self.columns.values() if column.layout is not NULL])
 
 
 def decode_batch(batch: service_pb2.Batch, tables: Collection[str] = STORED_TABLES) -> Iterator[DecodedMessage]:
@@ -72,19 +99,18 @@ def decode_batch(batch: service_pb2.Batch, tables: Collection[str] = STORED_TABL
     Raises:
         Malformed: An invariant does not hold.
     """
-    unpacked = sum(wire.unpacked_bytes(message.obs) for table in (batch.steps, batch.finals) for message in table)
+    unpacked = sum(wire.unpacked_bytes(message.obs) for message in batch.steps[:] + batch.finals[:])
     if unpacked > limits.UNPACKED_BYTES:
         raise Malformed(f"its changed observations stand for {unpacked:,} bytes; the limit is 128 MiB")
     for table in tables:
         spec = SPECS[table]
-        for number, message in enumerate(getattr(batch, spec.batch_field)):
+        for number, message in enumerate(getattr(batch, spec.batch_field)[:]):
             where = f"{spec.batch_field}[{number}]"
             size = 1 if spec.has_one_row_per_message else message.rows
             rows = DecodedMessage(table, message, size, _columns(message, _COLUMN_FIELDS[table], size, where))
-            for name in ("stream", "phase"):
-                if hasattr(message, name):
-                    most = _STREAM_ID_BYTES if name == "stream" else limits.NAME_BYTES
-                    check_name(getattr(message, name), f"{where}.{name}", empty=False, most=most)
+            for name in _LABELS[table]:
+                most = _STREAM_ID_BYTES if name == "stream" else limits.NAME_BYTES
+                check_name(getattr(message, name), f"{where}.{name}", empty=False, most=most)
             for one in _FIELDS_OF_WORDS[table]:
                 if message.HasField(one.name) and getattr(message, one.name) not in one.words:
                     raise Malformed(f"{where}.{one.name} must be one of {', '.join(one.words)}")
@@ -126,10 +152,15 @@ def check_status(status: runs_pb2.WriterStatus) -> None:
 
 
 def _columns(message: Any, specs: _Checked, size: int, where: str) -> dict[str, Column]:
-    return {
-        spec.name: _column(getattr(message, spec.name), spec, layout, size, f"{where}.{spec.name}")
-        for spec, layout in specs
-    }
+    columns, absent = {}, nulls(size)
+    for spec, layout, decode_usual in specs:
+        if spec.nullable and not message.HasField(spec.name):
+            columns[spec.name] = absent
+        else:
+            sent = getattr(message, spec.name)
+            usual = decode_usual(sent, size) if decode_usual else None
+            columns[spec.name] = usual or _column(sent, spec, layout, size, f"{where}.{spec.name}")
+    return columns
 
 
 def _column(message: Any, spec: ColumnSpec, wanted: Layout | None, size: int, where: str) -> Column:
@@ -203,7 +234,7 @@ def _check_value(value: Any, where: str, depth: int) -> None:
 def _check_steps(rows: DecodedMessage, where: str) -> None:
     spans = rows.message.spans
     rows.spans = _columns(spans, _SPAN_FIELDS, spans.count, f"{where}.spans")
-    covered = int(rows.spans["rows"].data.sum())
+    covered = int(np.add.reduce(rows.spans["rows"].data))
     if covered != rows.size:
         raise Malformed(f"{where}.spans cover {covered:,} rows, and the message has {rows.size:,}")
 

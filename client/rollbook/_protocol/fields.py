@@ -30,7 +30,8 @@ def _names(*messages: Any) -> tuple[str, ...]:
     return tuple(sorted(names))
 
 
-STORED_FIELDS = _names(runs_pb2.Writer.DESCRIPTOR, service_pb2.Batch.DESCRIPTOR)  # as in `Welcome.fields`
+# As in `Welcome.fields`.
+STORED_FIELDS = (*_names(runs_pb2.Writer.DESCRIPTOR, service_pb2.Batch.DESCRIPTOR), "RecordRequest.next_bytes")
 
 
 def check_known(request: service_pb2.RecordRequest, payload: bytes) -> None:

@@ -75,7 +75,7 @@ class TableSpec:
         """The name of the field that carries the table in a `Batch`, or one of its columns in its message."""
         return self.renamed.get(name, name)
 
-    @property
+    @cached_property
     def batch_field(self) -> str:
         return self.sent_as(self.name)
 
@@ -125,7 +125,7 @@ _STEPS = TableSpec(
         _STREAM,
         _PHASE,
         _EPISODE,
-        ColumnSpec("t", _Type.INT64, least=0, most=2**62, rises=True),
+        ColumnSpec("t", _Type.INT64, least=0, most=2**62, rises=True, is_searched=True),
         _LANE,
         replace(_AGENT, nullable=True),
         _LIFE,

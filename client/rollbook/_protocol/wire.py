@@ -1,7 +1,7 @@
 """Columns as `rollbook.v1.Column` messages, with every check that makes a stranger's safe to use."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import takewhile
@@ -11,7 +11,18 @@ import numpy as np
 
 from rollbook._base import limits
 from rollbook._columns import changes, codec
-from rollbook._columns.column import Array, Buffer, Column, bounds, is_wide, nulls, ragged, records
+from rollbook._columns.column import (
+    EXACT_IN_FLOAT,
+    Array,
+    Buffer,
+    Column,
+    bounds,
+    extremes,
+    is_wide,
+    nulls,
+    ragged,
+    records,
+)
 from rollbook._columns.images import ImageColumn
 from rollbook._columns.layout import NUMERIC, RECORDS, STRINGS, Kind, Layout
 from rollbook._columns.plain import NUMBER_DTYPES
@@ -19,6 +30,7 @@ from rollbook.v1 import columns_pb2
 
 _MOST_CELLS = 8 * limits.MESSAGE_BYTES  # what a message could describe at one bit a cell
 _MOST_EMPTY_LISTS = 1 << 22
+_DATA = columns_pb2.Column.DESCRIPTOR.fields_by_name["data"]
 _KINDS = {kind.value: kind for kind in Kind}
 _STRING_LAYOUTS = {kind: Layout(kind) for kind in STRINGS}
 
@@ -67,7 +79,7 @@ def lengths_bytes(column: Column) -> bytes:
 
 def unpacked_bytes(message: columns_pb2.Column) -> int:
     """The bytes that the changes in `message`, and in the columns within it, stand for."""
-    return changes.stands_for(message.changed) + sum(map(unpacked_bytes, message.fields))
+    return changes.stands_for(message.changed) + sum(map(unpacked_bytes, message.fields[:]))
 
 
 def decode(message: columns_pb2.Column, size: int, where: str, *, is_obs: bool = False) -> Column:
@@ -85,6 +97,35 @@ def decode(message: columns_pb2.Column, size: int, where: str, *, is_obs: bool =
     if nodes * size > _MOST_CELLS:
         raise Malformed(f"{where} has {nodes * size:,} cells; the limit is {_MOST_CELLS:,}")
     return column
+
+
+def scalars_decoder(layout: Layout, least: int | None, most: int | None) -> Callable[[Any, int], Column | None]:
+    """For scalars of one dtype within bounds: a quick `decode` for a column without nulls. It gives None for any other.
+
+    A small batch has some thirty such columns of a few rows each, and costs a server little else.
+    """
+    name, dtype, kind = layout.dtype, np.dtype(layout.dtype), int(layout.kind)
+    # Beyond these a column has another layout.
+    least = -EXACT_IN_FLOAT if least is None else max(least, -EXACT_IN_FLOAT)
+    most = EXACT_IN_FLOAT if most is None else min(most, EXACT_IN_FLOAT)
+    is_bool, is_whole, width = dtype.kind == "b", dtype.kind in "iu", dtype.itemsize
+
+    def decode_usual(message: Any, size: int) -> Column | None:
+        if len(fields := message.ListFields()) != 3:
+            return None
+        (_, sent_kind), (_, sent_name), (field, data) = fields
+        if field is not _DATA or sent_name != name or sent_kind != kind or len(data) != size * width:
+            return None
+        values = np.frombuffer(data, dtype)
+        if is_whole:
+            low, high = (values.item(),) * 2 if size == 1 else extremes(values)
+            if low < least or high > most:
+                return None
+        elif is_bool and data.translate(None, b"\0\1"):
+            return None
+        return Column(layout, size, None, values)
+
+    return decode_usual
 
 
 def check_name(text: str, where: str, *, empty: bool = True, most: int = limits.NAME_BYTES) -> None:
@@ -172,7 +213,7 @@ def _numeric(message: columns_pb2.Column, kind: Kind, count: int, where: str) ->
     return column
 
 
-@lru_cache(maxsize=1024)  # a small batch costs little but this, for each of its 40 columns
+@lru_cache(maxsize=1024)
 def _numeric_type(kind: Kind, name: str, shape: tuple[int, ...]) -> tuple[Layout, np.dtype[Any], int] | None:
     """The layout, the dtype, and the product of the fixed dimensions. None if no column can have that shape."""
     fixed = [length for length in shape if length != -1]

@@ -9,11 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rollbook._base.limits import MIB
 from rollbook._columns.column import Array, bounds, ranges
 from rollbook._columns.combine import Variants, merge
 from rollbook._columns.infer import join_mode
 from rollbook._protocol.tables import INFO_COLUMNS, VALUE_COLUMNS
 from rollbook._reading.run_tables import RunTables
+from rollbook._reading.source import find_runs
 from rollbook._reading.unify import recorded_layout
 from rollbook._store.arrow import flat, from_arrow, to_numpy
 from rollbook._store.schemas import table_schema
@@ -22,6 +24,7 @@ Key = tuple[str, int]  # stream and episode
 
 # In this order for the sake of a live run: once a life has its row of `episodes`, all its steps are there.
 _TABLES = ("episodes", "steps", "finals", "annotations", "messages")
+_EAGER_BYTES = 16 * MIB
 _TOTALS = ("total_reward", "total_reward_vector")
 _DEFINING = _TABLES[:2]  # an episode exists once it has a row in one of these
 
@@ -128,30 +131,45 @@ def fetch(tables: RunTables, keys: Iterable[Key]) -> dict[Key, EpisodeRows]:
     return found
 
 
-def fetch_only(tables: RunTables, filters: Mapping[str, Any]) -> EpisodeRows | None:
-    """The episode that passes `filters`, in one pass over each table. None if there is none, or more than one."""
-    found = None
-    for table, key, rows in _scan(tables, filters):
-        if table in _DEFINING:
-            found = found or EpisodeRows(*key)
-        if found is not None and key == (found.stream, found.episode):
-            found.pieces[table].append(rows)
-        elif table in _DEFINING:
+def fetch_only(tables: RunTables, filters: Mapping[str, Any]) -> tuple[EpisodeRows, bool] | None:
+    """The episode that passes `filters`, and whether it has its steps, which are left out if they are large.
+
+    None if there is no such episode, or more than one.
+    """
+    found, has_steps = None, True
+    for table in _TABLES:
+        size = 0
+        for _, key, rows in _scan(tables, filters, [table]):
+            if table in _DEFINING:
+                found = found or EpisodeRows(*key)
+            if found is not None and key == (found.stream, found.episode):
+                found.pieces[table].append(rows)
+            elif table in _DEFINING:
+                return None
+            if found is not None and table == "steps" and (size := size + rows.nbytes) > _EAGER_BYTES:
+                found.pieces[table], has_steps = [], False
+                break
+    if found is None:
+        return None
+    for piece in () if has_steps else tables.scan("steps", ["stream"], filters):
+        if set(piece["stream"].unique().to_pylist()) - {found.stream}:
             return None
-    note_lost_rewards(tables, [] if found is None else [found])
-    return found
+    note_lost_rewards(tables, [found])
+    return found, has_steps
 
 
 def note_lost_rewards(tables: RunTables, episodes: Iterable[EpisodeRows]) -> None:
     """Call it once their steps are read, since a writer counts a loss before it sends the row."""
     if unsure := [rows for rows in episodes if rows.has_open_life_with_null_reward()]:
-        has_lost = any(run.dropped.get("rewards") for run in tables.source.runs(tables.project, tables.id))
+        has_lost = any(run.dropped.get("rewards") for run in find_runs(tables.source, tables.project, ids=[tables.id]))
         for rows in unsure:
             rows.run_lost_rewards = has_lost
 
 
-def _scan(tables: RunTables, filters: Mapping[str, Any]) -> Iterator[tuple[str, Key, pa.Table]]:
-    for table in _TABLES:
+def _scan(
+    tables: RunTables, filters: Mapping[str, Any], names: Sequence[str] = _TABLES
+) -> Iterator[tuple[str, Key, pa.Table]]:
+    for table in names:
         for piece in tables.scan(table, None, filters, as_recorded=True):
             yield from ((table, key, rows) for key, rows in _by_episode(piece))
 

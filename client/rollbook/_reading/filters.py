@@ -5,10 +5,10 @@ import difflib
 import enum
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -23,12 +23,33 @@ from rollbook.v1 import service_pb2
 _EPOCH = datetime.datetime.fromtimestamp(0, datetime.timezone.utc)
 
 
+class RowTest(Protocol):
+    """Something that a row must pass to be read."""
+
+    @property
+    def columns(self) -> Sequence[str]:
+        """Those that `mask` looks at. Text may come to it as dictionaries."""
+
+    def mask(self, table: pa.Table) -> Any: ...
+
+    def verdict(self, statistics: Callable[[str], Any]) -> bool | None:
+        """Whether all rows of a row group pass, or none. None if the statistics of its columns do not tell."""
+
+
 @dataclass(frozen=True)
 class Condition:
     column: str
     any_of: pa.Array | None
     start: pa.Scalar | None
     stop: pa.Scalar | None
+
+    @property
+    def columns(self) -> Sequence[str]:
+        return (self.column,)
+
+    def verdict(self, statistics: Callable[[str], Any]) -> bool | None:
+        own = statistics(self.column)
+        return (self._must_hold(own) or None) if self._may_hold(own) else False
 
     def mask(self, table: pa.Table) -> Any:
         values = table[self.column]
@@ -50,7 +71,7 @@ class Condition:
             mask = mask if bound is None else pc.and_kleene(mask, compare(values, bound))
         return mask
 
-    def may_hold(self, statistics: Any) -> bool:
+    def _may_hold(self, statistics: Any) -> bool:
         """False if a row group with these statistics has no such row."""
         if statistics is None or not statistics.has_min_max or not isinstance(statistics.min, (int, str)):
             return True
@@ -71,7 +92,7 @@ class Condition:
         assert self.any_of is not None
         return sorted(self.any_of.drop_null().to_pylist())
 
-    def must_hold(self, statistics: Any) -> bool:
+    def _must_hold(self, statistics: Any) -> bool:
         """True if every row of a row group with these statistics is such a row."""
         if statistics is None or not statistics.has_min_max or not isinstance(statistics.min, (int, str)):
             return False
@@ -84,7 +105,7 @@ class Condition:
         )
 
 
-def matching(table: pa.Table, conditions: Sequence[Condition], columns: Sequence[str] | None = None) -> pa.Table:
+def matching(table: pa.Table, conditions: Sequence[RowTest], columns: Sequence[str] | None = None) -> pa.Table:
     """The rows that pass all `conditions`, with only `columns` if those are given."""
     kept = table if columns is None else table.select(columns)
     if not conditions:
@@ -93,9 +114,9 @@ def matching(table: pa.Table, conditions: Sequence[Condition], columns: Sequence
     return kept if pc.all(mask, skip_nulls=False).as_py() else kept.filter(mask)
 
 
-def with_tested(columns: Iterable[str], conditions: Sequence[Condition]) -> list[str]:
+def with_tested(columns: Iterable[str], conditions: Sequence[RowTest]) -> list[str]:
     """`columns`, and those that `conditions` test."""
-    return list(dict.fromkeys((*columns, *(test.column for test in conditions))))
+    return list(dict.fromkeys((*columns, *(name for test in conditions for name in test.columns))))
 
 
 def check_columns(table: str, columns: Iterable[str]) -> pa.Schema:

@@ -1,9 +1,9 @@
-"""Reads a store's folder or bucket, journals included. It changes nothing. A server answers reads with this too."""
+"""Reads the runs in a folder or a bucket, journals included. It changes nothing. A server reads with this too."""
 
 import contextlib
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from functools import partial
 
 import pyarrow as pa
 
@@ -16,16 +16,18 @@ from rollbook._reading.lifetimes import Lifetime, lifetimes_of, resumers
 from rollbook._reading.overlay import Overlay
 from rollbook._reading.parts import PartFiles
 from rollbook._reading.placing import Placements
+from rollbook._reading.qtable_versions import first_rows, only_lists
 from rollbook._reading.read_ahead import ReadAhead
-from rollbook._reading.states import summarise
+from rollbook._reading.summaries import Summary, read_summary
 from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.unify import OWNER_COLUMNS, common_layout, conform, recorded_layout
 from rollbook._reading.writers import StoredRows, StoredWriter
 from rollbook._store.schemas import table_schema
-from rollbook._store.store import Store, folder_of
+from rollbook._store.store import RunFolder, Store, name_for
 from rollbook.v1 import runs_pb2, service_pb2
 
 _MOST_OPEN_FILES = 32  # for one scan
+ScanShare = Callable[[], Iterator[pa.Table]]
 _Keyed = tuple[str, runs_pb2.WriterRecord]
 
 
@@ -38,7 +40,7 @@ class SelectedRows:
     conditions: Sequence[Condition]
 
     def read(self, columns: Sequence[str]) -> Iterator[pa.Table]:
-        stored = [test for test in self.conditions if test.column not in self.overlay.changes]
+        stored = [*self.overlay.tests, *(test for test in self.conditions if test.column not in self.overlay.changes)]
         overlaid = [test for test in self.conditions if test.column in self.overlay.changes]
         for rows in self.unit.read(with_tested((*columns, *self.overlay.needs), overlaid), stored):
             if rows.num_rows and (rows := matching(self.overlay.apply(rows), overlaid, columns)).num_rows:
@@ -57,6 +59,10 @@ class _RunWriters:
 
     def is_open(self, lifetime: Lifetime) -> bool:
         return self._found[lifetime.writer.id][1]
+
+    def first_look(self, lifetime: Lifetime) -> StoredWriter:
+        """The writer as the scan first found it. Its segments may have been closed."""
+        return self._found[lifetime.writer.id][0]
 
     def look_at(self, lifetime: Lifetime) -> Iterator[StoredWriter]:
         """Gives the writer, unless it has been deleted, with its segments open until the iterator goes on."""
@@ -112,8 +118,10 @@ class _WriterScan:
         own = [_with_stream_names(test, writer) if test.column == "stream" else test for test in self.conditions]
         columns = [*self.columns, *(test.column for test in own)]
         overlay = Overlay(
-            writer, self.lifetime, self.run.placements, self.table, self.hidden_beyond, columns, own, self.logged_again
+            writer, self.lifetime, self.run.placements, self.table, self.hidden_beyond, columns, self.logged_again
         )
+        if self.table == "qtables" and only_lists(self.columns, own):
+            return [SelectedRows(first_rows(writer.record.writer.id, overlay.qtable_shares), overlay, own)]
         return [SelectedRows(unit, overlay, own) for unit in writer.units(self.table, self.files)]
 
 
@@ -123,19 +131,26 @@ class FolderSource:
         self._now = now
         self._unflushed = unflushed or Unflushed(store)
 
-    def runs(self, project: str | None, run: str | None) -> list[runs_pb2.Run]:
-        found = []
-        for _, records in groupby(self._records(project, run), key=lambda one: folder_of(one[0])):
-            writers = [writer for writer, _ in self._writers(records, contextlib.ExitStack(), 0)]
-            found.append(summarise(writers, self._now()))
-        return sorted(found, key=lambda run: (run.started_at_micros, run.project, run.id))
+    def summary(
+        self, folder: RunFolder, keys: Iterable[str] | None = None, *, has_tombstone: bool = True
+    ) -> Summary | None:
+        """One run, from its records. Whoever has just listed the store may pass their `keys`."""
+        keys = self._store.record_keys(*map(name_for, folder)) if keys is None else keys
+        return read_summary(self._store, self._unflushed, folder, keys, self._now(), has_tombstone)
 
     def scan(self, request: service_pb2.ScanRequest) -> Iterator[pa.Table]:
+        return pieces_of(self.scan_in_shares(request))
+
+    def scan_in_shares(self, request: service_pb2.ScanRequest) -> Generator[ScanShare, None, None]:
+        """As `scan`, a part or a segment at a time. Each can be read again and again, until the next is asked for."""
         with self.select(request) as (schema, selections):
-            yield schema.empty_table()
-            for selection in selections:
+
+            def read(selection: SelectedRows) -> Iterator[pa.Table]:
                 for rows in selection.read(schema.names):
                     yield rows if request.as_recorded else conform(rows, schema)
+
+            yield lambda: iter([schema.empty_table()])
+            yield from (partial(read, selection) for selection in selections)
 
     @contextlib.contextmanager
     def select(self, request: service_pb2.ScanRequest) -> Iterator[tuple[pa.Schema, Iterator[SelectedRows]]]:
@@ -164,7 +179,7 @@ class FolderSource:
                     scan = _WriterScan(run, lifetime, request.table, columns, conditions, beyond, files=files)
                     if request.table == "metrics" and beyond is not None:
                         scan.logged_again = run.logged_at(beyond, {id for id, step in later.items() if step == beyond})
-                    files.expect(lifetime.record)
+                    files.expect(run.first_look(lifetime))
                     scans.append(scan)
 
             def selections() -> Generator[SelectedRows, None, None]:
@@ -185,7 +200,7 @@ class FolderSource:
             with contextlib.closing(selections()) as chosen:
                 yield pa.schema(schema.field(name) for name in columns), map(checked, chosen)
 
-    def _records(self, project: str | None, run: str | None) -> Iterator[_Keyed]:
+    def _records(self, project: str, run: str) -> Iterator[_Keyed]:
         keys = self._store.record_keys(project, run)
         records = zip(keys, self._store.files.map(self._store.read_record, keys), strict=True)
         return ((key, record) for key, record in records if record is not None)
@@ -203,6 +218,12 @@ class FolderSource:
                     stack.push(own.pop_all())
             found.append((writer, is_open))
         return found
+
+
+def pieces_of(shares: Generator[ScanShare, None, None]) -> Iterator[pa.Table]:
+    with contextlib.closing(shares):
+        for read in shares:
+            yield from read()
 
 
 def _with_stream_names(condition: Condition, writer: StoredWriter) -> Condition:

@@ -37,6 +37,14 @@ def scoring_rows(lives: pa.Table) -> Array:
     return found
 
 
+def is_among(rows: pa.Table, others: pa.Table, keys: list[str]) -> Array:
+    found = np.zeros(rows.num_rows, bool)
+    if others.num_rows and rows.num_rows:
+        numbered = rows.select(keys).append_column("row", flat(np.arange(rows.num_rows)))
+        found[to_numpy(numbered.join(others.select(keys), keys, join_type="left semi")["row"])] = True
+    return found
+
+
 def with_whole_games(lives: pa.Table, chosen: Array) -> Array:
     """The mask `chosen` of `lives`, and with it every life of the games whose scores it has."""
     scoring = scoring_rows(lives)

@@ -3,7 +3,6 @@ amendments, annotated results, partial Q-tables and deleted steps.
 """
 
 import copy
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -12,20 +11,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rollbook._base.errors import Damaged
 from rollbook._protocol.tables import TIME_COLUMNS
 from rollbook._reading import placing
 from rollbook._reading.amendments import Amendments
-from rollbook._reading.filters import Condition
+from rollbook._reading.filters import Condition, RowTest
 from rollbook._reading.lifetimes import Lifetime
 from rollbook._reading.placing import Placements
+from rollbook._reading.qtable_versions import partial_versions, shares_in
+from rollbook._reading.superseded import ShownLives
 from rollbook._reading.writers import StoredWriter
 from rollbook._store.arrow import flat, to_numpy
-from rollbook._store.schemas import table_schema
+from rollbook.v1 import runs_pb2
 
 _EPISODE = ["stream", "episode"]
-_LIFE = [*_EPISODE, "agent", "life"]
 _VERSION = ["agent", "version"]
-_OWNERS = {"steps": _LIFE, "finals": _LIFE, "annotations": _EPISODE, "messages": _EPISODE}
+_OF_LIVES = ("steps", "finals")
+_OF_EPISODES = (*_OF_LIVES, "annotations", "messages")  # these have no `step`, and lie where their episode or life ends
 
 
 class Overlay:
@@ -39,14 +41,12 @@ class Overlay:
         table: str,
         cutoff: int | None,
         columns: Sequence[str],
-        conditions: Sequence[Condition],
         logged_again: Collection[str],
     ) -> None:
         """`logged_again` names the metrics that a later attempt has at the cutoff itself."""
         self._logged_again = logged_again
         self._writer = writer
         self._table = table
-        self._conditions = conditions
         self._cutoff = None if table == "streams" else cutoff
         needs_step = self._cutoff is not None or "step" in columns
         self._placement = placements.of(lifetime, table) if needs_step else None
@@ -64,7 +64,7 @@ class Overlay:
     @property
     def needs(self) -> list[str]:
         """The columns that `apply` reads."""
-        hiding = [] if self._cutoff is None else _OWNERS.get(self._table, ["step"])
+        hiding = [] if self._cutoff is None or self._table in _OF_EPISODES else ["step"]
         results = [*_EPISODE, "team", "win", "rank"] if self._sets_results else []
         hiding = [*hiding, "name"] if self._logged_again else hiding
         placed = ["step", *placing.NEEDS[self._table]] if self._places else []
@@ -75,16 +75,34 @@ class Overlay:
         changed = ["win", "rank"] * self._sets_results + ["has_steps"] * self._lost_steps + ["step"] * self._places
         return changed + self._times + self._amendments.changes
 
+    @cached_property
+    def tests(self) -> list[RowTest]:
+        """What the stored rows must pass before `apply`."""
+        if self._cutoff is None or self._table not in _OF_EPISODES:
+            return []
+        shows_open, by_life = self._last_step <= self._cutoff, self._table in _OF_LIVES
+        return [ShownLives(self._read_lives, self._cutoff, shows_open=shows_open, by_life=by_life)]
+
+    @cached_property
+    def qtable_shares(self) -> list[runs_pb2.QTableShare]:
+        shares: list[runs_pb2.QTableShare] = []
+        for unit in self._writer.units("qtables"):
+            try:
+                shares += shares_in(unit)
+            except Damaged as error:
+                self._writer.tell(f"the Q-tables of one file are left out, because {error}")
+        return shares
+
     def detached(self) -> "Overlay":
         """A copy that has read all that `apply` needs of the writer, and so can be pickled for another machine."""
         is_needed = {
-            "_lives": self._cutoff is not None and self._table in _OWNERS,
+            "tests": True,
             "_partial_versions": self._table == "qtables",
             "_teams": self._sets_results,
         }
         known = {name: getattr(self, name) for name in is_needed if is_needed[name]}
         other = copy.copy(self)
-        vars(other).update(known, _writer=None)
+        vars(other).update(known, _writer=None, qtable_shares=[])
         return other
 
     def apply(self, rows: pa.Table) -> pa.Table:
@@ -94,13 +112,8 @@ class Overlay:
             times = flat(to_numpy(rows[name].cast(pa.int64())) + self._skew).cast(rows[name].type)
             rows = rows.set_column(rows.column_names.index(name), name, times)
         rows = self._amendments.apply(rows)
-        if self._cutoff is not None and self._table not in _OWNERS:
+        if self._cutoff is not None and self._table not in _OF_EPISODES:
             rows = rows.filter(pc.less_equal(rows["step"], self._cutoff))
-        elif self._cutoff is not None:
-            shown = self._is_shown(rows, _OWNERS[self._table])
-            if self._table == "steps" and rows["agent"].null_count:
-                shown = np.where(to_numpy(rows["agent"].is_null()), self._is_shown(rows, _EPISODE), shown)
-            rows = rows.filter(flat(shown))
         if self._logged_again:
             again = pc.is_in(rows["name"], pa.array(list(self._logged_again), pa.string()))
             rows = rows.filter(pc.invert(pc.and_(again, pc.equal(rows["step"], self._cutoff))))
@@ -115,34 +128,14 @@ class Overlay:
         for unit in self._writer.units(table):
             yield from unit.read(columns, conditions)
 
-    def _is_shown(self, rows: pa.Table, keys: list[str]) -> Any:
-        """What has ended lies at the step of its end, and what is still open at the writer's last step."""
-        before, beyond = self._lives
-        if self._last_step > (self._cutoff or 0):
-            return is_among(rows, before, keys)
-        hidden = is_among(rows, beyond, keys)
-        return ~hidden | is_among(rows, before, keys) if hidden.any() else ~hidden
-
-    @cached_property
-    def _lives(self) -> tuple[pa.Table, pa.Table]:
-        """The lives that ended up to the cutoff, and those that ended beyond it."""
-        columns = [*_LIFE, "step", *placing.NEEDS["episodes"]]
-        lives = pa.concat_tables(
-            [table_schema("episodes").empty_table().select(columns), *self._read("episodes", columns)]
-        )
-        if self._placement is not None:
-            lives = self._placement.apply("episodes", lives)
-        return lives.filter(pc.less_equal(lives["step"], self._cutoff)), lives.filter(
-            pc.greater(lives["step"], self._cutoff)
-        )
+    def _read_lives(self, columns: list[str], episodes: list[int] | None) -> Iterator[pa.Table]:
+        chosen = [] if episodes is None else [Condition("episode", pa.array(episodes, pa.int64()), None, None)]
+        for rows in self._read("episodes", [*columns, "step", *placing.NEEDS["episodes"]], chosen):
+            yield rows if self._placement is None else self._placement.apply("episodes", rows)
 
     @cached_property
     def _partial_versions(self) -> list[tuple[str, int]]:
-        counts: Counter[tuple[str, int, int]] = Counter()
-        for rows in self._read("qtables", [*_VERSION, "states"], [c for c in self._conditions if c.column in _VERSION]):
-            for group in rows.group_by([*_VERSION, "states"]).aggregate([([], "count_all")]).to_pylist():
-                counts[group["agent"], group["version"], group["states"]] += group["count_all"]
-        return [(agent, version) for (agent, version, states), count in counts.items() if count != max(states, 1)]
+        return partial_versions(self.qtable_shares)
 
     @cached_property
     def _verdicts(self) -> dict[tuple[str, int], list[dict[str, Any]]]:
@@ -169,11 +162,3 @@ class Overlay:
         for name, values in (("win", win), ("rank", rank)):
             rows = rows.set_column(rows.schema.get_field_index(name), name, pa.array(values, rows[name].type))
         return rows
-
-
-def is_among(rows: pa.Table, others: pa.Table, keys: list[str]) -> Any:
-    found = np.zeros(rows.num_rows, bool)
-    if others.num_rows and rows.num_rows:
-        numbered = rows.select(keys).append_column("row", flat(np.arange(rows.num_rows)))
-        found[to_numpy(numbered.join(others.select(keys), keys, join_type="left semi")["row"])] = True
-    return found

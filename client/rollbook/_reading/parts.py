@@ -2,15 +2,16 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rollbook._base.errors import RollbookError
+from rollbook._base.errors import Damaged, RollbookError
 from rollbook._protocol.tables import SPECS
-from rollbook._reading.filters import Condition, matching, with_tested
+from rollbook._reading.filters import Condition, RowTest, matching, with_tested
 from rollbook._store.arrow import to_numpy
 from rollbook._store.files import StoreUnavailable
 from rollbook._store.schemas import stored_schema
@@ -31,12 +32,18 @@ class PartFiles(Protocol):
     def open(self, key: str) -> contextlib.AbstractContextManager[pa.NativeFile]: ...
 
 
-def may_match(part: runs_pb2.Part, conditions: Sequence[Condition]) -> bool:
+def may_match(part: runs_pb2.Part, conditions: Sequence[RowTest]) -> bool:
     """As far as its writer's record tells."""
-    by_episode = (test for test in conditions if test.column == "episode")
-    return not part.HasField("min_episode") or all(
-        test.meets(part.min_episode, part.max_episode) for test in by_episode
+    if part.HasField("min_episode"):
+        return all(test.meets(part.min_episode, part.max_episode) for test in _on(conditions, "episode"))
+    tests = _on(conditions, "agent", "version")
+    return not part.qtables or any(
+        all(test.meets(value := getattr(share, test.column), value) for test in tests) for share in part.qtables
     )
+
+
+def _on(conditions: Sequence[RowTest], *columns: str) -> list[Condition]:
+    return [test for test in conditions if isinstance(test, Condition) and test.column in columns]
 
 
 @contextlib.contextmanager
@@ -54,14 +61,14 @@ def _opened(files: PartFiles, key: str, part: runs_pb2.Part, encoded: Sequence[s
                 raise ValueError(f"it has {file.metadata.num_rows:,} rows, and its writer's record says {part.rows:,}")
             yield file
     except FileNotFoundError:
-        raise RollbookError(f"{path} is missing, though its writer's record lists it; restore it from a copy") from None
+        raise Damaged(f"{path} is missing, though its writer's record lists it; restore it from a copy") from None
     except (MemoryError, StoreUnavailable):
         raise
     except (OSError, ValueError, KeyError, pa.ArrowException) as error:
         cause = " ".join(str(error).split())
         if getattr(error, "errno", None):  # the system refused, and the file may be sound
             raise RollbookError(f"{path} cannot be read: {cause}") from None
-        raise RollbookError(f"{path} is damaged ({cause}); restore it from a copy") from None
+        raise Damaged(f"{path} is damaged ({cause}); restore it from a copy") from None
 
 
 def part_schema(files: PartFiles, key: str, part: runs_pb2.Part, by_folder: dict[str, pa.Schema]) -> pa.Schema:
@@ -72,14 +79,13 @@ def part_schema(files: PartFiles, key: str, part: runs_pb2.Part, by_folder: dict
 
 
 def read_part(
-    files: PartFiles, key: str, part: runs_pb2.Part, columns: Sequence[str], conditions: Sequence[Condition]
+    files: PartFiles, key: str, part: runs_pb2.Part, columns: Sequence[str], conditions: Sequence[RowTest]
 ) -> Iterator[pa.Table]:
     """Those columns, of the rows that pass the conditions."""
     if not may_match(part, conditions):
         return
-    by_episode = any(test.column == "episode" for test in conditions)
-    encoded = [test.column for test in conditions if test.column not in columns]
-    encoded += [name for name in _LABELS if by_episode and name in columns]
+    encoded = [name for name in with_tested((), conditions) if name not in columns]
+    encoded += [name for name in _LABELS if name in columns] if _on(conditions, "episode") else []
     added = [name for name in with_tested(columns, conditions) if name in SPECS[part.table].added]
     encoded = [name for name in encoded if name not in added]  # pyarrow would fail on one that the part lacks
     with _opened(files, key, part, encoded) as file:
@@ -88,18 +94,15 @@ def read_part(
         )
         absent = [name for name in added if name not in file.schema_arrow.names]
         for number in range(file.num_row_groups):
-            group = file.metadata.row_group(number)
-            known = [
-                (test, None if test.column in absent else group.column(leaves[test.column]).statistics)
-                for test in conditions
-            ]
-            if not all(test.may_hold(statistics) for test, statistics in known):
+            statistics = partial(_statistics, file.metadata.row_group(number), leaves)
+            verdicts = [test.verdict(statistics) for test in conditions]
+            if False in verdicts:
                 continue
-            in_doubt = [test for test, statistics in known if not test.must_hold(statistics)]
+            in_doubt = [test for test, verdict in zip(conditions, verdicts, strict=True) if verdict is None]
             wanted = [name for name in with_tested(columns, in_doubt) if name not in absent] or ["run"]
             # From a bucket, a second request costs more than the rows that it would save.
-            if not files.is_remote and (test := next((t for t in in_doubt if t.column == "episode"), None)):
-                pieces = _around_episodes(file, number, wanted, test)
+            if not files.is_remote and (by_episode := _on(in_doubt, "episode")):
+                pieces = _around_episodes(file, number, wanted, by_episode[0])
             else:
                 pieces = iter([file.read_row_group(number, wanted)])
             for rows in pieces:
@@ -107,6 +110,10 @@ def read_part(
                     field = stored_schema(part.table).field(name)
                     rows = rows.append_column(field, pa.nulls(rows.num_rows, field.type))
                 yield _spelled_out(matching(rows, in_doubt, columns))
+
+
+def _statistics(group: pq.RowGroupMetaData, leaves: dict[str, int], column: str) -> Any:
+    return group.column(leaves[column]).statistics if column in leaves else None
 
 
 def _around_episodes(file: pq.ParquetFile, group: int, columns: list[str], test: Condition) -> Iterator[pa.Table]:

@@ -2,13 +2,14 @@
 
 import datetime
 from collections.abc import Hashable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollbook._base.errors import BadQuery, RollbookError
+from rollbook._base.errors import BadQuery, Damaged, RollbookError
 from rollbook._base.limits import MIB
 from rollbook._columns import codec
 from rollbook._columns.column import Column
@@ -42,8 +43,6 @@ class QTable:
         self._tables = tables
         self._key = {name: first_row[name] for name in ("writer", "agent", "version")}
         self._states: int = first_row["states"]
-        form = first_row["form"]
-        self._array_form: str | None = form if form is not None and "table" in codec.loads(form) else None
         self._kept: list[dict[str, Column]] | None = None
 
     def __repr__(self) -> str:
@@ -54,7 +53,7 @@ class QTable:
         """The array or the mapping as it was saved, key order included. Each use makes a new copy, yours to write to.
 
         Raises:
-            RollbookError: Its checksum does not hold.
+            RollbookError: It is damaged. The other versions can still be read.
         """
         if (chunks := self._kept) is None:
             rows, chunks = self._checked([])
@@ -101,20 +100,33 @@ class QTable:
         columns = ["state", "actions", "values", "form", "exact"]
         return differences(other._rows(columns), self._rows(columns))
 
-    def _rows(self, columns: list[str]) -> pa.Table:
-        return self._checked(columns)[0].select(columns)[: self._states]
+    @cached_property
+    def _array_form(self) -> str | None:
+        """None for a mapping."""
+        pieces = self._pieces(["agent", "form"], index=[0, None])
+        form: str | None = pieces[0]["form"][0].as_py()
+        try:
+            return form if form is not None and "table" in codec.loads(form) else None
+        except (ValueError, TypeError):
+            raise Damaged(f"{self!r} is damaged, as its form cannot be read; use another version") from None
 
-    def _checked(self, more: list[str]) -> tuple[pa.Table, list[dict[str, Column]]]:
-        names = qtable.CHECKED_COLUMNS if self._array_form is None else ("values", "exact")
-        needed = list(dict.fromkeys([*names, "agent", "chunk", "checksum", *more]))
+    def _pieces(self, columns: list[str], **filters: Any) -> list[pa.Table]:
         pieces = []
-        for piece in self._tables.scan("qtables", needed, self._key):
+        for piece in self._tables.scan("qtables", columns, self._key | filters):
             # A filter takes `~1` both for an id's text and for the string itself.
             is_own = pc.equal(piece["agent"], self._key["agent"])
             if pc.any(is_own).as_py():
                 pieces.append(piece if pc.all(is_own).as_py() else piece.filter(is_own))
         if not pieces:
             raise RollbookError(f"{self!r} is no longer in the store, or has been superseded; list the versions again")
+        return pieces
+
+    def _rows(self, columns: list[str]) -> pa.Table:
+        return self._checked(columns)[0].select(columns)[: self._states]
+
+    def _checked(self, more: list[str]) -> tuple[pa.Table, list[dict[str, Column]]]:
+        names = qtable.CHECKED_COLUMNS if self._array_form is None else ("values", "exact")
+        pieces = self._pieces(list(dict.fromkeys([*names, "agent", "chunk", "checksum", *more])))
         rows = pa.concat_tables(sorted(pieces, key=lambda piece: piece["chunk"][0].as_py()))
         if not self._states:
             return rows, []
@@ -125,7 +137,7 @@ class QTable:
             part = rows[start:stop]
             columns = {name: from_arrow(part[name], _LAYOUTS[name]) for name in names}
             if qtable.checksum(columns) != part["checksum"][0].as_py() or firsts[start] != start:
-                raise RollbookError(f"{self!r} fails its checksum from state {start:,} on; use another version")
+                raise Damaged(f"{self!r} fails its checksum from state {start:,} on; use another version")
             chunks.append(columns)
         return rows, chunks
 
@@ -147,9 +159,7 @@ def verify_qtable(table: QTable) -> None:
 
 def list_qtables(tables: RunTables) -> list[QTable]:
     """Every whole version, in order of saving."""
-    first = tables.read(
-        "qtables", ["saved_at", "writer", "agent", "version", "step", "states", "form"], {"index": [0, None]}
-    )
+    first = tables.read("qtables", ["saved_at", "writer", "agent", "version", "step", "states"], {"index": [0, None]})
     rows = first.set_column(0, "saved_at", first["saved_at"].cast(pa.int64())).to_pylist()
     # A wall clock may be set back. Within a writer, its own count decides.
     latest: dict[tuple[str, str], int] = {}

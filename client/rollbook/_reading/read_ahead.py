@@ -10,9 +10,9 @@ import pyarrow as pa
 from rollbook._base.limits import MIB
 from rollbook._reading.filters import Condition
 from rollbook._reading.parts import may_match
+from rollbook._reading.writers import StoredWriter
 from rollbook._store.prefetch import Prefetch
 from rollbook._store.store import Store
-from rollbook.v1 import runs_pb2
 
 _SMALL_BYTES = MIB // 2  # of a larger part, only the columns and row groups that are asked for are fetched
 
@@ -32,11 +32,11 @@ class ReadAhead:
     def __reduce__(self) -> tuple[Any, ...]:
         return copy.copy, (self._store.files,)  # another process reads other parts
 
-    def expect(self, record: runs_pb2.WriterRecord) -> None:
+    def expect(self, writer: StoredWriter) -> None:
         """Say whose parts come next."""
-        for part in record.parts if self.is_remote else ():
+        for part in writer.parts if self.is_remote else ():
             if part.table == self._table and part.size_bytes <= _SMALL_BYTES and may_match(part, self._conditions):
-                self._keys.append(self._store.part_key(record.writer, part))
+                self._keys.append(self._store.part_key(writer.record.writer, part))
                 self._places[self._keys[-1]] = len(self._keys) - 1
 
     def url(self, key: str) -> str:

@@ -1,4 +1,4 @@
-"""Reads through a server, and frames a server's answer."""
+"""Reads through a server."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,23 +7,31 @@ import grpc
 import pyarrow as pa
 
 from rollbook._base.errors import BadQuery, RollbookError, warn
-from rollbook._base.limits import MIB
-from rollbook._reading.source import Source
+from rollbook._reading.source import Listing, asked_for
 from rollbook._transport.address import Address
 from rollbook._transport.channel import call_metadata, failure_of, open_channel
 from rollbook.v1 import runs_pb2, service_pb2, service_pb2_grpc
 
-WARNING = "rollbook-warning-bin"  # initial metadata: what the answer lacks
-_MESSAGE_BYTES = 2 * MIB
+WARNING = "rollbook-warning-bin"  # metadata: what the answer lacks
+_VERBS = {"Delete": "delete from", "Abandon": "abandon through"}
 
 
 class RemoteSource:
     def __init__(self, address: Address) -> None:
         self._address = address
 
-    def runs(self, project: str | None, run: str | None) -> list[runs_pb2.Run]:
-        request = service_pb2.ListRunsRequest(project=project, run=run)
-        return [response.run for response in self.call("ListRuns", request)]
+    def runs(self, request: service_pb2.ListRunsRequest) -> Listing:
+        grouped = service_pb2.ListRunsRequest(takes_groups=True)
+        grouped.MergeFrom(request)
+        runs, counts = list[runs_pb2.Run](), dict[str, int]()
+        for response in self.call("ListRuns", grouped):
+            counts.update(response.run_counts)
+            if response.HasField("run"):
+                runs += [response.run, *response.more_runs]
+            elif response.more_writers:
+                runs[-1].writers.extend(response.more_writers)
+        # A server leaves out no run for a condition that it does not know.
+        return Listing(asked_for(runs, request), counts)
 
     def scan(self, request: service_pb2.ScanRequest) -> Iterator[pa.Table]:
         received: list[bytes] = []
@@ -40,25 +48,19 @@ class RemoteSource:
             stub: Any = service_pb2_grpc.RollbookServiceStub(channel)  # type: ignore[no-untyped-call]
             try:
                 responses = getattr(stub, method)(request, metadata=call_metadata(self._address))
-                for name, value in responses.initial_metadata() or ():
-                    if name == WARNING:
-                        warn(value.decode(errors="replace"))
+                _pass_on_warnings(responses.initial_metadata())
                 yield from responses
+                _pass_on_warnings(responses.trailing_metadata())
             except grpc.RpcError as error:
                 failure = failure_of(error, self._address)
                 if failure.code == grpc.StatusCode.INVALID_ARGUMENT:
                     raise BadQuery(str(failure)) from None
                 remedy = "; is `rollbook serve` running there?" if failure.code == grpc.StatusCode.UNAVAILABLE else ""
-                verb = {"Delete": "delete from", "Abandon": "abandon through"}.get(method, "read from")
+                verb = _VERBS.get(method, "manage tokens through" if "Token" in method else "read from")
                 raise RollbookError(f"cannot {verb} {self._address}: {failure}{remedy}") from None
 
 
-def scan_responses(source: Source, request: service_pb2.ScanRequest) -> Iterator[service_pb2.ScanResponse]:
-    for piece in source.scan(request):
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, piece.schema) as writer:
-            writer.write_table(piece)
-        data = sink.getvalue()
-        for start in range(0, len(data), _MESSAGE_BYTES):
-            stop = min(start + _MESSAGE_BYTES, len(data))
-            yield service_pb2.ScanResponse(arrow=data[start:stop].to_pybytes(), ends_piece=stop == len(data))
+def _pass_on_warnings(metadata: Any) -> None:
+    for name, value in metadata or ():
+        if name == WARNING:
+            warn(value.decode(errors="replace"))

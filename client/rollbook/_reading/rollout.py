@@ -14,8 +14,12 @@ from rollbook._base.errors import NotFound
 from rollbook._columns import codec, unpack
 from rollbook._protocol.tables import ID_COLUMNS, VALUE_COLUMNS
 from rollbook._reading.episode_rows import EpisodeRows
+from rollbook._reading.episode_steps import EpisodeSteps
 from rollbook._reading.filters import check_columns
 from rollbook._reading.transitions import transitions
+
+_WINDOW_STEPS = 512
+_MOST_WINDOWS = 64
 
 
 class _Message(NamedTuple):
@@ -72,18 +76,20 @@ class Rollout:
         run, stream, episode: Which it is.
     """
 
-    def __init__(self, run: str, rows: EpisodeRows) -> None:
+    def __init__(self, run: str, steps: EpisodeSteps, first: int = 0) -> None:
         self.run = run
-        self.stream = rows.stream
-        self.episode = rows.episode
-        self._rows = rows
+        self.stream = steps.rows.stream
+        self.episode = steps.rows.episode
+        self._steps = steps
+        self._first = first  # above 0 only in a window
+        self._windows: dict[int, Rollout] = {}  # a long episode's steps become Python's values a few at a time
         self._columns: dict[str, list[Any]] = {}
 
     def __repr__(self) -> str:
         return f"<rollbook.Rollout: episode {self.episode} of {self.stream}, {len(self)} steps>"
 
     def __len__(self) -> int:
-        return len(self._rows_at)
+        return self._steps.length
 
     def __bool__(self) -> bool:
         return True
@@ -109,7 +115,7 @@ class Rollout:
 
     @property
     def seed(self) -> int | None:
-        return next((int(life["seed"]) for life in self._rows.lives if life["seed"] is not None), None)
+        return next((int(life["seed"]) for life in self._steps.rows.lives if life["seed"] is not None), None)
 
     @property
     def params(self) -> dict[Any, Any]:
@@ -177,6 +183,10 @@ class Rollout:
             raise NotFound(f"episode {self.episode} has no agent {agent!r}; its agents are {self.agents}")
         return transitions(self._rows, name)
 
+    @property
+    def _rows(self) -> EpisodeRows:
+        return self._steps.whole()
+
     def _column(self, name: str) -> list[Any]:
         if name not in self._columns:
             if name in VALUE_COLUMNS:
@@ -195,9 +205,9 @@ class Rollout:
     def _rows_at(self) -> list[dict[str | None, int]]:
         """For each step, the row of each agent."""
         steps, agents = self._column("t"), self._rows.column("steps", "agent").to_pylist()
-        rows_at: list[dict[str | None, int]] = [{} for _ in range(max(steps, default=-1) + 1)]
+        rows_at: list[dict[str | None, int]] = [{} for _ in range(self._first, len(self))]
         for row in sorted(range(len(steps)), key=lambda row: agents[row] or ""):
-            rows_at[steps[row]][agents[row]] = row
+            rows_at[steps[row] - self._first][agents[row]] = row
         return rows_at
 
     @cached_property
@@ -226,7 +236,7 @@ class Rollout:
     @cached_property
     def _annotated(self) -> dict[str, Any]:
         merged: dict[str, Any] = {}
-        rows = self._rows.rows("annotations", ["index", "params", "repeat", "env_config", "metrics"])
+        rows = self._steps.rows.rows("annotations", ["index", "params", "repeat", "env_config", "metrics"])
         for row in sorted(rows, key=lambda row: row["index"]):
             for name, stored in row.items():
                 if stored is not None:
@@ -248,13 +258,25 @@ class Rollout:
         return [t for t, stage in enumerate(self._stages) if stage in wanted]
 
     def _step(self, t: int) -> Step:
-        rows, agents = [row for name, row in self._rows_at[t].items() if name is not None], self._column("agent")
+        if len(self) <= _WINDOW_STEPS:
+            return self._own_step(t)
+        if (first := t - t % _WINDOW_STEPS) not in self._windows:
+            if len(self._windows) >= _MOST_WINDOWS:
+                del self._windows[next(iter(self._windows))]
+            window = EpisodeSteps(self._steps.window(first, first + _WINDOW_STEPS))
+            window.length = first + _WINDOW_STEPS  # also where steps were lost
+            self._windows[first] = Rollout(self.run, window, first)
+        return self._windows[first]._own_step(t)
+
+    def _own_step(self, t: int) -> Step:
+        at = t - self._first
+        rows, agents = [row for name, row in self._rows_at[at].items() if name is not None], self._column("agent")
         columns = map(self._column, ("obs", "action", "reward", "terminated", "truncated", "info", "extras"))
         obs, action, reward, terminated, truncated, info, extras = (
             {agents[row]: values[row] for row in rows if values[row] is not None} for values in columns
         )
         messages = list(self._messages.get(t, ()))
-        return Step(t, self._stages[t], obs, action, reward, terminated, truncated, info, messages, extras)
+        return Step(t, self._stages[at], obs, action, reward, terminated, truncated, info, messages, extras)
 
 
 def _id_or_none(text: str | None) -> Hashable:

@@ -7,6 +7,7 @@ from typing import overload
 from rollbook._base.errors import NotFound
 from rollbook._base.limits import MIB
 from rollbook._reading.episode_rows import Key, fetch
+from rollbook._reading.episode_steps import EpisodeSteps
 from rollbook._reading.rollout import Rollout
 from rollbook._reading.run_tables import RunTables
 
@@ -57,6 +58,7 @@ class Rollouts(Sequence[Rollout]):
         by_run = {run: fetch(run, [key for own, key in keys if own == run]) for run in {run for run, _ in keys}}
         for index, (run, key) in enumerate(keys, start):
             rows = by_run[run][key]
-            self._group[index] = Rollout(run.id, rows) if rows.pieces["episodes"] or rows.pieces["steps"] else None
+            exists = rows.pieces["episodes"] or rows.pieces["steps"]
+            self._group[index] = Rollout(run.id, EpisodeSteps(rows)) if exists else None
         size = sum(rows.nbytes for found in by_run.values() for rows in found.values())
         self._group_size = max(1, min(_MOST_GROUP, 16 * count, count * _GROUP_BYTES // (size + 1)))

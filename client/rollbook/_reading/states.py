@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from rollbook._base.times import SILENCE_SECONDS
 from rollbook._reading.lifetimes import Lifetime, lifetimes_of
 from rollbook._reading.writers import StoredWriter
+from rollbook._store.pages import flushed_rows, lost_batches
 from rollbook.v1 import runs_pb2
 
 WRITERS_LOST = "writers lost"
+HALF_DELETED = "its deletion has not been finished; delete it again"
 # The first of these ends that the latest attempt has gives the state.
 _STATES = {
     runs_pb2.END_FAILED: runs_pb2.RUN_STATE_FAILED,
@@ -25,8 +27,7 @@ def summarise(writers: Sequence[StoredWriter], now_micros: int) -> runs_pb2.Run:
     dropped = Counter({WRITERS_LOST: count} if (count := len(lost_workers(writers, now_micros))) else {})
     for record in records:
         dropped.update(record.status.dropped)
-        for loss in record.losses:
-            dropped[loss.reason] += loss.last - loss.first + 1
+        dropped.update(lost_batches(record))
     run = runs_pb2.Run(
         project=first.project,
         id=first.run,
@@ -44,6 +45,7 @@ def summarise(writers: Sequence[StoredWriter], now_micros: int) -> runs_pb2.Run:
         episodes=sum(_rows(record, "episodes") for record in records),
         size_bytes=sum(writer.size_bytes for writer in writers),
         writers=[lifetime.writer for lifetime in lifetimes],
+        writer_count=len(writers),
     )
     if not any(is_live(writer, now_micros) for writer in writers):
         ends = {_end(lifetime.record) for lifetime in _latest_attempt(lifetimes)}
@@ -98,4 +100,4 @@ def is_live(writer: StoredWriter, now_micros: int) -> bool:
 def _rows(record: runs_pb2.WriterRecord, table: str) -> int:
     """The writer's own count covers what is still in the journal."""
     sent: int = 0 if table in record.deleted_tables else getattr(record.status, table)
-    return max(sent, sum(part.rows for part in record.parts if part.table == table))
+    return max(sent, flushed_rows(record, table))

@@ -8,20 +8,20 @@ from typing import Any
 
 import pyarrow as pa
 
-from rollbook._base.errors import NotFound
+from rollbook._base.errors import Damaged, NotFound, warn
 from rollbook._columns import codec
 from rollbook._reading.episode_rows import fetch_only
-from rollbook._reading.games import GAME_COLUMNS, RAW_COLUMNS, with_whole_games
-from rollbook._reading.overlay import is_among
+from rollbook._reading.episode_steps import EpisodeSteps
+from rollbook._reading.games import GAME_COLUMNS, RAW_COLUMNS, is_among, with_whole_games
 from rollbook._reading.qtable import QTable, list_qtables
 from rollbook._reading.rollout import Rollout
 from rollbook._reading.rollouts import Rollouts
 from rollbook._reading.run_tables import RunTables
-from rollbook._reading.source import Source
+from rollbook._reading.source import Source, find_runs
 from rollbook._store.arrow import flat
 from rollbook.v1 import runs_pb2
 
-STATES = ("running", "finished", "exited", "failed", "lost")
+STATES = ("running", "finished", "exited", "failed", "lost", "damaged")
 _LIFE = ["stream", "episode", "agent", "life"]
 _EPOCH = datetime.datetime.fromtimestamp(0, datetime.timezone.utc)
 
@@ -61,7 +61,7 @@ class StoredRun:
 
     @property
     def state(self) -> str:
-        """`running`, `finished`, `exited`, `failed` or `lost`."""
+        """`running`, `finished`, `exited`, `failed`, `lost` or `damaged`."""
         return state_name(self._current())
 
     @property
@@ -77,7 +77,8 @@ class StoredRun:
             | {"started_at": utc(writer.started_at_micros), "versions": dict(sorted(writer.versions.items()))}
             | {"config": codec.loads(writer.config or "{}")}
             | {"resume_step": writer.resume_step if writer.HasField("resume_step") else None}
-            for writer in self._current().writers
+            for run in find_runs(self._tables.source, self.project, run=self.id)
+            for writer in run.writers
         ]
 
     def steps(self, *, columns: Sequence[str] | None = None, superseded: bool = False, **filters: Any) -> pa.Table:
@@ -118,8 +119,9 @@ class StoredRun:
         """One episode, which may still be open. `stream`, an id or a name, is needed if several have that number."""
         tables, episode = self._view(superseded), operator.index(episode)
         filters = {"episode": episode} | ({} if stream is None else {"stream": stream})
-        if (rows := fetch_only(tables, filters)) is not None:
-            return Rollout(self.id, rows)
+        if (found := fetch_only(tables, filters)) is not None:
+            rows, has_steps = found
+            return Rollout(self.id, EpisodeSteps(rows, None if has_steps else tables))
         pieces = (piece for table in ("episodes", "steps") for piece in tables.scan(table, ["stream"], filters))
         streams = list(dict.fromkeys(name for piece in pieces for name in piece["stream"].unique().to_pylist()))
         if len(streams) > 1:
@@ -147,10 +149,10 @@ class StoredRun:
         return by_agent[name][version]
 
     def _view(self, superseded: bool) -> RunTables:
-        return replace(self._tables, superseded=bool(superseded))
+        return replace(check_sound(self)._tables, superseded=bool(superseded))
 
     def _current(self) -> runs_pb2.Run:
-        self._summary = next(iter(self._tables.source.runs(self.project, self.id)), self._summary)
+        self._summary = next(iter(find_runs(self._tables.source, self.project, ids=[self.id])), self._summary)
         return self._summary
 
 
@@ -161,7 +163,7 @@ def summary_of(run: StoredRun) -> runs_pb2.Run:
 
 def tables_of(run: StoredRun) -> RunTables:
     """Return the run's tables, without the rows that are superseded."""
-    return run._tables
+    return run._view(superseded=False)
 
 
 def overview(run: StoredRun) -> dict[str, Any]:
@@ -181,7 +183,21 @@ def overview(run: StoredRun) -> dict[str, Any]:
         "ended_at": utc(summary.ended_at_micros) if summary.HasField("ended_at_micros") else None,
         "heard_at": utc(summary.heard_at_micros),
         "dropped": dict(sorted(summary.dropped.items())),
+        "damage": summary.damage or None,
     }
+
+
+def check_sound(run: StoredRun) -> StoredRun:
+    if run._summary.damage and run._current().damage:
+        raise Damaged(f"run {run.name!r} is damaged: {run._summary.damage}")
+    return run
+
+
+def without_damaged(runs: Sequence[StoredRun]) -> list[StoredRun]:
+    """For a read of many runs. It warns of those that it leaves out."""
+    if damaged := [run.name for run in runs if summary_of(run).damage]:
+        warn(f"damaged runs are left out: {listed(damaged)}; `rollbook verify` says why")
+    return [run for run in runs if not summary_of(run).damage]
 
 
 def listed(choices: Sequence[Any], most: int = 10) -> str:

@@ -4,16 +4,16 @@ import contextlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import pyarrow as pa
 
-from rollbook._base.errors import warn
 from rollbook._log.frames import SegmentReader
 from rollbook._log.replay import replay
-from rollbook._reading.filters import Condition, matching, with_tested
+from rollbook._reading.filters import RowTest, matching, with_tested
 from rollbook._reading.parts import PartFiles, part_schema, read_part
 from rollbook._reading.unflushed import Unflushed
+from rollbook._store.pages import flushed_bytes
 from rollbook._store.part_rows import PartRows, rows_by_part
 from rollbook._store.store import Store
 from rollbook.v1 import runs_pb2
@@ -25,8 +25,9 @@ class StoredRows:
 
     schema: Callable[[], pa.Schema]
     # Gives these columns, of the rows that pass the conditions.
-    read: Callable[[Sequence[str], Sequence[Condition]], Iterator[pa.Table]]
+    read: Callable[[Sequence[str], Sequence[RowTest]], Iterator[pa.Table]]
     part: runs_pb2.Part | None = None  # unless the rows are in a journal. A part's unit can be pickled.
+    qtables: Sequence[runs_pb2.QTableShare] = ()  # empty if only its rows can tell
 
 
 class StoredWriter:
@@ -35,6 +36,7 @@ class StoredWriter:
     ) -> None:
         """`record` is what `key` held a moment ago. The segments stay open until `stack` closes."""
         self._store = store
+        self.tell = unflushed.tell
         self.key = key
         # Segments first, and the record after: a flush lists its parts before it removes their segment, so whatever
         # is gone by now is in the record. An open segment stays readable, and the record says what to skip in it.
@@ -54,23 +56,28 @@ class StoredWriter:
 
     @property
     def size_bytes(self) -> int:
-        return sum(part.size_bytes for part in self.record.parts) + sum(
-            segment.original_size for segment in self._segments
-        )
+        return flushed_bytes(self.record) + sum(segment.original_size for segment in self._segments)
+
+    @cached_property
+    def parts(self) -> Sequence[runs_pb2.Part]:
+        return self._store.with_pages(self._flushed).parts
 
     def units(self, table: str, files: PartFiles | None = None) -> Iterator[StoredRows]:
         schemas: dict[str, pa.Schema] = {}
-        for part in self._flushed.parts:
+        for part in self.parts:
             if part.table == table:
                 place = files or self._store.files, self._store.part_key(self._flushed.writer, part), part
-                yield StoredRows(partial(part_schema, *place, schemas), partial(read_part, *place), part)
+                yield StoredRows(
+                    partial(part_schema, *place, schemas), partial(read_part, *place), part, part.qtables[:]
+                )
         record = self._copy()
         for segment in self._segments:
             start = runs_pb2.WriterRecord(writer=record.writer, flushed=record.flushed)
             for number, piece in enumerate(rows_by_part(record.writer, replay(segment, record), [table])):
-                yield StoredRows(partial(_same, piece.schema), partial(_read_live, segment, start, table, number))
+                read = partial(_read_live, segment, start, table, number)
+                yield StoredRows(partial(_same, piece.schema), read, qtables=piece.qtables)
             for damage in dict.fromkeys(segment.damage):
-                warn(f"{damage}, so the rows there are missing")
+                self.tell(f"{damage}, so the rows there are missing")
 
     def _copy(self) -> runs_pb2.WriterRecord:
         record = runs_pb2.WriterRecord()
@@ -88,7 +95,7 @@ def _read_live(
     table: str,
     number: int,
     columns: Sequence[str],
-    conditions: Sequence[Condition],
+    conditions: Sequence[RowTest],
 ) -> Iterator[pa.Table]:
     record = runs_pb2.WriterRecord(flushed=start.flushed)
     piece: PartRows = list(rows_by_part(start.writer, replay(segment, record), [table]))[number]

@@ -18,7 +18,7 @@ import pyarrow.fs
 
 from rollbook._base.errors import RollbookError
 from rollbook._base.limits import MIB
-from rollbook._store.files import StoreUnavailable
+from rollbook._store.files import FileInfo, StoreUnavailable
 from rollbook._store.prefetch import Prefetch
 from rollbook._store.proxies import proxy_for
 
@@ -72,6 +72,10 @@ class BucketFiles:
         self._systems: dict[int, dict[_Use, pa.fs.FileSystem]] = {}
         self._connecting: dict[int, threading.Lock] = {}
 
+    @property
+    def endpoint(self) -> str:
+        return str(self._options.get("endpoint_override", ""))
+
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_systems": {}, "_connecting": {}}
 
@@ -110,9 +114,15 @@ class BucketFiles:
         names = {info.base_name for info in self._list(folder, recursive=False)}
         return sorted(name for name in names if not name.startswith("."))
 
-    def walk(self, folder: str) -> dict[str, int]:
-        found = self._list(folder, recursive=True)
-        return {info.path.removeprefix(f"{self._root}/"): info.size for info in found if info.is_file}
+    def walk(self, folder: str) -> dict[str, FileInfo]:
+        found = (info for info in self._list(folder, recursive=True) if info.is_file)
+        return {info.path.removeprefix(f"{self._root}/"): FileInfo(info.size, info.mtime_ns) for info in found}
+
+    def changed_nanos(self, folder: str) -> int | None:
+        return None
+
+    def touch(self, key: str) -> None:
+        self.put(key, b"")
 
     def put(self, key: str, data: bytes | memoryview, *, shared: bool = False) -> None:
         # One buffer that owns its bytes: an upload in the background would otherwise call back into Python.

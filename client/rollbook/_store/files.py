@@ -9,7 +9,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from rollbook._base.errors import RollbookError
 from rollbook._log.disk import Disk
@@ -27,6 +27,11 @@ class StoreUnavailable(RollbookError, OSError):
     def __init__(self, message: str, is_refusal: bool = False) -> None:
         super().__init__(message)
         self.is_refusal = is_refusal  # a setting is wrong, so waiting will not help
+
+
+class FileInfo(NamedTuple):
+    size: int
+    changed_nanos: int  # since 1970, by the store's own clock. Unlike a modification time, no copy can set it
 
 
 class Files(Protocol):
@@ -50,8 +55,14 @@ class Files(Protocol):
     def names(self, folder: str) -> list[str]:
         """What lies directly in a folder, sorted, but for names that start with a dot."""
 
-    def walk(self, folder: str) -> dict[str, int]:
-        """The key and size of every file below a folder."""
+    def walk(self, folder: str) -> dict[str, FileInfo]:
+        """Every file below a folder, by its key."""
+
+    def changed_nanos(self, folder: str) -> int | None:
+        """When a name was last added to a folder or removed from it. None if that is not known."""
+
+    def touch(self, key: str) -> None:
+        """Make a new, empty file, which a power cut may undo."""
 
     def put(self, key: str, data: bytes | memoryview, *, shared: bool = False) -> None:
         """As `Disk.put`: durably, and whole or not at all."""
@@ -104,17 +115,36 @@ class FolderFiles:
         except (FileNotFoundError, NotADirectoryError):
             return []
 
-    def walk(self, folder: str) -> dict[str, int]:
-        def unless_gone(error: OSError) -> None:
-            if not isinstance(error, FileNotFoundError | NotADirectoryError):
-                raise error  # or a folder that cannot be read would pass for an empty one
+    def walk(self, folder: str) -> dict[str, FileInfo]:
+        """Other errors than these are raised, or a folder that cannot be read would pass for an empty one."""
+        found, waiting = {}, [folder]
+        while waiting:
+            parent = waiting.pop()
+            try:
+                entries = list(os.scandir(self._prefix + parent))
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            for entry in entries:
+                key = f"{parent}/{entry.name}"
+                if entry.is_dir():
+                    waiting.append(key)
+                    continue
+                try:
+                    status = entry.stat()
+                except FileNotFoundError:
+                    continue
+                found[key] = FileInfo(status.st_size, status.st_ctime_ns)
+        return found
 
-        sizes = {}
-        for parent, _, names in os.walk(self.url(folder), onerror=unless_gone):
-            for path in (os.path.join(parent, name) for name in names):
-                with contextlib.suppress(FileNotFoundError):
-                    sizes[path.removeprefix(self._prefix)] = os.stat(path).st_size
-        return sizes
+    def changed_nanos(self, folder: str) -> int | None:
+        try:
+            return os.stat(self.url(folder)).st_ctime_ns
+        except (FileNotFoundError, NotADirectoryError):
+            return 0
+
+    def touch(self, key: str) -> None:
+        self._disk.make_folders(self._path(key).parent)
+        os.close(self._disk.create(self._path(key)))
 
     def put(self, key: str, data: bytes | memoryview, *, shared: bool = False) -> None:
         self._disk.put(self._path(key), data, shared=shared)

@@ -21,6 +21,8 @@ from rollbook._store.schemas import stored_schema
 from rollbook.v1 import runs_pb2, service_pb2
 
 ROW_GROUP_ROWS = 100_000
+QTABLE_HEADER = ("agent", "version", "step", "saved_at", "states", "at_own_count")  # alike in all rows of a version
+_QTABLE_GROUP_ROWS = 200  # a version of this size ends its row group, so that it is read, or damaged, by itself
 _ROW_GROUP_CELLS = 16_000_000  # bounds memory where an info has thousands of rare keys
 _ROW_GROUP_BYTES = 8 << 20  # so that one episode of images is read without all the others
 _MOST_SCHEMAS = 16  # for one stream in one segment; beyond that its values are kept as tagged JSON
@@ -38,6 +40,7 @@ class PartRows:
     size: int  # about its number of rows
     # Text that repeats is dictionary-encoded here, which saves the Parquet writer from hashing each row of it.
     row_groups: Iterator[pa.Table]
+    qtables: list[runs_pb2.QTableShare]
 
 
 def rows_by_part(
@@ -55,7 +58,18 @@ def rows_by_part(
             build = _row_messages if SPECS[table].has_one_row_per_message else _BUILDERS.get(table, _columnar)
             groups = build(members, layouts, schema)
             size = sum(rows.size for rows in members)
-            yield PartRows(table, schema, size, map(partial(_labelled, writer, schema), groups))
+            shares = _qtable_shares(members) if table == "qtables" else []
+            yield PartRows(table, schema, size, map(partial(_labelled, writer, schema), groups), shares)
+
+
+def _qtable_shares(members: Sequence[DecodedMessage]) -> list[runs_pb2.QTableShare]:
+    shares: dict[tuple[Any, ...], runs_pb2.QTableShare] = {}
+    for rows in members:
+        header = {name: getattr(rows.message, SPECS["qtables"].sent_as(name)) for name in QTABLE_HEADER}
+        share = shares.setdefault(tuple(header.values()), runs_pb2.QTableShare(**header))
+        share.rows += max(rows.size, 1)
+        share.has_first |= not rows.message.first or not rows.size
+    return list(shares.values())
 
 
 def _detached(rows: DecodedMessage) -> DecodedMessage:
@@ -245,7 +259,9 @@ def _qtables(members: Sequence[DecodedMessage], layouts: Mapping[str, Layout], s
     waiting: list[_Arrays] = []
     for count, rows in enumerate(members, start=1):
         waiting.append(_chunk(rows, schema))
-        if count == len(members) or sum(len(arrays["index"]) for arrays in waiting) >= ROW_GROUP_ROWS:
+        ends_version = rows.message.first + rows.size == rows.message.states
+        most = _QTABLE_GROUP_ROWS if ends_version else ROW_GROUP_ROWS
+        if count == len(members) or sum(len(arrays["index"]) for arrays in waiting) >= most:
             yield {name: pa.concat_arrays([arrays[name] for arrays in waiting]) for name in waiting[0]}
             waiting = []
 

@@ -5,36 +5,91 @@ import json
 import os
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import platformdirs
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from rollbook._base.errors import RollbookError
+from rollbook._base.errors import Damaged, RollbookError
 from rollbook._base.limits import MIB
+from rollbook._base.times import SILENCE_SECONDS, now_micros
 from rollbook._log.disk import Disk
 from rollbook._log.frames import FORMAT
+from rollbook._store import pages
+from rollbook._store.changes import note_change
 from rollbook._store.files import Files, FolderFiles
 from rollbook.v1 import runs_pb2
 
 JOURNAL_ID_NAME = "replica"  # a file in a replica's journal folder, which holds its id alone while it is in use
 _MARKER = "_format.json"
 _PROBE = "_probe"
-_PARSED_BYTES = 4 * MIB
+_PARSED_BYTES = 8 * MIB
 _WORTH_KEEPING_BYTES = 4096
 _Message = TypeVar("_Message", bound=Message)
 _RECORD_KEY = re.compile(r"[^/]+/_writers/[^./][^/]*/[^./][^/]*\.json")
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+# Stands for a name that only a damaged record had, and of which only the folder is left. No writer may take one.
+_LOST_NAME = re.compile(r"([a-z0-9-]{1,40}~[0-9a-f]{16}) \(name lost\)")
 
 
+@lru_cache(maxsize=8192)  # a server asks with every batch
 def path_name(name: str) -> str:
     """Any text as one safe folder name. No two texts share one, even where a file system ignores case."""
     if _PLAIN_NAME.fullmatch(name):
         return name
+    if lost := _LOST_NAME.fullmatch(name):
+        return lost[1]
     slug = re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-") or "x"
     return f"{slug}~{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+
+
+def name_for(folder: str) -> str:
+    """A name whose `path_name` is `folder`, for when no record tells the real one."""
+    return folder if _PLAIN_NAME.fullmatch(folder) else f"{folder} (name lost)"
+
+
+def is_lost_name(name: str) -> bool:
+    return _LOST_NAME.fullmatch(name) is not None
+
+
+class RunFolder(NamedTuple):
+    """The `path_name`s of a run's project and id."""
+
+    project: str
+    run: str
+
+    @staticmethod
+    def of(project: str, run: str) -> "RunFolder":
+        return RunFolder(path_name(project), path_name(run))
+
+    @property
+    def records(self) -> str:
+        """The folder of its writers' records."""
+        return f"{self.project}/_writers/{self.run}"
+
+    @property
+    def tombstone(self) -> str:
+        return f"{self.project}/_deleted/{self.run}.json"
+
+
+def is_record_key(key: str) -> bool:
+    return _RECORD_KEY.fullmatch(key) is not None
+
+
+def is_buried(writer: runs_pb2.Writer, tombstone: runs_pb2.Tombstone | None, *, by_time: bool = True) -> bool:
+    """Whether the tombstone of its run is for this writer. Judge `by_time` only with the skew that the store knows."""
+    return tombstone is not None and (
+        (by_time and writer.started_at_micros + writer.skew_micros <= tombstone.deleted_at_micros)
+        or bool({writer.id, writer.parent} & set(tombstone.writers))
+    )
+
+
+def expects_write(record: runs_pb2.WriterRecord) -> bool:
+    """Whether the record tells readers to look at it again soon, so that its next version needs no note."""
+    return now_micros() - record.due_at_micros <= SILENCE_SECONDS * 1e6
 
 
 def log_name(writer: runs_pb2.Writer) -> str:
@@ -59,13 +114,16 @@ class Store:
         self.disk = disk or Disk()
         self.url = str(root)
         self.files: Files
+        self.identity: str  # tells it from any other store that this machine can reach
         if isinstance(root, Path):
             self.files = FolderFiles(root, self.disk)
+            self.identity = os.path.realpath(root)
             self.inner_journal: Path | None = root / "_journal"
         else:
             from rollbook._store.bucket import BucketFiles  # recording needs no pyarrow
 
-            self.files = BucketFiles(root)
+            self.files = bucket = BucketFiles(root)
+            self.identity = f"{bucket.endpoint} {root}"
             self.inner_journal = None
         self.journal: Path = (
             journal or self.inner_journal or platformdirs.user_state_path("rollbook") / "journals" / path_name(self.url)
@@ -134,7 +192,7 @@ class Store:
     def run_files(self, writer: runs_pb2.Writer, tables: Iterable[str]) -> dict[str, int]:
         """The key and size of all that lies in those tables of the writer's run, whether a record lists it or not."""
         found = self.files.map(self.files.walk, [self.table_folder(writer, table) for table in tables])
-        return {key: size for sizes in found for key, size in sizes.items()}
+        return {key: info.size for files in found for key, info in files.items()}
 
     def unlisted_parts(self, record: runs_pb2.WriterRecord) -> list[str]:
         """The parts that a flush of the writer's next segment wrote, if it ended before it could list them."""
@@ -156,37 +214,64 @@ class Store:
         below = "_writers" if run is None else f"_writers/{path_name(run)}"
         within = re.compile(rf"{'[^/]+' if project is None else path_name(project)}/{below}/")
         found = self.files.map(self.files.walk, [f"{name}/{below}" for name in self.projects(project)])
-        keys = {*(key for sizes in found for key in sizes), *filter(within.match, unwritten)}
-        return sorted(filter(_RECORD_KEY.fullmatch, keys), key=lambda key: key.split("/"))
+        keys = {*(key for files in found for key in files), *filter(within.match, unwritten)}
+        return sorted(filter(is_record_key, keys), key=lambda key: key.split("/"))
 
     def has(self, key: str) -> bool:
         if not self.files.is_remote:
-            return os.path.exists(self.files.url(key))
+            return os.access(self.files.url(key), os.F_OK)
         try:
             with self.files.open(key):
                 return True
         except FileNotFoundError:
             return False
 
-    def read_record(self, key: str) -> runs_pb2.WriterRecord | None:
-        unwritten = self.unwritten.get(key)
-        return self.read_message(key, runs_pb2.WriterRecord()) or unwritten
+    def read_record(self, key: str, *, only_written: bool = False) -> runs_pb2.WriterRecord | None:
+        """Without its pages. Raises `Damaged`."""
+        unwritten = None if only_written else self.unwritten.get(key)
+        record = self.read_message(key, runs_pb2.WriterRecord())
+        if record is not None and not (record.writer.id and record.writer.project and record.writer.run):
+            raise Damaged(f"{self.files.url(key)} is damaged (it names no writer); restore it from a copy")
+        return record or unwritten
 
-    def write_record(self, record: runs_pb2.WriterRecord) -> None:
+    def with_pages(self, record: runs_pb2.WriterRecord, *, may_be_gone: bool = False) -> runs_pb2.WriterRecord:
+        """The record as it would be if it listed all its parts and losses itself. Raises `Damaged`."""
+
+        def read(number: int) -> tuple[int, runs_pb2.WriterRecord]:
+            page = self.read_message(key := self._page_key(record.writer, number), runs_pb2.WriterRecord())
+            if not may_be_gone and (page is None or not page.ByteSize()):
+                cause = "is missing or empty, though its writer's record counts it"
+                raise Damaged(f"{self.files.url(key)} {cause}; restore it from a copy")
+            return number, page or runs_pb2.WriterRecord()
+
+        count = record.pages.count
+        return pages.with_pages(record, self.files.map(read, range(1, count + 1))) if count else record
+
+    def write_record(self, record: runs_pb2.WriterRecord, *, is_expected: bool = False) -> None:
+        """It may move entries of `record` to a page. `is_expected` is `expects_write` of the record before it."""
+        if (page := pages.take_page(record)) is not None:
+            self.write_message(self._page_key(record.writer, record.pages.count), page)
         self.write_message(self.record_key(record.writer), record)
+        if not is_expected:
+            self.note_change(record.writer)
+
+    def note_change(self, writer: runs_pb2.Writer) -> None:
+        note_change(self.files, *RunFolder.of(writer.project, writer.run))
 
     def read_tombstone(self, writer: runs_pb2.Writer, *, wait: bool = True) -> runs_pb2.Tombstone | None:
         """That of the writer's run, if it was ever deleted. Without `wait`, a bucket's is as it was last seen."""
-        key = self._tombstone_key(writer)
+        key = RunFolder.of(writer.project, writer.run).tombstone
         if not self.files.is_remote:
-            return self.read_message(key, runs_pb2.Tombstone())
+            return self.read_message(key, runs_pb2.Tombstone()) if self.has(key) else None
         if wait and (tombstone := self.read_message(key, runs_pb2.Tombstone())) is not None:
             self._tombstones[key] = tombstone
         return self._tombstones.get(key)
 
     def write_tombstone(self, writer: runs_pb2.Writer, tombstone: runs_pb2.Tombstone) -> None:
-        self.write_message(self._tombstone_key(writer), tombstone, shared=True)
-        self._tombstones[self._tombstone_key(writer)] = tombstone
+        key = RunFolder.of(writer.project, writer.run).tombstone
+        self.write_message(key, tombstone, shared=True)
+        self._tombstones[key] = tombstone
+        self.note_change(writer)
 
     def read_message(self, key: str, message: _Message) -> _Message | None:
         """Fill `message` from a file of JSON. None if there is no such file."""
@@ -199,7 +284,7 @@ class Store:
                 return None
             except (json_format.ParseError, UnicodeDecodeError) as error:
                 if data == before:  # or else it may only have been replaced while it was read
-                    raise RollbookError(f"{self.files.url(key)} is damaged ({error}); restore it from a copy") from None
+                    raise Damaged(f"{self.files.url(key)} is damaged ({error}); restore it from a copy") from None
                 message.Clear()
 
     def _parse(self, data: bytes, message: _Message) -> _Message:
@@ -208,9 +293,9 @@ class Store:
             message.ParseFromString(known)
             return message
         json_format.Parse(data, message, ignore_unknown_fields=True)
-        if sum(len(text) for _, text in list(self._parsed)) > _PARSED_BYTES:
-            self._parsed.clear()
         if len(data) > _WORTH_KEEPING_BYTES:
+            if sum(len(text) for _, text in list(self._parsed)) > _PARSED_BYTES:
+                self._parsed.clear()
             self._parsed[type(message), data] = message.SerializeToString()
         return message
 
@@ -236,5 +321,8 @@ class Store:
         """Where replicas elect the writer's owners."""
         return f"{path_name(writer.project)}/_owners/{path_name(writer.run)}/{writer.id}"
 
-    def _tombstone_key(self, writer: runs_pb2.Writer) -> str:
-        return f"{path_name(writer.project)}/_deleted/{path_name(writer.run)}.json"
+    def pages_folder(self, writer: runs_pb2.Writer) -> str:
+        return f"{path_name(writer.project)}/_pages/{path_name(writer.run)}/{writer.id}"
+
+    def _page_key(self, writer: runs_pb2.Writer, number: int) -> str:
+        return f"{self.pages_folder(writer)}/{number:08}.json"

@@ -21,7 +21,9 @@ from rollbook._transport.portions import PortionSender
 from rollbook.v1 import service_pb2
 
 RECORD = "/rollbook.v1.RollbookService/Record"
+ANNOUNCES = ("rollbook-announces", "1")  # metadata: the call sends `announcement` before each large batch
 _first_user: int | None = None  # the id of the process that first opened a channel
+_HELLO_START = service_pb2.RecordRequest(hello={}).SerializeToString()[:1]
 _KNOCK_SECONDS = 2.0
 _SAME_MISTAKE_SECONDS = 600.0
 _UNASKED_SECONDS = 2.0  # the longest that a response to no request goes unread
@@ -146,7 +148,9 @@ class GrpcTransport:
             self._close_ended()
             record: Any = channel.stream_stream(RECORD, None, service_pb2.RecordResponse.FromString)
             portions = PortionSender(channel, self._metadata)
-            call = self._calls[channel] = record(portions.messages(turns.counted(requests)), metadata=portions.metadata)
+            call = self._calls[channel] = record(
+                portions.messages(_announced(turns.counted(requests))), metadata=(*portions.metadata, ANNOUNCES)
+            )
         call.add_done_callback(lambda _: turns.end())
         call.add_done_callback(lambda _: portions.end())
         return self._responses(call, turns, portions)
@@ -178,6 +182,19 @@ class GrpcTransport:
             raise failure from None
         finally:
             call.cancel()
+
+
+def announcement(batch: bytes) -> bytes | None:
+    """The message that must go before a serialised batch, if any must."""
+    is_large = len(batch) > limits.UNANNOUNCED_BYTES and not batch.startswith(_HELLO_START)
+    return service_pb2.RecordRequest(next_bytes=len(batch)).SerializeToString() if is_large else None
+
+
+def _announced(requests: Iterator[bytes]) -> Iterator[bytes]:
+    for request in requests:
+        if (first := announcement(request)) is not None:
+            yield first
+        yield request
 
 
 class _TlsMistake:

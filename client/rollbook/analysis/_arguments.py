@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 from rollbook._reading.rollout import Rollout
-from rollbook._reading.stored_run import StoredRun
+from rollbook._reading.stored_run import StoredRun, without_damaged
 
 
 def check_run(run: Any) -> None:
@@ -14,7 +14,7 @@ def check_run(run: Any) -> None:
 
 
 def check_runs(runs: Any) -> list[StoredRun]:
-    """One run or a collection of them, as a list that has each once."""
+    """One run or a collection of them, as a list that has each once, and none that is damaged."""
     runs = [runs] if isinstance(runs, StoredRun) else runs
     if isinstance(runs, str) or not isinstance(runs, Iterable):
         raise TypeError(f"runs must be stored runs, not {type(runs).__name__}; pass rollbook.open(url).runs()")
@@ -24,7 +24,7 @@ def check_runs(runs: Any) -> list[StoredRun]:
             raise TypeError(f"runs holds a value of type {type(run).__name__}; pass rollbook.open(url).runs()")
         # Two stores may each have a run of one id, and those did not start together.
         found[run.project, run.id, run.started_at] = run
-    return list(found.values())
+    return without_damaged(list(found.values()))
 
 
 def check_share(value: Any, name: str, *, may_be_all: bool) -> float:

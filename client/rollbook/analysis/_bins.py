@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rollbook._columns.column import Array
+from rollbook._measures.threads import for_each
 from rollbook.analysis._bootstrap import Bootstrap, Estimates
-from rollbook.analysis._threads import for_each
 
 
 class Sums(NamedTuple):

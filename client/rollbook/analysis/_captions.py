@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollbook._columns.column import Array
-from rollbook.analysis._envs import value_name
+from rollbook._measures.envs import value_name
 from rollbook.analysis._groups import Label
 
 

@@ -15,14 +15,8 @@ import numpy as np
 from rollbook._base.arguments import check_choice, check_count
 from rollbook._base.limits import MIB
 from rollbook._columns.column import Array
-from rollbook._reading.stored_run import StoredRun, state_name
-from rollbook._store.arrow import to_numpy
-from rollbook.analysis._bins import Band, Sums, bands, final_value
-from rollbook.analysis._bootstrap import STATS, Bootstrap
-from rollbook.analysis._envs import TRANSFORMED, Env, streams_of
-from rollbook.analysis._experiments import differing_keys, experiments
-from rollbook.analysis._groups import Label, Member
-from rollbook.analysis._measures import (
+from rollbook._measures.envs import TRANSFORMED, Env, streams_of
+from rollbook._measures.measures import (
     AvailableMeasures,
     EnvValues,
     Measure,
@@ -32,7 +26,13 @@ from rollbook.analysis._measures import (
     united,
     within,
 )
-from rollbook.analysis._threads import for_each
+from rollbook._measures.threads import for_each
+from rollbook._reading.stored_run import StoredRun, state_name
+from rollbook._store.arrow import to_numpy
+from rollbook.analysis._bins import Band, Sums, bands, final_value
+from rollbook.analysis._bootstrap import STATS, Bootstrap
+from rollbook.analysis._experiments import differing_keys, experiments
+from rollbook.analysis._groups import Label, Member
 
 MOST_POINTS = 2000
 _RESAMPLES = 1000
@@ -187,7 +187,7 @@ class Charts:
         if state_name(summary) == "running":
             return answer()
         # A late sync, a resumed attempt, a deleted table and a new run of the same id each change one of these.
-        version = (summary.started_at_micros, summary.heard_at_micros, summary.size_bytes, len(summary.writers))
+        version = (summary.started_at_micros, summary.heard_at_micros, summary.size_bytes, summary.writer_count)
         key = (run.project, run.id, version, question)
         with self._lock:
             if key in self._kept:

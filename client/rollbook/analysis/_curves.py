@@ -11,14 +11,14 @@ import pyarrow as pa
 from rollbook._base.arguments import check_choice, check_count
 from rollbook._base.errors import BadQuery, warn
 from rollbook._columns.column import Array
+from rollbook._measures.envs import value_name
+from rollbook._measures.measures import Measure, Points
 from rollbook._reading.stored_run import StoredRun
 from rollbook.analysis._arguments import check_runs, check_share
 from rollbook.analysis._bins import Sums, bands, final_value, lines
 from rollbook.analysis._bootstrap import STATS, Bootstrap, Estimates
 from rollbook.analysis._captions import Caption, with_captions, with_value_names
-from rollbook.analysis._envs import value_name
 from rollbook.analysis._groups import Label, grouped, label_type
-from rollbook.analysis._measures import Measure, Points
 from rollbook.analysis._study import Study
 
 _Key = str | Sequence[str] | None

@@ -10,10 +10,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from rollbook._base.errors import BadQuery
 from rollbook._columns.column import Array
+from rollbook._measures.envs import TRANSFORMED
 from rollbook._reading.stored_run import listed
 from rollbook._store.arrow import to_numpy
 from rollbook.analysis._captions import captions_of, described
-from rollbook.analysis._envs import TRANSFORMED
 from rollbook.analysis._figure_builder import FigureBuilder, short, wrapped
 from rollbook.analysis._groups import label_text
 

@@ -12,13 +12,13 @@ from rollbook._base.arguments import is_unicode
 from rollbook._base.errors import BadQuery
 from rollbook._columns import codec
 from rollbook._columns.column import Array
+from rollbook._measures.envs import streams_of
+from rollbook._measures.measures import interrupted
+from rollbook._measures.numbering import Numbering
 from rollbook._reading.stored_run import StoredRun, tables_of
 from rollbook._store.arrow import to_numpy
 from rollbook.analysis._arguments import check_run
 from rollbook.analysis._captions import Caption, with_captions, with_value_names
-from rollbook.analysis._envs import streams_of
-from rollbook.analysis._measures import interrupted
-from rollbook.analysis._numbering import Numbering
 from rollbook.analysis._step_keys import StepKey, StepLayouts
 from rollbook.analysis._visits import Visits
 

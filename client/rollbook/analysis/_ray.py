@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from rollbook._base.errors import RollbookError
 from rollbook._base.extras import require_extra
+from rollbook._book.book import Book
 from rollbook._columns.layout import Join, holds
-from rollbook._reading.book import Book
 from rollbook._reading.folder import FolderSource, SelectedRows
 from rollbook._reading.run_tables import scan_request
 from rollbook._reading.source import Source
-from rollbook._reading.stored_run import StoredRun
+from rollbook._reading.stored_run import StoredRun, without_damaged
 from rollbook._reading.unify import conform, recorded_layout
 from rollbook._store.arrow import layout_of
 from rollbook.v1 import service_pb2
@@ -83,7 +83,7 @@ def to_ray(
 
 def _runs(book: Book, wanted: Any) -> list[StoredRun]:
     if wanted is None:
-        return book.runs()
+        return without_damaged(book.runs())
     listed = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
     runs = (one if isinstance(one, StoredRun) else book.run(one) for one in listed)
     return list({(run.project, run.id): run for run in runs}.values())

@@ -13,10 +13,10 @@ from rollbook._base.errors import BadQuery, NotFound
 from rollbook._columns import codec, unpack
 from rollbook._columns.column import Array, Column
 from rollbook._columns.layout import CODED, NULL, NUMERIC, STRINGS, Kind, Layout
+from rollbook._measures.numbering import Numbering
 from rollbook._reading.stored_run import StoredRun
 from rollbook._reading.unify import recorded_layout
 from rollbook._store.arrow import from_arrow, to_arrow, to_numpy
-from rollbook.analysis._numbering import Numbering
 from rollbook.analysis._paths import columns_at, matches, named_fields
 
 _EXACT_IN_FLOAT = 2**53

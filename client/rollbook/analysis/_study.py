@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from rollbook._base.errors import BadQuery, NotFound, warn
+from rollbook._measures.envs import TRANSFORMED, streams_of, value_name
+from rollbook._measures.measures import Measure, Points, interrupted, read, united
+from rollbook._measures.threads import for_each
 from rollbook._reading.stored_run import StoredRun, listed
 from rollbook.analysis._captions import Caption
-from rollbook.analysis._envs import TRANSFORMED, streams_of, value_name
 from rollbook.analysis._experiments import Experiment, differing_keys, experiments
 from rollbook.analysis._groups import Member, group_labels
-from rollbook.analysis._measures import Measure, Points, interrupted, read, united
-from rollbook.analysis._threads import for_each
 
 _Kept = TypeVar("_Kept")
 

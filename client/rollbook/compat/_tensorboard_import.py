@@ -12,6 +12,7 @@ import pyarrow as pa
 import rollbook
 from rollbook._base.errors import RollbookError
 from rollbook._columns.column import Array
+from rollbook._measures.measures import IMPORTED_SCORE
 from rollbook._reading.stored_run import StoredRun, listed, state_name, summary_of
 from rollbook._store.arrow import to_numpy
 from rollbook._transport.connect import connect
@@ -20,7 +21,6 @@ from rollbook._transport.sync import send_orphans, spools
 from rollbook._writer.logged import Series
 from rollbook._writer.session import Session
 from rollbook._writer.settings import Settings, check_settings
-from rollbook.analysis._measures import IMPORTED_SCORE
 from rollbook.compat._tensorboard_runs import FoundRun, Values
 
 _VALUES_A_CALL = 50_000

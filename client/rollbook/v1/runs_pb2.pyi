@@ -10,6 +10,7 @@ END_FAILED: End
 END_FINISHED: End
 END_LOST: End
 END_UNSPECIFIED: End
+RUN_STATE_DAMAGED: RunState
 RUN_STATE_EXITED: RunState
 RUN_STATE_FAILED: RunState
 RUN_STATE_FINISHED: RunState
@@ -31,12 +32,55 @@ class Loss(_message.Message):
     streams: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, first: _Optional[int] = ..., last: _Optional[int] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ..., streams: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class Pages(_message.Message):
+    __slots__ = ["count", "deleted_through", "lost", "rows", "size_bytes"]
+    class DeletedThroughEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class LostEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class RowsEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class SizeBytesEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    DELETED_THROUGH_FIELD_NUMBER: _ClassVar[int]
+    LOST_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    deleted_through: _containers.ScalarMap[str, int]
+    lost: _containers.ScalarMap[str, int]
+    rows: _containers.ScalarMap[str, int]
+    size_bytes: _containers.ScalarMap[str, int]
+    def __init__(self, count: _Optional[int] = ..., rows: _Optional[_Mapping[str, int]] = ..., size_bytes: _Optional[_Mapping[str, int]] = ..., lost: _Optional[_Mapping[str, int]] = ..., deleted_through: _Optional[_Mapping[str, int]] = ...) -> None: ...
+
 class Part(_message.Message):
-    __slots__ = ["crc32", "max_episode", "min_episode", "path", "rows", "size_bytes", "table"]
+    __slots__ = ["crc32", "max_episode", "min_episode", "path", "qtables", "rows", "size_bytes", "table"]
     CRC32_FIELD_NUMBER: _ClassVar[int]
     MAX_EPISODE_FIELD_NUMBER: _ClassVar[int]
     MIN_EPISODE_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
+    QTABLES_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
@@ -44,13 +88,57 @@ class Part(_message.Message):
     max_episode: int
     min_episode: int
     path: str
+    qtables: _containers.RepeatedCompositeFieldContainer[QTableShare]
     rows: int
     size_bytes: int
     table: str
-    def __init__(self, table: _Optional[str] = ..., path: _Optional[str] = ..., rows: _Optional[int] = ..., size_bytes: _Optional[int] = ..., crc32: _Optional[int] = ..., min_episode: _Optional[int] = ..., max_episode: _Optional[int] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., path: _Optional[str] = ..., rows: _Optional[int] = ..., size_bytes: _Optional[int] = ..., crc32: _Optional[int] = ..., min_episode: _Optional[int] = ..., max_episode: _Optional[int] = ..., qtables: _Optional[_Iterable[_Union[QTableShare, _Mapping]]] = ...) -> None: ...
+
+class QTableShare(_message.Message):
+    __slots__ = ["agent", "at_own_count", "has_first", "rows", "saved_at", "states", "step", "version"]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    AT_OWN_COUNT_FIELD_NUMBER: _ClassVar[int]
+    HAS_FIRST_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    SAVED_AT_FIELD_NUMBER: _ClassVar[int]
+    STATES_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    agent: str
+    at_own_count: bool
+    has_first: bool
+    rows: int
+    saved_at: int
+    states: int
+    step: int
+    version: int
+    def __init__(self, agent: _Optional[str] = ..., version: _Optional[int] = ..., step: _Optional[int] = ..., saved_at: _Optional[int] = ..., states: _Optional[int] = ..., at_own_count: bool = ..., rows: _Optional[int] = ..., has_first: bool = ...) -> None: ...
+
+class Results(_message.Message):
+    __slots__ = ["env", "metrics", "phase", "problem", "score", "transformed"]
+    class MetricsEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FIELD_NUMBER: _ClassVar[int]
+    PHASE_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    TRANSFORMED_FIELD_NUMBER: _ClassVar[int]
+    env: str
+    metrics: _containers.ScalarMap[str, float]
+    phase: str
+    problem: str
+    score: float
+    transformed: bool
+    def __init__(self, score: _Optional[float] = ..., phase: _Optional[str] = ..., env: _Optional[str] = ..., transformed: bool = ..., metrics: _Optional[_Mapping[str, float]] = ..., problem: _Optional[str] = ...) -> None: ...
 
 class Run(_message.Message):
-    __slots__ = ["config", "dropped", "ended_at_micros", "episodes", "group", "heard_at_micros", "id", "name", "project", "size_bytes", "started_at_micros", "state", "steps", "user", "writers"]
+    __slots__ = ["config", "damage", "dropped", "ended_at_micros", "episodes", "group", "heard_at_micros", "id", "name", "project", "results", "size_bytes", "started_at_micros", "state", "steps", "user", "writer_count", "writers"]
     class DroppedEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -59,6 +147,7 @@ class Run(_message.Message):
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     CONFIG_FIELD_NUMBER: _ClassVar[int]
+    DAMAGE_FIELD_NUMBER: _ClassVar[int]
     DROPPED_FIELD_NUMBER: _ClassVar[int]
     ENDED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
@@ -67,13 +156,16 @@ class Run(_message.Message):
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     PROJECT_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     STARTED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     WRITERS_FIELD_NUMBER: _ClassVar[int]
+    WRITER_COUNT_FIELD_NUMBER: _ClassVar[int]
     config: str
+    damage: str
     dropped: _containers.ScalarMap[str, int]
     ended_at_micros: int
     episodes: int
@@ -82,13 +174,25 @@ class Run(_message.Message):
     id: str
     name: str
     project: str
+    results: Results
     size_bytes: int
     started_at_micros: int
     state: RunState
     steps: int
     user: str
+    writer_count: int
     writers: _containers.RepeatedCompositeFieldContainer[Writer]
-    def __init__(self, project: _Optional[str] = ..., id: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., user: _Optional[str] = ..., config: _Optional[str] = ..., state: _Optional[_Union[RunState, str]] = ..., started_at_micros: _Optional[int] = ..., ended_at_micros: _Optional[int] = ..., heard_at_micros: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., size_bytes: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[Writer, _Mapping]]] = ...) -> None: ...
+    def __init__(self, project: _Optional[str] = ..., id: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., user: _Optional[str] = ..., config: _Optional[str] = ..., state: _Optional[_Union[RunState, str]] = ..., started_at_micros: _Optional[int] = ..., ended_at_micros: _Optional[int] = ..., heard_at_micros: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., size_bytes: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[Writer, _Mapping]]] = ..., writer_count: _Optional[int] = ..., damage: _Optional[str] = ..., results: _Optional[_Union[Results, _Mapping]] = ...) -> None: ...
+
+class Scoring(_message.Message):
+    __slots__ = ["last", "phase", "stale_seconds"]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    PHASE_FIELD_NUMBER: _ClassVar[int]
+    STALE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    last: float
+    phase: str
+    stale_seconds: float
+    def __init__(self, phase: _Optional[str] = ..., last: _Optional[float] = ..., stale_seconds: _Optional[float] = ...) -> None: ...
 
 class Tombstone(_message.Message):
     __slots__ = ["deleted_at_micros", "project", "run", "writers"]
@@ -103,7 +207,7 @@ class Tombstone(_message.Message):
     def __init__(self, project: _Optional[str] = ..., run: _Optional[str] = ..., deleted_at_micros: _Optional[int] = ..., writers: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Writer(_message.Message):
-    __slots__ = ["config", "first_step", "git_commit", "group", "host", "id", "name", "parent", "project", "resume_step", "run", "skew_micros", "started_at_micros", "unpickled_at_micros", "user", "versions"]
+    __slots__ = ["config", "first_step", "git_commit", "group", "host", "id", "name", "owner", "parent", "project", "resume_step", "run", "skew_micros", "started_at_micros", "unpickled_at_micros", "user", "versions"]
     class VersionsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -118,6 +222,7 @@ class Writer(_message.Message):
     HOST_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
     PARENT_FIELD_NUMBER: _ClassVar[int]
     PROJECT_FIELD_NUMBER: _ClassVar[int]
     RESUME_STEP_FIELD_NUMBER: _ClassVar[int]
@@ -134,6 +239,7 @@ class Writer(_message.Message):
     host: str
     id: str
     name: str
+    owner: str
     parent: str
     project: str
     resume_step: int
@@ -143,10 +249,10 @@ class Writer(_message.Message):
     unpickled_at_micros: int
     user: str
     versions: _containers.ScalarMap[str, str]
-    def __init__(self, id: _Optional[str] = ..., project: _Optional[str] = ..., run: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., config: _Optional[str] = ..., started_at_micros: _Optional[int] = ..., resume_step: _Optional[int] = ..., parent: _Optional[str] = ..., user: _Optional[str] = ..., host: _Optional[str] = ..., git_commit: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., first_step: _Optional[int] = ..., unpickled_at_micros: _Optional[int] = ..., skew_micros: _Optional[int] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., project: _Optional[str] = ..., run: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., config: _Optional[str] = ..., started_at_micros: _Optional[int] = ..., resume_step: _Optional[int] = ..., parent: _Optional[str] = ..., user: _Optional[str] = ..., host: _Optional[str] = ..., git_commit: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., first_step: _Optional[int] = ..., unpickled_at_micros: _Optional[int] = ..., skew_micros: _Optional[int] = ..., owner: _Optional[str] = ...) -> None: ...
 
 class WriterRecord(_message.Message):
-    __slots__ = ["deleted_tables", "due_at_micros", "flushed", "has_placeholder", "heard_at_micros", "journal", "losses", "owner", "parts", "status", "streams", "writer"]
+    __slots__ = ["deleted_tables", "due_at_micros", "flushed", "has_placeholder", "heard_at_micros", "journal", "losses", "owner", "pages", "parts", "status", "streams", "writer"]
     DELETED_TABLES_FIELD_NUMBER: _ClassVar[int]
     DUE_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     FLUSHED_FIELD_NUMBER: _ClassVar[int]
@@ -155,6 +261,7 @@ class WriterRecord(_message.Message):
     JOURNAL_FIELD_NUMBER: _ClassVar[int]
     LOSSES_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
+    PAGES_FIELD_NUMBER: _ClassVar[int]
     PARTS_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     STREAMS_FIELD_NUMBER: _ClassVar[int]
@@ -167,11 +274,12 @@ class WriterRecord(_message.Message):
     journal: str
     losses: _containers.RepeatedCompositeFieldContainer[Loss]
     owner: str
+    pages: Pages
     parts: _containers.RepeatedCompositeFieldContainer[Part]
     status: WriterStatus
     streams: _containers.RepeatedScalarFieldContainer[str]
     writer: Writer
-    def __init__(self, writer: _Optional[_Union[Writer, _Mapping]] = ..., journal: _Optional[str] = ..., flushed: _Optional[int] = ..., status: _Optional[_Union[WriterStatus, _Mapping]] = ..., heard_at_micros: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., losses: _Optional[_Iterable[_Union[Loss, _Mapping]]] = ..., deleted_tables: _Optional[_Iterable[str]] = ..., owner: _Optional[str] = ..., due_at_micros: _Optional[int] = ..., streams: _Optional[_Iterable[str]] = ..., has_placeholder: bool = ...) -> None: ...
+    def __init__(self, writer: _Optional[_Union[Writer, _Mapping]] = ..., journal: _Optional[str] = ..., flushed: _Optional[int] = ..., status: _Optional[_Union[WriterStatus, _Mapping]] = ..., heard_at_micros: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., losses: _Optional[_Iterable[_Union[Loss, _Mapping]]] = ..., deleted_tables: _Optional[_Iterable[str]] = ..., owner: _Optional[str] = ..., due_at_micros: _Optional[int] = ..., streams: _Optional[_Iterable[str]] = ..., has_placeholder: bool = ..., pages: _Optional[_Union[Pages, _Mapping]] = ...) -> None: ...
 
 class WriterStatus(_message.Message):
     __slots__ = ["clock", "dropped", "end", "episodes", "logged_until", "recorded_at_micros", "skew_micros", "steps", "time_micros", "trained_at_micros"]

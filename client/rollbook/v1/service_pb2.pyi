@@ -5,6 +5,7 @@ from rollbook.v1 import replicas_pb2 as _replicas_pb2
 from rollbook.v1 import rollouts_pb2 as _rollouts_pb2
 from rollbook.v1 import runs_pb2 as _runs_pb2
 from rollbook.v1 import steps_pb2 as _steps_pb2
+from rollbook.v1 import tokens_pb2 as _tokens_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -64,6 +65,18 @@ class Batch(_message.Message):
     steps: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Steps]
     streams: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Stream]
     def __init__(self, number: _Optional[int] = ..., status: _Optional[_Union[_runs_pb2.WriterStatus, _Mapping]] = ..., streams: _Optional[_Iterable[_Union[_steps_pb2.Stream, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[_steps_pb2.Steps, _Mapping]]] = ..., finals: _Optional[_Iterable[_Union[_steps_pb2.Finals, _Mapping]]] = ..., episodes: _Optional[_Iterable[_Union[_rollouts_pb2.Episodes, _Mapping]]] = ..., annotations: _Optional[_Iterable[_Union[_rollouts_pb2.Annotation, _Mapping]]] = ..., messages: _Optional[_Iterable[_Union[_steps_pb2.Messages, _Mapping]]] = ..., metrics: _Optional[_Iterable[_Union[_metrics_pb2.Metrics, _Mapping]]] = ..., qtable_chunks: _Optional[_Iterable[_Union[_qtables_pb2.QTableChunk, _Mapping]]] = ..., clock: _Optional[_Iterable[_Union[_clock_pb2.ClockSamples, _Mapping]]] = ..., amendments: _Optional[_Iterable[_Union[_rollouts_pb2.Amendment, _Mapping]]] = ...) -> None: ...
+
+class CreateTokenRequest(_message.Message):
+    __slots__ = ["token"]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    token: _tokens_pb2.Token
+    def __init__(self, token: _Optional[_Union[_tokens_pb2.Token, _Mapping]] = ...) -> None: ...
+
+class CreateTokenResponse(_message.Message):
+    __slots__ = ["secret"]
+    SECRET_FIELD_NUMBER: _ClassVar[int]
+    secret: str
+    def __init__(self, secret: _Optional[str] = ...) -> None: ...
 
 class DeleteRequest(_message.Message):
     __slots__ = ["dry_run", "run", "table", "writers"]
@@ -134,18 +147,53 @@ class ListReplicasResponse(_message.Message):
     def __init__(self, replica: _Optional[_Union[_replicas_pb2.Replica, _Mapping]] = ..., problem: _Optional[str] = ...) -> None: ...
 
 class ListRunsRequest(_message.Message):
-    __slots__ = ["project", "run"]
+    __slots__ = ["ids", "names", "newest", "only_running", "project", "run", "scoring", "takes_groups"]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    NEWEST_FIELD_NUMBER: _ClassVar[int]
+    ONLY_RUNNING_FIELD_NUMBER: _ClassVar[int]
     PROJECT_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
+    SCORING_FIELD_NUMBER: _ClassVar[int]
+    TAKES_GROUPS_FIELD_NUMBER: _ClassVar[int]
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    newest: int
+    only_running: bool
     project: str
     run: str
-    def __init__(self, project: _Optional[str] = ..., run: _Optional[str] = ...) -> None: ...
+    scoring: _runs_pb2.Scoring
+    takes_groups: bool
+    def __init__(self, project: _Optional[str] = ..., run: _Optional[str] = ..., ids: _Optional[_Iterable[str]] = ..., names: _Optional[_Iterable[str]] = ..., only_running: bool = ..., newest: _Optional[int] = ..., scoring: _Optional[_Union[_runs_pb2.Scoring, _Mapping]] = ..., takes_groups: bool = ...) -> None: ...
 
 class ListRunsResponse(_message.Message):
-    __slots__ = ["run"]
+    __slots__ = ["more_runs", "more_writers", "run", "run_counts"]
+    class RunCountsEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    MORE_RUNS_FIELD_NUMBER: _ClassVar[int]
+    MORE_WRITERS_FIELD_NUMBER: _ClassVar[int]
+    RUN_COUNTS_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
+    more_runs: _containers.RepeatedCompositeFieldContainer[_runs_pb2.Run]
+    more_writers: _containers.RepeatedCompositeFieldContainer[_runs_pb2.Writer]
     run: _runs_pb2.Run
-    def __init__(self, run: _Optional[_Union[_runs_pb2.Run, _Mapping]] = ...) -> None: ...
+    run_counts: _containers.ScalarMap[str, int]
+    def __init__(self, run: _Optional[_Union[_runs_pb2.Run, _Mapping]] = ..., more_runs: _Optional[_Iterable[_Union[_runs_pb2.Run, _Mapping]]] = ..., more_writers: _Optional[_Iterable[_Union[_runs_pb2.Writer, _Mapping]]] = ..., run_counts: _Optional[_Mapping[str, int]] = ...) -> None: ...
+
+class ListTokensRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class ListTokensResponse(_message.Message):
+    __slots__ = ["token"]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    token: _tokens_pb2.Token
+    def __init__(self, token: _Optional[_Union[_tokens_pb2.Token, _Mapping]] = ...) -> None: ...
 
 class ReadJournalRequest(_message.Message):
     __slots__ = ["runs", "tables", "whole"]
@@ -172,12 +220,14 @@ class ReadJournalResponse(_message.Message):
     def __init__(self, folder: _Optional[str] = ..., segment: _Optional[str] = ..., data: _Optional[bytes] = ..., unwritten: _Optional[_Union[_runs_pb2.WriterRecord, _Mapping]] = ..., size_bytes: _Optional[int] = ...) -> None: ...
 
 class RecordRequest(_message.Message):
-    __slots__ = ["batch", "hello"]
+    __slots__ = ["batch", "hello", "next_bytes"]
     BATCH_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
+    NEXT_BYTES_FIELD_NUMBER: _ClassVar[int]
     batch: Batch
     hello: Hello
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ...) -> None: ...
+    next_bytes: int
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., next_bytes: _Optional[int] = ...) -> None: ...
 
 class RecordResponse(_message.Message):
     __slots__ = ["ack", "flushed", "store_time", "turned_away", "welcome"]
@@ -192,6 +242,16 @@ class RecordResponse(_message.Message):
     turned_away: TurnedAway
     welcome: Welcome
     def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., flushed: _Optional[_Union[Flushed, _Mapping]] = ..., store_time: _Optional[_Union[StoreTime, _Mapping]] = ..., turned_away: _Optional[_Union[TurnedAway, _Mapping]] = ...) -> None: ...
+
+class RevokeTokenRequest(_message.Message):
+    __slots__ = ["name"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class RevokeTokenResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
 
 class RunKey(_message.Message):
     __slots__ = ["id", "project"]

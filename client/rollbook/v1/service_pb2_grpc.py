@@ -6,7 +6,8 @@ from rollbook.v1 import service_pb2 as rollbook_dot_v1_dot_service__pb2
 
 
 class RollbookServiceStub(object):
-    """A server that has a token wants the metadata "authorization: Bearer <token>" on each of these calls.
+    """A server that has a token wants the metadata "authorization: Bearer <token>" on each of these calls. A call
+    ends with PERMISSION_DENIED, and names what it needs, if the token's role or projects do not allow it.
     A message is at most 64 MiB; raise gRPC's default limit to match.
     """
 
@@ -56,10 +57,26 @@ class RollbookServiceStub(object):
                 request_serializer=rollbook_dot_v1_dot_service__pb2.ReadJournalRequest.SerializeToString,
                 response_deserializer=rollbook_dot_v1_dot_service__pb2.ReadJournalResponse.FromString,
                 )
+        self.CreateToken = channel.unary_stream(
+                '/rollbook.v1.RollbookService/CreateToken',
+                request_serializer=rollbook_dot_v1_dot_service__pb2.CreateTokenRequest.SerializeToString,
+                response_deserializer=rollbook_dot_v1_dot_service__pb2.CreateTokenResponse.FromString,
+                )
+        self.ListTokens = channel.unary_stream(
+                '/rollbook.v1.RollbookService/ListTokens',
+                request_serializer=rollbook_dot_v1_dot_service__pb2.ListTokensRequest.SerializeToString,
+                response_deserializer=rollbook_dot_v1_dot_service__pb2.ListTokensResponse.FromString,
+                )
+        self.RevokeToken = channel.unary_stream(
+                '/rollbook.v1.RollbookService/RevokeToken',
+                request_serializer=rollbook_dot_v1_dot_service__pb2.RevokeTokenRequest.SerializeToString,
+                response_deserializer=rollbook_dot_v1_dot_service__pb2.RevokeTokenResponse.FromString,
+                )
 
 
 class RollbookServiceServicer(object):
-    """A server that has a token wants the metadata "authorization: Bearer <token>" on each of these calls.
+    """A server that has a token wants the metadata "authorization: Bearer <token>" on each of these calls. A call
+    ends with PERMISSION_DENIED, and names what it needs, if the token's role or projects do not allow it.
     A message is at most 64 MiB; raise gRPC's default limit to match.
     """
 
@@ -83,7 +100,7 @@ class RollbookServiceServicer(object):
 
     def Scan(self, request, context):
         """Rows of one table, with all that has been acknowledged, flushed or not. If a replica that may hold some cannot be
-        reached, this and ListRuns say so, as text in the initial metadata "rollbook-warning-bin".
+        reached, this and ListRuns say so, as text in the initial or the trailing metadata "rollbook-warning-bin".
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -97,7 +114,7 @@ class RollbookServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Delete(self, request, context):
-        """Removes a run, or one of its tables. It wants the server's admin token, and else ends with PERMISSION_DENIED.
+        """Removes a run, or one of its tables. It wants the role admin, or the token of the run's user.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -111,7 +128,7 @@ class RollbookServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Abandon(self, request, context):
-        """Gives up a journal that is lost for good, so that others adopt its writers. It wants the admin token, and ends
+        """Gives up a journal that is lost for good, so that others adopt its writers. It wants the role admin, and ends
         with INVALID_ARGUMENT if the journal answers.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -122,6 +139,25 @@ class RollbookServiceServicer(object):
         """Between replicas: the segments in this server's journal. A replica's call to another has the metadata
         "rollbook-journal: <id>", and ends with UNAVAILABLE if it reaches a server with another journal.
         """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateToken(self, request, context):
+        """These three want the role admin, for all projects.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTokens(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeToken(self, request, context):
+        """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -169,6 +205,21 @@ def add_RollbookServiceServicer_to_server(servicer, server):
                     request_deserializer=rollbook_dot_v1_dot_service__pb2.ReadJournalRequest.FromString,
                     response_serializer=rollbook_dot_v1_dot_service__pb2.ReadJournalResponse.SerializeToString,
             ),
+            'CreateToken': grpc.unary_stream_rpc_method_handler(
+                    servicer.CreateToken,
+                    request_deserializer=rollbook_dot_v1_dot_service__pb2.CreateTokenRequest.FromString,
+                    response_serializer=rollbook_dot_v1_dot_service__pb2.CreateTokenResponse.SerializeToString,
+            ),
+            'ListTokens': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListTokens,
+                    request_deserializer=rollbook_dot_v1_dot_service__pb2.ListTokensRequest.FromString,
+                    response_serializer=rollbook_dot_v1_dot_service__pb2.ListTokensResponse.SerializeToString,
+            ),
+            'RevokeToken': grpc.unary_stream_rpc_method_handler(
+                    servicer.RevokeToken,
+                    request_deserializer=rollbook_dot_v1_dot_service__pb2.RevokeTokenRequest.FromString,
+                    response_serializer=rollbook_dot_v1_dot_service__pb2.RevokeTokenResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'rollbook.v1.RollbookService', rpc_method_handlers)
@@ -177,7 +228,8 @@ def add_RollbookServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class RollbookService(object):
-    """A server that has a token wants the metadata "authorization: Bearer <token>" on each of these calls.
+    """A server that has a token wants the metadata "authorization: Bearer <token>" on each of these calls. A call
+    ends with PERMISSION_DENIED, and names what it needs, if the token's role or projects do not allow it.
     A message is at most 64 MiB; raise gRPC's default limit to match.
     """
 
@@ -314,5 +366,56 @@ class RollbookService(object):
         return grpc.experimental.unary_stream(request, target, '/rollbook.v1.RollbookService/ReadJournal',
             rollbook_dot_v1_dot_service__pb2.ReadJournalRequest.SerializeToString,
             rollbook_dot_v1_dot_service__pb2.ReadJournalResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def CreateToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/rollbook.v1.RollbookService/CreateToken',
+            rollbook_dot_v1_dot_service__pb2.CreateTokenRequest.SerializeToString,
+            rollbook_dot_v1_dot_service__pb2.CreateTokenResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListTokens(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/rollbook.v1.RollbookService/ListTokens',
+            rollbook_dot_v1_dot_service__pb2.ListTokensRequest.SerializeToString,
+            rollbook_dot_v1_dot_service__pb2.ListTokensResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def RevokeToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/rollbook.v1.RollbookService/RevokeToken',
+            rollbook_dot_v1_dot_service__pb2.RevokeTokenRequest.SerializeToString,
+            rollbook_dot_v1_dot_service__pb2.RevokeTokenResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

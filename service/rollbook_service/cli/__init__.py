@@ -15,7 +15,21 @@ from rollbook import RollbookError, __version__
 from rollbook_service.cli.heap import keep_arrow_on_the_heap
 from rollbook_service.cli.output import print_problem
 
-_COMMANDS = ("demo", "serve", "runs", "show", "sql", "plot", "import", "export", "sync", "verify", "delete", "replicas")
+_COMMANDS = (
+    "demo",
+    "serve",
+    "runs",
+    "show",
+    "sql",
+    "plot",
+    "import",
+    "export",
+    "sync",
+    "verify",
+    "delete",
+    "token",
+    "replicas",
+)
 _MODULES = {"import": "import_runs"}  # where a command's name cannot be that of its module
 
 

@@ -12,6 +12,7 @@ from rollbook.v1 import service_pb2
 from rollbook_service.cli import maintenance, output
 from rollbook_service.cli.options import (
     address_of,
+    admin_token_option,
     as_admin,
     confirm,
     json_option,
@@ -38,7 +39,7 @@ def _age(context: click.Context, parameter: click.Parameter, text: str | None) -
 @click.option("--older-than", metavar="AGE", callback=_age, help="Only runs last heard longer ago, as in 30d or 12h.")
 @click.option("--dry-run", is_flag=True, help="Only list what would go.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
-@click.option("--admin-token", metavar="TOKEN", help="For a server.  [default: ROLLBOOK_ADMIN_TOKEN]")
+@admin_token_option
 @url_option
 @project_option
 @json_option

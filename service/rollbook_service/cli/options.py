@@ -16,6 +16,9 @@ url_option = click.option(
 )
 project_option = click.option("--project", metavar="NAME", help="Only this project.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print strict JSON.")
+admin_token_option = click.option(
+    "--admin-token", metavar="TOKEN", help="For a server.  [default: ROLLBOOK_ADMIN_TOKEN]"
+)
 superseded_option = click.option("--superseded", is_flag=True, help="Include what a resumed run has replaced.")
 
 

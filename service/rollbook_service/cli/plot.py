@@ -11,9 +11,9 @@ import pyarrow as pa
 from click.core import ParameterSource
 
 from rollbook import Book, RollbookError, StoredRun, analysis
+from rollbook._measures.envs import Envs, streams_of
 from rollbook._reading.stored_run import listed
 from rollbook.analysis._bootstrap import STATS
-from rollbook.analysis._envs import Envs, streams_of
 from rollbook.analysis._groups import Member, group_labels, grouped
 from rollbook.analysis._plot import check_figure_path
 from rollbook_service.cli import output

@@ -1,7 +1,9 @@
 """`rollbook serve`."""
 
 import asyncio
+import gc
 import logging
+import re
 import signal
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +15,7 @@ from rollbook import RollbookError
 from rollbook._transport.address import DEFAULT_FOLDER, bucket_url
 from rollbook_service.cli.heap import share_one_heap
 from rollbook_service.cli.output import print_line
+from rollbook_service.memory import LEAST_BYTES
 from rollbook_service.server import Settings, serving
 
 _PORT = click.IntRange(0, 65535)
@@ -56,6 +59,16 @@ def _drain_seconds(context: click.Context, option: click.Parameter, seconds: flo
     return seconds
 
 
+def _size(context: click.Context, option: click.Parameter, text: str) -> int:
+    """As Kubernetes writes one, with or without a B."""
+    if (match := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", text.strip().lower())) is None:
+        raise click.BadParameter(f"{text!r} is no size; write it as in 512MiB or 2GiB")
+    size = int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+    if size < LEAST_BYTES:
+        raise click.BadParameter(f"{text} is too little; it must be at least {LEAST_BYTES // 2**20}MiB")
+    return size
+
+
 def _option(flag: str, **arguments: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
     variable = "ROLLBOOK_" + flag.removeprefix("--").replace("-", "_").upper()
     return click.option(flag, envvar=variable, show_envvar=True, show_default=True, **arguments)
@@ -83,8 +96,16 @@ def _option(flag: str, **arguments: Any) -> Callable[[Callable[..., None]], Call
     default=Settings.flush_seconds,
     help="The longest that a batch waits to become Parquet.",
 )
-@_option("--token", callback=_token, help="What every client must present.")
-@_option("--admin-token", callback=_token, help="What a client must present to delete. It is good for all else too.")
+@_option("--token", callback=_token, help="A token that everybody may share, to record and to read.")
+@_option("--admin-token", callback=_token, help="A token that may do everything, such as make named tokens.")
+@_option("--metrics-token", callback=_token, help="A token that may only scrape /metrics.")
+@_option(
+    "--memory",
+    metavar="SIZE",
+    callback=_size,
+    default="1GiB",
+    help="The budget for batches in flight, flushes and reads. Beyond it, they wait their turn.",
+)
 @_option("--tls-cert", type=_FILE, metavar="FILE", help="A PEM certificate chain: serve both ports over TLS.")
 @_option("--tls-key", type=_FILE, metavar="FILE", help="Its private key, as PEM with no password.")
 @_option("--no-auth", is_flag=True, help="Listen beyond loopback without a token.")
@@ -110,6 +131,9 @@ async def _serve(settings: Settings) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with serving(settings) as server:
+        # The collector would otherwise visit all that the imports made, and a group's batches, again and again.
+        gc.freeze()
+        gc.set_threshold(20_000)
         print_line(
             f"Recording to {settings.store} at {server.url}, "
             f"with metrics at {server.http_url}/metrics and the dashboard at {server.http_url}/"

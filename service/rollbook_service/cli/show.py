@@ -7,8 +7,8 @@ import click
 
 from rollbook import RollbookError, Rollout, StoredRun
 from rollbook._base.errors import NotFound
+from rollbook._measures.envs import TRANSFORMED
 from rollbook._reading.stored_run import overview
-from rollbook.analysis._envs import TRANSFORMED
 from rollbook.analysis._jsonl import step_document
 from rollbook_service.cli import output, statistics
 from rollbook_service.cli.options import json_option, open_book, project_option, superseded_option, url_option

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollbook import StoredRun
-from rollbook.analysis._envs import Envs, streams_of, value_name
-from rollbook.analysis._measures import imported_score, score_metrics, valued_episodes
+from rollbook._measures.envs import Envs, streams_of, value_name
+from rollbook._measures.measures import imported_score, score_metrics, valued_episodes
 
 _RECENT = 100
 

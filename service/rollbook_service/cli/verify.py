@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from rollbook import RollbookError
 from rollbook.v1 import service_pb2
 from rollbook_service.cli import maintenance, output
 from rollbook_service.cli.options import address_of, json_option, open_book, project_option, url_option
@@ -30,18 +29,11 @@ def command(names: tuple[str, ...], url: str | None, project: str | None, as_jso
         ]
 
     findings = [] if names else check(project, None)
-    try:
-        runs = list(map(book.run, dict.fromkeys(names))) or book.runs()
-    except RollbookError:
-        if not findings:
-            raise
-        runs = []
-        output.print_problem("a damaged record keeps the runs from being listed; name the others by id to check them")
+    runs = list(map(book.run, dict.fromkeys(names))) or book.runs()
     with output.progress("verifying") as advance:
         for done, run in enumerate(runs):
             advance(done, len(runs), run.name)
-            told = {finding["detail"] for finding in findings if finding["run"] is None}
-            findings += [finding for finding in check(run.project, run.id) if finding["detail"] not in told]
+            findings += check(run.project, run.id)
     if as_json:
         output.print_json({"runs": len(runs), "problems": findings})
     else:

@@ -14,11 +14,13 @@ from typing import Any
 import pyarrow as pa
 
 from rollbook import Book
-from rollbook._base.errors import BadQuery, NotFound, RollbookError, RollbookWarning
+from rollbook._base.errors import BadQuery, Forbidden, NotFound, RollbookError, RollbookWarning
+from rollbook._book.book import source_of
 from rollbook._columns.strict_json import jsonable
+from rollbook_service.access.scoped import ScopedSource
 from rollbook_service.dashboard.queries import curves, episodes, qtables, replay, runs
 from rollbook_service.dashboard.queries.arguments import Arguments
-from rollbook_service.dashboard.workers import REPLY, REQUEST
+from rollbook_service.dashboard.workers import REPLY, REQUEST, Question
 
 _QUERIES: dict[str, Callable[[Book, Arguments], Any]] = {
     "runs": runs.listing,
@@ -38,22 +40,26 @@ def main() -> None:
     os.dup2(2, 1)  # what a library prints must not land among the replies
     with contextlib.suppress(BrokenPipeError), replies:
         while header := requests.read(REQUEST.size):
-            open_book, query, body = pickle.loads(requests.read(*REQUEST.unpack(header)))
-            status, answer = _answer(pickle.loads(open_book), query, body)
+            open_book, question = pickle.loads(requests.read(*REQUEST.unpack(header)))
+            status, answer = _answer(pickle.loads(open_book), question)
             reply = _encoded(answer)
             replies.write(REPLY.pack(status, len(reply)) + reply)
             replies.flush()
             pa.default_memory_pool().release_unused()
 
 
-def _answer(open_book: Callable[[], Book], query: str, body: bytes) -> tuple[int, dict[str, Any]]:
+def _answer(open_book: Callable[[], Book], question: Question) -> tuple[int, dict[str, Any]]:
+    query, body, caller = question
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", RollbookWarning)
         try:
             if query not in _QUERIES:
                 raise NotFound(f"there is no query {query!r}; reload the page")
-            result = _QUERIES[query](open_book(), Arguments.parse(body))
+            book = Book(ScopedSource(source_of(open_book()), caller), "this server", None)
+            result = _QUERIES[query](book, Arguments.parse(body))
+        except Forbidden as error:
+            return 403, {"error": str(error)}
         except NotFound as error:
             return 404, {"error": str(error)}
         except BadQuery as error:

@@ -11,7 +11,7 @@ from starlette.routing import BaseRoute, Route
 from starlette.staticfiles import StaticFiles
 
 from rollbook_service.dashboard.bodies import read_body
-from rollbook_service.dashboard.workers import Unanswered, Workers
+from rollbook_service.dashboard.workers import Question, Unanswered, Workers
 
 if TYPE_CHECKING:
     from rollbook import Book
@@ -63,7 +63,8 @@ class Dashboard:
         try:
             if (body := await read_body(request, _MOST_REQUEST_BYTES)) is None:
                 return _error(413, "The query names too many runs. Narrow the filter.")
-            status, reply = await self._workers.ask(request.path_params["query"], body, request.is_disconnected)
+            question = Question(request.path_params["query"], body, request.state.caller)
+            status, reply = await self._workers.ask(question, request.is_disconnected)
         except ClientDisconnect:
             return _error(400, "the query was cut short")
         except Unanswered as error:

@@ -10,6 +10,9 @@ import pickle
 import struct
 import sys
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from rollbook_service.access.callers import Caller
 
 REQUEST = struct.Struct("<Q")  # the length of the pickle that follows
 REPLY = struct.Struct("<HQ")  # an HTTP status, and the length of the JSON that follows
@@ -27,6 +30,12 @@ sys.path[:] = sys.argv[1:]
 from rollbook_service.dashboard.answers import main
 main()
 """
+
+
+class Question(NamedTuple):
+    query: str
+    body: bytes
+    caller: Caller
 
 
 class Unanswered(Exception):
@@ -85,7 +94,7 @@ class Workers:
         self._waiting = 0
         self._is_closed = False
 
-    async def ask(self, query: str, body: bytes, is_abandoned: Callable[[], Awaitable[bool]]) -> tuple[int, bytes]:
+    async def ask(self, question: Question, is_abandoned: Callable[[], Awaitable[bool]]) -> tuple[int, bytes]:
         """The status and the JSON of the reply.
 
         Raises:
@@ -101,7 +110,7 @@ class Workers:
         try:
             if await is_abandoned() or self._is_closed:
                 raise Unanswered("The server is stopping. Try again once it is back.")
-            return await asyncio.wait_for(worker.ask(pickle.dumps((self._open_book, query, body))), _QUERY_SECONDS)
+            return await asyncio.wait_for(worker.ask(pickle.dumps((self._open_book, question))), _QUERY_SECONDS)
         except asyncio.TimeoutError:
             raise Unanswered(f"The query was stopped after {_QUERY_SECONDS} s. Choose fewer runs.") from None
         except (asyncio.IncompleteReadError, OSError):

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from rollbook._log.replay import REFUSED
 from rollbook._protocol.wire import Malformed
+from rollbook._store.pages import flushed_rows
 from rollbook.v1 import runs_pb2
 
 MOST_IN_A_RECORD = 1000
@@ -19,7 +20,7 @@ def lost_declarations(
     Raises:
         Malformed: One of them was never declared.
     """
-    if len(record.streams) != sum(part.rows for part in record.parts if part.table == "streams"):
+    if len(record.streams) != flushed_rows(record, "streams"):
         return None
     known = (record, *unflushed)
     lacking = sorted(set(streams).difference(*(some.streams for some in known)))

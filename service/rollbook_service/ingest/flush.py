@@ -20,8 +20,9 @@ from rollbook._log.replay import MISSING, add_loss, replay
 from rollbook._protocol.tables import SPECS, STORED_TABLES, VALUE_COLUMNS
 from rollbook._store.arrow import LAYOUT_KEY
 from rollbook._store.episode_range import episode_range
+from rollbook._store.pages import flushed_bytes
 from rollbook._store.part_rows import PartRows, rows_by_part
-from rollbook._store.store import Store, path_name
+from rollbook._store.store import Store, expects_write, path_name
 from rollbook.v1 import runs_pb2, service_pb2
 from rollbook_service.ingest.declared_streams import MOST_IN_A_RECORD
 from rollbook_service.ingest.futures import fulfil
@@ -30,6 +31,7 @@ from rollbook_service.ingest.parquet import encode
 _log = logging.getLogger("rollbook.service")
 
 _LONG_ROWS = 10_000
+_MOST_LISTED_QTABLES = 256  # for a part. More are small ones, which a reader finds as soon in the part itself
 
 
 class _Part(NamedTuple):
@@ -91,7 +93,7 @@ def flush_segment(
     updated.parts.extend(stored[place] for place in sorted(stored))
     del updated.streams[MOST_IN_A_RECORD:]
     if updated != record:
-        store.write_record(updated)
+        store.write_record(updated, is_expected=expects_write(record))
     if segment.torn_at is not None:
         _log.warning("%s ends in an unfinished write at offset %d, which is cut off", path, segment.torn_at)
     if segment.damage:
@@ -106,21 +108,20 @@ def flush_segment(
 def restore_record(store: Store, record: runs_pb2.WriterRecord) -> runs_pb2.WriterRecord:
     """After something has removed files of the store: write `record` without the parts that are gone, and return it."""
     restored = runs_pb2.WriterRecord()
-    restored.CopyFrom(record)
-    found = store.run_files(record.writer, {part.table for part in record.parts})
-    kept = [part for part in record.parts if store.part_key(record.writer, part) in found]
-    if has_lost := len(kept) < len(record.parts):
+    restored.CopyFrom(store.with_pages(record, may_be_gone=True))
+    detail = f"something removed their parts from {store.url}"
+    found = store.run_files(record.writer, {part.table for part in restored.parts})
+    kept = [part for part in restored.parts if store.part_key(record.writer, part) in found]
+    if has_lost := sum(part.size_bytes for part in kept) < flushed_bytes(record):
         del restored.parts[:], restored.losses[:]
         restored.parts.extend(kept)
         if not any(part.table == "streams" for part in kept):
             del restored.streams[:]
-        add_loss(restored, 1, record.flushed, MISSING, f"something removed their parts from {store.url}")
+        add_loss(restored, 1, record.flushed, MISSING, detail)
     store.create()
     store.write_record(restored)
     if has_lost:
-        _log.error(
-            "batches 1 to %d of run %r are lost: %s", record.flushed, record.writer.run, restored.losses[0].detail
-        )
+        _log.error("batches 1 to %d of run %r are lost: %s", record.flushed, record.writer.run, detail)
     return restored
 
 
@@ -157,6 +158,8 @@ def _part(writer: runs_pb2.Writer, place: int, piece: PartRows) -> _Part:
     part = runs_pb2.Part(table=piece.table, path=folder, rows=rows, size_bytes=len(data), crc32=crc32(data))
     for name, episode in episode_range(pa.BufferReader(data)).items():
         setattr(part, name, episode)
+    if len(piece.qtables) <= _MOST_LISTED_QTABLES:
+        part.qtables.extend(piece.qtables)
     return _Part(place, part, data)
 
 

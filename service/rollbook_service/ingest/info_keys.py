@@ -42,6 +42,8 @@ class InfoKeys:
                 columns.update(_paths(layout, hash(name)))
                 if len(columns) > _BATCH_COLUMNS:
                     raise Malformed(f"the batch passes the limit of {_BATCH_COLUMNS:,} info keys, nested ones included")
+        if not by_stream:
+            return False
         if self._remembered > _REMEMBERED_KEYS:
             self._by_stream, self._remembered = {}, 0
         self._remembered += sum(len(keys) - len(self._by_stream.get(name, ())) for name, keys in by_stream.items())

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Generator, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ from rollbook._base.times import SILENCE_SECONDS, now_micros
 from rollbook._log.frames import FrameKind, SegmentReader, framed
 from rollbook._log.replay import MISSING, REFUSED, note_streams, replay, set_status, write_off
 from rollbook._log.segments import SEGMENT_BYTES, Log, read_writer, segments
-from rollbook._store.store import Store, folder_of
+from rollbook._store.store import Store, expects_write, folder_of
 from rollbook._transport.interface import TurnedAway
 from rollbook.v1 import runs_pb2, service_pb2
 from rollbook_service.ingest.declared_streams import lost_declarations
@@ -21,9 +21,12 @@ from rollbook_service.ingest.flush import Encoded, flush_segment, restore_record
 from rollbook_service.ingest.info_keys import InfoKeys
 from rollbook_service.ingest.lookahead import Lookahead
 from rollbook_service.maintenance.deletion import RunDeleted, is_deleted, remove_writer
+from rollbook_service.memory import Pool
 from rollbook_service.ownership.admission import RunEnded, completed
 
 _log = logging.getLogger("rollbook.service")
+
+_COPIES_IN_A_FLUSH = 4
 
 
 @dataclass
@@ -33,6 +36,12 @@ class _JournalSegment:
     # What it adds to the writer's record, but for parts. Its `flushed` is the number of its last batch.
     summary: runs_pb2.WriterRecord = field(default_factory=runs_pb2.WriterRecord)
     was_removed: bool = False
+    unpacked_bytes: int = 0
+
+    @property
+    def flush_bytes(self) -> int:
+        """About the most memory that flushing it takes."""
+        return _COPIES_IN_A_FLUSH * max(self.size_bytes, self.unpacked_bytes)
 
 
 class Journal:
@@ -67,7 +76,6 @@ class Journal:
         self._declared: set[str] = set()  # some of the streams that the store has a declaration of
         self._doubts_parts = False  # something has removed files, and perhaps those of the record too
         self._segment_began = self._heard_at = monotonic()
-        self._unpacked_bytes = 0  # of the segment that is being written
 
     @property
     def is_open(self) -> bool:
@@ -177,23 +185,26 @@ class Journal:
         self._declared.update(set(streams).difference(lost))
         return lost
 
-    def append(self, batch: service_pb2.Batch, payload: bytes, unpacked_bytes: int) -> None:
-        """Make the next batch durable. `unpacked_bytes` is what a flush will hold of it in memory.
+    def append(self, batch: service_pb2.Batch, payload: bytes, unpacked_bytes: int) -> Iterator[None]:
+        """Make the next batch durable, in the steps of `Log.append_in_steps`.
+
+        `unpacked_bytes` is what a flush will hold of it in memory.
 
         Raises:
             OSError: Nothing was written; the same batch may be tried again.
         """
-        summary = self._append(FrameKind.BATCH, payload, unpacked_bytes)
+        summary = yield from self._append(FrameKind.BATCH, payload, unpacked_bytes)
         note_streams(summary, batch)
         if batch.HasField("status"):
             summary.status.CopyFrom(batch.status)
         self.ended = bool(batch.status.end)
         self._roll_if_complete()
 
-    def refuse(self, cause: str, streams: Collection[str]) -> None:
+    def refuse(self, cause: str, streams: Collection[str]) -> Iterator[None]:
         """As `append`, for the refusal of the next batch, which declares those streams."""
         loss = runs_pb2.Loss(first=self.last + 1, last=self.last + 1, reason=REFUSED, detail=cause, streams=streams)
-        self._append(FrameKind.LOSS, loss.SerializeToString(), 0).losses.append(loss)
+        summary = yield from self._append(FrameKind.LOSS, loss.SerializeToString(), 0)
+        summary.losses.append(loss)
         self._roll_if_complete()
 
     def is_due(self, flush_seconds: float) -> bool:
@@ -208,9 +219,19 @@ class Journal:
                 self._current = None
                 self._log.close_segment()
 
-    def encode_ahead(self) -> Callable[[], None] | None:
+    @property
+    def flush_bytes(self) -> int:
+        """The memory that the next flush takes."""
+        return self._waiting[0].flush_bytes if self._waiting else 0
+
+    @property
+    def encoded_bytes(self) -> int:
+        """The memory that `encode_ahead` has left in use."""
+        return self._lookahead.size_bytes
+
+    def encode_ahead(self, memory: Pool) -> Callable[[], None] | None:
         """A task that may run beside a flush, and shortens a later one."""
-        return self._lookahead.task(self.writer, (segment.path for segment in list(self._waiting)))
+        return self._lookahead.task(self.writer, ((one.path, one.flush_bytes) for one in list(self._waiting)), memory)
 
     def flush(self, due_at: Callable[[int], int]) -> None:
         """Flush the oldest segment that waits, or else only bring the record's `due_at_micros` up to date.
@@ -247,13 +268,15 @@ class Journal:
                 self._log.close()
                 self._log = self._current = None
 
-    def _append(self, kind: FrameKind, payload: bytes, unpacked_bytes: int) -> runs_pb2.WriterRecord:
+    def _append(
+        self, kind: FrameKind, payload: bytes, unpacked_bytes: int
+    ) -> Generator[None, None, runs_pb2.WriterRecord]:
         """Returns the summary of the segment that has the frame."""
         log, now = self._log, now_micros()
         if log is None:
             raise OSError("the journal is closed")
         try:
-            log.append(self.writer, [framed(kind, self.last + 1, now, payload)])
+            yield from log.append_in_steps(self.writer, [framed(kind, self.last + 1, now, payload)])
         except OSError as error:
             self.close_segment()  # the log has retired the segment; flushing it may free the room that is lacking
             if isinstance(error, FileNotFoundError):
@@ -262,9 +285,9 @@ class Journal:
         self._heard_at = self._monotonic()
         if self._current is None:
             assert log.segment is not None
-            self._current, self._segment_began, self._unpacked_bytes = _JournalSegment(log.segment), self._heard_at, 0
+            self._current, self._segment_began = _JournalSegment(log.segment), self._heard_at
         added = log.segment_bytes - self._current.size_bytes
-        self._unpacked_bytes += max(added, unpacked_bytes)
+        self._current.unpacked_bytes += max(added, unpacked_bytes)
         self._current.size_bytes += added
         self.size_bytes += added
         self.last += 1
@@ -272,7 +295,7 @@ class Journal:
         return self._current.summary
 
     def _roll_if_complete(self) -> None:
-        if self.ended or self._unpacked_bytes >= SEGMENT_BYTES:
+        if self.ended or (self._current is not None and self._current.unpacked_bytes >= SEGMENT_BYTES):
             self.close_segment()
 
     def _is_unwanted(self, writer: runs_pb2.Writer) -> bool:
@@ -304,7 +327,7 @@ class Journal:
             record.heard_at_micros = segment.summary.heard_at_micros
             if segment.summary.HasField("status"):  # a writer that ended there has still ended
                 set_status(record, segment.summary.status)
-        self._store.write_record(record)
+        self._store.write_record(record, is_expected=expects_write(self.record))
         self.record = record
 
     def _may_lack_files(self) -> bool:

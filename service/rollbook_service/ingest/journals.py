@@ -23,6 +23,7 @@ from rollbook_service.ingest.journal import Journal
 from rollbook_service.ingest.observer import Observer
 from rollbook_service.ingest.store_watch import StoreWatch
 from rollbook_service.maintenance.deletion import RunDeleted, is_deleted, remove_writer
+from rollbook_service.memory import Memory, Pool
 from rollbook_service.ownership.admission import as_known, completed, is_late_copy
 from rollbook_service.ownership.membership import Membership
 from rollbook_service.ownership.owners import UnknownWriter, take_over
@@ -32,6 +33,7 @@ _log = logging.getLogger("rollbook.service")
 DEFAULT_FLUSH_SECONDS = 900.0
 SERVER = "server"  # the role of the one process that holds a journal folder's own lock
 GUEST = "guest"  # and of any other that records there
+_AHEAD_SHARE = 0.1  # of the memory for flushes: what parts that are encoded ahead may hold beside it
 _MOST_RETRY_SECONDS = 10.0
 _RECOVER_AGAIN_SECONDS = 1.0
 _WELCOME_SECONDS = 2.0  # the longest that a writer's first answer waits for a bucket
@@ -60,8 +62,10 @@ class Journals:
         monotonic: Callable[[], float] = time.monotonic,
         flush_guard: contextlib.AbstractContextManager[object] | None = None,
         membership: Membership | None = None,
+        memory: Pool | None = None,
     ) -> None:
-        """`flush_guard` is held during each flush. A replica passes its `membership`."""
+        """`flush_guard` is held during each flush. A replica passes its `membership`. `memory` is for the flushes."""
+        self._memory = memory or Memory().flushing
         self.folder = folder
         self.id = "" if membership is None else membership.journal
         self._membership = membership
@@ -101,6 +105,16 @@ class Journals:
     def outage(self) -> str | None:
         """Why the store's bucket does not answer, while that is so."""
         return self._watch.outage
+
+    def writer_here(self, writer: runs_pb2.Writer) -> runs_pb2.Writer | None:
+        """The writer as its journal in this folder has it. It needs no bucket."""
+        with self._changed:
+            held = self._held.get(log_name(writer))
+        return (
+            held.journal.writer
+            if held is not None and held.journal.is_open
+            else read_writer(self.folder / log_name(writer))
+        )
 
     def acquire(self, writer: runs_pb2.Writer, *, must_exist: bool) -> Journal:
         """The writer's journal, which stays open until `release`.
@@ -298,7 +312,7 @@ class Journals:
         """The writer's record, which the store has once this returns, unless it turns the writer away."""
         if is_deleted(self.store, journal.writer, by_time=False):
             return journal.record
-        stored = self.store.read_message(self.store.record_key(journal.writer), runs_pb2.WriterRecord())
+        stored = self.store.read_record(self.store.record_key(journal.writer), only_written=True)
         writer = as_known(self.store, journal.writer, stored)
         if is_deleted(self.store, writer, wait=False):
             return runs_pb2.WriterRecord(writer=writer)
@@ -367,8 +381,11 @@ class Journals:
                         return partial(self._flush, held)
                     self._let_go(held)
                 busy = [held for held in self._held.values() if held.flushing or held.journal.is_encoding_oldest]
-                for held in busy:
-                    if not held.failures and (task := held.journal.encode_ahead()):
+                has_room = bool(busy) and _AHEAD_SHARE * self._memory.size > sum(
+                    held.journal.encoded_bytes for held in self._held.values() if held.journal.has_waiting
+                )
+                for held in busy if has_room else ():
+                    if not held.failures and (task := held.journal.encode_ahead(self._memory)):
                         return task
                 if self._closing and not busy:
                     for held in self._held.values():
@@ -396,7 +413,7 @@ class Journals:
             if not journal.has_waiting and self._is_due(journal):
                 journal.close_segment()
             if (has_rows := journal.has_waiting) or self._is_misleading(held):
-                with self._flush_guard, self._watch.asking():
+                with self._memory.claim(journal.flush_bytes), self._flush_guard, self._watch.asking():
                     if self._membership is not None:
                         self._membership.confirm()
                     journal.flush(lambda staying: self._due_at(journal.record, self._expects_more(held, staying)))

@@ -1,24 +1,30 @@
 """The server's side of the `Record` call: validate, journal, sync, acknowledge. gRPC and a folder both use it."""
 
 import contextlib
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 
 import grpc
 from google.protobuf.message import DecodeError
 
 from rollbook._base import limits
-from rollbook._base.errors import RollbookError
+from rollbook._base.errors import Forbidden, RollbookError
 from rollbook._base.times import SKEW_MICROS, now_micros
 from rollbook._log.disk import is_full
 from rollbook._log.locks import Locked
 from rollbook._protocol.batches import DecodedMessage, check_status, check_writer, decode_batch
 from rollbook._protocol.fields import STORED_FIELDS, check_known
+from rollbook._protocol.tables import SPECS, ColumnType
 from rollbook._protocol.wire import Malformed
+from rollbook._store.files import StoreUnavailable
+from rollbook._store.store import is_lost_name
 from rollbook._transport.interface import BUSY, CallFailed
-from rollbook.v1 import service_pb2
+from rollbook.v1 import runs_pb2, service_pb2
 from rollbook.v1.replicas_pb2 import Replica
+from rollbook_service.access.callers import UNCHECKED, WRITE, Caller
+from rollbook_service.access.run_owners import known_writer, sign
 from rollbook_service.ingest.journal import Journal
 from rollbook_service.ingest.journals import Journals
 from rollbook_service.ingest.observer import Observer
@@ -27,6 +33,8 @@ from rollbook_service.ownership.owners import UnknownWriter
 
 FLUSHED = service_pb2.RecordResponse(flushed=service_pb2.Flushed())
 _COMPARISONS = 3  # of the time. The first also takes as long as connecting does, and any may be held up
+_OF_STREAMS = {name for name, table in SPECS.items() if "stream" in map(table.sent_as, table.names_of(ColumnType.TEXT))}
+_LOOK_SECONDS = 10.0
 _NAMED_STREAMS = 100  # in a refusal or an `Ack`
 
 
@@ -48,6 +56,8 @@ class RecordCall:
         other_owner: Callable[[service_pb2.Hello], Replica | None] | None = None,
         *,
         is_in_process: bool = False,
+        caller: Caller = UNCHECKED,
+        runs_have_owners: Callable[[], bool] = lambda: False,
     ) -> None:
         """A replica passes `other_owner`, which gives None for a writer of its own.
 
@@ -56,17 +66,24 @@ class RecordCall:
         self.hello = service_pb2.Hello()  # the latest
         self._other_owner = other_owner
         self._is_in_process = is_in_process
+        self._caller = caller
+        self._runs_have_owners = runs_have_owners
         self._comparisons = 0
         self._is_newcomer = False  # welcomed at first contact, and without a batch so far
         self._journals = journals
         self._observer = observer
         self._journal: Journal | None = None
         self._told_of_end = False
+        self._looked_at = -math.inf
 
     @property
     def is_open(self) -> bool:
         """Whether it has its journal, so that an answer cannot wait for the store."""
         return self._journal is not None
+
+    @property
+    def journal(self) -> Journal | None:
+        return self._journal
 
     def answer(self, payload: bytes) -> service_pb2.RecordResponse:
         """The response to a serialised `RecordRequest`. It blocks until a batch is durable.
@@ -74,6 +91,18 @@ class RecordCall:
         Raises:
             CallFailed: The call must end, with that status.
             OwnedElsewhere: Nothing has happened, and the same request may be given again.
+        """
+        steps = self.answer_in_steps(payload)
+        while (response := next(steps)) is None:
+            pass
+        return response
+
+    def answer_in_steps(
+        self, payload: bytes, *, is_hurried: bool = False
+    ) -> Iterator[service_pb2.RecordResponse | None]:
+        """As `answer`, on one thread. Before the response, it gives None just before a sync and just after it.
+
+        A server that `is_hurried` looks only every few seconds whether the run or its files have been removed.
         """
         request = service_pb2.RecordRequest()
         try:
@@ -83,9 +112,14 @@ class RecordCall:
         try:
             if (journal := self._journal) is None:
                 if not self._is_newcomer:
-                    return self._greet(request, payload)
+                    yield self._greet(request, payload)
+                    return
                 journal = self._open(self.hello)
-            return service_pb2.RecordResponse(ack=self._acknowledge(journal, request, payload))
+            if not is_hurried or time.monotonic() - self._looked_at > _LOOK_SECONDS:
+                self._look_at_store(journal)
+            response = service_pb2.RecordResponse()
+            yield from self._acknowledge(journal, request, payload, response.ack)
+            yield response
         except Locked:
             raise CallFailed(grpc.StatusCode.ABORTED, BUSY) from None
         except OSError as error:
@@ -112,6 +146,9 @@ class RecordCall:
             check_known(request, payload)
             self.hello = hello = request.hello
             check_writer(hello.writer)
+            self._caller.need_project(hello.writer.project, WRITE)
+            if is_lost_name(hello.writer.project) or is_lost_name(hello.writer.run):
+                raise Malformed("that name stands for a damaged run; choose another")
             if hello.acknowledged > 2**53:
                 raise Malformed("acknowledged is above 2**53")
             if hello.time_micros and not self._is_in_process:
@@ -140,6 +177,7 @@ class RecordCall:
 
     def _open(self, hello: service_pb2.Hello) -> Journal:
         with _refusals(hello):
+            sign(hello.writer, self._caller, self._known(hello.writer) if self._runs_have_owners() else None)
             # Finding a writer's owner has already shown that this is its store.
             must_exist = must_be_known(self._journals.store, hello) and self._other_owner is None
             self._journal = journal = self._journals.acquire(hello.writer, must_exist=must_exist)
@@ -148,39 +186,60 @@ class RecordCall:
             journal.skip_to(hello.acknowledged)
         return journal
 
-    def _acknowledge(self, journal: Journal, request: service_pb2.RecordRequest, payload: bytes) -> service_pb2.Ack:
-        began, result = time.perf_counter(), "failed"
+    def _known(self, writer: runs_pb2.Writer) -> runs_pb2.Writer | None:
+        """Only the store can say whose a run is, so while it is away a new writer waits."""
+        if (known := self._journals.writer_here(writer)) is not None:
+            return known
+        if (outage := self._journals.outage) is not None:
+            raise StoreUnavailable(outage)
+        return known_writer(self._journals.store, self._caller, writer)
+
+    def _look_at_store(self, journal: Journal) -> None:
+        began = self._looked_at = time.monotonic()
         try:
             if (word := journal.turned_away) is not None:
                 journal.close_segment()  # its flush clears it away
+                self._journals.wake()
                 raise word
             journal.mend()
+        except Exception:
+            self._observer.answered("failed", time.monotonic() - began)
+            raise
+
+    def _acknowledge(
+        self, journal: Journal, request: service_pb2.RecordRequest, payload: bytes, ack: service_pb2.Ack
+    ) -> Iterator[None]:
+        began, result = time.perf_counter(), "failed"
+        try:
             with journal.lock:
-                ack = service_pb2.Ack(number=request.batch.number if request.HasField("batch") else journal.last + 1)
+                ack.number = request.batch.number if request.HasField("batch") else journal.last + 1
                 if not 0 < ack.number <= journal.last + 1:
                     cause = f"batch {ack.number} came where {journal.last + 1} is next"
                     raise CallFailed(grpc.StatusCode.OUT_OF_RANGE, cause)
-                result = "duplicate" if ack.number <= journal.last else self._take(journal, request, payload, ack)
+                is_new = ack.number > journal.last
+                result = (yield from self._take(journal, request, payload, ack)) if is_new else "duplicate"
         finally:
             self._observer.answered(result, time.perf_counter() - began)
             if journal.has_waiting:
                 self._journals.wake()
-        return ack
 
-    def _take(self, journal: Journal, request: service_pb2.RecordRequest, payload: bytes, ack: service_pb2.Ack) -> str:
+    def _take(
+        self, journal: Journal, request: service_pb2.RecordRequest, payload: bytes, ack: service_pb2.Ack
+    ) -> Generator[None, None, str]:
         try:
             rows = _validated(request, payload, journal)
-            used = {part.message.stream for part in rows if part.size and hasattr(part.message, "stream")}
-            lost = journal.lost_declarations(used.difference(stream.id for stream in request.batch.streams))
+            used = {part.message.stream for part in rows if part.size and part.table in _OF_STREAMS}
+            lost = journal.lost_declarations(used.difference(stream.id for stream in request.batch.streams[:]))
             is_wide = journal.info_keys.admit(rows)
         except Malformed as error:
             ack.refusal = str(error).encode(errors="replace").decode()
-            journal.refuse(ack.refusal, _declared_by(request))
+            yield from journal.refuse(ack.refusal, _declared_by(request))
             return "refused"
-        journal.append(request.batch, payload, sum(part.nbytes for part in rows))
+        yield from journal.append(request.batch, payload, sum(part.nbytes for part in rows))
         if is_wide:
             journal.close_segment()
-        ack.undeclared.extend(lost[:_NAMED_STREAMS])
+        if lost:
+            ack.undeclared.extend(lost[:_NAMED_STREAMS])
         self._observer.stored(journal.record.writer, request.batch.status, rows)
         return "stored"
 
@@ -200,6 +259,8 @@ def _refusals(hello: service_pb2.Hello) -> Iterator[None]:
         yield
     except Malformed as error:
         raise CallFailed(grpc.StatusCode.INVALID_ARGUMENT, str(error)) from None
+    except Forbidden as error:
+        raise CallFailed(grpc.StatusCode.PERMISSION_DENIED, str(error)) from None
     except UnknownWriter:
         cause = f"batches 1 to {hello.acknowledged} of this writer went to another store, and so must the rest"
         raise CallFailed(grpc.StatusCode.FAILED_PRECONDITION, cause) from None

@@ -6,18 +6,20 @@ It leaves no tombstone, so rows that arrive later are stored.
 """
 
 import contextlib
+import copy
 from collections import deque
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
-from rollbook._base.errors import BadQuery
+from rollbook._base.errors import BadQuery, Damaged
 from rollbook._base.times import now_micros
 from rollbook._log.disk import is_full
 from rollbook._log.locks import Locked, last_holder
 from rollbook._log.segments import LOCK_NAME, Log, segments
 from rollbook._protocol.tables import STORED_TABLES
-from rollbook._store.store import Store, folder_of, writer_of
+from rollbook._store import pages
+from rollbook._store.store import Store, folder_of, is_buried, writer_of
 from rollbook._transport.interface import TurnedAway
 from rollbook.v1 import runs_pb2, service_pb2
 
@@ -41,12 +43,14 @@ def delete(store: Store, request: service_pb2.DeleteRequest) -> service_pb2.Dele
     key = runs_pb2.Writer(project=request.run.project, run=request.run.id)
     # Before the records, which are written before any part: so no part here is of a writer that is not among them.
     files = store.run_files(key, STORED_TABLES)
-    records = list(filter(None, store.files.map(store.read_record, store.record_keys(key.project, key.run))))
+    records, damaged = read_records(store, key.project, key.run)
     response = service_pb2.DeleteResponse()
     if request.table:
+        response.writers_skipped = len(damaged)
         for record in records:
             _delete_tables(store, record, DELETABLE[request.table], response, request.dry_run)
         return response
+    records += [runs_pb2.WriterRecord(writer={"project": key.project, "run": key.run, "id": id}) for id in damaged]
     response.files, response.size_bytes = len(files), sum(files.values())
     for path in (path for record in records for path in segments(store.journal_of(record))):
         with contextlib.suppress(FileNotFoundError):
@@ -59,6 +63,19 @@ def delete(store: Store, request: service_pb2.DeleteRequest) -> service_pb2.Dele
             _remove_journal(store, store.journal_of(record))
             remove_writer(store, record.writer)
     return response
+
+
+def read_records(store: Store, project: str | None, run: str | None) -> tuple[list[runs_pb2.WriterRecord], list[str]]:
+    """The sound records of one run or of all, and the ids of the writers whose records are damaged."""
+
+    def read(key: str) -> runs_pb2.WriterRecord | str | None:
+        try:
+            return store.read_record(key)
+        except Damaged:
+            return key.rpartition("/")[2].removesuffix(".json")
+
+    found = list(store.files.map(read, store.record_keys(project, run)))
+    return [one for one in found if one and not isinstance(one, str)], [one for one in found if isinstance(one, str)]
 
 
 def check_table(table: str) -> None:
@@ -74,18 +91,18 @@ def delete_table(store: Store, record: runs_pb2.WriterRecord, table: str, dry_ru
 
 
 def is_deleted(store: Store, writer: runs_pb2.Writer, *, wait: bool = True, by_time: bool = True) -> bool:
-    """`wait` is that of `Store.read_tombstone`. Judge `by_time` only with the skew that the store knows of."""
-    tombstone = store.read_tombstone(writer, wait=wait)
-    return tombstone is not None and (
-        (by_time and writer.started_at_micros + writer.skew_micros <= tombstone.deleted_at_micros)
-        or bool({writer.id, writer.parent} & set(tombstone.writers))
-    )
+    """`wait` is that of `Store.read_tombstone`, and `by_time` that of `is_buried`."""
+    return is_buried(writer, store.read_tombstone(writer, wait=wait), by_time=by_time)
 
 
 def remove_writer(store: Store, writer: runs_pb2.Writer) -> None:
     """Its record goes last, so that a run stays listed, and can be deleted again, while any of it is left."""
-    _remove(store, [*_parts(store, writer, STORED_TABLES), *store.files.walk(store.owners_folder(writer))])
+    own = [
+        key for folder in (store.owners_folder(writer), store.pages_folder(writer)) for key in store.files.walk(folder)
+    ]
+    _remove(store, [*_parts(store, writer, STORED_TABLES), *own])
     _remove(store, [store.record_key(writer)])
+    store.note_change(writer)
 
 
 def _with_room(store: Store, doomed: Iterable[str], write: Callable[[], _T]) -> _T:
@@ -100,8 +117,9 @@ def _with_room(store: Store, doomed: Iterable[str], write: Callable[[], _T]) -> 
 
 
 def _bury(store: Store, records: list[runs_pb2.WriterRecord]) -> None:
-    first = records[0].writer
-    earlier = store.read_tombstone(first) or runs_pb2.Tombstone()
+    first, earlier = records[0].writer, runs_pb2.Tombstone()
+    with contextlib.suppress(Damaged):
+        earlier = store.read_tombstone(first) or earlier
     writers = sorted({*earlier.writers, *(record.writer.id for record in records)})
     deleted_at = max(now_micros(), earlier.deleted_at_micros)  # which another host may have written
     tombstone = runs_pb2.Tombstone(project=first.project, run=first.run, deleted_at_micros=deleted_at, writers=writers)
@@ -121,7 +139,7 @@ def _delete_tables(
         return
     found = _parts(store, listed.writer, tables)
     # A deletion that was interrupted on a full disk leaves parts that are listed and gone.
-    count = max(len(found), sum(part.table in tables for part in listed.parts))
+    count = max(len(found), any(pages.flushed_rows(listed, table) for table in tables))
     if not dry_run and count and not _unlist_and_remove(store, listed, tables, found):
         response.writers_skipped += 1
         return
@@ -142,11 +160,9 @@ def _unlist_and_remove(
         record = store.read_record(store.record_key(listed.writer))
         parts = _parts(store, listed.writer, tables)
         if record is not None:
-            kept = [part for part in record.parts if part.table not in tables]
-            del record.parts[:]
-            record.parts.extend(kept)
+            pages.unlist(record, tables)
             record.deleted_tables[:] = sorted({*record.deleted_tables, *tables})
-            _with_room(store, parts, lambda: store.write_record(record))
+            _with_room(store, parts, lambda: store.write_record(copy.deepcopy(record)))
             _remove(store, parts)
     return True
 

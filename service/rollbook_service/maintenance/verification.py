@@ -5,25 +5,26 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from rollbook._base.errors import RollbookError
+from rollbook._base.errors import Damaged, RollbookError
 from rollbook._base.limits import MIB
 from rollbook._base.times import now_micros
+from rollbook._catalog.source import StoreSource
 from rollbook._log.crc import crc32
 from rollbook._log.frames import SegmentReader
 from rollbook._log.replay import DAMAGED, REFUSED, replay
 from rollbook._protocol.tables import STORED_TABLES
-from rollbook._reading.folder import FolderSource
 from rollbook._reading.qtable import list_qtables, stored_key, verify_qtable
+from rollbook._reading.qtable_versions import shares_in
 from rollbook._reading.run_tables import RunTables
-from rollbook._reading.states import WRITERS_LOST, lost_workers
+from rollbook._reading.states import HALF_DELETED, WRITERS_LOST, lost_workers
 from rollbook._reading.stored_run import utc
 from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.writers import StoredWriter
 from rollbook._store.episode_range import episode_range
 from rollbook._store.files import Files, StoreUnavailable
-from rollbook._store.store import Store, folder_of, writer_of
+from rollbook._store.store import Store, folder_of, is_buried, writer_of
 from rollbook.v1 import runs_pb2, service_pb2
-from rollbook_service.maintenance.row_checks import mismatches, stored_rows
+from rollbook_service.maintenance.row_checks import mismatches
 
 _Finding = tuple[str, str]  # its kind, and its detail
 
@@ -33,12 +34,12 @@ def verify(
 ) -> Iterator[service_pb2.VerifyResponse]:
     """Whatever is wrong with one run, which may be live.
 
-    With an empty id: whatever keeps a run of the project, or without one of any project, from being listed.
+    With an empty id: the parts of the project, or without one of any project, that belong to no run.
     """
     if not run.id:
-        yield from _check_listing(store, run.project or None)
+        yield from _check_ownerless(store, run.project or None)
         return
-    unflushed = unflushed or Unflushed(store)
+    unflushed = unflushed or Unflushed(store, tell=lambda _: None)  # the findings say it
     # Listed before the records are read: a part that is flushed in between is then in its record, or beyond it.
     unlisted = _parts(store.run_files(runs_pb2.Writer(project=run.project, run=run.id), STORED_TABLES))
     for key in store.record_keys(run.project, run.id):
@@ -48,6 +49,8 @@ def verify(
             with contextlib.ExitStack() as stack:
                 if (record := store.read_record(key)) is None:
                     continue
+                if is_buried(record.writer, store.read_tombstone(record.writer)):
+                    raise Damaged(HALF_DELETED)
                 writer = StoredWriter(store, unflushed, key, record, stack)
                 for kind, detail in _check_writer(store, unflushed, writer, own):
                     yield service_pb2.VerifyResponse(kind=kind, writer=writer_of(key), detail=detail)
@@ -58,22 +61,11 @@ def verify(
     yield from (service_pb2.VerifyResponse(kind=kind, detail=detail) for kind, detail in _strays(store.files, unlisted))
 
 
-def _check_listing(store: Store, project: str | None) -> Iterator[service_pb2.VerifyResponse]:
-    def damage(key: str) -> service_pb2.VerifyResponse | None:
-        try:
-            store.read_record(key)
-        except StoreUnavailable:
-            raise
-        except (RollbookError, OSError) as error:
-            return service_pb2.VerifyResponse(kind="damage", writer=writer_of(key), detail=str(error))
-        return None
-
+def _check_ownerless(store: Store, project: str | None) -> Iterator[service_pb2.VerifyResponse]:
     files = store.files
     tables = [(name, table) for name in store.projects(project) for table in STORED_TABLES]
     runs = [(name, table, run) for name, table in tables for run in files.names(f"{name}/{table}")]
-    keys = store.record_keys(project, None)
-    yield from filter(None, files.map(damage, keys))
-    recorded = set(map(folder_of, keys))
+    recorded = set(map(folder_of, store.record_keys(project, None)))
     for name, table, run in runs:
         if f"{name}/_writers/{run}" not in recorded:
             folder = f"{name}/{table}/{run}"
@@ -95,7 +87,7 @@ def _check_writer(store: Store, unflushed: Unflushed, writer: StoredWriter, part
     with contextlib.ExitStack() as stack:
         # The journal before the record: a flush lists its parts before it removes their segment.
         segments = unflushed.open(writer.record, stack)
-        record = store.read_record(writer.key) or writer.record
+        record = store.with_pages(store.read_record(writer.key) or writer.record)
         losses = list(_check_batches(record, segments or ()))
     may_be_flushing = not record.status.end if segments is None else bool(segments)
     listed = {store.part_key(record.writer, part): part for part in record.parts}
@@ -114,7 +106,8 @@ def _check_writer(store: Store, unflushed: Unflushed, writer: StoredWriter, part
         yield "dropped", f"{reason}: {count:,}"
     if not broken:
         yield from (("mismatch", detail) for detail in mismatches(writer, has_all_batches=not losses))
-        yield from _check_qtables(FolderSource(store, unflushed=unflushed), writer)
+    with contextlib.suppress(Damaged):  # which has been reported with its file
+        yield from _check_qtables(StoreSource(store, unflushed=unflushed), writer)
 
 
 def _last_news(record: runs_pb2.WriterRecord) -> str:
@@ -171,13 +164,9 @@ def _check_batches(flushed: runs_pb2.WriterRecord, segments: Iterable[SegmentRea
             yield "damage", place
 
 
-def _check_qtables(source: FolderSource, writer: StoredWriter) -> Iterator[_Finding]:
+def _check_qtables(source: StoreSource, writer: StoredWriter) -> Iterator[_Finding]:
     own = writer.record.writer
-    saved = {
-        (row["agent"], row["version"])
-        for rows in stored_rows(writer, "qtables", ["agent", "version"])
-        for row in rows.group_by(["agent", "version"]).aggregate([]).to_pylist()
-    }
+    saved = {(share.agent, share.version) for unit in writer.units("qtables") for share in shares_in(unit)}
     if not saved:
         return
     for table in list_qtables(RunTables(source, own.project, own.run, superseded=True)):

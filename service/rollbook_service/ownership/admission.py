@@ -38,6 +38,7 @@ def completed(first: runs_pb2.Writer, later: runs_pb2.Writer) -> runs_pb2.Writer
     writer = runs_pb2.Writer()
     writer.CopyFrom(later)
     writer.MergeFrom(first)
+    writer.owner = first.owner
     return writer
 
 

@@ -23,12 +23,9 @@ from rollbook_service.replicas.reading import ReplicaSource
 
 
 class Cluster:
-    def __init__(
-        self, store: Store, membership: Membership, peers: Peers, admin_token: str | None, journals: Journals
-    ) -> None:
+    def __init__(self, store: Store, membership: Membership, peers: Peers, journals: Journals) -> None:
         self.journal = membership.journal
         self.peers = peers
-        self._as_admin = replace(peers, token=admin_token)
         self._store = store
         self._roster = membership.roster
         self._journals = journals
@@ -65,9 +62,13 @@ class Cluster:
                 yield service_pb2.VerifyResponse(kind="unreachable", detail=f"{cause}; {remedy}")
             yield from verification.verify(gathered.store, run, gathered)
 
-    def delete(self, request: service_pb2.DeleteRequest, *, passed_on: bool) -> Iterator[service_pb2.DeleteResponse]:
+    def delete(
+        self, request: service_pb2.DeleteRequest, secret: str, *, passed_on: bool
+    ) -> Iterator[service_pb2.DeleteResponse]:
+        """The other replicas are called with the caller's own `secret`."""
+        peers = replace(self.peers, token=secret)
         if request.table:
-            yield from self._delete_table(request, passed_on)
+            yield from self._delete_table(request, peers, passed_on)
         elif passed_on:
             self._store.read_tombstone(runs_pb2.Writer(project=request.run.project, run=request.run.id))
         else:
@@ -75,7 +76,7 @@ class Cluster:
             # Only so that they refuse its writers at once. Each looks for a tombstone at every flush in any case.
             for replica in () if request.dry_run else self._others():
                 with contextlib.suppress(Unreachable, CallFailed):
-                    list(self._as_admin.call(replica, "Delete", request))
+                    list(peers.call(replica, "Delete", request))
 
     def replicas(self) -> Iterator[service_pb2.ListReplicasResponse]:
         for listed in self._roster.live():
@@ -95,8 +96,8 @@ class Cluster:
         self._roster.retire(journal, JOURNAL_STATE_ABANDONED)
         response = service_pb2.AbandonResponse(replica=self._roster.recall(journal))
         # Adopting a writer writes its loss down, and some will never call again.
-        for record in self._store.files.map(self._store.read_record, self._store.record_keys(None, None)):
-            if record is not None and record.owner == journal and not record.status.end:
+        for record in deletion.read_records(self._store, None, None)[0]:
+            if record.owner == journal and not record.status.end:
                 with contextlib.suppress(deletion.RunDeleted):
                     if self._owner(record.writer, journal).journal == self.journal:
                         self._journals.adopt(record.writer)
@@ -104,13 +105,15 @@ class Cluster:
         yield response
 
     def _delete_table(
-        self, request: service_pb2.DeleteRequest, passed_on: bool
+        self, request: service_pb2.DeleteRequest, peers: Peers, passed_on: bool
     ) -> Iterator[service_pb2.DeleteResponse]:
         """Until a writer has ended, only its owner may rewrite its record."""
         deletion.check_table(request.table)
         elsewhere: dict[str, tuple[Replica, list[str]]] = {}
-        keys = self._store.record_keys(request.run.project, request.run.id)
-        for record in filter(None, self._store.files.map(self._store.read_record, keys)):
+        records, damaged = deletion.read_records(self._store, request.run.project, request.run.id)
+        if damaged and not passed_on:
+            yield service_pb2.DeleteResponse(writers_skipped=len(damaged))
+        for record in records:
             if passed_on and record.writer.id not in request.writers:
                 continue
             if not record.status.end:
@@ -121,7 +124,7 @@ class Cluster:
                 if owner.journal != self.journal:
                     elsewhere.setdefault(owner.journal, (owner, []))[1].append(record.writer.id)
                     continue
-                record = runs_pb2.WriterRecord(writer=record.writer, parts=record.parts)
+                record = runs_pb2.WriterRecord(writer=record.writer, parts=record.parts, pages=record.pages)
                 record.journal, record.owner = str(self._store.journal), self.journal
             yield deletion.delete_table(self._store, record, request.table, request.dry_run)
         for owner, writers in elsewhere.values():
@@ -129,7 +132,7 @@ class Cluster:
             share.writers.extend(writers)
             responses = []
             with contextlib.suppress(Unreachable, CallFailed):
-                responses = [] if passed_on else list(self._as_admin.call(owner, "Delete", share))
+                responses = [] if passed_on else list(peers.call(owner, "Delete", share))
             yield from responses or [service_pb2.DeleteResponse(writers_skipped=len(writers))]
 
     def _current_owner(self, record: runs_pb2.WriterRecord) -> Replica:

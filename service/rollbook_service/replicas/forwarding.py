@@ -2,24 +2,27 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterable
+from dataclasses import replace
 from typing import Any
 
 import grpc
 
-from rollbook._transport.channel import RECORD
+from rollbook._transport.channel import ANNOUNCES, RECORD, announcement, failure_of
 from rollbook._transport.interface import TurnedAway
 from rollbook.v1 import service_pb2
 from rollbook.v1.replicas_pb2 import Replica
-from rollbook_service.replicas.peers import Peers, Unreachable
+from rollbook_service.replicas.peers import REFUSALS, Peers, Unreachable
 
 _WELCOME_SECONDS = 10.0
 
 
 async def forward(
-    peers: Peers, owner: Replica, hello: service_pb2.Hello, batches: AsyncIterator[bytes]
+    peers: Peers, owner: Replica, hello: service_pb2.Hello, batches: AsyncIterable[bytes], secret: str
 ) -> AsyncGenerator[service_pb2.RecordResponse, None]:
     """The owner's responses. It takes nothing from `batches` before the first.
+
+    The call has the writer's own `secret`, so that the owner judges it as if it had come there.
 
     Raises:
         Unreachable, CallFailed
@@ -40,7 +43,7 @@ async def forward(
         except grpc.RpcError as error:
             raise peers.failure(owner, error) from None
         record = channel.stream_stream(RECORD, None, service_pb2.RecordResponse.FromString)
-        call = record(metadata=peers.metadata(owner))
+        call = record(metadata=(*replace(peers, token=secret).metadata(owner), ANNOUNCES))
 
         async def write(payload: bytes) -> None:
             with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):  # reading says why the call ended
@@ -52,7 +55,10 @@ async def forward(
 
         async def pass_on() -> None:
             async for payload in batches:
+                if (first := announcement(payload)) is not None:
+                    await write(first)
                 await write(payload)
+                del payload
             with contextlib.suppress(grpc.RpcError):
                 await call.done_writing()
 
@@ -68,7 +74,7 @@ async def forward(
         except asyncio.TimeoutError:
             raise Unreachable(owner, f"no answer in {_WELCOME_SECONDS:.0f} s") from None
         except grpc.RpcError as error:
-            raise peers.failure(owner, error) from None
+            raise failure_of(error) if error.code() in REFUSALS else peers.failure(owner, error) from None
         finally:
             if passing is not None:
                 passing.cancel()

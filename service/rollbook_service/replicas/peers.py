@@ -14,6 +14,7 @@ from rollbook.v1.replicas_pb2 import Replica
 from rollbook_service.ownership.roster import Roster, describe, is_live
 
 MEANT_FOR = "rollbook-journal"  # the metadata that names the journal which a call must reach
+REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)  # of a token
 _ANSWER_SECONDS = 3.0
 _CALL_SECONDS = 600.0
 _NO_ANSWER = (
@@ -58,7 +59,7 @@ class Peers:
     def failure(self, replica: Replica, error: Any) -> CallFailed | Unreachable:
         """What a `grpc.RpcError` means: the peer's own answer, or that there was none."""
         failure = failure_of(error)
-        if failure.code in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
+        if failure.code in REFUSALS:
             return Unreachable(replica, "it refuses this replica's token; give all replicas the same tokens", True)
         if error.code() == grpc.StatusCode.UNAVAILABLE and failure.lasts:
             return Unreachable(replica, f"{str(failure).partition(';')[0]}; check --peer-ca and --peer-name", True)

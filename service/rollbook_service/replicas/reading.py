@@ -6,7 +6,7 @@ import itertools
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,11 +14,13 @@ import pyarrow as pa
 
 from rollbook._base.errors import warn
 from rollbook._base.limits import MIB
+from rollbook._book.book import Book
+from rollbook._catalog.source import StoreSource
 from rollbook._log.frames import FrameKind, SegmentReader, framed
 from rollbook._log.segments import segments
 from rollbook._protocol.tables import SPECS
-from rollbook._reading.book import Book
-from rollbook._reading.folder import FolderSource
+from rollbook._reading.folder import ScanShare, pieces_of
+from rollbook._reading.source import Listing
 from rollbook._reading.unflushed import Unflushed
 from rollbook._store.store import Store, log_name, path_name
 from rollbook._transport.interface import CallFailed
@@ -47,9 +49,9 @@ def journal_responses(store: Store, request: ReadJournalRequest) -> Iterator[Rea
     for name in filter(is_wanted, os.listdir(store.journal)):
         with contextlib.ExitStack() as stack:
             for segment in _opened(store.journal / name, stack):
-                data = (None if request.whole else _abridged(segment, request.tables)) or segment.contents()
-                for start in range(0, len(data), _MESSAGE_BYTES):
-                    piece = data[start : start + _MESSAGE_BYTES]
+                data = None if request.whole else _abridged(segment, request.tables)
+                for start in range(0, len(data) if data else segment.size, _MESSAGE_BYTES):
+                    piece = data[start : start + _MESSAGE_BYTES] if data else segment.read(start, _MESSAGE_BYTES)
                     yield ReadJournalResponse(
                         folder=name, segment=segment.path.name, data=piece, size_bytes=segment.size
                     )
@@ -93,11 +95,10 @@ class Gathered(Unflushed):
     def __init__(self, store: Store, tell: Callable[[str], None]) -> None:
         self.store = copy.copy(store)  # which also lists the writers whose records the others have yet to write
         self.store.unwritten = dict(store.unwritten)
-        super().__init__(self.store)
+        super().__init__(self.store, tell)
         self.absent: dict[str, str] = {}  # by journal, why it could not be copied
         self._folders = [store.journal]
         self._sizes: dict[Path, int] = {}  # of the segments that were copied
-        self._tell = tell
         self._told: set[str] = set()
 
     def fetch(self, replica: Replica, responses: Iterator[ReadJournalResponse], stack: contextlib.ExitStack) -> None:
@@ -133,6 +134,9 @@ class Gathered(Unflushed):
             return None
         return found
 
+    def _journal_folders(self) -> list[Path]:
+        return self._folders
+
     def missed(self, record: runs_pb2.WriterRecord) -> None:
         """`open` has told of it."""
 
@@ -142,7 +146,7 @@ class Gathered(Unflushed):
     def tell_of(self, journal: str) -> None:
         if journal not in self._told:
             self._told.add(journal)
-            self._tell(f"{self.absent[journal]}, so the rows that it has not flushed are left out")
+            self.tell(f"{self.absent[journal]}, so the rows that it has not flushed are left out")
 
 
 class ReplicaSource:
@@ -157,16 +161,21 @@ class ReplicaSource:
         self._journal = journal
         self._tell = tell
 
-    def runs(self, project: str | None, run: str | None) -> list[runs_pb2.Run]:
-        with self.gathered([RunKey(project=project, id=run)]) as gathered:
-            found = FolderSource(gathered.store, unflushed=gathered).runs(project, run)
-            for journal in gathered.absent if run is None else ():  # it may have runs that nobody else knows of
+    def runs(self, request: service_pb2.ListRunsRequest) -> Listing:
+        ids = [request.run] if request.HasField("run") else request.ids
+        tables = ["metrics", *_CONSULTED] if request.HasField("scoring") else []
+        with self.gathered([RunKey(project=request.project, id=id) for id in ids or [""]], tables) as gathered:
+            found = StoreSource(gathered.store, unflushed=gathered).runs(request)
+            for journal in () if ids else gathered.absent:  # it may have runs that nobody else knows of
                 gathered.tell_of(journal)
             return found
 
     def scan(self, request: service_pb2.ScanRequest) -> Iterator[pa.Table]:
+        return pieces_of(self.scan_in_shares(request))
+
+    def scan_in_shares(self, request: service_pb2.ScanRequest) -> Generator[ScanShare, None, None]:
         with self.gathered(request.runs, [request.table, *_CONSULTED]) as gathered:
-            yield from FolderSource(gathered.store, unflushed=gathered).scan(request)
+            yield from StoreSource(gathered.store, unflushed=gathered).scan_in_shares(request)
 
     @contextlib.contextmanager
     def gathered(self, runs: Sequence[RunKey], tables: Sequence[str] = (), whole: bool = False) -> Iterator[Gathered]:

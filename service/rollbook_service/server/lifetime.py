@@ -21,19 +21,22 @@ from rollbook._base import limits
 from rollbook._base.errors import RollbookError
 from rollbook._log.disk import Disk
 from rollbook._store.store import Store
+from rollbook_service.access.tokens import Tokens
 from rollbook_service.dashboard import Dashboard
 from rollbook_service.ingest.journals import DEFAULT_FLUSH_SECONDS, GUEST, SERVER, Journals
 from rollbook_service.maintenance.deletion import is_deleted
+from rollbook_service.memory import DEFAULT_BYTES, Memory
 from rollbook_service.ownership.membership import Membership, refuse_if_replicas
 from rollbook_service.replicas import presence
 from rollbook_service.replicas.cluster import Cluster
 from rollbook_service.replicas.reading import open_book
-from rollbook_service.server.access import Tokens, is_loopback
-from rollbook_service.server.listening import advertised_in_brackets, bare_host, bracketed, listening
+from rollbook_service.server.gate import SERVICE_NAME, Gate
+from rollbook_service.server.listening import advertised_in_brackets, bare_host, bracketed, is_loopback, listening
 from rollbook_service.server.monitoring import Monitor
 from rollbook_service.server.opening import open_store
 from rollbook_service.server.portions import LOOKAHEAD_BYTES, Portions
-from rollbook_service.server.rpc import SERVICE_NAME, Gate, Methods
+from rollbook_service.server.recording import Recording
+from rollbook_service.server.rpc import Methods
 from rollbook_service.server.tls import peers_of, tls_credentials
 from rollbook_service.server.web import HttpServer
 
@@ -62,6 +65,8 @@ class Settings:
     flush_seconds: float = DEFAULT_FLUSH_SECONDS
     token: str | None = field(default=None, repr=False)
     admin_token: str | None = field(default=None, repr=False)
+    metrics_token: str | None = field(default=None, repr=False)
+    memory: int = DEFAULT_BYTES
     tls_cert: Path | None = None
     tls_key: Path | None = None
     no_auth: bool = False
@@ -93,9 +98,9 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
     """
     advertise = settings.advertise and advertised_in_brackets(settings.advertise, settings.port)
     settings = replace(settings, host=bare_host(settings.host), advertise=advertise)
-    if not (settings.token or settings.no_auth or is_loopback(settings.host)):
+    if not (settings.token or settings.admin_token or settings.no_auth or is_loopback(settings.host)):
         raise RollbookError(f"anyone who reaches {settings.host} could read and write runs; pass --token, or --no-auth")
-    tokens = Tokens(settings.token, settings.admin_token)
+    tokens, memory = _tokens(settings), Memory(settings.memory)
     tls = tls_credentials(settings.tls_cert, settings.tls_key)
     peers = peers_of(settings.token or settings.admin_token, settings.tls_cert, settings.peer_ca, settings.peer_name)
     if settings.advertise is not None:
@@ -105,7 +110,7 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
     _allow_many_files()
     host = bracketed(settings.host)
     gate = Gate(tokens)
-    rpc = grpc.aio.server(options=_GRPC_OPTIONS, interceptors=[gate, Portions()])
+    rpc = grpc.aio.server(options=_GRPC_OPTIONS, interceptors=[gate, Portions(memory.staged)])
     async with contextlib.AsyncExitStack() as stack:
         # gRPC would say only that it failed to bind, and after a page of its own logging.
         with listening(settings.host, settings.port, "--port"):
@@ -114,6 +119,8 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
         store = await asyncio.to_thread(
             open_store, settings.store, settings.journal, settings.disk, settings.exclusive, locks
         )
+        await asyncio.to_thread((following := contextlib.ExitStack()).enter_context, tokens.following(store))
+        stack.push_async_callback(asyncio.to_thread, following.close)
         target, secure = f"{host}:{settings.port}", "s" if tls else ""
         try:
             port = rpc.add_secure_port(target, tls) if tls else rpc.add_insecure_port(target)
@@ -132,14 +139,17 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
             workers=2,
             observer=monitor,
             membership=membership,
+            memory=memory.flushing,
         )
         gate.journal = journals.id
         monitor.watch_journal(store.journal, lambda: journals.size_bytes)
         monitor.watch_backlog(lambda: journals.waiting_bytes)
-        cluster = Cluster(store, membership, peers, settings.admin_token, journals) if membership else None
-        methods = Methods(journals, monitor, store, cluster)
+        cluster = Cluster(store, membership, peers, journals) if membership else None
+        methods = Methods(store, cluster, tokens, memory.reading)
+        recording = Recording(journals, monitor, cluster, tokens, memory)
+        monitor.watch_memory(memory)
         monitor.watch_store(lambda: methods.source(warnings=[]))
-        checks = await _add_services(rpc, methods)
+        checks = await _add_services(rpc, methods.handler(recording))
         root = store.url if store.files.is_remote else Path(store.url)
         dashboard = Dashboard(
             partial(open_book, root, store.journal, peers, journals.id) if membership else partial(rollbook.open, root)
@@ -165,6 +175,7 @@ async def serving(settings: Settings) -> AsyncIterator[Server]:
             await checks.enter_graceful_shutdown()
             # A Record call never ends by itself, and a writer resends whatever was not acknowledged.
             await rpc.stop(grace=0.2)
+            await recording.close()
             await asyncio.to_thread(methods.close)
             await asyncio.to_thread(_drain, server, journals, membership, watcher, deadline)
             http.should_exit = True
@@ -197,6 +208,16 @@ def serving_in_thread(settings: Settings) -> Iterator[Server]:
         thread.join()
 
 
+def _tokens(settings: Settings) -> Tokens:
+    """Without --token, a server wants one where it listens beyond loopback, or once its admin has made named ones."""
+    is_open = None if settings.admin_token else True
+    if settings.no_auth or not is_loopback(settings.host):
+        is_open = settings.no_auth
+    if settings.metrics_token and settings.metrics_token in (settings.token, settings.admin_token):
+        raise RollbookError("--metrics-token is the same as another token, and so could do more; choose another")
+    return Tokens(settings.token, settings.admin_token, settings.metrics_token, is_open=is_open)
+
+
 def _join(settings: Settings, store: Store, port: int) -> Membership | None:
     """None for a server that is no replica."""
     if not store.files.is_remote and settings.advertise is None:
@@ -222,8 +243,8 @@ def _drain(
         server.problem = f"the journal {membership.journal} was abandoned; start the server again, to get a new one"
 
 
-async def _add_services(rpc: grpc.aio.Server, methods: Methods) -> health.aio.HealthServicer:
-    rpc.add_generic_rpc_handlers([methods.handler()])
+async def _add_services(rpc: grpc.aio.Server, handler: grpc.GenericRpcHandler) -> health.aio.HealthServicer:
+    rpc.add_generic_rpc_handlers([handler])
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, rpc)
     await checks.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)

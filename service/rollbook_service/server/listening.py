@@ -16,6 +16,13 @@ def bare_host(host: str) -> str:
     return host.removeprefix("[").removesuffix("]") or "0.0.0.0"
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
 def bracketed(host: str) -> str:
     """A host as a URL has it. Anything but a bare IPv6 address stays as it is."""
     try:

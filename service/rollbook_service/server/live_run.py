@@ -31,8 +31,8 @@ class _Score:
 
     def add(self, scores: Array, episodes: Array) -> None:
         """Lives of one episode count once, by their mean: a team that shares a reward is one sample, not several."""
-        finite = np.isfinite(scores)
-        scores, episodes = scores[finite], episodes[finite]
+        if np.count_nonzero(finite := np.isfinite(scores)) < len(scores):
+            scores, episodes = scores[finite], episodes[finite]
         if len(set(episodes.tolist())) < len(episodes):
             _, group, lives = np.unique(episodes, return_inverse=True, return_counts=True)
             scores = np.bincount(group, scores / lives[group])
@@ -111,7 +111,7 @@ class LiveRun:
 
         known = self._writers.pop(writer.id, None)
         before = known.dropped if known else 0
-        dropped = max(before, sum(status.dropped.values()))
+        dropped = max(before, sum(status.dropped.values()) if status.dropped else 0)
         self.dropped += dropped - before
         # A status holds totals. Those of a writer that began on another server, or before a restart, are old news.
         began_elsewhere = not known and (
@@ -177,8 +177,7 @@ class LiveRun:
 
     def _add(self, rows: DecodedMessage) -> None:
         for name in {"steps": ("reward", "reward_vector"), "metrics": ("value",)}.get(rows.table, ()):
-            numbers = rows.columns[name].data
-            self.nonfinite += len(numbers) - int(np.isfinite(numbers).sum())
+            self.nonfinite += _nonfinite(rows.columns[name].data)
         if rows.table == "steps":
             self.steps += rows.size
         elif rows.table == "streams":
@@ -205,14 +204,18 @@ class LiveRun:
         score = self._scores[is_transformed]
         column = raw if score.is_raw else rows.columns["total_reward"]
         completed = element_counts(outcome) != len("interrupted")  # the three outcomes differ in length
-        kept = completed[column.rows]
-        if kept.any():
+        present = slice(None) if column.present is None else column.present
+        if np.count_nonzero(kept := completed[present]):
             score.streams.add(rows.message.stream)
             if rows.message.stream not in self._is_transformed:
                 self.unknown_streams.add(rows.message.stream)
-            score.add(column.data[kept], rows.columns["episode"].data[column.rows][kept])
+            score.add(column.data[kept], rows.columns["episode"].data[present][kept])
 
 
 def _has_nonfinite_total(rows: DecodedMessage) -> bool:
     totals = ("total_reward", "total_reward_vector") if rows.table == "episodes" else ()
-    return not all(np.isfinite(rows.columns[name].data).all() for name in totals)
+    return any(_nonfinite(rows.columns[name].data) for name in totals)
+
+
+def _nonfinite(numbers: Array) -> int:
+    return len(numbers) and len(numbers) - int(np.count_nonzero(np.isfinite(numbers)))

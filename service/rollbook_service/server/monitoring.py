@@ -5,8 +5,10 @@ import math
 import shutil
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -19,6 +21,7 @@ from rollbook._reading.run_tables import RunTables
 from rollbook._reading.source import Source
 from rollbook.v1 import runs_pb2
 from rollbook_service.ingest.observer import Observer
+from rollbook_service.memory import Memory
 from rollbook_service.server.live_run import FORGET_SECONDS, LiveRun
 
 MOST_RUNS = 1000
@@ -47,8 +50,9 @@ class Monitor(Observer, Collector):
         # These outlast their runs: one that diverges often dies before the next scrape. The oldest comes first.
         self._incidents: dict[tuple[str, str, str], float] = {}
         self._projects: set[str] = set()
-        self._rows = Counter("rollbook_rows_received", "Rows made durable.", ["project", "table"], registry=registry)
-        self._batches = Counter("rollbook_batches", "Batches, by what became of them.", ["result"], registry=registry)
+        self._rows = defaultdict[tuple[str, str], int](int)  # by project and table; the library's counter is slow
+        batches = Counter("rollbook_batches", "Batches, by what became of them.", ["result"], registry=registry)
+        self._batches = {result: batches.labels(result) for result in ("stored", "duplicate", "refused", "failed")}
         self._ack = Histogram(
             "rollbook_ack_seconds", "Time from a batch to its acknowledgement.", buckets=_ACK_BUCKETS, registry=registry
         )
@@ -60,8 +64,6 @@ class Monitor(Observer, Collector):
             "rollbook_forward_failures", "Calls whose owner did not answer.", ["journal"], registry=registry
         )
         self._writers = Gauge("rollbook_writers", "Writers that are connected.", registry=registry)
-        for result in ("stored", "duplicate", "refused", "failed"):
-            self._batches.labels(result)
         self._unforwarded.labels("")  # so that a healthy server shows 0, and not no data
         ProcessCollector(registry=registry)
         registry.register(self)
@@ -77,6 +79,13 @@ class Monitor(Observer, Collector):
     def watch_backlog(self, waiting_bytes: Callable[[], int]) -> None:
         description = "Bytes in the journals of writers whose flush is due."
         Gauge("rollbook_backlog_bytes", description, registry=self._registry).set_function(waiting_bytes)
+
+    def watch_memory(self, memory: Memory) -> None:
+        used = Gauge("rollbook_memory_claimed_bytes", "Claimed of --memory, by use.", ["use"], registry=self._registry)
+        waiting = Gauge("rollbook_memory_waiting", "Work that waits for memory.", ["use"], registry=self._registry)
+        for use, pool in memory.pools.items():
+            used.labels(use).set_function(partial(getattr, pool, "used"))
+            waiting.labels(use).set_function(partial(getattr, pool, "waiting"))
 
     def watch_store(self, source: Callable[[], Source]) -> None:
         """Say where to look up the streams that were described before this server started."""
@@ -100,7 +109,7 @@ class Monitor(Observer, Collector):
                 self._projects.add(writer.project)
             project = writer.project if writer.project in self._projects else _OTHER_PROJECTS
             for message in rows:
-                self._rows.labels(project, message.table).inc(max(message.size, message.table == "qtables"))
+                self._rows[project, message.table] += max(message.size, message.table == "qtables")
             if key not in self._runs and len(self._runs) >= MOST_RUNS:
                 return
             now = self._now()
@@ -111,7 +120,7 @@ class Monitor(Observer, Collector):
                 del self._runs[key]
 
     def answered(self, result: str, seconds: float) -> None:
-        self._batches.labels(result).inc()
+        self._batches[result].inc()
         self._ack.observe(seconds)
 
     def forward_failed(self, journal: str) -> None:
@@ -136,6 +145,10 @@ class Monitor(Observer, Collector):
             self._incidents = {key: at for key, at in self._incidents.items() if now - at < FORGET_SECONDS}
             self._start_lookups()
             runs, incidents = list(self._runs.items()), list(self._incidents.items())
+            received = CounterMetricFamily("rollbook_rows_received", "Rows made durable.", labels=["project", "table"])
+            for key, count in self._rows.items():
+                received.add_metric(key, count)
+        yield received
         for kind, name, attribute, description in (
             (CounterMetricFamily, "steps", "steps", "Rows of steps received for a live run."),
             (CounterMetricFamily, "episodes", "episodes", "Rows of episodes received for a live run."),

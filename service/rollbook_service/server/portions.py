@@ -1,4 +1,4 @@
-"""Takes the portions of distant writers, within one budget, and gives `Record` their requests back in order.
+"""Takes the portions of distant writers, as memory allows, and gives `Record` their requests back in order.
 
 portions.proto has the protocol.
 """
@@ -6,7 +6,7 @@ portions.proto has the protocol.
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -17,9 +17,9 @@ from rollbook._base import limits
 from rollbook._transport.channel import RECORD
 from rollbook._transport.portions import AHEAD, CALL_ID, NUMBER, PORTION_BYTES, PORTION_PARTS, STAGE
 from rollbook.v1 import portions_pb2
+from rollbook_service.memory import Grant, Pool
 
 LOOKAHEAD_BYTES = 64 * 1024  # what gRPC may hold of a stream that nobody is reading
-_BUDGET_BYTES = 96 * limits.MIB  # for the staged portions of all calls
 _PORTION_START = portions_pb2.Portion(number=1).SerializeToString()[:1]
 _Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -27,10 +27,9 @@ _Context = grpc.aio.ServicerContext[Any, Any]
 class Portions(grpc.aio.ServerInterceptor):
     """Answers `Stage`, and stands before each `Record` call that has an id. It must come after the check of tokens."""
 
-    def __init__(self) -> None:
+    def __init__(self, memory: Pool) -> None:
+        self._memory = memory
         self._calls: dict[str, _Requests] = {}
-        self._arriving_bytes = 0
-        self._staging: set[_Requests] = set()  # the calls that have ever had a portion staged
 
     async def intercept_service(
         self, continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]], details: grpc.HandlerCallDetails
@@ -46,17 +45,14 @@ class Portions(grpc.aio.ServerInterceptor):
         record = partial(self._record, call_id, handler.stream_stream)
         return grpc.stream_stream_rpc_method_handler(record, None, handler.response_serializer)
 
-    async def _record(self, call_id: str, record: Any, _: object, context: _Context) -> AsyncIterator[Any]:
+    async def _record(self, call_id: str, record: Any, _: object, context: _Context) -> None:
         if call_id in self._calls:
             await context.abort(grpc.StatusCode.ABORTED, f"another call has this {CALL_ID}")
         requests = self._calls[call_id] = _Requests(context)
         try:
-            async with contextlib.aclosing(record(requests, requests)) as responses:
-                async for response in responses:
-                    yield response
+            await record(None, requests)
         finally:
             del self._calls[call_id]
-            self._staging.discard(requests)
             requests.end()
 
     async def _stage(self, call_id: str, number_text: str, _: object, context: _Context) -> bytes:
@@ -65,30 +61,25 @@ class Portions(grpc.aio.ServerInterceptor):
         number, requests = int(number_text), self._calls.get(call_id)
         if requests is None:
             await context.abort(grpc.StatusCode.NOT_FOUND, "this server has no such Record call")
-        if number:
-            try:
-                with self._reserved(LOOKAHEAD_BYTES):
+        try:
+            if number:
+                with self._room(LOOKAHEAD_BYTES):
                     await requests.wait_until_near(number)
-                with self._reserved(PORTION_BYTES):
+                with contextlib.ExitStack() as stack:
+                    stack.enter_context(grant := self._room(PORTION_BYTES))
                     portion = _parsed(portions_pb2.StageRequest, await context.read()).portion
-                _check(portion, number)
-            except _Refused as refusal:
-                await context.abort(*refusal.args)
-            if requests.is_waiting_for(number):
-                requests.staged[number] = portion
-                self._staging.add(requests)
+                    _check(portion, number)
+                    if requests.is_waiting_for(number):
+                        requests.staged[number] = portion, grant
+                        stack.pop_all()
+        except _Refused as refusal:
+            await context.abort(*refusal.args)
         return b""
 
-    @contextlib.contextmanager
-    def _reserved(self, size: int) -> Iterator[None]:
-        staged = sum(len(requests.staged) for requests in self._staging) * PORTION_BYTES
-        if staged + self._arriving_bytes + PORTION_BYTES > _BUDGET_BYTES:
+    def _room(self, size: int) -> Grant:
+        if (grant := self._memory.claim_now(size)) is None:
             raise _Refused(grpc.StatusCode.RESOURCE_EXHAUSTED, "there is no room; send the portion in the Record call")
-        self._arriving_bytes += size
-        try:
-            yield
-        finally:
-            self._arriving_bytes -= size
+        return grant
 
 
 class _Refused(Exception):
@@ -96,10 +87,10 @@ class _Refused(Exception):
 
 
 class _Requests:
-    """Both the context and the request iterator of a `Record` call, which give whole requests only."""
+    """The context of a `Record` call, which gives whole requests only."""
 
     def __init__(self, context: _Context) -> None:
-        self.staged: dict[int, portions_pb2.Portion] = {}
+        self.staged: dict[int, tuple[portions_pb2.Portion, Grant]] = {}
         self._context = context
         self._taken = 0  # the number of the last portion that the call has named
         self._whole: deque[bytes] = deque()
@@ -109,10 +100,6 @@ class _Requests:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._context, name)
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        while (request := await self.read()) is not grpc.aio.EOF:
-            yield request
 
     async def read(self) -> Any:
         while not self._whole:
@@ -129,7 +116,7 @@ class _Requests:
         return self._whole.popleft()
 
     def is_waiting_for(self, number: int) -> bool:
-        return number > self._taken and not self._is_over
+        return number > self._taken and number not in self.staged and not self._is_over
 
     async def wait_until_near(self, number: int) -> None:
         while number > self._taken + AHEAD and not self._is_over:
@@ -137,12 +124,14 @@ class _Requests:
 
     def end(self) -> None:
         self._is_over = True
-        self.staged.clear()
+        while self.staged:
+            self.staged.popitem()[1][1].release()
         self._moved.set()
 
     def _take(self, portion: portions_pb2.Portion) -> None:
-        staged = self.staged.pop(portion.number, portion)
-        portion = portion if portion.parts else staged
+        if (staged := self.staged.pop(portion.number, None)) is not None:
+            staged[1].release()
+            portion = portion if portion.parts else staged[0]
         _check(portion, self._taken + 1)
         self._taken += 1
         self._moved.set()

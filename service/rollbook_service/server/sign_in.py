@@ -1,12 +1,13 @@
 """How a browser presents the token: once, in a form, for a cookie that stands for it.
 
-The cookie is an expiry and its signature. It opens the HTTP routes only, holds on every server with the same token,
-and is void once the token changes.
+The cookie is an expiry and its signature. It opens the HTTP routes only, holds on every server with the same tokens,
+and is void once its token is changed or revoked.
 """
 
 import base64
 import hashlib
 import hmac
+import html
 import time
 from collections.abc import Callable
 from urllib.parse import parse_qs
@@ -14,8 +15,10 @@ from urllib.parse import parse_qs
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from rollbook._base.errors import Forbidden
+from rollbook_service.access.callers import READ, Caller
+from rollbook_service.access.tokens import NotYetKnown, Tokens, Unknown
 from rollbook_service.dashboard.bodies import read_body
-from rollbook_service.server.access import Tokens
 
 _LIFETIME_SECONDS = 7 * 24 * 3600
 _MOST_FORM_BYTES = 16_384
@@ -38,7 +41,7 @@ _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <title>Sign in · Rollbook</title><link rel="icon" href="data:,"><style>{style}</style>
 <form method="post"><h1>Rollbook</h1>
-<p>This server wants its token: the one that trainers have as <code>ROLLBOOK_TOKEN</code>.</p>
+<p>This server wants a token, such as the one that your trainers have as <code>ROLLBOOK_TOKEN</code>.</p>
 <input name="username" value="rollbook" autocomplete="username" hidden><label for="token">Token</label>
 <input id="token" name="token" type="password" autocomplete="current-password" required autofocus>
 {problem}<button>Sign in</button></form></html>
@@ -52,10 +55,13 @@ class SignIn:
         # A host's ports share their cookies, so servers with different tokens need different names.
         self._cookie = f"rollbook-{tokens.signature('cookie name')[:8]}"
 
-    def admits(self, request: Request) -> bool:
+    def caller(self, request: Request) -> Caller | None:
+        """Whose cookie the request has, if it has a valid one."""
         expiry, _, signature = request.cookies.get(self._cookie, "").partition(".")
-        is_genuine = hmac.compare_digest(signature.encode(errors="replace"), self._signature(expiry).encode())
-        return is_genuine and int(expiry) > self._now()
+        for caller in self._tokens.callers() if signature else ():
+            if hmac.compare_digest(signature.encode(errors="replace"), self._signature(expiry, caller).encode()):
+                return caller if int(expiry) > self._now() else None
+        return None
 
     def form(self, problem: str = "") -> Response:
         page = _PAGE.format(style=_STYLE, problem=f'<p role="alert">{problem}</p>' if problem else "")
@@ -68,13 +74,18 @@ class SignIn:
         except ClientDisconnect:
             body = b""
         token = parse_qs(body.decode(errors="replace")).get("token", [""])[0].strip()
-        if self._tokens.refusal(f"Bearer {token}"):
+        try:
+            caller = await self._tokens.identify_anew(token)
+            caller.need(READ, "open the dashboard")
+        except Unknown:
             return self.form("That token is wrong. Ask whoever runs this server for it.")
+        except (Forbidden, NotYetKnown) as error:
+            return self.form(html.escape(f"{str(error)[0].upper()}{str(error)[1:]}."))
         expiry = str(int(self._now()) + _LIFETIME_SECONDS)
         response = RedirectResponse("./", 303)
         response.set_cookie(
             self._cookie,
-            f"{expiry}.{self._signature(expiry)}",
+            f"{expiry}.{self._signature(expiry, caller)}",
             max_age=_LIFETIME_SECONDS,
             secure="https" in (request.url.scheme, request.headers.get("x-forwarded-proto")),
             httponly=True,
@@ -82,5 +93,5 @@ class SignIn:
         )
         return response
 
-    def _signature(self, expiry: str) -> str:
-        return self._tokens.signature(f"signed in until {expiry}")
+    def _signature(self, expiry: str, caller: Caller) -> str:
+        return self._tokens.signature(f"signed in until {expiry}", caller)

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import uvicorn
-from prometheus_client import CollectorRegistry, disable_created_metrics
+from prometheus_client import CollectorRegistry, Metric, disable_created_metrics
 from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
 from starlette.applications import Starlette
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
@@ -16,8 +17,11 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from rollbook._base.errors import Forbidden
+from rollbook_service.access.callers import METRICS, READ, Caller, role_name
+from rollbook_service.access.tokens import NotYetKnown, Tokens, Unknown, bearer
 from rollbook_service.dashboard import Dashboard
-from rollbook_service.server.access import Tokens, is_loopback
+from rollbook_service.server.listening import is_loopback
 from rollbook_service.server.sign_in import SignIn
 
 _OPEN_PATHS = ("/healthz", "/readyz")
@@ -50,7 +54,10 @@ class HttpServer(uvicorn.Server):
 
         def metrics(request: Request) -> Response:
             encode, content_type = choose_encoder(request.headers.get("accept", ""))
-            return Response(encode(registry), headers={"content-type": content_type, "cache-control": "no-store"})
+            return Response(
+                encode(_Visible(registry, request.state.caller)),
+                headers={"content-type": content_type, "cache-control": "no-store"},
+            )
 
         async def alive(_: Request) -> Response:
             return PlainTextResponse("ok\n")
@@ -113,10 +120,33 @@ class _Guard:
             return PlainTextResponse("this server listens on loopback; address it as localhost or 127.0.0.1\n", 403)
         if (request.method, path) == ("POST", "/"):
             return await self._sign_in.submit(request)
-        refusal = self._tokens.refusal(headers.get("authorization", ""))
-        if path in _OPEN_PATHS or not refusal or self._sign_in.admits(request):
+        if path in _OPEN_PATHS:
             return self._app
-        if path == "/" and "text/html" in headers.get("accept", ""):
-            return self._sign_in.form()
-        text = f"{refusal}; send the header Authorization: Bearer <token>\n"
-        return PlainTextResponse(text, 401, {"www-authenticate": "Bearer"})
+        role, to = (METRICS, "scrape /metrics") if path == "/metrics" else (READ, "open the dashboard")
+        try:
+            secret = bearer(headers.get("authorization", ""))
+            request.state.caller = self._sign_in.caller(request) or await self._tokens.identify_anew(secret)
+            request.state.caller.need(role, to)
+        except Unknown as error:
+            if path == "/" and "text/html" in headers.get("accept", ""):
+                return self._sign_in.form()
+            text = f"{error}; send the header Authorization: Bearer <token>, with the role {role_name(role)}\n"
+            return PlainTextResponse(text, 401, {"www-authenticate": "Bearer"})
+        except (Forbidden, NotYetKnown) as error:
+            return PlainTextResponse(f"{error}\n", 403 if isinstance(error, Forbidden) else 503)
+        return self._app
+
+
+class _Visible(Collector):
+    """The metrics of the server, and those of the caller's projects."""
+
+    def __init__(self, registry: CollectorRegistry, caller: Caller) -> None:
+        self._registry = registry
+        self._projects = caller.projects
+
+    def collect(self) -> Iterator[Metric]:
+        for family in self._registry.collect():
+            if self._projects is not None:
+                own = {None, *self._projects}
+                family.samples = [sample for sample in family.samples if sample.labels.get("project") in own]
+            yield family

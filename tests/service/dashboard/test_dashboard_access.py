@@ -5,8 +5,8 @@ from urllib.parse import urlencode
 import pytest
 from starlette.requests import Request
 
+from rollbook_service.access.tokens import Tokens
 from rollbook_service.server import Settings, serving_in_thread
-from rollbook_service.server.access import Tokens
 from rollbook_service.server.sign_in import SignIn
 from support.dashboard import request
 
@@ -55,9 +55,9 @@ def test_a_cookie_holds_for_a_week_on_any_server_with_that_token(address):
     cookie = sign_in(address, TOKEN)[0].getheader("set-cookie").partition(";")[0]
     expiry = int(cookie.partition("=")[2].partition(".")[0])
     visit = Request({"type": "http", "headers": [(b"cookie", cookie.encode())]})
-    assert SignIn(Tokens(TOKEN, None), lambda: expiry - 1).admits(visit)
-    assert not SignIn(Tokens(TOKEN, None), lambda: expiry).admits(visit)
-    assert not SignIn(Tokens("renewed", None), lambda: expiry - 1).admits(visit)
+    assert SignIn(Tokens(TOKEN, None), lambda: expiry - 1).caller(visit)
+    assert not SignIn(Tokens(TOKEN, None), lambda: expiry).caller(visit)
+    assert not SignIn(Tokens("renewed", None), lambda: expiry - 1).caller(visit)
 
 
 @pytest.mark.parametrize("token", [TOKEN, "wrong"])

@@ -51,7 +51,8 @@ def record(url, id, first=0, **options):
 
 
 def files(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """Without the empty notes for catalogs."""
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.parent.name != "_changes"}
 
 
 def has_segments(store):

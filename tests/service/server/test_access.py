@@ -48,8 +48,10 @@ def status_of(server, path, **headers):
 def test_each_method_admits_just_the_tokens_that_it_should(guarded):
     tokens = [None, WRONG, USER[:-1], USER + "x", USER, ADMIN]
     wanted = {f"/{SERVICE.full_name}/{method.name}": [USER, ADMIN] for method in SERVICE.methods} | {
-        f"/{SERVICE.full_name}/Delete": [ADMIN],
-        f"/{SERVICE.full_name}/Abandon": [ADMIN],
+        **{
+            f"/{SERVICE.full_name}/{method}": [ADMIN]
+            for method in ("Delete", "Abandon", "CreateToken", "ListTokens", "RevokeToken")
+        },
         "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": [USER, ADMIN],
         "/rollbook.v1.PortionService/Stage": [USER, ADMIN],
         "/grpc.health.v1.Health/Check": tokens,

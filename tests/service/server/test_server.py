@@ -195,6 +195,8 @@ def test_every_flag_has_its_variable(monkeypatch):
         "flush_seconds": "3.5",
         "token": "sesame",
         "admin_token": "root",
+        "metrics_token": "scrape",
+        "memory": "300000000",
         "tls_cert": "cert.pem",
         "tls_key": "key.pem",
         "no_auth": "True",

@@ -5,7 +5,7 @@ from typing import Any
 
 import duckdb
 
-from rollbook._reading.sql_plan import nodes_of
+from rollbook._book.sql_tree import nodes_of
 
 
 def columns_in(condition: str) -> tuple[set[str], set[str]]:

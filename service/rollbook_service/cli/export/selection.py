@@ -11,16 +11,16 @@ import pyarrow.compute as pc
 
 from rollbook import Book, Rollout, StoredRun
 from rollbook._base.errors import BadQuery, NotFound, RollbookError
-from rollbook._reading.book import source_of
+from rollbook._book.book import source_of
+from rollbook._book.sql import run_query
 from rollbook._reading.games import GAME_COLUMNS, RAW_COLUMNS, with_whole_games
 from rollbook._reading.ordering import in_order
 from rollbook._reading.rollouts import Rollouts
 from rollbook._reading.run_tables import scan_request
-from rollbook._reading.source import Source
-from rollbook._reading.sql import run_query
+from rollbook._reading.source import Listing, Source, asked_for
 from rollbook._reading.stored_run import summary_of, tables_of
 from rollbook._store.arrow import flat, to_numpy
-from rollbook.v1 import runs_pb2, service_pb2
+from rollbook.v1 import service_pb2
 from rollbook_service.cli.export.condition import columns_in
 from rollbook_service.cli.output import counted
 
@@ -238,8 +238,8 @@ class _SomeRuns:
         self._source = source
         self._runs = [summary_of(run) for run in runs]
 
-    def runs(self, project: str | None, run: str | None) -> list[runs_pb2.Run]:
-        return [own for own in self._runs if project in (None, own.project) and run in (None, own.id)]
+    def runs(self, request: service_pb2.ListRunsRequest) -> Listing:
+        return Listing(asked_for([own for own in self._runs if request.project in ("", own.project)], request), {})
 
     def scan(self, request: service_pb2.ScanRequest) -> Iterator[pa.Table]:
         return self._source.scan(request)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from rollbook import StoredRun
 from rollbook._base.extras import require_extra
-from rollbook.analysis._measures import imported_score
+from rollbook._measures.measures import imported_score
 from rollbook_service.cli.export.job import Job, Plan, drafts
 from rollbook_service.cli.export.selection import WITHOUT_REWARDS, Advance, Selection
 from rollbook_service.cli.output import counted

@@ -11,6 +11,7 @@ from rollbook import RollbookError, Rollout, StoredRun
 from rollbook._columns import codec
 from rollbook._columns.column import Array
 from rollbook._reading.episode_rows import EpisodeRows
+from rollbook._reading.episode_steps import EpisodeSteps
 from rollbook._reading.rollout import episode_rows_of
 from rollbook._reading.transitions import unknown_rewards
 from rollbook_service.cli.export.selection import (
@@ -103,7 +104,7 @@ def _alone(rollout: Rollout, life: Life) -> Rollout:
         for piece in rows.pieces[table]:
             piece = piece.filter(pc.and_(pc.equal(piece["agent"], life[0]), pc.equal(piece["life"], life[1])))
             own.pieces[table] += [piece] if piece.num_rows else []
-    return Rollout(rollout.run, own)
+    return Rollout(rollout.run, EpisodeSteps(own))
 
 
 def _trajectory(run: StoredRun, rollout: Rollout, life: Life, keep_incomplete: bool) -> Trajectory | str:

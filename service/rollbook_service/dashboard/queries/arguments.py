@@ -8,11 +8,13 @@ from rollbook import Book, StoredRun
 from rollbook._base import limits
 from rollbook._base.arguments import is_unicode
 from rollbook._base.errors import BadQuery, NotFound
-from rollbook._reading.book import source_of
-from rollbook.analysis._envs import Env
+from rollbook._book.book import source_of
+from rollbook._measures.envs import Env
+from rollbook._reading.source import find_runs
+from rollbook._reading.stored_run import without_damaged
 
 RunKey = tuple[str, str]  # a project and an id
-_FEW_RUNS = 8  # more are found sooner by listing all
+_MOST_BY_ID = 100  # more are found sooner in the catalog
 
 
 class Arguments:
@@ -69,10 +71,10 @@ class Arguments:
         return {Env(*env) for env in envs}
 
     def runs(self, book: Book) -> list[StoredRun]:
-        """Without those that have been deleted meanwhile."""
+        """Without those that have been deleted meanwhile, or are damaged."""
         if not isinstance(keys := self._given.get("runs"), list):
             raise BadQuery("runs must be a list")
-        return _find(book, list(dict.fromkeys(map(_run_key, keys))))
+        return without_damaged(_find(book, list(dict.fromkeys(map(_run_key, keys)))))
 
     def run(self, book: Book) -> StoredRun:
         key = _run_key(self._given.get("run"))
@@ -82,11 +84,14 @@ class Arguments:
 
 
 def _find(book: Book, keys: Sequence[RunKey]) -> list[StoredRun]:
-    source, projects = source_of(book), {project for project, _ in keys}
-    if len(keys) <= _FEW_RUNS:
-        listed = [run for project, id in keys for run in source.runs(project, id)]
-    else:
-        listed = source.runs(projects.pop() if len(projects) == 1 else None, None)
+    source, by_project = source_of(book), dict[str, list[str]]()
+    for project, id in keys:
+        by_project.setdefault(project, []).append(id)
+    listed = [
+        run
+        for project, ids in by_project.items()
+        for run in find_runs(source, project, ids=ids if len(ids) <= _MOST_BY_ID else ())
+    ]
     by_key = {(run.project, run.id): run for run in listed}
     return [StoredRun(source, by_key[key]) for key in keys if key in by_key]
 

@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 
 from rollbook import Book, StoredRun
 from rollbook._columns.column import Array
+from rollbook._measures.envs import streams_of
+from rollbook._measures.measures import Measure, valued_episodes
+from rollbook._measures.threads import for_each
 from rollbook._store.arrow import flat, to_numpy
-from rollbook.analysis._envs import streams_of
-from rollbook.analysis._measures import Measure, valued_episodes
-from rollbook.analysis._threads import for_each
 from rollbook_service.dashboard.queries.arguments import Arguments
 from rollbook_service.dashboard.queries.curves import span
 

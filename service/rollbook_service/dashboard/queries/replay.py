@@ -12,6 +12,7 @@ from rollbook import Book, Rollout, StoredRun
 from rollbook._base.errors import NotFound
 from rollbook._columns import codec, unpack
 from rollbook._reading.episode_rows import EpisodeRows, note_lost_rewards
+from rollbook._reading.episode_steps import EpisodeSteps
 from rollbook._reading.games import GAME_COLUMNS, scoring_rows
 from rollbook._reading.stored_run import tables_of
 from rollbook._store.arrow import flat, to_numpy
@@ -46,7 +47,7 @@ class _Episode:
 
     def rollout(self, **pieces: list[pa.Table]) -> Rollout:
         """It has only these rows."""
-        return Rollout(self.run.id, self.rows(**pieces))
+        return Rollout(self.run.id, EpisodeSteps(self.rows(**pieces)))
 
     def rewards(self, steps: slice | None = None, **owner: Any) -> EpisodeRows:
         """The rows of `episodes`, and of `steps` the columns `_REWARDS`."""

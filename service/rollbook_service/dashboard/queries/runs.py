@@ -4,7 +4,9 @@ from typing import Any
 
 from rollbook import Book, StoredRun
 from rollbook._base.times import now_micros
+from rollbook._book.book import source_of
 from rollbook._reading.stored_run import overview
+from rollbook.v1 import service_pb2
 from rollbook_service.dashboard.queries.arguments import Arguments
 from rollbook_service.dashboard.queries.values import as_texts
 
@@ -13,13 +15,15 @@ _LISTED_CHARACTERS = 200
 _MOST_LISTED = 200  # streams or writers
 
 
-def listing(book: Book, _: Arguments) -> dict[str, Any]:
-    """Times are seconds since 1970, and `now` is the server's, since a browser's clock may differ."""
+def listing(book: Book, arguments: Arguments) -> dict[str, Any]:
+    """All runs, or with `limit` the newest. Times are seconds since 1970, and `now` is the server's own."""
+    source, limit = source_of(book), min(arguments.whole("limit", 0), 2**31)
+    found = source.runs(service_pb2.ListRunsRequest(newest=limit))
     rows = []
-    for run in book.runs():
+    for run in (StoredRun(source, summary) for summary in found.runs):
         config = as_texts(run.config, _LISTED_CHARACTERS)[:_LISTED_CONFIG_KEYS]
         rows.append(_overview(run) | {"config": config})
-    return {"runs": rows, "now": now_micros() / 1e6}
+    return {"runs": rows, "run_counts": found.run_counts, "now": now_micros() / 1e6}
 
 
 def details(book: Book, arguments: Arguments) -> dict[str, Any]:

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rollbook._measures.numbering import Numbering
 from rollbook._reading.stored_run import StoredRun
 from rollbook._store.arrow import flat, to_numpy
-from rollbook.analysis._numbering import Numbering
 
 TRANSFORMED = "transformed reward"
 

@@ -8,11 +8,12 @@ import duckdb
 import pyarrow as pa
 
 from rollbook._base.errors import BadQuery, RollbookError
+from rollbook._book.sql_plan import Plan, TableNeeds, plan_of
+from rollbook._book.sql_runs import matching_ids
 from rollbook._columns import codec
 from rollbook._protocol.tables import TABLES, VALUE_COLUMNS
-from rollbook._reading.source import Source
-from rollbook._reading.sql_plan import TableNeeds, needs
-from rollbook._reading.stored_run import state_name
+from rollbook._reading.source import Source, find_runs
+from rollbook._reading.stored_run import StoredRun, check_sound, state_name, without_damaged
 from rollbook._store.schemas import table_schema
 from rollbook.v1 import runs_pb2, service_pb2
 
@@ -25,16 +26,18 @@ def run_query(source: Source, project: str | None, query: str, superseded: bool)
         raise TypeError(f"query must be SQL text, not {type(query).__name__}")
     if not query.strip():
         raise BadQuery("the query is empty; try: select * from runs")
-    runs, failures = source.runs(project, None), list[RollbookError]()
+    failures = list[RollbookError]()
     settings: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
     needed: dict[str, TableNeeds] = {}
     with duckdb.connect(config=settings) as connection:
         try:
             connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false").fetchall()
+            plan = plan_of(connection, query)
+            needed, runs = plan.tables, _listed(source, project, plan)
             _register(connection, "runs", _runs_table(runs), TableNeeds([], {}))
-            needed = needs(connection, query)
             for table, need in needed.items():
-                _register(connection, table, _Scan(source, _request(table, need, runs, superseded), failures), need)
+                own = _sound(source, runs, matching_ids(connection, need.uses), need)
+                _register(connection, table, _Scan(source, _request(table, need, own, superseded), failures), need)
             result = connection.sql(query)
             return pa.table({}) if result is None else result.to_arrow_table()
         except (duckdb.Error, pa.ArrowException, OSError) as error:
@@ -48,6 +51,22 @@ def run_query(source: Source, project: str | None, query: str, superseded: bool)
                 columns = (f"{table} has {', '.join(table_schema(table).names)}" for table in needed)
                 cause = f"{cause.splitlines()[0]} {'; '.join(columns)}"
             raise BadQuery(" ".join(cause.split())) from None
+
+
+def _listed(source: Source, project: str | None, plan: Plan) -> list[runs_pb2.Run]:
+    """The runs that the query can see."""
+    if plan.runs is None:
+        return find_runs(source, project)
+    # Rows name their run by its id alone, and so belong to that id's runs in all projects.
+    names = plan.runs["name"]
+    ids = {*plan.runs["run"], *(run.id for run in (find_runs(source, project, names=names) if names else ()))}
+    return find_runs(source, project, ids=ids) if ids else []
+
+
+def _sound(source: Source, runs: list[runs_pb2.Run], ids: set[str] | None, need: TableNeeds) -> list[StoredRun]:
+    """The runs of those ids, or all. A damaged one is left out, unless the query names it."""
+    named, own = need.values.get("run"), [StoredRun(source, run) for run in runs if ids is None or run.id in ids]
+    return without_damaged(own) if named is None else [check_sound(run) for run in own if run.id in named]
 
 
 def _register(connection: duckdb.DuckDBPyConnection, name: str, rows: Any, need: TableNeeds) -> None:
@@ -94,10 +113,9 @@ class _Scan:
             raise
 
 
-def _request(table: str, need: TableNeeds, runs: list[runs_pb2.Run], superseded: bool) -> service_pb2.ScanRequest:
-    wanted = need.values.get("run")
+def _request(table: str, need: TableNeeds, runs: list[StoredRun], superseded: bool) -> service_pb2.ScanRequest:
     return service_pb2.ScanRequest(
-        runs=[service_pb2.RunKey(project=run.project, id=run.id) for run in runs if wanted is None or run.id in wanted],
+        runs=[service_pb2.RunKey(project=run.project, id=run.id) for run in runs],
         table=table,
         columns=need.columns,
         filters=[

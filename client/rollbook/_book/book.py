@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from rollbook._base.arguments import check_choice, check_text
 from rollbook._base.errors import BadQuery, NotFound, RollbookError
-from rollbook._reading.folder import FolderSource
+from rollbook._catalog.source import StoreSource
 from rollbook._reading.remote import RemoteSource
 from rollbook._reading.rollout import Rollout
 from rollbook._reading.rollouts import Rollouts
-from rollbook._reading.source import Source
+from rollbook._reading.source import Source, find_runs
 from rollbook._reading.stored_run import STATES, StoredRun, listed, state_name
 from rollbook._store.store import Store
 from rollbook._transport.address import DEFAULT_FOLDER, parse_address
@@ -44,7 +44,7 @@ def open(url: str | os.PathLike[str] | None = None, *, project: str | None = Non
         if address.folder is None:
             raise RollbookError(f"there is no store at {address}; pass what its server has as --store")
         _refuse_near_miss(address.folder)
-    return Book(FolderSource(store), str(address), project)
+    return Book(StoreSource(store), str(address), project)
 
 
 def _refuse_near_miss(folder: Path) -> None:
@@ -74,21 +74,19 @@ class Book:
             check_choice(state, "state", STATES)
         return [
             StoredRun(self._source, run)
-            for run in self._source.runs(self._project, None)
+            for run in find_runs(self._source, self._project)
             if group in (None, run.group) and state in (None, state_name(run))
         ]
 
     def run(self, id_or_name: str) -> StoredRun:
         """Raises `RollbookError`, which lists the choices, if no run or several have that id or name."""
-        matches = self._source.runs(self._project, check_text(id_or_name, "a run's id or name"))
-        if not matches:
-            runs = self._source.runs(self._project, None)
-            matches = [run for run in runs if run.name == id_or_name]
-            if not matches:
-                names = list(dict.fromkeys(run.name for run in reversed(runs)))
-                near = difflib.get_close_matches(id_or_name, names) or names
-                choices = f"it has {listed(near)}" if near else "it has no runs"
-                raise NotFound(f"{self._where} has no run with the id or name {id_or_name!r}; {choices}")
+        wanted = [check_text(id_or_name, "a run's id or name")]
+        matches = find_runs(self._source, self._project, ids=wanted)
+        if not (matches := matches or find_runs(self._source, self._project, names=wanted)):
+            names = list(dict.fromkeys(run.name for run in reversed(find_runs(self._source, self._project))))
+            near = difflib.get_close_matches(id_or_name, names) or names
+            choices = f"it has {listed(near)}" if near else "it has no runs"
+            raise NotFound(f"{self._where} has no run with the id or name {id_or_name!r}; {choices}")
         if len({run.id for run in matches}) > 1:
             raise NotFound(f"several runs are named {id_or_name!r}; pass one's id: {listed([m.id for m in matches])}")
         if len(matches) > 1:
@@ -98,7 +96,7 @@ class Book:
 
     def sql(self, query: str, *, superseded: bool = False) -> pa.Table:
         """Run a DuckDB query, in this process, over the tables of all these runs and the table `runs`."""
-        from rollbook._reading.sql import run_query
+        from rollbook._book.sql import run_query
 
         return run_query(self._source, self._project, query, superseded)
 

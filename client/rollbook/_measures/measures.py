@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from rollbook._base.arguments import check_text
 from rollbook._base.errors import BadQuery
 from rollbook._columns.column import Array
+from rollbook._measures.envs import Env, Envs, StreamEnv
+from rollbook._measures.threads import for_each
+from rollbook._measures.wins import team_wins
 from rollbook._reading.stored_run import StoredRun, summary_of
 from rollbook._store.arrow import to_numpy
-from rollbook.analysis._envs import Env, Envs, StreamEnv
-from rollbook.analysis._teams import team_wins
-from rollbook.analysis._threads import for_each
 
 FINAL_SHARE = Fraction(1, 10)
 IMPORTED_SCORE = "imported_score"  # in an imported run's config: the name of the logged metric that is its score
