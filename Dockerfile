@@ -15,7 +15,7 @@ RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp rollbook \
 # By number, or Kubernetes cannot tell that it is not root.
 USER 10001:10001
 # The last is for commands that are run inside the container, such as `rollbook runs`.
-ENV ROLLBOOK_STORE=/data ROLLBOOK_HOST=0.0.0.0 ROLLBOOK_URL=grpc://127.0.0.1:7655
+ENV ROLLBOOK_STORE=/data ROLLBOOK_CACHE=/data/_cache ROLLBOOK_HOST=0.0.0.0 ROLLBOOK_URL=grpc://127.0.0.1:7655
 EXPOSE 7655 7656
 ENTRYPOINT ["rollbook"]
 CMD ["serve"]

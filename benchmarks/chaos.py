@@ -141,7 +141,7 @@ def torment(store, wire, dice, moment):
 
 
 def measure(quick):
-    return chaos(4 if quick else 100)
+    return chaos(4 if quick else int(os.environ.get("CHAOS_KILLS", 100)))
 
 
 def chaos(kills):

@@ -31,7 +31,10 @@ BENCHMARKS = (
     "latency",
     "startup",
     "lookup",
+    "catalog",
+    "long_runs",
     "writers",
+    "budget",
     "distance",
     "growth",
     "memory",
@@ -49,7 +52,8 @@ ROOT = Path(__file__).resolve().parents[1]
 def work(name, quick, pipe):
     """In the benchmark's own process: send each result as it comes, and then how it ended."""
     try:
-        with tempfile.TemporaryDirectory() as os.environ["ROLLBOOK_SPOOL"]:
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ.update(ROLLBOOK_SPOOL=f"{folder}/spool", ROLLBOOK_CACHE=f"{folder}/cache")
             for row in importlib.import_module(name).measure(quick):
                 pipe.send(row)
         pipe.send(("done", ""))

@@ -5,18 +5,23 @@ connection and into a run for each writer.
 """
 
 import asyncio
+import contextlib
 import os
 import resource
+import subprocess
+import sys
 import time
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import grpc
 import numpy as np
-from harness import check_rows, duration, peak_mib, result, scratch, server
+from harness import check_rows, duration, peak_mib, ratio, result, scratch, server
 
 import rollbook
 from rollbook._log.frames import FrameKind, SegmentReader
+from rollbook._transport.channel import ANNOUNCES, announcement
 from rollbook.v1 import runs_pb2, service_pb2
 
 LANES = 8
@@ -45,7 +50,7 @@ def recorded_batches(count, steps):
     return batches
 
 
-async def write(target, name, batches, connected, start):
+async def write(target, name, batches, connected, start, ends):
     """Send a batch each second from `start` on, whatever the server does. Returns how late each was acknowledged."""
     writer = runs_pb2.Writer(id=name, project="bench", run=name, started_at_micros=time.time_ns() // 1000)
     options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0), ("grpc.enable_retries", 0)]
@@ -53,7 +58,7 @@ async def write(target, name, batches, connected, start):
         record = channel.stream_stream(
             "/rollbook.v1.RollbookService/Record", None, service_pb2.RecordResponse.FromString
         )
-        call = record(wait_for_ready=True, timeout=len(batches) + 300)
+        call = record(metadata=[ANNOUNCES], wait_for_ready=True, timeout=len(batches) + 300)
         await call.write(service_pb2.RecordRequest(hello=service_pb2.Hello(writer=writer)).SerializeToString())
         await call.read()
         connected.set_result(None)
@@ -62,7 +67,8 @@ async def write(target, name, batches, connected, start):
         async def send():
             for number, batch in enumerate(batches):
                 await asyncio.sleep(began + number - time.monotonic())
-                await call.write(batch)
+                for message in filter(None, (announcement(batch), batch)):
+                    await call.write(message)
 
         sender, delays = asyncio.create_task(send()), []
         for number in range(len(batches)):
@@ -70,12 +76,12 @@ async def write(target, name, batches, connected, start):
                 raise RuntimeError(f"batch {number + 1} of {name} was answered with: {ack}")
             delays.append(time.monotonic() - began - number)
         await sender
-        if not (await call.read()).HasField("flushed"):
+        if ends and not (await call.read()).HasField("flushed"):
             raise RuntimeError(f"{name} was not told that it is flushed")
     return delays
 
 
-async def crowd(remote, plans, seconds):
+async def crowd(remote, plans, seconds, ends=True):
     """All connect at once. When all are welcome they begin, spread over a second, and they all end together.
 
     Returns the delays of each, and the server's CPU seconds at the start, after `seconds`, and at the end.
@@ -91,7 +97,9 @@ async def crowd(remote, plans, seconds):
         await asyncio.sleep(seconds)
         cpu.append(cpu_seconds(remote.pid))
 
-    writers = (write(target, *plan, *signals) for plan, *signals in zip(plans.items(), connected, starts, strict=True))
+    writers = (
+        write(target, *plan, *signals, ends) for plan, *signals in zip(plans.items(), connected, starts, strict=True)
+    )
     _, *delays = await asyncio.gather(conduct(), *writers)
     return delays, [*cpu, cpu_seconds(remote.pid)]
 
@@ -124,7 +132,29 @@ def load(writers, seconds, light, heavy):
     )
     yield result(f"{name}: the server's CPU for a batch", 1e3 * (cpu[1] - cpu[0]) / answered, "ms", note=note)
     median, slow = np.percentile(delays, [50, 99])
-    yield result(f"{name}: wait for an acknowledgement", 1e3 * median, "ms", note=f"99th percentile {duration(slow)}")
+    note, bound = f"99th percentile {duration(slow)}", {"at_most" if writers <= 1_000 else "stretch": 1_000}
+    yield result(f"{name}: wait for an acknowledgement", 1e3 * median, "ms", note=note, **bound)
+
+
+def cpu_for_a_batch(start_server, writers, batches):
+    """The seconds of CPU, once each writer has sent its first batch, which also makes its files."""
+    seconds = len(batches)
+    with scratch() as folder, start_server(folder) as remote:
+        plans = {f"w{number}": batches for number in range(writers)}
+        _, cpu = asyncio.run(crowd(remote, plans, 1, ends=False))
+        remote.kill()
+    return max(cpu[2] - cpu[1], 1e-9) / (writers * (seconds - 1))
+
+
+@contextlib.contextmanager
+def bare_server(folder):
+    command = [sys.executable, Path(__file__).with_name("bare_server.py"), folder]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            process.url = process.stdout.readline().strip()
+            yield process
+        finally:
+            process.kill()
 
 
 def measure(quick):
@@ -132,5 +162,11 @@ def measure(quick):
     resource.setrlimit(resource.RLIMIT_NOFILE, (4096 if most == resource.RLIM_INFINITY else min(most, 4096), most))
     seconds = 1 if quick else 12
     light, heavy = (recorded_batches(seconds, steps) for steps in (BATCH_STEPS, HEAVY_BATCH_STEPS))
+    writers, some = (20, recorded_batches(2, BATCH_STEPS)[:2]) if quick else (400, light[:5])
+    ours, bare = (partial(cpu_for_a_batch, start, writers, some) for start in (server, bare_server))
+    pairs = [(ours(), bare()) for _ in range(1 if quick else 5)]
+    yield ratio(
+        f"{writers} writers: the server's CPU for a batch, over a bare server's", pairs, at_most=1.5, stretch=1.2
+    )
     for writers in (20,) if quick else (500, 1_000):
         yield from load(writers, seconds, light, heavy)

@@ -22,10 +22,16 @@ auth:
   # Or a Secret of yours that holds it. Use this with `helm template`, which cannot see the installed token.
   existingSecret: ""
   existingSecretKey: token
-  # The same for ROLLBOOK_ADMIN_TOKEN, which may also delete. It has a Secret of its own, to keep it from trainers.
+  # The same for ROLLBOOK_ADMIN_TOKEN, which may also delete runs and make named tokens. It has a Secret of its own,
+  # to keep it from trainers.
   admin:
     # Without it, nothing can be deleted through the service.
     enabled: true
+    token: ""
+    existingSecret: ""
+    existingSecretKey: token
+  # And for the token that Prometheus presents, which may only scrape /metrics.
+  metrics:
     token: ""
     existingSecret: ""
     existingSecretKey: token
@@ -67,11 +73,14 @@ service:
   type: ClusterIP
   annotations: {}
 
+# The server's --memory, such as 2Gi. Empty means half of resources.limits.memory, or 1Gi if there is no limit.
+memory: ""
+
 # There is no CPU limit, because throttling delays acknowledgements.
 resources:
   requests:
     cpu: "1"
-    memory: 1Gi
+    memory: 2Gi
   limits:
     memory: 4Gi
 
@@ -113,7 +122,7 @@ ingress:
     host: ""
     tlsSecret: ""
     annotations: {}
-  # For the dashboard and /metrics, which both need the token.
+  # For the dashboard and /metrics, which both need a token.
   http:
     host: ""
     tlsSecret: ""
@@ -132,7 +141,7 @@ monitoring:
   # The `job` label that the rules and the dashboard select. Empty means <namespace>/<service>.
   job: ""
   # These two need the Prometheus Operator. Give them the labels that your Prometheus selects.
-  # The ServiceMonitor has Prometheus present the token of `auth`.
+  # The ServiceMonitor has Prometheus present the token of `auth.metrics`.
   serviceMonitor:
     enabled: false
     labels: {}

@@ -43,7 +43,7 @@ def test_the_images_command_with_composes_settings_serves_and_passes_the_health_
         return re.sub("765[56]", lambda match: ports[match[0]], text)
 
     env = os.environ | {name: local(value) for name, value in image.items()} | given
-    env |= {"ROLLBOOK_STORE": str(store), "ROLLBOOK_HOST": "127.0.0.1"}
+    env |= {"ROLLBOOK_STORE": str(store), "ROLLBOOK_CACHE": str(store / "_cache"), "ROLLBOOK_HOST": "127.0.0.1"}
     env |= {"ROLLBOOK_PORT": ports["7655"], "ROLLBOOK_HTTP_PORT": ports["7656"]}
     form, program, *check = service["healthcheck"]["test"]
     assert (form, program, json.loads(instruction("ENTRYPOINT"))) == ("CMD", "python", ["rollbook"])

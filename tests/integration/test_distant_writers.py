@@ -19,6 +19,14 @@ Code = grpc.StatusCode
 
 
 @pytest.fixture
+def server(request, store):
+    """With so many MiB of memory. Staged portions get 8% of what is beyond the first 128."""
+    memory = getattr(request, "param", 1024) * MIB
+    with serving_in_thread(Settings(store, port=0, http_port=0, memory=memory)) as running:
+        yield running
+
+
+@pytest.fixture
 def staged(monkeypatch):
     """The numbers of the portions that the server has been left."""
     numbers, take = [], portions._Requests._take
@@ -32,10 +40,10 @@ def staged(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
-@pytest.mark.parametrize("case", ["live", "synced", "little room", "cut"])
-def test_large_and_small_batches_arrive_exactly(server, store, staged, command, monkeypatch, case):
-    if case == "little room":
-        monkeypatch.setattr(portions, "_BUDGET_BYTES", 3 * MIB)
+@pytest.mark.parametrize(
+    ("case", "server"), [("live", 1024), ("synced", 1024), ("little room", 166), ("cut", 1024)], indirect=["server"]
+)
+def test_large_and_small_batches_arrive_exactly(server, store, staged, command, case):
     frames = np.random.default_rng(0).integers(0, 256, (7, 5 * MIB // 2), np.uint8)
     with Distance(server.url, 12 * MIB if case == "cut" else float("inf")) as far:
         run = rollbook.init(id="r", url=far.url, mode="offline" if case == "synced" else "online")
@@ -84,7 +92,8 @@ def batch(number):
     return service_pb2.RecordRequest(batch={"number": number, "metrics": [raw.metrics(number)]}).SerializeToString()
 
 
-def test_the_server_holds_96_portions_for_all_calls_and_frees_those_of_one_that_ends(server):
+@pytest.mark.parametrize("server", [128 + 1205], indirect=True)
+def test_the_server_holds_as_many_portions_as_its_memory_allows_and_frees_those_of_one_that_ends(server):
     with raw.channel_to(server.url) as channel:
         *full, late = calls = [Call(channel, f"w{number}") for number in range(4)]
         assert {call.stage(number, b"x").code() for call in full for number in range(1, 33)} == {Code.OK}

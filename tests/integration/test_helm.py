@@ -113,7 +113,22 @@ def test_service_variables_cannot_be_mistaken_for_settings(render):
 def test_every_variable_is_one_that_the_server_reads(render):
     objects = render("s3.bucket=runs", "tls.existingSecret=certificate", "tls.caKey=ca.crt")
     given = {name for name in environment(objects) if name.startswith("ROLLBOOK_")}
-    assert given <= {option.envvar for option in serve.command.params}
+    assert given <= {"ROLLBOOK_CACHE", *(option.envvar for option in serve.command.params)}
+
+
+@pytest.mark.parametrize(
+    ("value", "budget"),
+    [
+        ("replicas=1", "2048Mi"),
+        ("resources.limits.memory=1.5Gi", "768Mi"),
+        ("resources.limits.memory=3G", "1430Mi"),
+        ("resources.limits.memory=1073741824", "512Mi"),
+        ("resources.limits=null", None),
+        ("memory=3Gi", "3Gi"),
+    ],
+)
+def test_the_servers_budget_is_half_of_the_containers_limit(render, value, budget):
+    assert environment(render(value)).get("ROLLBOOK_MEMORY") == budget
 
 
 def test_the_drain_gives_up_before_the_pod_is_killed(render):
@@ -123,9 +138,9 @@ def test_the_drain_gives_up_before_the_pod_is_killed(render):
 
 
 def test_each_install_generates_its_own_tokens(render, defaults):
-    variables = ("ROLLBOOK_TOKEN", "ROLLBOOK_ADMIN_TOKEN")
+    variables = ("ROLLBOOK_TOKEN", "ROLLBOOK_ADMIN_TOKEN", "ROLLBOOK_METRICS_TOKEN")
     tokens = {environment(objects)[name] for objects in (render(), defaults) for name in variables}
-    assert len(tokens) == 4
+    assert len(tokens) == 6
     assert min(map(len, tokens)) >= 32
 
 
@@ -168,7 +183,11 @@ def test_new_token_replaces_the_pod_without_showing_in_it(render, key):
 
 
 def test_the_chart_makes_no_secret_or_account_that_the_user_brings_or_declines(render):
-    objects = render("auth.existingSecret=ours", "auth.admin.enabled=false", "serviceAccount.existingName=recorder")
+    objects = render(
+        "auth.existingSecret=ours,auth.metrics.existingSecret=its",
+        "auth.admin.enabled=false",
+        "serviceAccount.existingName=recorder",
+    )
     assert objects.of("Secret") == objects.of("ServiceAccount") == []
     assert objects.pod["spec"]["serviceAccountName"] == "recorder"
     assert "ROLLBOOK_ADMIN_TOKEN" not in str(objects.container)
@@ -231,11 +250,11 @@ def test_each_pod_is_scraped_once_under_the_job_that_the_rules_and_the_dashboard
     assert dashboard["panels"] == json.loads(narrowed("grafana-dashboard.json"))["panels"]
 
 
-@pytest.mark.parametrize("values", [[], ["auth.existingSecret=ours", "auth.existingSecretKey=k"]])
-def test_prometheus_presents_the_servers_token_and_not_the_admins(render, values):
+@pytest.mark.parametrize("values", [[], ["auth.metrics.existingSecret=ours", "auth.metrics.existingSecretKey=k"]])
+def test_prometheus_presents_the_token_that_may_only_scrape(render, values):
     objects = render("monitoring.serviceMonitor.enabled=true", *values)
     (endpoint,) = objects.one("ServiceMonitor")["spec"]["endpoints"]
-    (variable,) = (one for one in objects.container["env"] if one["name"] == "ROLLBOOK_TOKEN")
+    (variable,) = (one for one in objects.container["env"] if one["name"] == "ROLLBOOK_METRICS_TOKEN")
     assert endpoint["authorization"] == {"type": "Bearer", "credentials": variable["valueFrom"]["secretKeyRef"]}
 
 
@@ -259,6 +278,8 @@ def test_an_alert_can_be_left_out(render, everything):
         ("terminationGracePeriodSeconds=5", "terminationGracePeriodSeconds"),
         ("auth.token=s\u00e9same", "token"),
         ("auth.token=a,auth.existingSecret=b", "auth.token and auth.existingSecret are both set"),
+        ("auth.token=a,auth.metrics.token=a", "Prometheus could read runs"),
+        ("resources.limits.memory=300Mi", "at least 512Mi"),
         ("auth.token=a,auth.admin.token=a", "every trainer could delete"),
         ("auth.existingSecret=a,auth.admin.existingSecret=a", "every trainer could delete"),
         ("tls.caKey=ca.crt", "would speak plain text"),

@@ -182,7 +182,8 @@ def test_deleting_through_one_replica_reaches_the_writers_of_another(replicas, s
             log(call, 3)
     assert rollbook.open(a).runs() == rollbook.open(b).runs() == []
     replicas.drain()
-    assert [path.name for path in store.glob("raw/**/*") if path.is_file()] == ["r1.json"]  # the tombstone
+    left = [path.name for path in store.glob("raw/**/*") if path.is_file() and path.stat().st_size]
+    assert left == ["r1.json"]  # the tombstone
 
 
 def test_a_replica_with_another_token_counts_as_out_of_reach(replicas, monkeypatch, caplog):

@@ -172,6 +172,9 @@ class Call:
         self._requests.put(payload)
         return next(self._responses)
 
+    def announce(self, size):
+        self._requests.put(service_pb2.RecordRequest(next_bytes=size).SerializeToString())
+
     def send(self, batch=None, **fields):
         """Give the batch the next number unless it has one, and return its refusal, which is empty if it was stored."""
         request = service_pb2.RecordRequest(batch=batch or service_pb2.Batch(**fields))

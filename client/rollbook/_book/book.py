@@ -75,7 +75,7 @@ class Book:
         return [
             StoredRun(self._source, run)
             for run in find_runs(self._source, self._project)
-            if group in (None, run.group) and state in (None, state_name(run))
+            if (group is None or group == run.group) and (state is None or state == state_name(run))
         ]
 
     def run(self, id_or_name: str) -> StoredRun:

@@ -5,7 +5,6 @@ question about a few runs takes a sweep about once a minute. In between it follo
 each change and the time of the folder of records, and then checks only the runs that it is about to return.
 """
 
-import hashlib
 import time
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
@@ -54,7 +53,7 @@ class Refresh:
         runs, stale = [], dict[RunFolder, _Files]()
         for folder, stamp, data in self._database.entries(project):
             own = by_run.pop(folder.run, {})
-            if stamp != _stamp(own) or folder.run in buried or folder in self._journaled:
+            if stamp == UNSETTLED or stamp != _stamp(own) or folder.run in buried or folder in self._journaled:
                 stale[folder] = own
             else:
                 runs.append(runs_pb2.Run.FromString(data))
@@ -127,7 +126,7 @@ class Refresh:
             is_settled = summary.is_settled and not is_racing and folder not in self._unwritten
             return folder, summary.run, _stamp(files) if is_settled else UNSETTLED
 
-        results = self._store.files.map(read, [folder for folder in runs if folder not in self._read])
+        results = self._store.files.map(read, [one for one in runs if one not in self._read and one.run.isprintable()])
         while some := list(islice(results, _SAVED_AT_ONCE)):
             self._read |= {folder: run for folder, run, _ in some}
             entries = ((Entry(folder, stamp, run.SerializeToString()), run) for folder, run, stamp in some if run)
@@ -140,5 +139,4 @@ class Refresh:
 
 
 def _stamp(files: _Files) -> str:
-    text = "".join(sorted(f"{key} {size} {changed}\n" for key, (size, changed) in files.items()))
-    return hashlib.blake2b(text.encode(errors="replace"), digest_size=8).hexdigest()
+    return "\n".join(sorted([f"{key.rpartition('/')[2]!a} {size} {changed}" for key, (size, changed) in files.items()]))

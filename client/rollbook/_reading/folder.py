@@ -173,7 +173,10 @@ class FolderSource:
                     for lifetime in run.lifetimes
                     if lifetime.resume_step is not None and not request.superseded
                 ]
+                by_writer = [test for test in conditions if test.column == "writer"]
                 for lifetime in run.lifetimes:
+                    if not all(test.meets(lifetime.writer.id, lifetime.writer.id) for test in by_writer):
+                        continue
                     later = resumers(lifetime, resumed)
                     beyond = min(later.values(), default=None)
                     scan = _WriterScan(run, lifetime, request.table, columns, conditions, beyond, files=files)

@@ -4,6 +4,7 @@ import datetime
 import operator
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -47,12 +48,19 @@ class StoredRun:
         self.project: str = summary.project
         self.group: str | None = summary.group if summary.HasField("group") else None
         self.user: str = summary.user
-        self.started_at = utc(summary.started_at_micros)
         self._summary = summary
-        self._tables = RunTables(source, summary.project, summary.id)
+        self._source = source
 
     def __repr__(self) -> str:
         return f"<rollbook.StoredRun {self.name!r} of {self.project!r}, id {self.id!r}>"
+
+    @cached_property
+    def started_at(self) -> datetime.datetime:
+        return utc(self._summary.started_at_micros)
+
+    @cached_property
+    def _tables(self) -> RunTables:
+        return RunTables(self._source, self.project, self.id)
 
     @property
     def config(self) -> dict[Any, Any]:
@@ -77,7 +85,7 @@ class StoredRun:
             | {"started_at": utc(writer.started_at_micros), "versions": dict(sorted(writer.versions.items()))}
             | {"config": codec.loads(writer.config or "{}")}
             | {"resume_step": writer.resume_step if writer.HasField("resume_step") else None}
-            for run in find_runs(self._tables.source, self.project, run=self.id)
+            for run in find_runs(self._source, self.project, run=self.id)
             for writer in run.writers
         ]
 
@@ -152,7 +160,7 @@ class StoredRun:
         return replace(check_sound(self)._tables, superseded=bool(superseded))
 
     def _current(self) -> runs_pb2.Run:
-        self._summary = next(iter(find_runs(self._tables.source, self.project, ids=[self.id])), self._summary)
+        self._summary = next(iter(find_runs(self._source, self.project, ids=[self.id])), self._summary)
         return self._summary
 
 

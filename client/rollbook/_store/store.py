@@ -32,7 +32,7 @@ _Message = TypeVar("_Message", bound=Message)
 _RECORD_KEY = re.compile(r"[^/]+/_writers/[^./][^/]*/[^./][^/]*\.json")
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 # Stands for a name that only a damaged record had, and of which only the folder is left. No writer may take one.
-_LOST_NAME = re.compile(r"([a-z0-9-]{1,40}~[0-9a-f]{16}) \(name lost\)")
+_LOST_NAME = re.compile(r"([^._/\0][^/\0]{0,200}) \(name lost\)")
 
 
 @lru_cache(maxsize=8192)  # a server asks with every batch
@@ -76,7 +76,7 @@ class RunFolder(NamedTuple):
 
 
 def is_record_key(key: str) -> bool:
-    return _RECORD_KEY.fullmatch(key) is not None
+    return _RECORD_KEY.fullmatch(key) is not None and key.isprintable()
 
 
 def is_buried(writer: runs_pb2.Writer, tombstone: runs_pb2.Tombstone | None, *, by_time: bool = True) -> bool:
@@ -181,7 +181,8 @@ class Store:
         if project is not None:
             return [path_name(project)]
         # The root of a volume has a lost+found, which only root may read.
-        return [name for name in self.files.names("") if name[0] != "_" and name != "lost+found"]
+        names = {*(key.partition("/")[0] for key in list(self.unwritten)), *self.files.names("")}
+        return sorted(name for name in names if name[0] != "_" and name != "lost+found" and name.isprintable())
 
     def part_key(self, writer: runs_pb2.Writer, part: runs_pb2.Part) -> str:
         return f"{path_name(writer.project)}/{part.path}"
@@ -202,7 +203,7 @@ class Store:
         return sorted(filter(pattern.fullmatch, self.run_files(writer, tables)))
 
     def record_key(self, writer: runs_pb2.Writer) -> str:
-        return self.record_key_of_log(log_name(writer))
+        return f"{path_name(writer.project)}/_writers/{path_name(writer.run)}/{writer.id}.json"
 
     def record_key_of_log(self, name: str) -> str:
         project, run, writer = name.split(".")
@@ -212,7 +213,7 @@ class Store:
         """The records of all writers of one project and run, or of all. Only the folders asked for are listed."""
         unwritten = list(self.unwritten)  # first: one leaves it only once it can be listed
         below = "_writers" if run is None else f"_writers/{path_name(run)}"
-        within = re.compile(rf"{'[^/]+' if project is None else path_name(project)}/{below}/")
+        within = re.compile(rf"{'[^/]+' if project is None else re.escape(path_name(project))}/{re.escape(below)}/")
         found = self.files.map(self.files.walk, [f"{name}/{below}" for name in self.projects(project)])
         keys = {*(key for files in found for key in files), *filter(within.match, unwritten)}
         return sorted(filter(is_record_key, keys), key=lambda key: key.split("/"))
@@ -230,8 +231,9 @@ class Store:
         """Without its pages. Raises `Damaged`."""
         unwritten = None if only_written else self.unwritten.get(key)
         record = self.read_message(key, runs_pb2.WriterRecord())
-        if record is not None and not (record.writer.id and record.writer.project and record.writer.run):
-            raise Damaged(f"{self.files.url(key)} is damaged (it names no writer); restore it from a copy")
+        if record is not None and (own := self.record_key(record.writer)) != key:
+            remedy = f"it belongs at {own}); move it back" if record.writer.id else "it names no writer); restore it"
+            raise Damaged(f"{self.files.url(key)} is damaged ({remedy}")
         return record or unwritten
 
     def with_pages(self, record: runs_pb2.WriterRecord, *, may_be_gone: bool = False) -> runs_pb2.WriterRecord:

@@ -18,23 +18,29 @@
   {{- end -}}
 {{- end -}}
 
-{{- range $path, $auth := dict "auth" $v.auth "auth.admin" $v.auth.admin -}}
+{{- range $path, $auth := dict "auth" $v.auth "auth.admin" $v.auth.admin "auth.metrics" ($v.auth.metrics | default dict) -}}
   {{- if and $auth.token $auth.existingSecret -}}
     {{- fail (printf "%s.token and %s.existingSecret are both set. Keep one" $path $path) -}}
   {{- end -}}
   {{- with $auth.existingSecret -}}
     {{- $notes := lookup "v1" "Secret" $.Release.Namespace . | dig "metadata" "annotations" dict -}}
     {{- $isKept := eq (get $notes "helm.sh/resource-policy") "keep" -}}
-    {{- if and (eq (get $notes "meta.helm.sh/release-name") $.Release.Name) (has . (list $name (print $name "-admin"))) (not $isKept) -}}
+    {{- if and (eq (get $notes "meta.helm.sh/release-name") $.Release.Name) (has . (list $name (print $name "-admin") (print $name "-metrics"))) (not $isKept) -}}
       {{- fail (printf "%s.existingSecret names a Secret that the chart made, which Helm would now delete. To keep it, first run: kubectl annotate secret %s --namespace %s helm.sh/resource-policy=keep" $path . $.Release.Namespace) -}}
     {{- end -}}
   {{- end -}}
 {{- end -}}
 {{- $tokens := include "rollbook.tokens" . | fromYaml -}}
-{{- with $admin := $tokens.ROLLBOOK_ADMIN_TOKEN -}}
-  {{- $user := $tokens.ROLLBOOK_TOKEN -}}
-  {{- if or (and $user.given (eq $user.given $admin.given)) (and (eq $user.secret $admin.secret) (eq $user.key $admin.key)) -}}
-    {{- fail "auth and auth.admin name the same token, so every trainer could delete runs. Give auth.admin another" -}}
+{{- $clashes := list
+  (list "ROLLBOOK_TOKEN" "ROLLBOOK_ADMIN_TOKEN" "auth and auth.admin name the same token, so every trainer could delete runs. Give auth.admin another")
+  (list "ROLLBOOK_TOKEN" "ROLLBOOK_METRICS_TOKEN" "auth and auth.metrics name the same token, so Prometheus could read runs. Give auth.metrics another")
+  (list "ROLLBOOK_ADMIN_TOKEN" "ROLLBOOK_METRICS_TOKEN" "auth.admin and auth.metrics name the same token, so Prometheus could delete runs. Give auth.metrics another")
+-}}
+{{- range $clashes -}}
+  {{- $one := get $tokens (index . 0) -}}
+  {{- $other := get $tokens (index . 1) -}}
+  {{- if and $one $other (or (and $one.given (eq $one.given $other.given)) (and (eq $one.secret $other.secret) (eq $one.key $other.key))) -}}
+    {{- fail (last .) -}}
   {{- end -}}
 {{- end -}}
 

@@ -5,6 +5,12 @@
   valueFrom:
     secretKeyRef: {name: {{ quote $token.secret }}, key: {{ quote $token.key }}}
 {{- end }}
+{{- with .Values.memory | default (include "rollbook.halfTheLimit" .) }}
+- name: ROLLBOOK_MEMORY
+  value: {{ include "rollbook.text" . | quote }}
+{{- end }}
+- name: ROLLBOOK_CACHE
+  value: /data/_cache
 - name: ROLLBOOK_FLUSH_SECONDS
   value: {{ quote .Values.flushSeconds }}
 {{- /* Less than the grace period, so that the server ends by itself and says what is left. */}}

@@ -2,6 +2,7 @@
 {{- define "rollbook.tokens" -}}
 {{- $name := include "rollbook.name" . -}}
 {{- $wanted := dict "ROLLBOOK_TOKEN" (list $name .Values.auth) -}}
+{{- $_ := set $wanted "ROLLBOOK_METRICS_TOKEN" (list (print $name "-metrics") (.Values.auth.metrics | default dict)) -}}
 {{- if .Values.auth.admin.enabled -}}
 {{- $_ := set $wanted "ROLLBOOK_ADMIN_TOKEN" (list (print $name "-admin") .Values.auth.admin) -}}
 {{- end -}}

@@ -15,7 +15,7 @@ spec:
   endpoints:
     - port: http
       interval: {{ $monitor.interval }}
-      {{- with (include "rollbook.tokens" . | fromYaml).ROLLBOOK_TOKEN }}
+      {{- with (include "rollbook.tokens" . | fromYaml).ROLLBOOK_METRICS_TOKEN }}
       authorization:
         type: Bearer
         credentials: {name: {{ quote .secret }}, key: {{ quote .key }}}

@@ -4,8 +4,13 @@ import ctypes
 import importlib
 import os
 import platform
+import threading
+import time
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # of glibc's malloc.h
+_STATM = Path("/proc/self/statm")
+_WATCH_SECONDS = 0.1
 _ARROW_POOL = "ARROW_DEFAULT_MEMORY_POOL"
 
 
@@ -17,8 +22,25 @@ def share_one_heap() -> None:
     that is free: memory that is new from the kernel costs more to touch than a flush takes to fill it.
     """
     if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
-        for setting in ((_M_ARENA_MAX, 1), (_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 64 << 20)):
+        for setting in ((_M_ARENA_MAX, 1), (_M_MMAP_THRESHOLD, 20 << 20), (_M_TRIM_THRESHOLD, 64 << 20)):
             ctypes.CDLL(None).mallopt(*setting)
+
+
+def give_back_beyond(size: int) -> None:
+    """From now on, return the heap's holes to the kernel whenever the process is larger than that.
+
+    Large batches leave holes of hundreds of MiB, which glibc by itself returns only from the heap's end.
+    """
+
+    def watch() -> None:
+        trim, page = ctypes.CDLL(None).malloc_trim, os.sysconf("SC_PAGE_SIZE")
+        while True:
+            if int(_STATM.read_text().split()[1]) * page > size:
+                trim(0)
+            time.sleep(_WATCH_SECONDS)
+
+    if platform.libc_ver()[0] == "glibc" and _STATM.exists():
+        threading.Thread(target=watch, name="rollbook-heap", daemon=True).start()
 
 
 def keep_arrow_on_the_heap() -> None:

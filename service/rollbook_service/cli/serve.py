@@ -13,7 +13,7 @@ import click
 
 from rollbook import RollbookError
 from rollbook._transport.address import DEFAULT_FOLDER, bucket_url
-from rollbook_service.cli.heap import share_one_heap
+from rollbook_service.cli.heap import give_back_beyond, share_one_heap
 from rollbook_service.cli.output import print_line
 from rollbook_service.memory import LEAST_BYTES
 from rollbook_service.server import Settings, serving
@@ -123,6 +123,7 @@ def command(**options: Any) -> None:
     """Take runs over gRPC and write them to a store. SIGTERM or Ctrl-C drains it."""
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     share_one_heap()
+    give_back_beyond(options["memory"] * 6 // 10)
     asyncio.run(_serve(Settings(**options)))
 
 

@@ -22,7 +22,7 @@ from rollbook_service.dashboard.queries import curves, episodes, qtables, replay
 from rollbook_service.dashboard.queries.arguments import Arguments
 from rollbook_service.dashboard.workers import REPLY, REQUEST, Question
 
-_QUERIES: dict[str, Callable[[Book, Arguments], Any]] = {
+QUERIES: dict[str, Callable[[Book, Arguments], Any]] = {
     "runs": runs.listing,
     "run": runs.details,
     "metrics": curves.metrics,
@@ -54,10 +54,10 @@ def _answer(open_book: Callable[[], Book], question: Question) -> tuple[int, dic
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", RollbookWarning)
         try:
-            if query not in _QUERIES:
+            if query not in QUERIES:
                 raise NotFound(f"there is no query {query!r}; reload the page")
             book = Book(ScopedSource(source_of(open_book()), caller), "this server", None)
-            result = _QUERIES[query](book, Arguments.parse(body))
+            result = QUERIES[query](book, Arguments.parse(body))
         except Forbidden as error:
             return 403, {"error": str(error)}
         except NotFound as error:

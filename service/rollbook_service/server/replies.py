@@ -25,7 +25,7 @@ from rollbook_service.memory import Grant, Pool
 Share = Callable[[], Iterator[Any]]  # gives the same responses each time
 _SHARE_BYTES = 96 * MIB  # about the most that one takes
 _PATIENCE_SECONDS = 0.25  # for which a reader may keep others waiting, in one turn
-_MESSAGE_BYTES = MIB
+_MESSAGE_BYTES = MIB // 2  # a stalled reader keeps one, in several copies
 _WRITERS_BYTES = 32 * MIB  # in one message
 _MOST_WARNINGS = 8  # gRPC allows 8 KiB of metadata
 _Context = grpc.aio.ServicerContext[Any, Any]

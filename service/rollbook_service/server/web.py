@@ -66,7 +66,8 @@ class HttpServer(uvicorn.Server):
             return PlainTextResponse("ready\n") if is_ready() else PlainTextResponse("not ready\n", 503)
 
         probes = [Route("/metrics", metrics), Route("/healthz", alive), Route("/readyz", ready)]
-        app = Starlette(routes=[*probes, *dashboard.routes()])
+        self.routes = [*probes, *dashboard.routes()]
+        app = Starlette(routes=self.routes)
         super().__init__(
             uvicorn.Config(
                 _Guard(app, tokens, on_loopback),
