@@ -68,11 +68,14 @@ $(INSTALLED)-test $(INSTALLED)-lint: $(INSTALLED)-%: pyproject.toml | $(BIN)/pip
 	@touch $@ $(INSTALLED)-base
 
 # torch goes first, at the tested release, or Stable-Baselines3 would pull in the newest one. TensorFlow only
-# writes event files for the tests, and stays apart because TensorBoard would import it.
+# writes event files for the tests, and stays apart because TensorBoard would import it. rliable stays apart because its
+# release of arch does not load with pandas 3; it takes NumPy, SciPy and the rest from .venv.
 $(INSTALLED)-integration: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --upgrade --target .tools/tensorflow tensorflow-cpu & \
 	$(BIN)/python -m pip install --quiet torch==2.13.0 && \
 	$(BIN)/python -m pip install --quiet --editable '.[integration]' && \
-	$(BIN)/python -m pip install --quiet --no-deps flax gymnax tianshou; \
+	$(BIN)/python -m pip install --quiet --no-deps flax gymnax tianshou && \
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --no-compile --target .tools/rliable \
+		rliable==1.2.0 arch==7.2.0 'pandas<3' patsy pytz 'statsmodels<0.16'; \
 	status=$$?; wait $$! && exit $$status
 	@touch $@ $(INSTALLED)-base

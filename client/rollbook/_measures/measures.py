@@ -15,9 +15,10 @@ from rollbook._base.errors import BadQuery
 from rollbook._columns.column import Array
 from rollbook._measures.envs import Env, Envs, StreamEnv
 from rollbook._measures.threads import for_each
+from rollbook._measures.training_time import TIME_COLUMN, micros_of_training
 from rollbook._measures.wins import team_wins
 from rollbook._reading.stored_run import StoredRun, summary_of
-from rollbook._store.arrow import to_numpy
+from rollbook._store.arrow import flat, to_numpy
 
 FINAL_SHARE = Fraction(1, 10)
 IMPORTED_SCORE = "imported_score"  # in an imported run's config: the name of the logged metric that is its score
@@ -80,6 +81,10 @@ class Points(NamedTuple):
 
     steps: Array
     values: Array
+    micros: Array | None = None  # of training until each, if `read` was asked for them
+
+    def only(self, kept: Array) -> "Points":
+        return Points(self.steps[kept], self.values[kept], None if self.micros is None else self.micros[kept])
 
     def final(self, share: Fraction = FINAL_SHARE) -> float:
         """The mean over the last `share` of the steps up to the last value."""
@@ -108,17 +113,22 @@ class AvailableMeasures(NamedTuple):
 
 
 def read(
-    run: StoredRun, measure: Measure, envs: Envs, start: int | None = None, stop: int | None = None
+    run: StoredRun, measure: Measure, envs: Envs, start: int | None = None, stop: int | None = None, timed: bool = False
 ) -> dict[Env, EnvValues]:
     """The values from step `start` to step `stop`, both included. Each of `envs` has an entry."""
     name = measure.key if measure.kind == "log" else imported_score(run) if measure == _TRAINING_SCORE else None
+    time = TIME_COLUMN["episodes" if name is None else "metrics"]
+    timing = ["writer", time] * timed
     if name is not None:
-        rows = _scan(run, "metrics", ["step", "value"], name=name, **_span(start, stop))
+        rows = _scan(run, "metrics", ["step", "value", *timing], name=name, **_span(start, stop))
     elif measure.kind == "team" and measure.key == "win_rate":
         rows = team_wins(run, measure.phase)
         rows = rows.filter(within(to_numpy(rows["step"]), start, stop))
+        rows = _with_writers(run, rows) if timed else rows
     else:
-        rows = _valued(run, measure, [*envs.columns, *["team"] * (measure.kind == "team")], start, stop)
+        rows = _valued(run, measure, [*envs.columns, *["team"] * (measure.kind == "team"), *timing], start, stop)
+    if timed:
+        rows = rows.append_column("micros", flat(micros_of_training(run, rows, time))).drop_columns(timing)
     return {env: EnvValues({}) for env in envs.distinct} | {env: _reading(own) for env, own in envs.split(rows)}
 
 
@@ -207,6 +217,12 @@ def _scan(run: StoredRun, table: str, columns: Sequence[str], **filters: Any) ->
     return run.scan(table, columns=list(dict.fromkeys(columns)), **filters).read_all()
 
 
+def _with_writers(run: StoredRun, rows: pa.Table) -> pa.Table:
+    """Add the `writer` of each row's `stream`."""
+    owners = _scan(run, "episodes", ["stream", "writer"]).group_by("stream").aggregate([("writer", "min")])
+    return rows.append_column("writer", owners["writer_min"].take(pc.index_in(rows["stream"], owners["stream"])))
+
+
 def _reading(rows: pa.Table) -> EnvValues:
     found = {None: rows}
     if "team" in rows.column_names:
@@ -217,14 +233,14 @@ def _reading(rows: pa.Table) -> EnvValues:
     nonfinite, lost = 0, sum(own["value"].null_count for own in found.values())
     for team, own in found.items():
         own = own.filter(own["value"].is_valid()) if own["value"].null_count else own
-        steps, values = to_numpy(own["step"]), to_numpy(own["value"])
-        if len(steps) and steps.min() < 0:
-            steps, values = steps[steps >= 0], values[steps >= 0]
-        if not (finite := np.isfinite(values)).all():
+        points = Points(*(to_numpy(own[name]) for name in ("step", "value", "micros") if name in own.column_names))
+        if len(points.steps) and points.steps.min() < 0:
+            points = points.only(points.steps >= 0)
+        if not (finite := np.isfinite(points.values)).all():
             nonfinite += int((~finite).sum())
-            steps, values = steps[finite], values[finite]
-        if len(steps):
-            by_team[team] = Points(steps, values)
+            points = points.only(finite)
+        if len(points.steps):
+            by_team[team] = points
     return EnvValues(by_team, nonfinite, lost)
 
 

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Iterator
 from numbers import Real
 from typing import Any
 
+from rollbook._base.arguments import check_choice, check_count
 from rollbook._reading.rollout import Rollout
 from rollbook._reading.stored_run import StoredRun, without_damaged
+from rollbook.analysis._bootstrap import STATS, Bootstrap
 
 
 def check_run(run: Any) -> None:
@@ -34,6 +36,11 @@ def check_share(value: Any, name: str, *, may_be_all: bool) -> float:
         most = "at most" if may_be_all else "below"
         raise ValueError(f"{name} is a share, so it must be above 0 and {most} 1, not {value!r}")
     return float(value)
+
+
+def check_bootstrap(stat: Any, ci: Any, resamples: Any, seed: Any) -> Bootstrap:
+    stat, ci = check_choice(stat, "stat", STATS), check_share(ci, "ci", may_be_all=False)
+    return Bootstrap(stat, ci, check_count(resamples, "resamples", least=2), check_count(seed, "seed"))
 
 
 def check_rollouts(rollouts: Any) -> Iterator[Rollout]:

@@ -21,9 +21,15 @@ class Sums(NamedTuple):
     def of(bins: Array, values: Array, size: int = 0) -> "Sums":
         return Sums(np.bincount(bins, values, size), np.bincount(bins, minlength=size))
 
+    def means(self, best_so_far: bool) -> Array:
+        """NaN for an empty bin, and for one whose sum overflowed."""
+        is_valid = (self.counts > 0) & np.isfinite(self.totals)
+        means: Array = np.divide(self.totals, self.counts, out=np.full(len(is_valid), np.nan), where=is_valid)
+        return np.where(is_valid, np.fmax.accumulate(means), np.nan) if best_so_far else means
+
     def best(self) -> float:
         """The highest mean of a bin."""
-        return float(np.fmax.reduce(_means(self, best_so_far=False)))
+        return float(np.fmax.reduce(self.means(best_so_far=False)))
 
 
 class Band(NamedTuple):
@@ -44,7 +50,7 @@ def bands(
 
     def band(line: tuple[int, str | None, list[int]]) -> Band:
         _, team, places = line
-        means = np.column_stack([_means(by_run[place][team], best_so_far) for place in places])
+        means = np.column_stack([by_run[place][team].means(best_so_far) for place in places])
         bins = np.flatnonzero(~np.isnan(means).all(axis=1))
         return Band(*line, bins, bootstrap.of_rows(means[bins]))
 
@@ -64,10 +70,3 @@ def final_value(finals: Iterable[float], bootstrap: Bootstrap) -> float | None:
     """Where a line ends, over all its seeds. Its last bin would hold only those that ran longest."""
     finite = [final for final in finals if math.isfinite(final)]
     return bootstrap.of_values(np.array(finite)) if finite else None
-
-
-def _means(sums: Sums, best_so_far: bool) -> Array:
-    """NaN for an empty bin, and for one whose sum overflowed."""
-    is_valid = (sums.counts > 0) & np.isfinite(sums.totals)
-    means: Array = np.divide(sums.totals, sums.counts, out=np.full(len(is_valid), np.nan), where=is_valid)
-    return np.where(is_valid, np.fmax.accumulate(means), np.nan) if best_so_far else means

@@ -5,7 +5,7 @@ by how often its middle holds the lowest seed, the second lowest, and so on. Tho
 one matrix product gives every resample's statistic in every bin, with no sorting of resampled values.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -56,6 +56,18 @@ class Bootstrap:
         estimate = self._estimate if self.stat == "iqm" else self._estimate_over_means
         value, low, high = estimate(values[order][None], ranks)
         return Estimates(value, low, high, np.array([len(values)]))
+
+    def of_counts(self, strata: list[Array], statistic: Callable[[Array], Array]) -> Array:
+        """The values, lows and highs, a row each, of statistics other than `stat`. `strata` lists the places of each.
+
+        `statistic` takes a row for each resample, with how often that holds each place, and gives a row of results.
+        """
+        count = sum(map(len, strata))
+        value = statistic(np.ones((1, count)))
+        if count == len(strata):
+            return np.vstack([value, np.full((2, value.size), np.nan)])
+        resampled = np.concatenate([statistic(counts) for counts in self._middles(strata, count, 0)])
+        return np.vstack([value, np.quantile(resampled, [(1 - self.ci) / 2, (1 + self.ci) / 2], axis=0)])
 
     def _estimate_over_means(self, ordered: Array, strata: list[Array]) -> Array:
         """As `_estimate`, of one row, for the statistic of the strata's means."""

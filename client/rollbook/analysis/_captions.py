@@ -19,7 +19,9 @@ class Caption(NamedTuple):
     differing: Sequence[str] = ()  # the keys in which its runs differ, though they are taken for seeds
     interrupted: int = 0  # episodes
     lost: int = 0  # lives of which a reward could not be kept
-    finals: Sequence[tuple[str | None, int, float | None]] = ()  # each line's team, number of runs and final value
+    # Of each line: its team, its task if tasks have a line each, its number of runs and its final value.
+    finals: Sequence[tuple[str | None, Label, int, float | None]] = ()
+    partial_bins: int = 0  # left out of a suite's curve because a task has no value in them
 
 
 def with_captions(table: pa.Table, captions: Sequence[Caption], **described: Any) -> pa.Table:
@@ -30,7 +32,8 @@ def with_captions(table: pa.Table, captions: Sequence[Caption], **described: Any
 
 def captions_of(table: pa.Table) -> list[Caption]:
     """Those of the groups that the table still has."""
-    groups = set(table["group"].to_pylist()) if "group" in table.column_names else {None}
+    named = [name for name in ("group", "other") if name in table.column_names]
+    groups = {group for name in named for group in table[name].to_pylist()} if "group" in named else {None}
     captions = (Caption(*fields) for fields in json.loads(described(table, "captions") or "[]"))
     return [caption for caption in captions if caption.group in groups]
 

@@ -209,7 +209,7 @@ def _sum(reading: EnvValues, bins: int, origin: int, is_record: bool) -> _Summed
     largest = max((int(points.steps.max()) for points in by_team.values()), default=origin)
     shift = (max(largest - origin - 1, 0) // bins).bit_length()
     summed = {}
-    for team, (steps, values) in by_team.items():
+    for team, (steps, values, _) in by_team.items():
         places = steps - (origin + 1)
         places >>= shift
         summed[team] = Sums.of(np.maximum(places, 0, out=places), values)

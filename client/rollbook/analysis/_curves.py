@@ -1,37 +1,35 @@
-"""Learning curves and final scores, over seeds."""
+"""Learning curves, over seeds."""
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from fractions import Fraction
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from rollbook._base.arguments import check_choice, check_count
-from rollbook._base.errors import BadQuery, warn
+from rollbook._base.errors import warn
 from rollbook._columns.column import Array
-from rollbook._measures.envs import value_name
 from rollbook._measures.measures import Measure, Points
-from rollbook._reading.stored_run import StoredRun
-from rollbook.analysis._arguments import check_runs, check_share
-from rollbook.analysis._bins import Sums, bands, final_value, lines
-from rollbook.analysis._bootstrap import STATS, Bootstrap, Estimates
-from rollbook.analysis._captions import Caption, with_captions, with_value_names
-from rollbook.analysis._groups import Label, grouped, label_type
-from rollbook.analysis._study import Study
+from rollbook._measures.threads import for_each
+from rollbook._reading.stored_run import StoredRun, listed
+from rollbook.analysis._arguments import check_bootstrap, check_runs
+from rollbook.analysis._bins import Sums
+from rollbook.analysis._bootstrap import Bootstrap, Estimates
+from rollbook.analysis._groups import ENV_ID, Key, Label, grouped, keys_of, label_type
+from rollbook.analysis._normalization import Normalize
+from rollbook.analysis._study import Line, Study, warn_of_other_tasks
+from rollbook.analysis._tables import ESTIMATES, Rows, estimate_columns, table_of
 
-_Key = str | Sequence[str] | None
+AXES = ("step", "time")
 _MOST_BINS = 1_000_000
 
 
-class _LineRows(NamedTuple):
-    """The rows of one experiment and team."""
-
-    experiment: int
-    team: str | None
-    across: Array | list[str]  # the steps, or the names of the statistics
-    estimates: Estimates
+class _Curve(NamedTuple):
+    bins: Array  # those in which every task has a value
+    estimates: Estimates | None  # unless there are none
+    final: float | None
+    partial_bins: int  # those in which only some tasks have one
+    lacking: list[Label]  # the tasks that are missing there
 
 
 def curves(
@@ -39,7 +37,10 @@ def curves(
     *,
     metric: str = "score",
     phase: str = "train",
-    by: _Key = "group",
+    by: Key = "group",
+    task: Key = None,
+    normalize: Normalize = None,
+    x: str = "step",
     bins: int = 100,
     stat: str = "iqm",
     ci: float = 0.95,
@@ -54,7 +55,7 @@ def curves(
     lost. `low` and `high` bound the percentile bootstrap interval from resampling those runs; with one run they are
     null. If some values are rewards that were changed beneath the recorder, the column `metric` says which.
 
-    It holds 16 bytes in memory for each value of each run.
+    It holds 16 bytes in memory for each value of each run, or 24 along time.
 
     Args:
         metric: `score`, `length`, a logged name, `info:<key>` for an episode's sum of that info, or `team:reward`,
@@ -64,6 +65,11 @@ def curves(
             ones as `a/b`), a list of these, or None for all runs together. Runs without a group go by their name and
             their config, apart from its seeds. Different env ids never share a line, and nor do scores and transformed
             rewards. A warning names any other config keys in which the runs of a line differ.
+        task, normalize: As in `compare`, for each bin. A bin in which one of a line's tasks has no value is left out,
+            with a warning. If `by` holds the task, each task has lines and bins of its own instead: the column `task`
+            names it, and `group` goes by the other keys. So does `env_id` in a list `by`, unless `task` is given.
+        x: `step`, or `time` for seconds of training, which the column `time` then has in place of `step`. They leave
+            out the downtime between the attempts of a resumed run, and the work that it has superseded.
         stat: `iqm` (the mean without the lowest and the highest quarter), `mean` or `median`.
         ci: The interval's confidence.
         seed, resamples: Of the bootstrap.
@@ -71,139 +77,86 @@ def curves(
     Raises:
         RollbookError: No run has that logged name or info key, that phase, or that config key.
     """
-    runs, measure = check_runs(runs), Measure.of(metric, phase)
+    runs, measure, timed = check_runs(runs), Measure.of(metric, phase), check_choice(x, "x", AXES) == "time"
     if (bins := check_count(bins, "bins", least=1)) > _MOST_BINS:
         raise ValueError(f"bins must be at most {_MOST_BINS:,}, not {bins:,}")
-    bootstrap = _bootstrap(stat, ci, resamples, seed)
-    study = Study(runs, measure, by, None, keep=lambda points: points)
+    bootstrap = check_bootstrap(stat, ci, resamples, seed)
+    by, task, apart = _without_task(by, task)
+    study = Study(runs, measure, by, task, normalize, keep=lambda points: points, timed=timed, tasks_apart=apart)
+    lines = study.lines()
+    if not apart:
+        warn_of_other_tasks(lines)
 
-    largest = max((int(points.steps.max()) for own in study.by_member for points in own.values()), default=0)
-    # In whole numbers, so that rounding never moves a step that lies on an edge.
-    last_steps = np.array([largest * edge // bins for edge in range(1, bins + 1)])
-    edges = np.array([largest * edge / bins for edge in range(1, bins + 1)])
-    sums = [
-        {team: Sums.of(np.searchsorted(last_steps, steps), values, bins) for team, (steps, values) in by_team.items()}
-        for by_team in study.by_member
-    ]
-    parts, captions = [], list(study.captions)
-    for group, team, places, filled, estimates in bands(
-        sums, (one.places for one in study.experiments), bootstrap, measure.is_record
-    ):
-        finals = (sums[at][team].best() if measure.is_record else study.by_member[at][team].final() for at in places)
-        line = (team, len(places), final_value(finals, bootstrap))
-        captions[group] = captions[group]._replace(finals=[*captions[group].finals, line])
-        parts.append(_LineRows(group, team, edges[filled], estimates))
-    return _table(study, pa.field("step", pa.float64()), parts, captions, by, stat=stat, ci=ci)
+    panels = [line.tasks[0] if apart else None for line in lines]
+    ends, edges = {}, {}
+    for panel, numbers in grouped(panels).items():
+        largest = max(_largest(study, lines[number]) for number in numbers)
+        # In whole numbers, so that rounding never moves a value that lies on an edge.
+        ends[panel] = np.array([largest * edge // bins for edge in range(1, bins + 1)])
+        edges[panel] = np.array([largest * edge / (bins * 10**6 if timed else bins) for edge in range(1, bins + 1)])
+    found = for_each(range(len(lines)), lambda at: _curve(study, lines[at], ends[panels[at]], bootstrap))
 
-
-def compare(
-    runs: Iterable[StoredRun],
-    *,
-    metric: str = "score",
-    phase: str = "train",
-    by: _Key = "group",
-    task: _Key = None,
-    last: float = 0.1,
-    ci: float = 0.95,
-    seed: int = 0,
-    resamples: int = 50_000,
-    normalize: Mapping[Any, tuple[float, float]] | None = None,
-) -> pa.Table:
-    """Where each group of runs ends: `group`, `stat`, `value`, `low`, `high` and `n_runs`, sorted.
-
-    Each run gives its mean over the `last` share of its own clock, up to its last value. There is a row for each of
-    the `iqm`, `mean` and `median` over a group's runs. Other arguments, and what is left out, are as in `curves`.
-
-    Args:
-        task: What tells tasks apart, in the terms of `by`, or `env_id`. A group then spans its tasks: the `iqm` is over
-            all its runs, and the `mean` and the `median` are over the tasks' means. Runs are resampled within their
-            task. If no task has two runs, `low` and `high` are null.
-        normalize: For each task, the scores that count as 0 and as 1, such as a random policy's and a human's.
-    """
-    runs, measure = check_runs(runs), Measure.of(metric, phase)
-    if measure.is_record:
-        raise BadQuery("team:top_reward is the best of a curve's bins, so only curves has it; compare team:reward")
-    share = Fraction(str(check_share(last, "last", may_be_all=True)))  # as it was written: 0.1 is a tenth
-    bootstraps = [_bootstrap(stat, ci, resamples, seed) for stat in STATS]
-
-    def final(points: Points) -> float | None:
-        return mean if math.isfinite(mean := points.final(share)) else None
-
-    study = Study(runs, measure, by, task, keep=final)
-    scales = _scales(normalize, study.tasks)
-    numbers = {label: number for number, label in enumerate(grouped(study.tasks))}
-    parts, mixes = [], set()
-    for group, team, places in lines(study.by_member, (one.places for one in study.experiments)):
-        # A run is one seed of a task, however many envs it played there.
-        seeds: dict[tuple[StoredRun, int], list[float]] = {}
-        for place in places:
-            value = (study.by_member[place][team] - scales[place][0]) / scales[place][1]
-            seeds.setdefault((study.members[place].run, numbers[study.tasks[place]]), []).append(value)
-        values, tasks = np.array([sum(own) / len(own) for own in seeds.values()]), np.array([at for _, at in seeds])
-        mixes.add(frozenset(tasks.tolist()))
-        for one in bootstraps:
-            estimates = one.of_rows(values[None]) if task is None else one.of_tasks(values, tasks)
-            parts.append(_LineRows(group, team, [one.stat], estimates))
-    if len(mixes) > 1:
-        warn("the groups were not all run on the same tasks, so their statistics are not comparable")
-    across = pa.field("stat", pa.string())
-    return _table(study, across, parts, study.captions, by, ci=ci, scale="" if normalize is None else "normalized")
+    parts = []
+    for line, panel, curve in zip(lines, panels, found, strict=True):
+        caption = study.captions[line.experiment]
+        study.captions[line.experiment] = caption._replace(
+            finals=[*caption.finals, (line.team, panel, len(line.seeds), curve.final)],
+            partial_bins=caption.partial_bins + curve.partial_bins,
+        )
+        if curve.estimates is not None:
+            across = {"task": [panel] * len(curve.bins), x: edges[panel][curve.bins]}
+            parts.append(Rows(line, across | estimate_columns(curve.estimates)))
+    _warn_of_partial_bins(found)
+    fields = [*[("task", label_type(panels))] * apart, (x, pa.float64()), *ESTIMATES]
+    return table_of(study, fields, parts, stat=stat, ci=ci)
 
 
-def _bootstrap(stat: Any, ci: Any, resamples: Any, seed: Any) -> Bootstrap:
-    stat, ci = check_choice(stat, "stat", STATS), check_share(ci, "ci", may_be_all=False)
-    return Bootstrap(stat, ci, check_count(resamples, "resamples", least=2), check_count(seed, "seed"))
+def _without_task(by: Any, task: Any) -> tuple[Any, Any, bool]:
+    """`by` and `task` as the study takes them, and whether `by` held the task."""
+    keys = list(by) if isinstance(by, (list, tuple)) else [by]
+    if task is None and len(keys) > 1 and ENV_ID in keys_of(by):
+        task = ENV_ID
+    of_task = {key.removeprefix("config:") for key in keys_of(task)}
+    if not of_task or not of_task <= {key.removeprefix("config:") for key in keys_of(by)}:
+        return by, task, False
+    others = [key for key in keys if not (isinstance(key, str) and key.removeprefix("config:") in of_task)]
+    return others[0] if len(others) == 1 else others or None, task, True
 
 
-def _scales(normalize: Any, tasks: Sequence[Label]) -> list[tuple[float, float]]:
-    """For each run, what to take from its score, and what to divide the rest by."""
-    if normalize is None:
-        return [(0.0, 1.0)] * len(tasks)
-    if not isinstance(normalize, Mapping):
-        raise TypeError(f"normalize must map each task to two scores, and is of type {type(normalize).__name__}")
-    if None in tasks:
-        raise ValueError("normalize has scores by task; pass task= too, with the config key that names it")
-    scales = {}
-    for task in dict.fromkeys(tasks):
-        try:
-            zero, one = map(float, normalize[task])
-        except (KeyError, TypeError, ValueError):
-            zero = one = math.nan
-        if not math.isfinite(one - zero) or one == zero:
-            raise ValueError(f"normalize needs two different scores for the task {task!r}: those that count as 0 and 1")
-        scales[task] = zero, one - zero
-    return [scales[task] for task in tasks]
+def _along(points: Points) -> Array:
+    return points.steps if points.micros is None else points.micros
 
 
-def _table(
-    study: Study[Any],
-    across: pa.Field,
-    parts: Sequence[_LineRows],
-    captions: Sequence[Caption],
-    by: Any,
-    **described: Any,
-) -> pa.Table:
-    """`described` tells `plot` what to write on the axes."""
-    measure, labels = study.measure, [one.label for one in study.experiments]
-    fields = [("group", label_type(labels)), *[("team", pa.string())] * (measure.kind == "team"), across]
-    fields += [("value", pa.float64()), ("low", pa.float64()), ("high", pa.float64()), ("n_runs", pa.int64())]
-    schema = pa.schema(fields)
-    batches = [_batch(schema, labels[part.experiment], part) for part in parts]
-    kinds = [study.is_transformed(part.experiment) for part in parts]
-    is_transformed = np.repeat(np.array(kinds, bool), np.array([batch.num_rows for batch in batches], int))
-    table = pa.Table.from_batches(batches, schema).combine_chunks()
-    table = with_value_names(table, measure.label, ~is_transformed, is_transformed)
-    described |= {"metric": value_name(measure.label, kinds), "by": by if isinstance(by, str) else ""}
-    return with_captions(table, captions, phase="" if measure.kind == "log" else measure.phase, **described)
+def _largest(study: Study[Points], line: Line) -> int:
+    return max(int(_along(study.by_member[place][line.team]).max()) for seed in line.seeds for place in seed.places)
 
 
-def _batch(schema: pa.Schema, group: Label, rows: _LineRows) -> pa.RecordBatch:
-    value, low, high, n_runs = rows.estimates
-    columns = {
-        "group": [group] * len(value),
-        "team": [rows.team] * len(value),
-        "step": rows.across,
-        "stat": rows.across,
-    }
-    figures = {"value": value, "low": pa.array(low, mask=np.isnan(low)), "high": pa.array(high, mask=np.isnan(high))}
-    return pa.RecordBatch.from_pydict({**columns, **figures, "n_runs": n_runs}, schema)
+def _curve(study: Study[Points], line: Line, ends: Array, bootstrap: Bootstrap) -> _Curve:
+    """`ends` has the last step or microsecond of each bin."""
+    is_record = study.measure.is_record
+
+    def means_then_final(points: Points) -> Array:
+        sums = Sums.of(np.searchsorted(ends, _along(points)), points.values, len(ends))
+        final = sums.best() if is_record else points.final()
+        return np.append(sums.means(is_record), final if np.isfinite(final) else np.nan)
+
+    values, tasks = study.of_seeds(line, means_then_final), grouped(line.tasks)
+    has_task = np.column_stack([~np.isnan(values[:, places]).all(axis=1) for places in tasks.values()])
+    is_whole = has_task.all(axis=1)
+    # A statistic of the other tasks alone would look like a rise or a fall of the suite's.
+    is_partial = (has_task.any(axis=1) & ~is_whole)[:-1]
+    lacking = [task for task, has in zip(tasks, has_task[:-1][is_partial].T, strict=True) if not has.all()]
+    bins = np.flatnonzero(is_whole[:-1])
+    estimates = study.estimates(line, values[bins], bootstrap) if len(bins) else None
+    # The last bin would hold only the seeds that ran longest.
+    final = float(study.estimates(line, values[-1:], bootstrap).value[0]) if is_whole[-1] else None
+    return _Curve(bins, estimates, final, int(is_partial.sum()), lacking)
+
+
+def _warn_of_partial_bins(found: Sequence[_Curve]) -> None:
+    if count := sum(curve.partial_bins for curve in found):
+        tasks = listed(list(grouped([task for curve in found for task in curve.lacking])))
+        warn(
+            f"bins in which a task has no value are left out of the suite's curves: {count:,}, for want of {tasks}; "
+            "pass fewer bins, or add the task to by for a panel each"
+        )

@@ -69,14 +69,21 @@ class _StepFormatter(Formatter):
 class FigureBuilder:
     """Puts a figure together from its panels, labels and legend."""
 
-    def __init__(self, panels: int, series: Sequence[tuple[Any, ...]], panel_height: float = 2.0) -> None:
-        """Each of `series` is the names that tell one line from the others."""
+    def __init__(
+        self, panels: int, series: Sequence[tuple[Any, ...]], panel_height: float = 2.0, fits_rows: bool = False
+    ) -> None:
+        """Each of `series` is the names that tell one line from the others.
+
+        A single panel has a fixed height, unless it `fits_rows`, and so must be as high as those need.
+        """
         across = min(panels, _PANELS_A_ROW) if panels != 4 else 2
         down = math.ceil(panels / across)
         # One column of a paper, or both.
-        self._size = (3.5, 2.4) if panels == 1 else (7.0, down * panel_height)
+        self._size = (3.5, panel_height if fits_rows else 2.4) if panels == 1 else (7.0, down * panel_height)
         self.figure = Figure(self._size, layout="constrained")
         self.panels: list[Axes] = [self.figure.add_subplot(down, across, at + 1) for at in range(panels)]
+        self.first_in_rows = self.panels[::across]
+        self._y_labelled = self.panels[:1]
         self._series = len(series)
         self._colors = _colors(series)
         self._legend: list[tuple[Line2D, str]] = []
@@ -85,9 +92,10 @@ class FigureBuilder:
     def look(self, series: int) -> dict[str, Any]:
         return {"color": self._colors[series], "marker": _MARKERS[series % len(_MARKERS)]}
 
-    def line(self, panel: Axes, series: int, x: Array, y: Array) -> None:
+    def line(self, panel: Axes, series: int, x: Array, y: Array, drawstyle: str = "default") -> None:
         """NaN breaks the line."""
-        panel.plot(x, y, markevery=self.marks(series, y).tolist(), markeredgewidth=0, **self.look(series))
+        marks = self.marks(series, y).tolist()
+        panel.plot(x, y, drawstyle=drawstyle, markevery=marks, markeredgewidth=0, **self.look(series))
 
     def marks(self, series: int, y: Array) -> Array:
         """Which points of a line get a marker: a few, and those that would not show between two NaNs."""
@@ -98,12 +106,18 @@ class FigureBuilder:
             marked[every * (series + 1) // (self._series + 1) :: every] = True
         return marked
 
-    def count_along(self, panel: Axes, label: str) -> None:
-        """Make the x axis one of steps, episodes or lives."""
+    def count_along(self, panel: Axes, label: str, whole: bool = True) -> None:
+        """Make the x axis one of steps, episodes or lives, or else of seconds, which need not be `whole`."""
         panel.set_xlabel(label)
         panel.set_xlim(left=0)
-        panel.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True))
+        panel.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=whole))
         panel.xaxis.set_major_formatter(_StepFormatter())
+
+    def label_rows(self, label: str) -> None:
+        """Name the y axis of panels that all show the same quantity."""
+        self._y_labelled = self.first_in_rows
+        for panel in self._y_labelled:
+            panel.set_ylabel(label)
 
     def name(self, series: int, label: str) -> None:
         look: dict[str, Any] = self.look(series) | ({} if self._series > 1 else {"marker": ""})
@@ -127,8 +141,8 @@ class FigureBuilder:
             self.figure.suptitle(printable(title))
         for panel in self.panels if xlabel is not None else ():
             panel.set_xlabel(printable(xlabel))
-        if ylabel is not None:
-            self.panels[0].set_ylabel(printable(ylabel))
+        for panel in self._y_labelled if ylabel is not None else ():
+            panel.set_ylabel(printable(ylabel))
         taken = (self._add_legend(width) if self._legend or self._notes else 0) + 0.2 * bool(title)
         self.figure.set_size_inches(width, height if size else height + taken)
         return self.figure

@@ -13,6 +13,7 @@ from rollbook._reading.stored_run import StoredRun, listed
 from rollbook.analysis._configs import flattened, value_text
 
 Label = str | int | float | bool | None
+Key = str | Sequence[str] | None  # what `by` and `task` take
 
 ENV_ID = "env_id"
 _ATTRIBUTES = {"run": "id", "name": "name", "project": "project", "user": "user"}

@@ -12,6 +12,7 @@ from rollbook._base.errors import BadQuery
 from rollbook._base.extras import require_extra
 from rollbook._log.disk import Disk
 from rollbook._reading.stored_run import listed
+from rollbook.analysis._score_matrix import ScoreMatrix
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,7 +33,10 @@ def plot(
     size: tuple[float, float] | None = None,
     columns: Sequence[str] | None = None,
 ) -> "Figure":
-    """Draw what `curves`, `compare`, `team_report` or `lives` gave, and write it as PNG, SVG or PDF, by the suffix.
+    """Draw the result of an analysis, and write it as PNG, SVG or PDF, by the suffix.
+
+    It draws `curves`, `compare`, `performance_profile`, `probability_of_improvement`, `score_matrix`, `team_report` and
+    `lives`.
 
     The table may have been filtered, or be a pandas one. The file appears whole, and replaces any that is there.
     Returns the matplotlib figure, to change and save again.
@@ -52,6 +56,8 @@ def plot(
     path = check_figure_path(path)
     if size is not None:
         size = _checked_size(size)
+    if isinstance(table, ScoreMatrix):
+        table = table.table
     if not isinstance(table, pa.Table):
         try:
             table = pa.table(table)
@@ -64,7 +70,10 @@ def plot(
     draw = next((draw for needed, draw in _figures.BY_COLUMNS if needed <= set(table.column_names)), None)
     if draw is None:
         has = listed(table.column_names)
-        raise BadQuery(f"plot draws the tables of curves, compare, team_report and lives, and this has {has}")
+        raise BadQuery(
+            "plot draws the tables of score_matrix, performance_profile, probability_of_improvement, "
+            f"curves, compare, team_report and lives, and this has {has}"
+        )
     if not table.num_rows:
         raise BadQuery("the table has no rows, so there is nothing to draw; check the runs, the phase and the metric")
     if columns is not None and (isinstance(columns, str) or not len(columns)):

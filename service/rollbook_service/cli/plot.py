@@ -2,11 +2,12 @@
 
 import csv
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 import pyarrow as pa
 from click.core import ParameterSource
 
@@ -14,18 +15,31 @@ from rollbook import Book, RollbookError, StoredRun, analysis
 from rollbook._measures.envs import Envs, streams_of
 from rollbook._reading.stored_run import listed
 from rollbook.analysis._bootstrap import STATS
+from rollbook.analysis._curves import AXES
 from rollbook.analysis._groups import Member, group_labels, grouped
 from rollbook.analysis._plot import check_figure_path
 from rollbook_service.cli import output
 from rollbook_service.cli.cells import csv_cell, plain_rows
 from rollbook_service.cli.options import json_option, open_book, project_option, url_option
 
+_MOST_THRESHOLDS = 100_000
+_OF_SCORES = ("metric", "phase", "by", "task", "normalize")
 # What each kind takes, under the names of its function's arguments.
 _OPTIONS = {
-    "curves": ("metric", "phase", "by", "bins", "stat", "ci", "seed"),
-    "compare": ("metric", "phase", "by", "task", "last", "ci", "seed"),
+    "curves": (*_OF_SCORES, "x", "bins", "stat", "ci", "seed"),
+    "compare": (*_OF_SCORES, "last", "ci", "seed"),
+    "profile": (*_OF_SCORES, "last", "ci", "seed", "thresholds"),
+    "improvement": (*_OF_SCORES, "last", "ci", "seed"),
+    "matrix": (*_OF_SCORES, "last"),
     "teams": ("phase", "every"),
     "lives": ("phase", "category", "position", "value"),
+}
+_OVER_SEEDS: dict[str, Callable[..., pa.Table]] = {
+    "curves": analysis.curves,
+    "compare": analysis.compare,
+    "profile": analysis.performance_profile,
+    "improvement": analysis.probability_of_improvement,
+    "matrix": lambda runs, **given: analysis.score_matrix(runs, **given).table,
 }
 
 
@@ -40,12 +54,27 @@ _OPTIONS = {
 @click.option(
     "--by", metavar="KEY", multiple=True, help="group, name, run or a config key; may repeat.  [default: group]"
 )
-@click.option("--bins", type=int, help="Points along the clock.  [default: 100]")
+@click.option("--x", type=click.Choice(AXES), help="curves: the clock, or seconds of training.  [default: step]")
+@click.option("--bins", type=int, help="Points along the x axis.  [default: 100]")
 @click.option("--stat", type=click.Choice(STATS), help="Over seeds.  [default: iqm]")
 @click.option("--ci", type=float, help="The intervals' confidence.  [default: 0.95]")
 @click.option("--seed", type=int, help="Of the bootstrap.  [default: 0]")
-@click.option("--task", metavar="KEY", multiple=True, help="compare: the config key that tells tasks apart, or env_id.")
-@click.option("--last", type=float, help="compare: the share of each run's clock that counts.  [default: 0.1]")
+@click.option(
+    "--task", metavar="KEY", multiple=True, help="The config key that tells a suite's tasks apart, or env_id."
+)
+@click.option(
+    "--normalize",
+    metavar="FILE",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Each task's scores that count as 0 and 1: JSON, or CSV with the columns task, zero and one.",
+)
+@click.option("--last", type=float, help="The share of a run's clock that gives its final score.  [default: 0.1]")
+@click.option(
+    "--thresholds",
+    type=(float, float, click.IntRange(1, _MOST_THRESHOLDS)),
+    metavar="FROM TO COUNT",
+    help="profile: evenly spaced scores.  [default: every final score]",
+)
 @click.option("--every", type=int, help="teams: episodes a window.  [default: a fiftieth; outside train, a stream]")
 @click.option("--category", metavar="KEY", help="lives: the key or path that says what an agent is on.")
 @click.option("--position", metavar="KEY", help="lives: the one that says where it is.")
@@ -75,10 +104,13 @@ def command(
     A RUN is an id, a name or a group; without any, all runs are drawn.
 
     \b
-    curves   a line for each group, with a bootstrap band over its seeds
-    compare  each group's final IQM, mean and median, with intervals
-    teams    one run's reward and win rate by team
-    lives    one run's lifetimes, rewards and exploration by team
+    curves       a line for each group, with a bootstrap band over its seeds
+    compare      each group's final IQM, mean and median, with intervals
+    profile      the share of each group's runs that end above each score
+    improvement  how likely a run of one group is to beat a run of another
+    matrix       every run's final score, by task
+    teams        one run's reward and win rate by team
+    lives        one run's lifetimes, rewards and exploration by team
     """
     if as_json and as_csv:
         raise click.UsageError("--json and --csv cannot go together; choose one")
@@ -93,6 +125,12 @@ def command(
     given |= {name: given[name][0] for name in ("by", "task", "value") if len(given.get(name, ())) == 1}
     if isinstance(given.get("value"), tuple):
         given["value"] = list(given["value"])
+    if "normalize" in given and "task" not in given:
+        raise click.UsageError("--normalize has scores by task; pass --task too, with env_id or a config key")
+    if "thresholds" in given:
+        if not np.isfinite(given["thresholds"][1] - given["thresholds"][0]):
+            raise click.UsageError("--thresholds takes two finite scores and a count, such as 0 2 41")
+        given["thresholds"] = np.linspace(*given["thresholds"])
     if out is not None:
         check_figure_path(out)
     runs = _chosen(open_book(url, project), names)
@@ -123,9 +161,9 @@ def _chosen(book: Book, names: Sequence[str]) -> list[StoredRun]:
 
 
 def _table(kind: str, runs: list[StoredRun], given: dict[str, Any]) -> pa.Table:
-    if kind in ("curves", "compare"):
+    if kind in _OVER_SEEDS:
         _refuse_mixed_projects(runs, given.get("by", "group"), given.get("task"))
-        return analysis.curves(runs, **given) if kind == "curves" else analysis.compare(runs, **given)
+        return _OVER_SEEDS[kind](runs, **given)
     if len(runs) > 1:
         over_seeds = ", or draw --metric team:win_rate over seeds" if kind == "teams" else ""
         ids = listed([run.id for run in runs])
