@@ -1,8 +1,8 @@
 """How long a run had been training when it recorded a row.
 
-Time passes while any of the run's calls of `init` trains: from the call to the last episode or logged value that it or
-its workers have, and that no resumed attempt has superseded. So ranks that overlap count once, and neither the downtime
-between two attempts nor the work that was done again counts at all.
+Time passes while any of the run's calls of `init` trains. That is from its first stream in phase `train`, or without
+one from the call, to the last episode or logged value of it or its workers that no resumed attempt has superseded. So
+ranks that overlap count once, and neither the downtime between two attempts nor work that was done again counts at all.
 """
 
 from collections.abc import Mapping, Sequence
@@ -60,13 +60,15 @@ def micros_of_training(run: StoredRun, rows: pa.Table, time: str) -> Array:
             recorded += _Moments.of([batch], column, numbering)
     writers = _writers(run)
     inits = [_init_of(str(id), writers) for id in numbering.values]
-    streams = run.scan("streams", columns=["writer"], phase="train").read_all()
-    training = {_init_of(id, writers) for id in streams["writer"].unique().to_pylist()} & set(inits) or set(inits)
+    first_streams = _first_streams(run, writers)
+    training = first_streams.keys() & inits or set(inits)
     trains = np.array([init in training for init in inits])
 
     asked, moments = _Moments.joined(wanted), _Moments.joined(recorded)
     moments = moments.only(trains[moments.writer])
-    starts, ends = _periods(moments, inits, writers)
+    starts, ends = _periods(
+        moments, inits, {init: _began(writers.get(init), first_streams.get(init)) for init in training}
+    )
     micros = _elapsed(starts, ends, asked.time)
     if (is_apart := ~trains[asked.writer]).any():
         micros[is_apart] = _when_reached(moments.step, _elapsed(starts, ends, moments.time), asked.step[is_apart])
@@ -82,7 +84,20 @@ def _init_of(id: str, writers: Mapping[str, runs_pb2.Writer]) -> str:
     return (writers[id].parent or id) if id in writers else id
 
 
-def _periods(moments: _Moments, inits: Sequence[str], writers: Mapping[str, runs_pb2.Writer]) -> tuple[Array, Array]:
+def _first_streams(run: StoredRun, writers: Mapping[str, runs_pb2.Writer]) -> dict[str, int]:
+    """For each `init` that has a stream in phase `train`, when the first was created."""
+    rows = run.scan("streams", columns=["writer", "created_at"], phase="train").read_all()
+    streams = zip(rows["created_at"].cast(pa.int64()).to_pylist(), rows["writer"].to_pylist(), strict=True)
+    return {_init_of(id, writers): created for created, id in sorted(streams, reverse=True)}
+
+
+def _began(init: runs_pb2.Writer | None, first_stream: int | None) -> int:
+    """0 if that is not known, since a client in another language need not send either time."""
+    called = init.started_at_micros + init.skew_micros if init is not None and init.started_at_micros else 0
+    return max(called, first_stream or 0)
+
+
+def _periods(moments: _Moments, inits: Sequence[str], began: Mapping[str, int]) -> tuple[Array, Array]:
     """The starts and the ends of the periods of training, in order. None overlaps another."""
     first, last = np.full(len(inits), np.iinfo(np.int64).max), np.full(len(inits), np.iinfo(np.int64).min)
     np.minimum.at(first, moments.writer, moments.time)
@@ -91,9 +106,7 @@ def _periods(moments: _Moments, inits: Sequence[str], writers: Mapping[str, runs
     for init, start, end in zip(inits, first.tolist(), last.tolist(), strict=True):
         if start > end:
             continue
-        # The values of an imported run are older than its writer.
-        if (writer := writers.get(init)) is not None and writer.started_at_micros:
-            start = min(start, writer.started_at_micros + writer.skew_micros)
+        start = min(start, began[init] or start)  # the values of an imported run are older than its writer
         known = spans.get(init, (start, end))
         spans[init] = min(start, known[0]), max(end, known[1])
     starts, ends = np.array(sorted(spans.values()), np.int64).T

@@ -142,9 +142,10 @@ def _curve(study: Study[Points], line: Line, ends: Array, bootstrap: Bootstrap) 
 
     values, tasks = study.of_seeds(line, means_then_final), grouped(line.tasks)
     has_task = np.column_stack([~np.isnan(values[:, places]).all(axis=1) for places in tasks.values()])
-    is_whole = has_task.all(axis=1)
+    present = has_task.sum(axis=1)
+    is_whole = present == len(tasks)
     # A statistic of the other tasks alone would look like a rise or a fall of the suite's.
-    is_partial = (has_task.any(axis=1) & ~is_whole)[:-1]
+    is_partial = ((present > 0) & ~is_whole)[:-1]
     lacking = [task for task, has in zip(tasks, has_task[:-1][is_partial].T, strict=True) if not has.all()]
     bins = np.flatnonzero(is_whole[:-1])
     estimates = study.estimates(line, values[bins], bootstrap) if len(bins) else None

@@ -53,16 +53,17 @@ def scales_from(normalize: Any) -> Callable[[Label], Scale]:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise BadQuery(f"{path} is not text in UTF-8; save it as CSV or JSON in that encoding") from None
-    entries = list(_json_entries(text, path) if text.lstrip().startswith(("{", "[")) else _csv_entries(text, path))
+    is_json = path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "["))
+    entries = list(_json_entries(text, path) if is_json else _csv_entries(text, path))
     return lambda task: _of_file(entries, path, task)
 
 
 def _of_mapping(normalize: Mapping[Any, Any], task: Label) -> Scale:
     try:
-        zero, one = map(float, normalize[task])
+        scores = list(map(float, normalize[task]))
     except (KeyError, TypeError, ValueError):
-        zero = one = math.nan
-    return _scale(zero, one, task, "normalize")
+        scores = []
+    return _scale(scores, task, "normalize")
 
 
 def _of_file(entries: Sequence[_Entry], path: Path, task: Label) -> Scale:
@@ -70,13 +71,14 @@ def _of_file(entries: Sequence[_Entry], path: Path, task: Label) -> Scale:
     if not own:
         has = listed([entry.task for entry in entries]) or "none"
         raise BadQuery(f"{path} has no scores for the task {task!r}; it has {has}")
-    scales = {_scale(_number(one, one.scores[0]), _number(one, one.scores[1]), task, one.where) for one in own}
+    scales = {_scale([_number(entry, score) for score in entry.scores], task, entry.where) for entry in own}
     if len(scales) > 1:
         raise BadQuery(f"{path} has the task {task!r} more than once, with different scores; keep one")
     return scales.pop()
 
 
-def _scale(zero: float, one: float, task: Label, where: str) -> Scale:
+def _scale(scores: Sequence[float], task: Label, where: str) -> Scale:
+    zero, one = scores if len(scores) == 2 else (0.0, 0.0)
     if not math.isfinite(one - zero) or one == zero:
         raise BadQuery(f"{where} needs two different scores for the task {task!r}: those that count as 0 and 1")
     return Scale(zero, one - zero)
@@ -98,10 +100,12 @@ def _number(entry: _Entry, value: Any) -> float:
         remedy = "drop the mark if it groups thousands, or else add a 0 at the end"
         raise BadQuery(f"{entry.where} has {text!r}, whose mark may stand for thousands or for decimals; {remedy}")
     try:
-        return float(text.replace(",", ".") if entry.has_semicolons else text)
+        number = float(text.replace(",", ".") if entry.has_semicolons else text)
     except ValueError:
-        remedy = "write a number such as -1234.5"
-        raise BadQuery(f"{entry.where} has {value!r} as a score of {entry.task!r}; {remedy}") from None
+        number = math.nan
+    if not math.isfinite(number):
+        raise BadQuery(f"{entry.where} has {value!r} as a score of {entry.task!r}; write a number such as -1234.5")
+    return number
 
 
 def _places(names: Sequence[str], roles: Sequence[str], where: str) -> list[int] | None:
@@ -139,7 +143,7 @@ def _csv_entries(text: str, path: Path) -> Iterator[_Entry]:
             raise BadQuery(f"line {reader.line_num} of {path} is not CSV: {error}") from None
         if places is not None:
             return
-    raise BadQuery(f"{path} has no header that names its columns; begin it with the line task,zero,one")
+    raise BadQuery(f"{path} has no header that names all three columns; begin it with the line task,zero,one")
 
 
 def _json_entries(text: str, path: Path) -> Iterator[_Entry]:
@@ -155,5 +159,4 @@ def _json_entries(text: str, path: Path) -> Iterator[_Entry]:
         if isinstance(scores, tuple):
             places = _places([name for name, _ in scores], ["zero", "one"], f"{task!r} in {path}")
             scores = [scores[at][1] for at in places or ()]
-        is_pair = isinstance(scores, list) and len(scores) == 2
-        yield _Entry(task.strip(), str(path), scores if is_pair else [math.nan, math.nan])
+        yield _Entry(task.strip(), str(path), scores if isinstance(scores, list) else [scores])

@@ -43,7 +43,8 @@ def table_of(
         kinds.append([study.is_transformed(one.experiment) for one in (line, other or line)])
     is_transformed = np.repeat(np.array(kinds, bool).reshape(-1, 2), np.array(list(map(len, batches)), int), axis=0)
     table = pa.Table.from_batches(batches, schema).combine_chunks()
-    table = with_value_names(table, measure.label, ~is_transformed.all(axis=1), is_transformed.any(axis=1))
+    own, of_other = is_transformed.T
+    table = with_value_names(table, measure.label, ~(own & of_other), own | of_other)
     described |= {
         "metric": value_name(measure.label, [kind for pair in kinds for kind in pair]),
         "phase": "" if measure.kind == "log" else measure.phase,
