@@ -11,7 +11,9 @@ from rollbook._measures.numbering import Numbering
 from rollbook._reading.stored_run import StoredRun
 from rollbook._store.arrow import to_numpy
 
-_WINS = pa.schema({"stream": pa.string(), "team": pa.string(), "step": pa.int64(), "value": pa.float64()})
+_WINS = pa.schema(
+    {"stream": pa.string(), "team": pa.string(), "episode": pa.int64(), "step": pa.int64(), "value": pa.float64()}
+)
 
 
 def team_wins(run: StoredRun, phase: str) -> pa.Table:
@@ -24,6 +26,7 @@ def team_wins(run: StoredRun, phase: str) -> pa.Table:
     if not lives:
         return _WINS.empty_table()
     episode, ends = episode_ends(lives)
+    numbers = ends["episode"]
     ends["interrupted"][still_open(run, streams, ends)] = True
     stream_ids, found = pa.array(streams.values, pa.string()), []
     for number, team in enumerate(teams.values):
@@ -32,7 +35,8 @@ def team_wins(run: StoredRun, phase: str) -> pa.Table:
         played[episode[own]], won[episode[own & lives["win"]]] = True, True
         played &= ~ends["interrupted"]
         columns = [stream_ids.take(ends["stream"][played]), pa.repeat(pa.scalar(team, pa.string()), int(played.sum()))]
-        found.append(pa.table([*columns, ends["step"][played], won[played].astype(float)], schema=_WINS))
+        columns += [numbers[played], ends["step"][played], won[played].astype(float)]
+        found.append(pa.table(columns, schema=_WINS))
     return pa.concat_tables(found)
 
 

@@ -4,11 +4,9 @@ Bins here are a power of two wide. So a run is summed up alone, in one pass, bef
 can be remembered; and the points of a live curve stay where they are as it grows.
 """
 
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,17 +25,16 @@ from rollbook._measures.measures import (
     within,
 )
 from rollbook._measures.threads import for_each
-from rollbook._reading.stored_run import StoredRun, state_name
+from rollbook._reading.stored_run import StoredRun
 from rollbook._store.arrow import to_numpy
 from rollbook.analysis._bins import Band, Sums, bands, final_value
 from rollbook.analysis._bootstrap import STATS, Bootstrap
 from rollbook.analysis._experiments import differing_keys, experiments
 from rollbook.analysis._groups import Label, Member
+from rollbook.analysis._memory import RunMemory
 
 MOST_POINTS = 2000
 _RESAMPLES = 1000
-_ENTRY_BYTES = 1024  # about what a key and its objects take
-_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -75,6 +72,7 @@ class Chart:
     lost: int = 0
     interrupted: int = 0
     absent: int = 0  # runs that have no value at all, though other seeds of theirs do
+    per_point: float = 0.0  # how many values a run has in a point, on average
 
 
 class _Summed(NamedTuple):
@@ -92,9 +90,7 @@ class Charts:
     """Draws up charts, and remembers the sums of runs that have ended. Many threads may use one."""
 
     def __init__(self, memory_bytes: int = 64 * MIB) -> None:
-        self._spare_bytes = memory_bytes
-        self._kept: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-        self._lock = threading.Lock()
+        self._remembered = RunMemory(memory_bytes).remembered
 
     def chart(
         self,
@@ -145,7 +141,8 @@ class Charts:
             not found[at].by_team for group in {band.group for band in together} for at in groups[group].places
         )
         left_out = sum(one.nonfinite for one in found), sum(one.lost for one in found), cut, absent
-        return Chart(list(map(line, together)), list(map(line, apart)), len(groups), 1 << shift, *left_out)
+        drawn = list(map(line, together)), list(map(line, apart))
+        return Chart(*drawn, len(groups), 1 << shift, *left_out, per_point=_per_point(sums))
 
     def offered(self, runs: Sequence[StoredRun]) -> AvailableMeasures:
         """What any of `runs` has curves of."""
@@ -180,29 +177,6 @@ class Charts:
         cut = self._remembered(run, question, lambda: interrupted(run, measure.phase), lambda rows: rows.nbytes)
         return by_env, int(within(to_numpy(cut["step"]), start, stop).sum())
 
-    def _remembered(
-        self, run: StoredRun, question: Hashable, answer: Callable[[], _Result], size: Callable[[_Result], int]
-    ) -> _Result:
-        summary = run._summary
-        if state_name(summary) == "running":
-            return answer()
-        # A late sync, a resumed attempt, a deleted table and a new run of the same id each change one of these.
-        version = (summary.started_at_micros, summary.heard_at_micros, summary.size_bytes, summary.writer_count)
-        key = (run.project, run.id, version, question)
-        with self._lock:
-            if key in self._kept:
-                self._kept.move_to_end(key)
-                kept: _Result = self._kept[key][0]
-                return kept
-        found = answer()
-        with self._lock:
-            if key not in self._kept:
-                self._kept[key] = found, size(found) + _ENTRY_BYTES
-                self._spare_bytes -= self._kept[key][1]
-            while self._spare_bytes < 0 and self._kept:
-                self._spare_bytes += self._kept.popitem(last=False)[1][1]
-        return found
-
 
 def _sum(reading: EnvValues, bins: int, origin: int, is_record: bool) -> _Summed:
     by_team, nonfinite, lost = reading
@@ -226,6 +200,11 @@ def _part_of(part: _Summed, whole: _Summed) -> _Summed:
 def _widened(sums: Sums, shift: int, size: int) -> Sums:
     places = np.arange(len(sums.counts)) >> shift
     return Sums(np.bincount(places, sums.totals, size), np.bincount(places, sums.counts, size))
+
+
+def _per_point(sums: Sequence[dict[str | None, Sums]]) -> float:
+    counts = [own.counts for by_team in sums for own in by_team.values()]
+    return float(sum(own.sum() for own in counts) / max(sum(map(np.count_nonzero, counts)), 1))
 
 
 def _size(by_env: dict[Env, _Summed]) -> int:
