@@ -371,10 +371,11 @@ def test_a_live_run_advances_and_troubles_come_and_go(page, expect, store, tmp_p
     forgive(problems, "ERR_CONNECTION|ERR_EMPTY|500|503")
 
 
-def test_a_link_survives_signing_in_and_the_token_is_in_no_address(serve, page, expect, problems):
+def test_a_link_survives_signing_in_the_token_is_in_no_address_and_one_can_sign_out(serve, page, expect, problems):
     """`serve` comes first, so that the page is closed before its server is killed."""
-    server, asked = serve("--token", "sesame"), []
+    server, asked, methods = serve("--token", "sesame"), [], []
     page.on("request", lambda sent: asked.append(sent.url))
+    page.on("request", lambda sent: sent.is_navigation_request() and methods.append(sent.method))
     rollbook.init("private", id="kept", url=server.url, token="sesame").finish()
     page.goto(f"{server.http_url}/#/run?project=private&run=kept")
     for token in ("wrong", "sesame"):
@@ -385,4 +386,12 @@ def test_a_link_survives_signing_in_and_the_token_is_in_no_address(serve, page, 
     expect(page.locator("h1")).to_have_text("kept")
     assert "sesame" not in "".join(asked) + page.content()
     assert page.evaluate("document.cookie") == ""
+
+    page.go_back()
+    page.reload()  # which would send a form again, if the history had one
+    expect(page.locator("h1")).to_have_text("kept")
+    assert methods.count("POST") == 2
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_label("Token")).to_be_visible()
+    assert (page.get_by_role("alert").count(), page.context.cookies()) == (0, [])
     forgive(problems, "401")

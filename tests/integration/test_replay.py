@@ -62,15 +62,17 @@ def test_a_click_on_a_life_shows_that_life_though_its_id_is_used_eight_times(ser
     expect(fact(page, "Return")).to_have_text("123")
     expect(fact(page, "Length")).to_have_text("3")
     expect(page.locator("output")).to_contain_text("t = 7 /")
+    assert [page.get_by_role("slider").get_attribute(end) for end in ("min", "max")] == ["7", "10"]
     for returned in ("100", "120", "123"):
         expect(trace(page, "return").locator("b")).to_have_text(returned)
         page.keyboard.press("ArrowRight")
     expect(trace(page, "return").locator(".muted")).to_have_text("100 to 123")
 
-    page.get_by_label("Life", exact=True).select_option("0")
+    page.get_by_role("button", name="Choose among 9 lives").click()
+    page.locator(".lives").get_by_role("link", name="hare").first.click()
     expect(fact(page, "Outcome")).to_have_text("terminated")
     expect(fact(page, "Return")).to_have_text("2")
-    page.get_by_role("slider").fill("25")
+    page.keyboard.press("End")
     expect(page.locator(".agent.chosen code")).to_have_text("1.0")  # the final observation of this life
 
 

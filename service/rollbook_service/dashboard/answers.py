@@ -18,7 +18,18 @@ from rollbook._base.errors import BadQuery, Forbidden, NotFound, RollbookError, 
 from rollbook._book.book import source_of
 from rollbook._columns.strict_json import jsonable
 from rollbook_service.access.scoped import ScopedSource
-from rollbook_service.dashboard.queries import curves, episodes, qtables, replay, runs
+from rollbook_service.dashboard.queries import (
+    curves,
+    episodes,
+    lives,
+    matches,
+    qtables,
+    replay,
+    run_episodes,
+    runs,
+    steps,
+    whole_value,
+)
 from rollbook_service.dashboard.queries.arguments import Arguments
 from rollbook_service.dashboard.workers import REPLY, REQUEST, Question
 
@@ -29,7 +40,11 @@ _QUERIES: dict[str, Callable[[Book, Arguments], Any]] = {
     "curve": curves.curve,
     "episodes": episodes.extremes,
     "episode": replay.outline,
-    "steps": replay.steps,
+    "steps": steps.steps,
+    "lives": lives.listing,
+    "value": whole_value.page,
+    "matches": matches.matches,
+    "run_episodes": run_episodes.listing,
     "qtables": qtables.versions,
     "qtable": qtables.states,
 }

@@ -10,10 +10,10 @@ import hmac
 import html
 import time
 from collections.abc import Callable
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, quote, unquote
 
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 
 from rollbook._base.errors import Forbidden
 from rollbook_service.access.callers import READ, Caller
@@ -21,6 +21,7 @@ from rollbook_service.access.tokens import NotYetKnown, Tokens, Unknown
 from rollbook_service.dashboard.bodies import read_body
 
 _LIFETIME_SECONDS = 7 * 24 * 3600
+_PROBLEM_SECONDS = 60
 _MOST_FORM_BYTES = 16_384
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
@@ -54,6 +55,7 @@ class SignIn:
         self._now = now
         # A host's ports share their cookies, so servers with different tokens need different names.
         self._cookie = f"rollbook-{tokens.signature('cookie name')[:8]}"
+        self._problem_cookie = f"{self._cookie}-problem"
 
     def caller(self, request: Request) -> Caller | None:
         """Whose cookie the request has, if it has a valid one."""
@@ -63,10 +65,12 @@ class SignIn:
                 return caller if int(expiry) > self._now() else None
         return None
 
-    def form(self, problem: str = "") -> Response:
-        page = _PAGE.format(style=_STYLE, problem=f'<p role="alert">{problem}</p>' if problem else "")
-        headers = {"www-authenticate": "Bearer", "content-security-policy": _POLICY, "cache-control": "no-store"}
-        return HTMLResponse(page, 401, headers)
+    def form(self, request: Request) -> Response:
+        """It says once why the last token was refused."""
+        response = _form(unquote(request.cookies.get(self._problem_cookie, "")))
+        if self._problem_cookie in request.cookies:
+            _set_cookie(request, response, self._problem_cookie, "", 0)
+        return response
 
     async def submit(self, request: Request) -> Response:
         try:
@@ -78,20 +82,47 @@ class SignIn:
             caller = await self._tokens.identify_anew(token)
             caller.need(READ, "open the dashboard")
         except Unknown:
-            return self.form("That token is wrong. Ask whoever runs this server for it.")
+            return self._refuse(request, "That token is wrong. Ask whoever runs this server for it.")
         except (Forbidden, NotYetKnown) as error:
-            return self.form(html.escape(f"{str(error)[0].upper()}{str(error)[1:]}."))
+            return self._refuse(request, f"{str(error)[0].upper()}{str(error)[1:]}.")
         expiry = str(int(self._now()) + _LIFETIME_SECONDS)
         response = RedirectResponse("./", 303)
-        response.set_cookie(
-            self._cookie,
-            f"{expiry}.{self._signature(expiry, caller)}",
-            max_age=_LIFETIME_SECONDS,
-            secure="https" in (request.url.scheme, request.headers.get("x-forwarded-proto")),
-            httponly=True,
-            samesite="lax",
-        )
+        _set_cookie(request, response, self._cookie, f"{expiry}.{self._signature(expiry, caller)}", _LIFETIME_SECONDS)
+        return response
+
+    def status(self, request: Request) -> Response:
+        """Whether the browser has a cookie to give up, and the name of its token."""
+        caller = self.caller(request)
+        known = {"is_signed_in": caller is not None, "name": caller.name if caller else ""}
+        return JSONResponse(known, headers={"cache-control": "no-store"})
+
+    def sign_out(self, request: Request) -> Response:
+        response = JSONResponse({"is_signed_in": False, "name": ""})
+        _set_cookie(request, response, self._cookie, "", 0)
+        return response
+
+    def _refuse(self, request: Request, problem: str) -> Response:
+        """A browser is sent back to the form. Its history then has no POST, which Back would ask to send again."""
+        if not is_browser(request):
+            return _form(problem)
+        response = RedirectResponse("./", 303)
+        _set_cookie(request, response, self._problem_cookie, quote(problem, safe=""), _PROBLEM_SECONDS)
         return response
 
     def _signature(self, expiry: str, caller: Caller) -> str:
         return self._tokens.signature(f"signed in until {expiry}", caller)
+
+
+def is_browser(request: Request) -> bool:
+    return "text/html" in request.headers.get("accept", "")
+
+
+def _form(problem: str) -> Response:
+    page = _PAGE.format(style=_STYLE, problem=f'<p role="alert">{html.escape(problem)}</p>' if problem else "")
+    headers = {"www-authenticate": "Bearer", "content-security-policy": _POLICY, "cache-control": "no-store"}
+    return HTMLResponse(page, 401, headers)
+
+
+def _set_cookie(request: Request, response: Response, name: str, value: str, seconds: int) -> None:
+    is_secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
+    response.set_cookie(name, value, max_age=seconds, secure=is_secure, httponly=True, samesite="lax")

@@ -22,7 +22,7 @@ from rollbook_service.access.callers import METRICS, READ, Caller, role_name
 from rollbook_service.access.tokens import NotYetKnown, Tokens, Unknown, bearer
 from rollbook_service.dashboard import Dashboard
 from rollbook_service.server.listening import is_loopback
-from rollbook_service.server.sign_in import SignIn
+from rollbook_service.server.sign_in import SignIn, is_browser
 
 _OPEN_PATHS = ("/healthz", "/readyz")
 # The hash is that of no text: plotly adds an empty style sheet, and then its rules one by one.
@@ -120,6 +120,9 @@ class _Guard:
             return PlainTextResponse("this server listens on loopback; address it as localhost or 127.0.0.1\n", 403)
         if (request.method, path) == ("POST", "/"):
             return await self._sign_in.submit(request)
+        # Another site's page cannot send this method without asking first, and is never told that it may.
+        if (request.method, path) == ("DELETE", "/session"):
+            return self._sign_in.sign_out(request)
         if path in _OPEN_PATHS:
             return self._app
         role, to = (METRICS, "scrape /metrics") if path == "/metrics" else (READ, "open the dashboard")
@@ -128,13 +131,13 @@ class _Guard:
             request.state.caller = self._sign_in.caller(request) or await self._tokens.identify_anew(secret)
             request.state.caller.need(role, to)
         except Unknown as error:
-            if path == "/" and "text/html" in headers.get("accept", ""):
-                return self._sign_in.form()
+            if path == "/" and is_browser(request):
+                return self._sign_in.form(request)
             text = f"{error}; send the header Authorization: Bearer <token>, with the role {role_name(role)}\n"
             return PlainTextResponse(text, 401, {"www-authenticate": "Bearer"})
         except (Forbidden, NotYetKnown) as error:
             return PlainTextResponse(f"{error}\n", 403 if isinstance(error, Forbidden) else 503)
-        return self._app
+        return self._sign_in.status(request) if (request.method, path) == ("GET", "/session") else self._app
 
 
 class _Visible(Collector):

@@ -161,7 +161,7 @@ def test_teams_have_curves_and_episodes_of_their_own(ask):
     assert ask("metrics", runs=[TALK_RUN])["teams"] == ["blue", "red"]
     rates = ask("curve", runs=[TALK_RUN], metric="team:win_rate")["lines"]
     assert {line["team"]: line["value"] for line in rates} == {"red": [0], "blue": [1]}
-    red = ask("episodes", runs=[TALK_RUN], metric="team:win_rate", team="red")
+    red = ask("episodes", runs=[TALK_RUN], metric="team:reward", team="red")
     assert [(life["agent"], life["value"]) for life in red["best"] + red["worst"]] == [("a", 0.5)]
 
 
@@ -182,7 +182,8 @@ def test_a_long_episode_has_few_points_and_loses_no_reward(ask):
     outline = ask("episode", **episode)
     traces, t = {trace["name"]: trace["values"] for trace in outline["traces"]}, outline["traces"][2]["t"]
     assert (outline["length"], t[0], t[-1]) == (LONG, 0, LONG - 1) and len(t) <= 2000
-    assert traces["action"] == traces["obs[0]"] == [-value for value in traces["obs[1]"]] == t
+    assert traces["action"] == t
+    assert traces["obs[0]"] == [-value for value in traces["obs[1]"]] == [*t, LONG]
     assert (sum(traces["reward"]), traces["return"][-1]) == (1, 1)
     last = ask("steps", **episode, start=LONG - 2, stop=LONG + 50)
     assert [(step["t"], step["agents"][0]["action"][0]["text"]) for step in last] == [(4098, "4098"), (4099, "4099")]
@@ -201,7 +202,7 @@ def test_each_agent_has_its_own_steps_and_messages_are_kept(ask):
 def test_two_versions_of_a_mapping_differ_by_state(ask):
     found = ask("qtable", run=FRAMES_RUN, agent="agent", version=1, against=0, show="changed")
     greedy = {row["state"]: [row[s] and row[s]["greedy"] for s in ("before", "after")] for row in found["page"]}
-    assert greedy == {'"a"': ["x", "y"], '"b"': ["y", "y"], '"gone"': ["x", None]}
+    assert greedy == {"'a'": ["x", "y"], "'b'": ["y", "y"], "'gone'": ["x", None]}
     assert (found["states"], found["changed"], found["turned"], found["not_finite"]) == (4, 3, 1, 1)
     assert found["map"]["value"] == [1, 3, 2, "NaN"]
 

@@ -60,6 +60,12 @@ class Arguments:
     def optional_whole(self, name: str) -> int | None:
         return self.whole(name) if self.has(name) else None
 
+    def share(self, name: str) -> float:
+        value = self._given.get(name)
+        if not isinstance(value, (int, float)) or isinstance(value, bool) or not 0 <= value <= 1:
+            raise BadQuery(f"{name} must be a number from 0 to 1; check the address")
+        return float(value)
+
     def flag(self, name: str) -> bool:
         return self._given.get(name) is True
 

@@ -14,6 +14,9 @@ from rollbook_service.dashboard.queries.arguments import Arguments
 
 _FEWEST_BINS = 16
 _ENOUGH_ATTENDANCE = 0.85
+_WIN_RATE = "team:win_rate"
+_ENOUGH_MATCHES = 20  # of one run in one point
+_FEWEST_WIN_RATE_BINS = 4
 _CHARTS = Charts()  # it remembers the runs that have ended for as long as this worker lives
 
 
@@ -22,7 +25,10 @@ def metrics(book: Book, arguments: Arguments) -> dict[str, list[str]]:
 
 
 def curve(book: Book, arguments: Arguments) -> dict[str, Any]:
-    """With `fit`, it takes fewer bins where most would hold only some of the seeds, as happens with rare values."""
+    """With `fit`, it takes fewer bins where most would hold only some of the seeds, as happens with rare values.
+
+    It does so too where a win rate would rest on a handful of matches.
+    """
     start, stop = span(arguments)
     runs, by = arguments.runs(book), arguments.name("by", "group")
     chart_of = partial(
@@ -41,11 +47,17 @@ def curve(book: Book, arguments: Arguments) -> dict[str, Any]:
     while fit and bins > _FEWEST_BINS and (share := _attendance(chart)) < _ENOUGH_ATTENDANCE:
         bins = max(bins >> math.ceil(-math.log2(share)), _FEWEST_BINS)
         chart = chart_of(bins=bins, each_run=True)
+    is_fitted_rate = fit and arguments.name("metric") == _WIN_RATE
+    while is_fitted_rate and bins > _FEWEST_WIN_RATE_BINS and 0 < chart.per_point < _ENOUGH_MATCHES:
+        # A point has a match at least, so where matches are rare this takes several rounds.
+        bins = max(bins >> math.ceil(math.log2(_ENOUGH_MATCHES / chart.per_point)), _FEWEST_WIN_RATE_BINS)
+        chart = chart_of(bins=bins, each_run=each_run)
     return {
         "lines": list(map(_line, chart.lines)),
         "run_lines": list(map(_line, chart.run_lines)) if each_run else [],
         "groups": chart.groups,
         "width": chart.width,
+        "per_point": chart.per_point,
         "nonfinite": chart.nonfinite,
         "absent": chart.absent,
         "lost": chart.lost,

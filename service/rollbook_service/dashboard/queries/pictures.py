@@ -4,24 +4,21 @@ import base64
 import struct
 import zlib
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from rollbook._columns.column import Array
 
-_MOST_PICTURES = 16
+_MANY_CHANNELS = 4  # times the longer side of a board
 _MOST_SIDE = 1024  # a larger picture is thinned out
 _LEAST_FRAME_SIDE = 16  # smaller arrays hold a board's codes, not light
 _NOT_FINITE = (255, 0, 255)
 
 
-def pictures(array: Array) -> list[dict[str, Any]]:
-    """Each one's `url`, `width`, `height` and `note`, which says which part it is and what black and white mean."""
-    if array.dtype.kind not in "biuf" or not array.size or sum(side > 1 for side in array.shape) < 2:
-        return []
-    return [_picture(plane, place) for plane, place in islice(_planes(array, []), _MOST_PICTURES)]
+def planes(array: Array) -> Iterator[tuple[Array, str]]:
+    """The parts of a numeric array that each make a picture, with their places in it. A vector has none."""
+    return _planes(array, []) if array.size and sum(side > 1 for side in array.shape) > 1 else iter(())
 
 
 def _planes(array: Array, place: list[str]) -> Iterator[tuple[Array, str]]:
@@ -29,12 +26,23 @@ def _planes(array: Array, place: list[str]) -> Iterator[tuple[Array, str]]:
         yield array, f"[{', '.join(place)}]" if place else ""
     elif array.ndim == 3 and _is_colour(np.moveaxis(array, 0, -1)):
         yield from _planes(np.moveaxis(array, 0, -1), place)
-    elif array.ndim == 3 and array.shape[2] < array.shape[0]:
+    elif array.ndim == 3 and _has_channels_last(*array.shape):
         for index in range(array.shape[2]):
             yield from _planes(array[:, :, index], [*place, "…", str(index)])
     else:
         for index, part in enumerate(array):
             yield from _planes(part, [*place, str(index)])
+
+
+def _has_channels_last(first: int, middle: int, last: int) -> bool:
+    """Two equal sides make a board, and so do two short ones beside a long one. A frame has few channels."""
+    if 1 in (first, last):
+        return last < first
+    if middle in (first, last):
+        return middle != last
+    if max(first, last) >= _MANY_CHANNELS * max(middle, min(first, last)):
+        return last > first
+    return last < first
 
 
 def _is_colour(array: Array) -> bool:
@@ -43,7 +51,8 @@ def _is_colour(array: Array) -> bool:
     return bool(array.dtype == np.uint8 or (array.dtype.kind == "f" and array.min() >= 0 and array.max() <= 1))
 
 
-def _picture(plane: Array, place: str) -> dict[str, Any]:
+def picture(plane: Array, place: str) -> dict[str, Any]:
+    """Its `url`, `width`, `height` and `note`, which says which part it is and what black and white mean."""
     every = -(-max(plane.shape[:2]) // _MOST_SIDE)
     plane, note = plane[::every, ::every], place
     if plane.ndim == 3:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,18 +16,21 @@ from rollbook._columns.column import Array
 from rollbook._reading.qtable import state_count, stored_key
 from rollbook._store.arrow import to_numpy
 from rollbook_service.dashboard.queries.arguments import Arguments
+from rollbook_service.dashboard.queries.literals import state_json
+from rollbook_service.dashboard.queries.paging import Page
 
 _PAGE_STATES = 50
 _MOST_ACTIONS = 64  # that a row shows
 _MOST_MAPPED = 10_000  # states
 _MOST_STATES = 1_000_000  # comparing two such versions takes most of a gigabyte of the server's memory
 _ORDERS = ("state", "value", "change")
+_AS_JSON = {",)": "]", "(": "[", ")": "]", "'": '"', "True": "true", "False": "false", "None": "null"}
 
 
 @dataclass
 class _Version:
     rows: pa.Table
-    greedy: pa.Array | None  # each state's best action, as text; None if there are no actions to choose from
+    greedy: pa.Array | None  # each state's best action, as id text; None if there are no actions to choose from
 
     @classmethod
     def read(cls, table: QTable) -> "_Version":
@@ -36,17 +40,17 @@ class _Version:
         except RollbookError:
             return cls(rows, None)
         if not isinstance(policy, dict):
-            return cls(rows, pa.array(policy.ravel()).cast(pa.string()))
+            return cls(rows, pc.binary_join_element_wise("~", pa.array(policy.ravel()).cast(pa.string()), ""))
         actions = list(policy.values())
         if any(isinstance(action, tuple) for action in actions):
             actions = list(map(_flat_action, actions, table.table.values()))
-        labels = {action: None if action is None else _label(codec.id_text(action)) for action in set(actions)}
-        return cls(rows, pa.array([labels[action] for action in actions], pa.string()))
+        id_text = lru_cache(maxsize=None, typed=True)(codec.id_text)  # 1 and True are equal, and are different actions
+        return cls(rows, pa.array([None if action is None else id_text(action) for action in actions], pa.string()))
 
     def state(self, index: int) -> dict[str, Any]:
         row = self.rows.slice(index, 1).to_pylist()[0]
         values = row["values"][:_MOST_ACTIONS]
-        actions = [_label(name) for name in row["actions"] or map(str, range(len(values)))]
+        actions = row["actions"] or map(codec.id_text, range(len(values)))
         greedy = None if self.greedy is None else self.greedy[index].as_py()
         return {"values": list(zip(actions, values, strict=False)), "greedy": greedy, "width": len(row["values"])}
 
@@ -80,7 +84,7 @@ class _Comparison:
 
     def row(self, index: int) -> dict[str, Any]:
         return {
-            "state": self.names[index].as_py(),
+            "state": _printed(self.names[index : index + 1])[0],
             "after": self.new.state(index) if index < self.size else None,
             "before": self.old.state(self.before[index]) if self.old and self.before[index] >= 0 else None,
         }
@@ -97,7 +101,7 @@ class _Comparison:
             "turned": int(self.turned.sum()),
             "has_policy": greedy is not None,
             "map": {
-                "state": self.names[mapped].to_pylist(),
+                "state": _printed(self.names[mapped]),
                 "value": self.value[mapped],
                 "greedy": None if greedy is None else greedy[mapped].to_pylist(),
                 "change": self.change[mapped],
@@ -120,9 +124,14 @@ def versions(book: Book, arguments: Arguments) -> dict[str, Any]:
 
 
 def states(book: Book, arguments: Arguments) -> dict[str, Any]:
-    """A page of the states of `version`, a map of them all, and what has changed since the version `against`."""
+    """A page of the states of `version`, a map of them all, and what has changed since the version `against`.
+
+    States are given as Python prints them, and actions as id text.
+    """
     agent = arguments.text("agent")
     saved = [table for table in arguments.run(book).qtables() if codec.id_text(table.agent) == agent]
+    if not saved:
+        raise NotFound(f"that run has no Q-table of the agent {agent!r}; choose another")
     table = _chosen(saved, arguments.whole("version"))
     other = _chosen(saved, arguments.whole("against")) if arguments.has("against") else None
     key = tuple(None if one is None else stored_key(one) for one in (table, other))
@@ -131,23 +140,32 @@ def states(book: Book, arguments: Arguments) -> dict[str, Any]:
         _kept[key] = _Comparison(table, other)
     compared = _kept[key]
     listed = _listed(compared, arguments)
-    offset = min(arguments.whole("offset", 0), max(len(listed) - 1, 0)) // _PAGE_STATES * _PAGE_STATES
-    page = list(map(compared.row, listed[offset : offset + _PAGE_STATES].tolist()))
-    return compared.overview() | {"matches": len(listed), "offset": offset, "page_size": _PAGE_STATES, "page": page}
+    page = Page.of(arguments, len(listed), _PAGE_STATES)
+    return compared.overview() | page._asdict() | {"page": list(map(compared.row, listed[page.rows].tolist()))}
 
 
 def _listed(compared: _Comparison, arguments: Arguments) -> Array:
     """The places of the states that `show` and `find` leave, in `order`."""
     shows = {"all": np.ones(len(compared.names), bool), "changed": compared.change >= 0, "policy": compared.turned}
     kept = shows[arguments.choice("show", shows, "all")]
-    if wanted := arguments.text("find", "").replace(" ", ""):
-        plain = pc.replace_substring(compared.names, " ", "")
-        exact = to_numpy(pc.equal(plain, wanted))
-        kept = kept & (exact if exact.any() else to_numpy(pc.match_substring(plain, wanted)))
+    if wanted := arguments.text("find", "").strip():
+        kept = kept & _matching(compared.names, wanted)
     places, order = np.flatnonzero(kept), arguments.choice("order", _ORDERS, "state")
     if order == "state":
         return places
     return places[np.argsort(-(compared.value if order == "value" else compared.change)[places], kind="stable")]
+
+
+def _matching(names: pa.Array, wanted: str) -> Array:
+    """The state that `wanted` is, as Python or as JSON has it, or else all those that it is a part of."""
+    for exact in filter(None, (state_json(wanted), wanted)):
+        if (is_it := to_numpy(pc.equal(names, exact))).any():
+            return is_it
+    plain, part = pc.replace_substring(names, " ", ""), wanted.replace(" ", "")
+    found = to_numpy(pc.match_substring(plain, part))
+    for printed, stored in _AS_JSON.items():
+        part = part.replace(printed, stored)
+    return np.asarray(found | to_numpy(pc.match_substring(plain, part)))
 
 
 def _chosen(saved: list[QTable], version: int) -> QTable:
@@ -167,8 +185,12 @@ def _flat_action(action: Any, row: Any) -> Any:
     return int(np.ravel_multi_index(action, row.shape)) if is_index else action
 
 
-def _label(id_text: str) -> str:
-    return id_text.removeprefix("~")
+def _printed(names: pa.Array) -> list[str]:
+    texts = names.to_pylist()
+    try:
+        return list(map(repr, codec.loads_keys(texts)))
+    except ValueError:  # Python refuses to print a whole number of thousands of digits
+        return list(texts)
 
 
 def _places(names: Any, among: Any) -> Array:

@@ -1,229 +1,153 @@
-"""One episode: its outline, and its steps a page at a time. An hour of frames is never in memory at once."""
+"""The outline of one episode: its facts, its neighbours, and the life whose traces are shown."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice, product
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollbook import Book, Rollout, StoredRun
+from rollbook import Book, Rollout
 from rollbook._base.errors import NotFound
-from rollbook._columns import codec, unpack
-from rollbook._reading.episode_rows import EpisodeRows, note_lost_rewards
 from rollbook._reading.episode_steps import EpisodeSteps
 from rollbook._reading.games import GAME_COLUMNS, scoring_rows
-from rollbook._reading.stored_run import tables_of
 from rollbook._store.arrow import flat, to_numpy
-from rollbook_service.dashboard.queries import traces
+from rollbook_service.dashboard.queries import life_traces, traces
 from rollbook_service.dashboard.queries.arguments import Arguments
-from rollbook_service.dashboard.queries.values import as_texts, shown, text_of
-
-_PAGE_BYTES = 4 << 20
-_PAGE_ROWS = 200
-_OWNER = ["agent", "life"]
-_RESULT = ["team", "total_reward", "total_reward_vector", "length", "outcome", "win", "step", "has_steps"]
-_REWARDS = ["t", *_OWNER, "reward", "reward_vector"]
-_Life = dict[str, Any]
-
-
-class _Episode:
-    def __init__(self, book: Book, arguments: Arguments) -> None:
-        self.run: StoredRun = arguments.run(book)
-        self.stream, self.number = arguments.text("stream"), arguments.whole("episode")
-
-    def scan(self, table: str, columns: Sequence[str] | None = None, **filters: Any) -> Iterator[pa.Table]:
-        filters = {"stream": self.stream, "episode": self.number} | filters
-        return (piece for piece in tables_of(self.run).scan(table, columns, filters, True) if piece.num_rows)
-
-    def pieces(self, table: str, columns: Sequence[str] | None = None, **filters: Any) -> list[pa.Table]:
-        return list(self.scan(table, columns, **filters))
-
-    def rows(self, **pieces: list[pa.Table]) -> EpisodeRows:
-        rows = EpisodeRows(self.stream, self.number)
-        rows.pieces |= pieces
-        return rows
-
-    def rollout(self, **pieces: list[pa.Table]) -> Rollout:
-        """It has only these rows."""
-        return Rollout(self.run.id, EpisodeSteps(self.rows(**pieces)))
-
-    def rewards(self, steps: slice | None = None, **owner: Any) -> EpisodeRows:
-        """The rows of `episodes`, and of `steps` the columns `_REWARDS`."""
-        ended = self.pieces("episodes", **owner)  # first: once a life has its row, all its steps are there
-        rows = self.rows(episodes=ended, steps=self.pieces("steps", _REWARDS, **owner, t=steps or slice(0, None)))
-        note_lost_rewards(tables_of(self.run), [rows])
-        return rows
+from rollbook_service.dashboard.queries.episode import Episode, Owner, of_life
+from rollbook_service.dashboard.queries.lives import Life, Lives, lives_of, missing_steps
+from rollbook_service.dashboard.queries.steps import MOST_AGENTS, page_size
+from rollbook_service.dashboard.queries.values import as_texts, shown
 
 
 def outline(book: Book, arguments: Arguments) -> dict[str, Any]:
-    """Its lives and annotations, and one life's traces: by default those of the first agent's latest life."""
-    episode = _Episode(book, arguments)
-    is_running = episode.run.state == "running"  # first: once it has ended, all its rows are there
-    rows = episode.rewards()
-    stepped = pa.table({name: rows.column("steps", name) for name in _REWARDS})
-    if not rows.lives and not stepped.num_rows:
-        raise NotFound(f"run {episode.run.name!r} has no episode {episode.number} in that stream, or it is superseded")
-    lives = _lives(rows, stepped)
-    agents = list(dict.fromkeys(life["agent"] for life in lives))
-    agent = arguments.text("agent", "") if arguments.text("agent", "") in agents else next(iter(agents), "")
-    own = {life["life"]: life for life in lives if life["agent"] == agent}
-    number = arguments.whole("life", max(own, default=0))
-    if own and number not in own:
-        raise NotFound(f"{agent!r} has no life {number} in episode {episode.number}; its last is life {max(own)}")
-    chosen = own.get(number)
-    whole = episode.rollout(episodes=rows.pieces["episodes"], annotations=episode.pieces("annotations"))
-    notes = {"params": whole.params, "repeat": whole.repeat, "env_config": whole.env_config, "metrics": whole.metrics}
-    described = episode.run.scan("streams", columns=["name", "phase", "env_id", "transformed"], stream=episode.stream)
-    result: dict[str, Any] = {
-        "stream": next(iter(described.read_all().to_pylist()), {}),
-        "seed": None if whole.seed is None else str(whole.seed),
-        "annotations": as_texts({name: note for name, note in notes.items() if note is not None and _is_given(note)}),
-        "lives": lives,
-        "agents": agents,
-        "agent": agent,
-        "life": chosen,
-        "is_live": is_running and any(life["outcome"] is None for life in lives),
-        "length": pc.max(stepped["t"]).as_py() + 1 if stepped.num_rows else 0,
-        "rows": stepped.num_rows,
-        "finals": _finals(episode, {life["agent"]: life["life"] for life in lives} | {agent: number}),
-        **_in_lane(episode, rows, lives, chosen),
-    }
-    if chosen is None or chosen["first"] is None:
-        return result | {"page": max(1, _PAGE_ROWS // max(1, len(agents))), "traces": [], "untraced": 0, "every": 1}
-    return result | _traces(episode, chosen, _of_life(stepped, agent, number), len(agents))
+    """With `life`, the replay follows that life of `agent`, and runs over its steps alone unless `whole` is set.
 
-
-def steps(book: Book, arguments: Arguments) -> list[dict[str, Any]]:
-    """Those from `start` and below `stop`, with every agent that has a row there.
-
-    Given an `agent` and its `life`, each also has `figures`: what that life's traces are at this very step. The
-    return among them counts from the step `since`, so that a late page need not read all the rewards before it.
+    Otherwise it runs over the whole episode, and shows the traces of the first life of `agent`, or its `latest`.
     """
-    episode, start = _Episode(book, arguments), arguments.whole("start")
-    span = slice(start, min(arguments.whole("stop"), start + _PAGE_ROWS))
-    pieces = episode.pieces("steps", t=span)
-    rollout = episode.rollout(steps=pieces, messages=episode.pieces("messages", t=span))
-    figures = {}
-    if arguments.has("agent"):
-        owner = arguments.text("agent"), arguments.whole("life")
-        figures = _figures(episode, pieces, span, arguments.whole("since", 0), *owner)
-    found = []
-    for step in rollout[span]:
-        held = (step.observations, step.actions, step.rewards, step.terminations, step.truncations, step.infos)
-        agents = [
-            {
-                "agent": codec.id_text(agent),
-                "obs": shown(step.observations.get(agent)),
-                "action": shown(step.actions.get(agent)),
-                "reward": np.asarray(step.rewards.get(agent)).tolist(),
-                "terminated": step.terminations.get(agent, False),
-                "truncated": step.truncations.get(agent, False),
-                "info": shown(step.infos.get(agent)),
-                "extras": shown(step.extras.get(agent)),
-            }
-            for agent in sorted({agent for column in held for agent in column}, key=codec.id_text)
-        ]
-        messages = [[text_of(part) for part in message] for message in step.messages]
-        stage = None if step.stage is None else text_of(step.stage)
-        own = list(figures.get(step.t, {}).items())
-        found.append({"t": step.t, "stage": stage, "agents": agents, "messages": messages, "figures": own})
-    return found
+    episode = Episode(book, arguments)
+    is_running = episode.run.state == "running"  # first: once it has ended, all its rows are there
+    lives = lives_of(episode)
+    life, is_followed = _chosen(episode, lives, arguments), arguments.has("life") and not arguments.flag("whole")
+    is_alone = is_followed and lives.most_at_once > MOST_AGENTS
+    own = [other.life for other in lives.all if life is not None and other.agent == life.agent]
+    first, last = (life.first, life.last) if life and is_followed else (0, lives.length - 1)
+    finals = _finals(episode, _ending_last(lives, life if is_followed else None, is_alone))
+    result: dict[str, Any] = {
+        "stream": episode.stream_facts,
+        **_annotations(episode),
+        "previous": _neighbour(episode, -1),
+        "next": _neighbour(episode, 1),
+        "length": lives.length,
+        "rows": lives.rows,
+        "life_count": len(lives.all),
+        "is_crowded": lives.most_at_once > MOST_AGENTS,
+        "life": life and life._asdict(),
+        "previous_life": max((number for number in own if life and number < life.life), default=None),
+        "next_life": min((number for number in own if life and number > life.life), default=None),
+        "missing": life and missing_steps(episode, life),
+        "is_followed": is_followed,
+        "is_alone": is_alone,
+        "span": None if first is None or not lives.length else [first, last],
+        "is_live": is_running and any(one.outcome is None for one in ([life] if life and is_followed else lives.all)),
+        # A loop's own time limit sets no flag, and truncates a life all the same.
+        "cut_by_loop": [
+            [one.agent, one.last]
+            for one in lives.all
+            if one.outcome == "truncated" and one.has_steps and not one.has_truncated_flag
+        ],
+        "finals": [
+            {"agent": one.agent, "life": one.life, "after": one.last, "obs": shown(value)} for one, _, value in finals
+        ],
+        **_in_lane(episode, lives, life),
+    }
+    if life is None or life.first is None or life.last is None:
+        return result | {"page": page_size(episode, episode.pieces("steps", t=0), lives.most_at_once), "traces": None}
+    sample = list(episode.scan_life("steps", life.owner, ["t", *traces.COLUMNS], t=[life.first, life.first + 1]))
+    final = [row for one, row, _ in finals if one is life] or [row for _, row, _ in _finals(episode, [life])]
+    drawn = life_traces.lines(episode, arguments, life.owner, slice(life.first, life.last + 1), sample, final)
+    return result | drawn | {"page": page_size(episode, sample, 1 if is_alone else lives.most_at_once)}
 
 
-def _is_given(note: Any) -> bool:
-    return not isinstance(note, Mapping) or bool(note)
+def _chosen(episode: Episode, lives: Lives, arguments: Arguments) -> Life | None:
+    """None for an episode in which no agent has had a part."""
+    if not lives.all and not arguments.has("agent") and not arguments.has("life"):
+        return None
+    stepped = [life for life in lives.all if life.rows] or lives.all
+    agent = arguments.text("agent", stepped[0].agent if stepped else "")
+    if not (own := {life.life: life for life in lives.all if life.agent == agent}):
+        raise NotFound(f"episode {episode.number} has no agent {agent!r}")
+    replayable = [number for number, life in own.items() if life.rows] or list(own)
+    number = arguments.whole("life", replayable[-1 if arguments.flag("latest") else 0])
+    if number not in own:
+        raise NotFound(f"{agent!r} has no life {number} in episode {episode.number}; its last is life {max(own)}")
+    return own[number]
 
 
-def _of_life(steps: pa.Table, agent: str, life: int) -> pa.Table:
-    return steps.filter(pc.and_(pc.equal(steps["agent"], agent), pc.equal(steps["life"], life)))
+def _annotations(episode: Episode) -> dict[str, Any]:
+    rows = episode.rows(episodes=episode.pieces("episodes"), annotations=episode.pieces("annotations"))
+    whole = Rollout(episode.run.id, EpisodeSteps(rows))
+    notes = {"params": whole.params, "repeat": whole.repeat, "env_config": whole.env_config, "metrics": whole.metrics}
+    given = {name: note for name, note in notes.items() if (note if isinstance(note, Mapping) else note is not None)}
+    return {"seed": None if whole.seed is None else str(whole.seed), "annotations": as_texts(given)}
 
 
-def _lives(rows: EpisodeRows, stepped: pa.Table) -> list[_Life]:
-    """In order of agent and number, with the `first` and `last` of their steps. An open one's results are None."""
-    found = {(life["agent"], life["life"]): life for life in rows.rows("episodes", [*_OWNER, *_RESULT])}
-    spans = stepped.group_by(_OWNER).aggregate([("t", "min"), ("t", "max")]).drop_null().to_pylist()
-    steps = {(span["agent"], span["life"]): (span["t_min"], span["t_max"]) for span in spans}
-    return [
-        (found.get(owner) or dict(zip(_OWNER, owner, strict=True)) | dict.fromkeys(_RESULT))
-        | dict(zip(("first", "last"), steps.get(owner, (None, None)), strict=True))
-        | {"lost_rewards": rows.lost_rewards(*owner)}
-        for owner in sorted(found.keys() | steps.keys())
-    ]
+def _neighbour(episode: Episode, direction: int) -> int | None:
+    """The number of the stream's nearest episode on that side, ended or open. Nearly always it is the adjacent one."""
+    adjacent, tables = episode.number + direction, ("episodes", "steps")
+    if adjacent < 0:
+        return None
+    if any(any(episode.scan(table, ["episode"], episode=adjacent)) for table in tables):
+        return adjacent
+    beyond = slice(adjacent, None) if direction > 0 else slice(0, adjacent)
+    pieces = (piece for table in tables for piece in episode.scan(table, ["episode"], episode=beyond))
+    ends: list[int] = [end for piece in pieces for end in pc.min_max(piece["episode"]).as_py().values()]
+    return min(ends, key=lambda number: number * direction, default=None)
 
 
-def _in_lane(episode: _Episode, rows: EpisodeRows, lives: list[_Life], chosen: _Life | None) -> dict[str, Any]:
+def _ending_last(lives: Lives, followed: Life | None, is_alone: bool) -> list[Life]:
+    """Those whose final observations the replay's last stop shows."""
+    if followed is not None:
+        if not followed.has_steps:
+            return []
+        others = [] if is_alone else [life for life in lives.all if life.last == followed.last and life is not followed]
+        return [followed, *others]
+    latest = {life.agent: life for life in lives.all if life.rows}
+    ended = [life for life in latest.values() if life.has_steps]
+    if len(ended) < len(latest):  # the episode has no end while some agent's life has none
+        return []
+    chosen = {life.owner for life in sorted(ended, key=lambda life: -(life.last or 0))[:MOST_AGENTS]}
+    return [life for life in ended if life.owner in chosen]
+
+
+def _finals(episode: Episode, lives: list[Life]) -> list[tuple[Life, pa.Table, Any]]:
+    """Each life's row of `finals`, and its observation there, if it has one that followed its last stored step."""
+    wanted: dict[Owner, Life] = {life.owner: life for life in lives if life.has_steps}
+    if not wanted:
+        return []
+    pieces = episode.pieces("finals", agent=[agent for agent, _ in wanted], life=[number for _, number in wanted])
+    rows = [(life, own) for life in wanted.values() for piece in pieces if (own := of_life(piece, life.owner)).num_rows]
+    found = [(life, row, episode.values("finals", [row], "obs")[0]) for life, row in rows]
+    return [(life, row, value) for life, row, value in found if value is not None]
+
+
+def _in_lane(episode: Episode, lives: Lives, chosen: Life | None) -> dict[str, Any]:
     """What its lane's other episodes tell: the life's `game`, if that has a score, and whether no more can come.
 
     That every life has ended does not settle it: agents may be born yet, and an interruption may prove a time limit.
     """
-    if chosen is None or chosen["outcome"] is None:
+    if chosen is None or chosen.outcome is None:
         return {"game": None, "is_settled": False}
-    lane = rows.column("episodes", "lane")[0].as_py()
-    pieces = episode.pieces("episodes", GAME_COLUMNS, episode=slice(0, None), lane=lane, agent=chosen["agent"])
+    pieces = episode.pieces("episodes", GAME_COLUMNS, episode=slice(0, None), lane=chosen.lane, agent=chosen.agent)
     if not pieces:  # they were superseded or deleted just now
         return {"game": None, "is_settled": False}
     others = pa.concat_tables(pieces)
     numbers, scoring = to_numpy(others["episode"]), scoring_rows(others)
-    is_chosen = (numbers == episode.number) & (to_numpy(others["life"]) == chosen["life"])
+    is_chosen = (numbers == episode.number) & (to_numpy(others["life"]) == chosen.life)
     game, last = None, int(scoring[is_chosen].max(initial=-1))
     if last >= 0 and others["outcome"][last].as_py() != "interrupted":
         episodes = np.sort(numbers[scoring == last]).tolist()
         game = {"episodes": episodes, "raw_reward": others["raw_reward"][last].as_py()}
-    has_ended = all(life["outcome"] in ("terminated", "truncated") for life in lives)
+    has_ended = all(life.outcome in ("terminated", "truncated") for life in lives.all)
     awaits_score = last < 0 and others["game"].filter(flat(is_chosen)).null_count == 0
     return {"game": game, "is_settled": has_ended and bool(numbers.max() > episode.number) and not awaits_score}
-
-
-def _finals(episode: _Episode, lives: Mapping[str, int]) -> list[dict[str, Any]]:
-    """The observation after the last step of one life of each agent, if that life has ended."""
-    rows = episode.rows(finals=episode.pieces("finals"))
-    if not (owners := rows.rows("finals", _OWNER)):
-        return []
-    values = unpack.variant_values(rows.variants("finals", "obs"), len(owners))
-    finals = zip(owners, values, strict=True)
-    found = {
-        own["agent"]: value for own, value in finals if value is not None and lives.get(own["agent"]) == own["life"]
-    }
-    return [{"agent": agent, "obs": shown(found[agent])} for agent in sorted(found)]
-
-
-def _traces(episode: _Episode, life: _Life, rewards: pa.Table, agents: int) -> dict[str, Any]:
-    """`rewards` has the life's rows."""
-    owner, early = {name: life[name] for name in _OWNER}, np.sort(to_numpy(rewards["t"]))[:2].tolist()
-    first = episode.pieces("steps", **owner, t=early)
-    row_bytes = max(sum(piece.nbytes for piece in first) // len(early), 1)
-    # Frames are by far the most to read, and have no traces.
-    observed = [piece for piece in first if piece["obs"].null_count < piece.num_rows]
-    has_numbers = not observed or any(next(traces.series_in(piece, "obs"), None) for piece in observed)
-    columns = [column for column in traces.COLUMNS if has_numbers or column != "obs"]
-    every = traces.stride(life["last"] + 1 - life["first"])
-    pieces = episode.scan("steps", ["t", *columns], **owner, t=slice(life["first"], life["last"] + 1))
-    found, untraced = traces.traced(pieces, columns, every)
-    paid = traces.reward_series(episode.rows(steps=[rewards]), life["lost_rewards"])
-    found[:0] = [traces.thinned(series, every) for pair in paid for series in pair]
-    page = max(1, min(_PAGE_ROWS // agents, _PAGE_BYTES // (row_bytes * agents)))
-    return {"page": page, "every": every, "traces": [series._asdict() for series in found], "untraced": untraced}
-
-
-def _figures(
-    episode: _Episode, page: list[pa.Table], span: slice, since: int, agent: str, life: int
-) -> dict[int, dict[str, Any]]:
-    """For each step of a page, the life's numbers by the names of their traces. One that is unknown is None."""
-    rows = episode.rewards(slice(since, span.stop), agent=agent, life=life)
-    paid, t = traces.reward_series(rows, rows.lost_rewards(agent, life)), np.sort(to_numpy(rows.column("steps", "t")))
-    figures: dict[int, dict[str, Any]] = {step: {} for step in range(span.start, span.stop)}
-    for (reward, returns), step in product(paid, figures):
-        # The return holds between the agent's turns.
-        count = int(np.searchsorted(t, step, "right"))
-        is_known = count <= len(returns.values)
-        figures[step][returns.name] = (returns.values[count - 1].item() if count else 0.0) if is_known else None
-        figures[step] |= {reward.name: None} if count and t[count - 1] == step else {}
-    # More than there are traces, since a piece may begin with keys that came too late to get one.
-    most, own = 2 * traces.MOST_TRACES, [_of_life(piece, agent, life) for piece in page]
-    others = (one for piece in own for name in traces.COLUMNS for one in islice(traces.series_in(piece, name), most))
-    for name, steps, values in (*(reward for reward, _ in paid), *others):
-        for step, value in zip(steps[steps >= span.start].tolist(), values[steps >= span.start].tolist(), strict=True):
-            figures.setdefault(step, {})[name] = float(value)
-    return figures

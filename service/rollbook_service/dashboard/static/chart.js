@@ -2,15 +2,17 @@
 
 import * as address from "./address.js";
 import { Query } from "./api.js";
+import { downloadCsv } from "./chart-csv.js";
 import { h, render } from "./dom.js";
-import { clamp, count, naturally, nearest, number, plural } from "./format.js";
+import { clamp, count, distinctly, naturally, nearest, number, plural } from "./format.js";
+import { legend, swatch } from "./legend.js";
 import { MARGIN, axesOf, erase, loadPlotly, plot } from "./plot.js";
 import { theme } from "./theme.js";
 import { button, empty, failure, loading, placeholder } from "./widgets.js";
 
 const DRAG_PIXELS = 8;
 const MOST_READ_OUT = 8;
-const WIN_RATE = "team:win_rate";
+export const WIN_RATE = "team:win_rate";
 const KEYS = "Left and right move along the curve, up and down choose a line, Enter lists the episodes there, plus and minus zoom.";
 
 export class Chart {
@@ -18,6 +20,7 @@ export class Chart {
   #axes = null;
   #cursor = null; // a line's place and a step
   #drag = null; // two steps
+  #pointedAt = null; // the key of the line that the legend singles out
   #plotted = [];
   #isInSight = false;
   #script = { isLoaded: false, error: null };
@@ -43,7 +46,7 @@ export class Chart {
     sight.observe(this.element);
     size.observe(frame);
     signal.addEventListener("abort", () => {
-      this.#settings = null;
+      [this.#settings, this.#axes] = [null, null]; // its events still come while it is taken off the page
       sight.disconnect();
       size.disconnect();
       erase(this.canvas);
@@ -88,8 +91,8 @@ export class Chart {
     this.element.classList.toggle("large", address.params("large").includes(this.metric));
     render(this.message, problem);
     render(this.head, this.#heading(result, scale));
-    render(this.legend, all.map((line) => this.#legendItem(line, hidden)));
-    render(this.notes, result && !this.query.error && notes(result, this.#lines));
+    render(this.legend, legend(all, this.metric, (key) => this.#drawOverlay((this.#pointedAt = key))));
+    render(this.notes, result && !this.query.error && notes(result, this.#lines, this.metric));
     this.area.setAttribute("aria-label", `${this.title}. ${KEYS}`);
     const inputs = [result, theme(), scale, String(hidden), String(this.#axes?.x), this.canvas.clientWidth, this.canvas.clientHeight];
     if (!problem && this.#isInSight && inputs.some((input, at) => input !== this.#plotted[at])) {
@@ -113,25 +116,21 @@ export class Chart {
     const large = address.params("large");
     const isLarge = large.includes(this.metric);
     const toggle = () => address.set({ large: isLarge ? large.filter((one) => one !== this.metric) : [...large, this.metric] });
+    const download = () => downloadCsv(this.title, this.#lines, this.#styled(result.run_lines).filter((own) => this.#lines.some((line) => line.key === own.key)));
     const hasNoWins = this.metric === WIN_RATE && result?.lines.length > 0 && result.lines.every((line) => line.value.every((value) => value === 0));
     return [
       h("h3", { title: this.title }, this.title),
       hasNoWins && h("span", { class: "muted", key: "wins", title: "A result comes from win or team_ranking, in the last info or in annotate" }, "no wins"),
       result?.nonfinite > 0 && h("span", { class: "badge lost", key: "nan" }, `${count(result.nonfinite)} NaN or ∞ left out`),
       scale === "log" && this.#axes?.isLog === false && h("span", { class: "muted", key: "log" }, "linear: not all above 0"),
+      button("CSV", download, { class: "quiet", key: "csv", "aria-label": `Download ${this.title} as CSV`, disabled: !this.#axes || this.query.isOutdated }),
       button(isLarge ? "Shrink" : "Enlarge", toggle, { class: "quiet", "aria-label": `${isLarge ? "Shrink" : "Enlarge"} ${this.title}` }),
     ];
   }
 
-  #legendItem(line, hidden) {
-    const isHidden = hidden.includes(line.key);
-    const toggle = () => address.set({ hide: isHidden ? hidden.filter((key) => key !== line.key) : [...hidden, line.key] });
-    const content = [swatch(line), h("span", { class: "label" }, line.label), h("b", {}, number(line.final))];
-    const title = `${line.label}: the final value over ${plural(line.runs.length, "run")}, each in the last tenth of its steps. Press to ${isHidden ? "show" : "hide"} it.`;
-    return button(content, toggle, { key: line.key, "aria-pressed": String(!isHidden), title });
-  }
-
   #drawOverlay() {
+    const singled = this.#axes && this.#lines.length > 1 && this.#lines.find((line) => line.key === this.#pointedAt);
+    this.element.classList.toggle("singling", !!singled);
     if (!this.#axes) return render(this.overlay);
     const percent = (part) => `${100 * clamp(part, 0, 1)}%`;
     const span = (kind, steps) => {
@@ -143,6 +142,7 @@ export class Chart {
     render(
       this.overlay,
       this.#settings.selected && span("selected", this.#settings.selected),
+      singled && this.#outline(singled),
       this.#drag && span("brush", this.#drag),
       point && [
         h("div", { class: "rule", key: "rule", style: { left } }),
@@ -152,16 +152,23 @@ export class Chart {
     );
   }
 
+  /** A line once more, to lie above the others. */
+  #outline(line) {
+    const corners = line.step.map((step, at) => [this.#axes.across(step), 1 - this.#axes.up(line.value[at])].map((part) => (1000 * part).toFixed(1)).join(" "));
+    return h("svg", { viewBox: "0 0 1000 1000", preserveAspectRatio: "none" }, h("path", { d: `M${corners.join("L")}h0`, stroke: line.colour }));
+  }
+
   #readOut({ line: chosen, at, step }) {
     const after = chosen.after[at];
     const others = this.#lines.filter((line) => line === chosen || line.after.includes(after));
     others.sort((a, b) => b.value[b.after.indexOf(after)] - a.value[a.after.indexOf(after)]);
     const first = clamp(others.indexOf(chosen) - MOST_READ_OUT / 2, 0, Math.max(others.length - MOST_READ_OUT, 0));
+    const text = distinctly(others.map((line) => line.value[line.after.indexOf(after)]));
     const row = (line) => {
       const own = line.after.indexOf(after);
       const interval = line.low[own] != null && `${number(line.low[own], 3)} to ${number(line.high[own], 3)}, `;
       const seeds = line.runs.length > 1 && [interval, `${line.n_runs[own]} of ${plural(line.runs.length, "run")}`];
-      const cells = [swatch(line), h("span", { class: "label" }, line.label), h("b", {}, number(line.value[own])), h("span", { class: "muted" }, seeds)];
+      const cells = [swatch(line), h("span", { class: "label" }, line.label), h("b", {}, text(line.value[own])), h("span", { class: "muted" }, seeds)];
       return h("div", { class: line === chosen ? "row chosen" : "row" }, cells);
     };
     const side = this.area.getBoundingClientRect().bottom + 50 + 19 * Math.min(others.length, MOST_READ_OUT) > innerHeight ? "above" : "below";
@@ -180,7 +187,7 @@ export class Chart {
     const point = this.#point();
     if (!point) return;
     const at = `${point.line.after[point.at] + 1}-${point.step}`;
-    address.set({ metric: this.metric, line: point.line.key, at, each: null }, { remember: true });
+    address.set({ metric: this.metric, line: point.line.key, at, each: null, in: null }, { remember: true });
   }
 
   #handlers() {
@@ -259,12 +266,13 @@ export class Chart {
 }
 
 /** What a reader must know to trust the lines. */
-function notes({ absent, interrupted, lost }, lines) {
+function notes({ absent, interrupted, lost, per_point: perPoint }, lines, metric) {
   const keys = [...new Set(lines.flatMap((line) => line.differing))].sort(naturally);
   const pooled = lines.filter((line) => line.differing.length).map((line) => `${line.label}: ${line.differing.join(", ")}`);
   const hasGaps = lines.some((line) => line.n_runs.some((runs) => runs < line.runs.length));
   return [
     keys.length > 0 && h("span", { class: "pooled", key: "pooled", title: pooled.join("\n") }, `Pooled runs differ in ${keys.join(", ")}`),
+    metric === WIN_RATE && perPoint > 0 && h("span", { key: "matches" }, `A run has about ${count(Math.round(perPoint))} ${Math.round(perPoint) === 1 ? "match" : "matches"} in a point`),
     hasGaps && h("span", { key: "gaps" }, swatch({ dash: "dot", colour: "currentColor" }), "where seeds are missing"),
     absent > 0 && h("span", { key: "absent" }, `${plural(absent, "run")} without a value left out`),
     interrupted > 0 && h("span", { key: "interrupted" }, `${plural(interrupted, "interrupted episode")} left out`),
@@ -280,5 +288,4 @@ export function valueName(plain, values) {
 }
 
 const zoom = (from, to) => address.set({ from: Math.max(0, Math.floor(from)), to: Math.ceil(to) }, { remember: true });
-export const swatch = (line) => h("i", { class: `swatch ${line.dash}`, style: { "border-color": line.colour } });
 export const stepsText = (first, last) => (first === last ? `Step ${count(last)}` : `Steps ${count(first)} to ${count(last)}`);

@@ -167,5 +167,6 @@ function nothing(runs, offer) {
   const waiting = placeholder(offer, "which metrics there are");
   if (waiting) return waiting;
   if (address.param("find")) return empty("No metric has that in its name", "Change or clear the field Metrics.");
-  return empty("Nothing to draw yet", "Curves appear once an episode ends, or ", h("code", {}, "run.log"), " is called.");
+  const listed = runs.length === 1 && [" ", h("a", { href: address.link("episodes", { project: runs[0].project, run: runs[0].id }) }, "List its open and interrupted episodes"), "."];
+  return empty("Nothing to draw yet", "Curves appear once an episode ends, or ", h("code", {}, "run.log"), " is called.", listed);
 }

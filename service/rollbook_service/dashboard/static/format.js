@@ -1,6 +1,7 @@
 // Numbers, times and names as people read them. The server sends NaN and the infinities as their names.
 
 const COMPACT = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 });
+const MOST_DIGITS = 18;
 const WHOLE = new Intl.NumberFormat("en-US");
 
 export const count = (value) => WHOLE.format(value);
@@ -17,6 +18,24 @@ export function number(given, digits = 4) {
   return size >= 10 ** digits ? count(Math.round(value)) : String(Number(value.toPrecision(digits)));
 }
 
+/** Returns what writes any of `values` with enough digits to tell it from all the others. */
+export function distinctly(values, least = 4) {
+  const rising = [...new Set(values.filter(Number.isFinite))].sort((a, b) => a - b);
+  const places = new Map(rising.map((value, at) => [value, at]));
+  return (value) => {
+    const neighbours = places.has(value) ? [rising[places.get(value) - 1], rising[places.get(value) + 1]] : [];
+    let digits = least;
+    while (digits < MOST_DIGITS && neighbours.some((other) => number(other, digits) === number(value, digits))) digits += 1;
+    return number(value, digits);
+  };
+}
+
+/** How many digits show where a value lies within this range, which may be narrow and far from 0. */
+export function digitsWithin([low, high]) {
+  const shared = high > low ? Math.floor(Math.log10(Math.max(-low, high) / (high - low))) : 0;
+  return clamp(3 + shared, 4, MOST_DIGITS);
+}
+
 export function duration(seconds) {
   const [unit, size] = [["d", 86400], ["h", 3600], ["min", 60]].find(([, size]) => seconds >= 2 * size) ?? ["s", 1];
   return `${Math.max(0, Math.round(seconds / size))} ${unit}`;
@@ -29,8 +48,21 @@ export function bytes(value) {
 
 export const moment = (seconds) => new Date(seconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
 
-/** An agent's id text, without the mark of an id that is no string. */
-export const agentName = (text) => text.replace(/^~/, "");
+/** An id as people read it. A string is quoted where it would read like another id, as "1" does beside 1. */
+export function idName(text) {
+  if (text.startsWith("~")) return text.slice(1);
+  return /^(-?\d[\d.e+-]*|true|false|null|["[{].*)$/s.test(text) ? JSON.stringify(text) : text;
+}
+
+export const lifeName = ({ agent, life }) => `${idName(agent)}, life ${life}`;
+
+/** The return of a life or an episode that has ended, for each objective. */
+export const totalText = ({ total_reward: total, total_reward_vector: vector }, digits) => (vector ?? [total]).map((one) => (one === null ? "unknown" : number(one, digits))).join(", ");
+
+export function winnersText({ winners, more_winners: more }) {
+  if (!winners?.length) return winners ? "nobody" : "no result";
+  return winners.map((name) => name.replace(/^~/, "")).join(", ") + (more ? ` and ${count(more)} more` : "");
+}
 
 /** The least and the greatest of the finite values; [0, 0] if there is none. */
 export function extent(values) {

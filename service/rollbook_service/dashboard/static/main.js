@@ -8,8 +8,10 @@ import { episodeView } from "./episode-view.js";
 import { choice } from "./filters.js";
 import { plural } from "./format.js";
 import { qtableView } from "./qtable-view.js";
+import { runEpisodesView } from "./run-episodes-view.js";
 import { addressedRun, store, watch } from "./runs.js";
 import { runsView } from "./runs-view.js";
+import { setUpSignOut } from "./sign-out.js";
 import { setUpTheme } from "./theme.js";
 import { empty, failure, loading, noSuchRun } from "./widgets.js";
 
@@ -23,6 +25,7 @@ const VIEWS = new Map([
   ["curves", { start: curvesView, title: "Curves", subject: [] }],
   ["run", { start: detailsView, title: "Details", subject: ["project", "run"] }],
   ["qtable", { start: qtableView, title: "Q-tables", subject: ["project", "run"] }],
+  ["episodes", { start: runEpisodesView, title: "Episodes", subject: ["project", "run"] }],
   ["episode", { start: episodeView, title: "Episode", subject: ["project", "run", "stream", "episode"] }],
 ]);
 
@@ -68,5 +71,6 @@ addEventListener("keydown", (event) => {
   }
 });
 setUpTheme(document.getElementById("theme"), draw);
+setUpSignOut(document.getElementById("sign-out"));
 address.follow(draw);
 watch(draw);

@@ -2,7 +2,7 @@
 
 import * as address from "./address.js";
 import { h, render } from "./dom.js";
-import { count, extent, naturally, number, share } from "./format.js";
+import { count, digitsWithin, extent, idName, naturally, number, share } from "./format.js";
 import { chartColours, seriesColour, theme } from "./theme.js";
 import { menu } from "./widgets.js";
 
@@ -30,7 +30,8 @@ export class StateMap {
     const { colourOf, key } = COLOURINGS[mode](map);
     const places = new Map(cells.map((cell, at) => [String(cell), at]));
     const placeAt = ({ offsetX, offsetY, target }) => places.get(String([Math.floor((offsetY / target.clientHeight) * rows), Math.floor((offsetX / target.clientWidth) * columns)]));
-    const describe = (at) => `State ${map.state[at]}: best value ${number(map.value[at])}${map.greedy ? `, greedy action ${map.greedy[at]}` : ""}`;
+    const digits = digitsWithin(extent(map.value));
+    const describe = (at) => `State ${map.state[at]}: best value ${number(map.value[at], digits)}${map.greedy ? `, greedy action ${actionName(map.greedy[at])}` : ""}`;
     const canvas = {
       width: columns * size,
       height: rows * size,
@@ -50,19 +51,19 @@ export class StateMap {
       context.fillRect(column * size, row * size, size - gap, size - gap);
       if (size < 56 || !map.greedy) return;
       Object.assign(context, { fillStyle: "#fff", strokeStyle: "#0009", lineWidth: 4, font: `${Math.min(size / 3, 36)}px system-ui`, textAlign: "center", textBaseline: "middle" });
-      for (const paint of ["strokeText", "fillText"]) context[paint](map.greedy[at]?.slice(0, 8) ?? "", (column + 0.5) * size, (row + 0.5) * size, size - 8);
+      for (const paint of ["strokeText", "fillText"]) context[paint](actionName(map.greedy[at]).slice(0, 8), (column + 0.5) * size, (row + 0.5) * size, size - 8);
     });
   }
 }
 
 /** States that are pairs of small whole numbers lie on their own grid. Any others fill rows, in order. */
 function layOut(states) {
-  const pairs = states.map((state) => state.match(/^\[(-?\d+), ?(-?\d+)\]$/)?.slice(1).map(Number));
+  const pairs = states.map((state) => state.match(/^\((-?\d+), (-?\d+)\)$/)?.slice(1).map(Number));
   if (states.length && pairs.every(Boolean)) {
     const [[top, bottom], [left, right]] = [0, 1].map((axis) => extent(pairs.map((pair) => pair[axis])));
     const [rows, columns] = [bottom - top + 1, right - left + 1];
     const cells = pairs.map(([row, column]) => [row - top, column - left]);
-    if (Math.max(rows, columns) <= MOST_SIDE) return { cells, rows, columns, note: "A cell for each state [row, column]." };
+    if (Math.max(rows, columns) <= MOST_SIDE) return { cells, rows, columns, note: "A cell for each state (row, column)." };
   }
   const side = Math.ceil(Math.sqrt(states.length)) || 1;
   const columns = side * side === states.length || side < 10 ? side : Math.ceil(side / 5) * 5;
@@ -77,12 +78,13 @@ function ramp(part) {
   return `rgb(${[1, 3, 5].map((place) => Math.round(channel(RAMP[at], place) * (1 - within) + channel(RAMP[at + 1], place) * within))})`;
 }
 
+const actionName = (action) => (action === null ? "none" : idName(action));
 const keyItem = (colour, label) => h("span", {}, h("i", { style: { background: colour } }), label);
 
 const COLOURINGS = {
   value({ value }) {
     const range = extent(value);
-    const scale = h("span", { class: "scale" }, number(range[0], 3), h("i", { style: { background: `linear-gradient(to right, ${RAMP})` } }), number(range[1], 3));
+    const scale = h("span", { class: "scale" }, number(range[0], digitsWithin(range) - 1), h("i", { style: { background: `linear-gradient(to right, ${RAMP})` } }), number(range[1], digitsWithin(range) - 1));
     return {
       colourOf: (at) => (Number.isFinite(value[at]) ? ramp(share(value[at], range)) : NOT_FINITE),
       key: [scale, !value.every(Number.isFinite) && keyItem(NOT_FINITE, "NaN or ∞")],
@@ -91,7 +93,7 @@ const COLOURINGS = {
   policy({ greedy }) {
     const actions = [...new Set(greedy)].sort(naturally);
     const places = new Map(actions.map((action, at) => [action, at]));
-    return { colourOf: (at) => seriesColour(places.get(greedy[at])), key: actions.slice(0, MOST_KEYED).map((action, at) => keyItem(seriesColour(at), action ?? "none")) };
+    return { colourOf: (at) => seriesColour(places.get(greedy[at])), key: actions.slice(0, MOST_KEYED).map((action, at) => keyItem(seriesColour(at), actionName(action))) };
   },
   change({ change, turned }) {
     const kinds = [[chartColours().grid, "same"], [seriesColour(0), "values changed"], [seriesColour(1), "greedy action changed"]];

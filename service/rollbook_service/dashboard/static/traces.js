@@ -1,11 +1,16 @@
 // The numbers of one life, each as a small line with the replay's cursor on it.
 
+import * as address from "./address.js";
 import { h, render } from "./dom.js";
-import { agentName, clamp, count, extent, number, share } from "./format.js";
+import { clamp, count, digitsWithin, extent, lifeName, number, share } from "./format.js";
+import { discountField, valueNotes } from "./value-notes.js";
+import { search } from "./widgets.js";
+
+const FEW_TRACES = 12; // need no filter
 
 export class Traces {
-  #episode = null;
-  #values = [];
+  #built = [];
+  #figures = []; // for each bold figure: its trace's name, its digits and its element
 
   /** `onSeek` is given the step that a pointer asks for. */
   constructor(element, onSeek) {
@@ -14,21 +19,45 @@ export class Traces {
 
   /** The bold figures are those of `step`, which is step `t` if that has come: a thinned line may lack them. */
   draw(episode, t, step) {
-    if (episode !== this.#episode || !this.element.firstChild) this.#build(episode);
-    if (!episode.traces.length) return;
+    if (!episode.traces) return render(this.element);
+    const inputs = [episode, address.param("find"), address.param("discount")];
+    if (!this.element.firstChild || inputs.some((input, at) => input !== this.#built[at])) this.#build(episode);
+    this.#built = inputs;
     const { first, last } = episode.life;
     this.element.style.setProperty("--cursor", `${100 * clamp(share(t, [first, last + 1]), 0, 1)}%`);
-    const figures = new Map(first <= t && t <= last ? step?.figures : []);
-    if (step?.isFinal) figures.set("return", episode.life.lost_rewards ? null : episode.traces[1].values.at(-1));
-    episode.traces.forEach(({ name }, place) => {
-      this.#values[place].firstChild.data = figures.get(name) === null ? "unknown" : number(figures.get(name));
-    });
+    const figures = new Map(step?.isFinal || (first <= t && t <= last) ? step?.figures : []);
+    for (const { name, digits, element } of this.#figures) element.textContent = figures.get(name) === null ? "unknown" : number(figures.get(name), digits);
   }
 
   #build(episode) {
-    this.#episode = episode;
-    if (!episode.traces.length) return render(this.element);
-    const { first, last, life, lost_rewards: hasLostRewards } = episode.life;
+    this.#figures = [];
+    const { life, traces, compared, untraced, every } = episode;
+    const notes = [
+      every > 1 && `A line has the lowest and the highest value of every ${count(every)} steps. The bold figure is this step's.`,
+      episode.has_unknown_rewards && "A reward could not be kept, so the return is unknown from the first step that has none.",
+      episode.has_value && !compared.length && "The value and the reward differ in shape, so the value is not drawn against the return.",
+      untraced > 0 && `${count(untraced)} more numbers have no trace here. Find one by its name.`,
+      !traces.length && "No trace has that in its name.",
+    ].filter(Boolean);
+    const when = life.last + 1 - life.first === episode.length ? "over the episode" : `from t = ${count(life.first)} to ${count(life.last)}`;
+    const title = episode.life_count === 1 && when === "over the episode" ? "Over the episode" : `${lifeName(life)}, ${when}`;
+    const hasFilter = traces.length > FEW_TRACES || address.param("find") || document.activeElement.closest(".traces-heading");
+    const values = compared.length > 0 && [
+      h("header", { class: "traces-heading" }, h("h3", {}, "Value against the return that followed"), discountField(episode)),
+      compared.map(({ value, followed }) => this.#trace(episode, [value, followed])),
+      valueNotes(episode),
+    ];
+    const plain = [
+      h("header", { class: "traces-heading" }, h("h3", {}, title), hasFilter && search("Traces", "find", "find a trace")),
+      notes.length > 0 && h("p", { class: "muted" }, notes.join(" ")),
+      h("div", { class: "traces" }, traces.map((one) => this.#trace(episode, [one]))),
+    ];
+    render(this.element, h("div", { class: "stack" }, values && h("section", { class: "card padded compared", key: "compared" }, values), h("section", { class: "card padded" }, plain)));
+    this.element.querySelectorAll(".trace b").forEach((element, at) => (this.#figures[at].element = element));
+  }
+
+  /** A strip with one line, or with two on one scale. */
+  #trace({ life: { first, last }, stream }, lines) {
     const span = last + 1 - first;
     const seek = (event) => {
       if (!(event.buttons & 1)) return;
@@ -36,30 +65,25 @@ export class Traces {
       event.currentTarget.setPointerCapture(event.pointerId);
       this.onSeek(clamp(first + Math.floor(((event.clientX - box.left) / box.width) * span), first, last));
     };
-    const trace = ({ name, t: steps, values }) => {
-      const label = episode.stream.transformed && /^(reward|return)(\[\d+])?$/.test(name) ? `transformed ${name}` : name;
-      const range = extent(values);
-      const { line, faults } = paths(steps.map((t) => (1000 * (t - first)) / span), 1000 / span, values, range);
-      const picture = h("svg", { viewBox: "0 0 1000 100", preserveAspectRatio: "none", "aria-hidden": "true" }, h("path", { class: "faults", d: faults }), h("path", { d: line }));
-      return h(
-        "div",
-        { class: "trace", key: name },
-        h("header", {}, h("span", { class: "label", title: label }, label), h("span", { class: "muted" }, range[0] < range[1] && `${number(range[0], 3)} to ${number(range[1], 3)}`), h("b", {}, "–")),
-        h("div", { class: "strip", onpointerdown: seek, onpointermove: seek }, picture),
-      );
+    const range = extent(lines.flatMap((line) => line.values));
+    const digits = digitsWithin(range);
+    this.#figures.push(...lines.map(({ name }) => ({ name, digits })));
+    const label = ({ name }) => {
+      const text = stream.transformed && /^(reward|(discounted )?return)(\[\d+])?$/.test(name) ? `transformed ${name}` : name;
+      return h("span", { class: "label", title: text }, text);
     };
-    const notes = [
-      episode.every > 1 && `A line has the lowest and the highest value of every ${count(episode.every)} steps. The bold figure is this step's.`,
-      hasLostRewards && episode.traces[1].t.at(-1) !== last && "A reward could not be kept, so the return is unknown from the first step that has none.",
-      episode.untraced > 0 && `${count(episode.untraced)} more numbers have no trace; each step shows them.`,
-    ].filter(Boolean);
-    const isWhole = span === episode.length;
-    const hasOtherLives = episode.lives.some((other) => other.agent === episode.agent && other.life !== life);
-    const when = isWhole ? "over the episode" : `from t = ${count(first)} to ${count(last)}`;
-    const title = isWhole && episode.agents.length === 1 ? "Over the episode" : `${agentName(episode.agent)}${hasOtherLives ? `, life ${life},` : ""} ${when}`;
-    const content = [h("h3", {}, title), notes.length > 0 && h("p", { class: "muted" }, notes.join(" ")), h("div", { class: "traces" }, episode.traces.map(trace))];
-    render(this.element, h("section", { class: "card padded" }, content));
-    this.#values = [...this.element.querySelectorAll(".trace b")];
+    const ends = h("span", { class: "muted" }, range[0] < range[1] && range.map((end) => number(end, digits - 1)).join(" to "));
+    const keyed = (line, at) => h("span", { class: `line-${at}` }, h("i", { class: "swatch" }), label(line), h("b"));
+    const drawn = lines.map(({ t, values }, at) => {
+      const { line, faults } = paths(t.map((step) => (1000 * (step - first)) / span), 1000 / span, values, range);
+      return [h("path", { class: "faults", d: faults }), h("path", { class: `line-${at}`, d: line })];
+    });
+    return h(
+      "div",
+      { class: "trace", key: lines[0].name },
+      h("header", {}, lines.length > 1 ? [lines.map(keyed), ends] : [label(lines[0]), ends, h("b")]),
+      h("div", { class: "strip", onpointerdown: seek, onpointermove: seek }, h("svg", { viewBox: "0 0 1000 100", preserveAspectRatio: "none", "aria-hidden": "true" }, drawn)),
+    );
   }
 }
 

@@ -52,9 +52,9 @@ export function facts(pairs, kind = "facts") {
   return h("dl", { class: kind }, given.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))));
 }
 
-/** `columns` are [heading, a function from a row to its cell, a class]. */
+/** `columns` are [heading, a function from a row to its cell, a class, further properties of the heading]. */
 export function table(columns, rows, rowProperties = () => ({})) {
-  const head = columns.map(([heading, , kind]) => h("th", { scope: "col", class: kind }, heading));
+  const head = columns.map(([heading, , kind, more]) => h("th", { scope: "col", class: kind, ...more }, heading));
   const body = rows.map((row) => h("tr", rowProperties(row), columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row)))));
   return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)));
 }
@@ -77,7 +77,7 @@ export function runHeader(run) {
     h("h1", {}, run.name),
     stateBadge(run.state),
     run.dropped.length > 0 && h("a", { class: "badge lost", href: address.link("run", own), title: dropsText(run) }, run.dropped.some(([reason]) => reason === WRITERS_LOST) ? "lost a writer" : "has drops"),
-    h("nav", { class: "tabs", "aria-label": "Views of this run" }, tab("curves", "Curves"), tab("qtable", "Q-tables"), tab("run", "Details")),
+    h("nav", { class: "tabs", "aria-label": "Views of this run" }, tab("curves", "Curves"), tab("episodes", "Episodes"), tab("qtable", "Q-tables"), tab("run", "Details")),
   );
 }
 

@@ -1,0 +1,55 @@
+"""Finds the episodes of a run that have not ended, while reading few of its steps."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rollbook import StoredRun
+from rollbook._columns.column import Array
+from rollbook._reading.episode_rows import Key
+
+_LIFE = ["stream", "episode", "agent", "life"]
+_MOST_GAPS = 100_000  # that a filter lists
+_MOST_SCANS = 8
+
+
+def stepped_lives(run: StoredRun, ended: Mapping[str, Array]) -> dict[Key, tuple[int, int]]:
+    """The number of lives and of steps in each episode that may be open, and in some others.
+
+    Episodes are numbered from 0, and lives end apart only in a stream's latest. So an open episode is that latest one,
+    comes after it, or is a gap among the numbers before it.
+
+    Args:
+        ended: For each stream, the rising numbers of the episodes in which a life has ended.
+    """
+    found: dict[Key, tuple[int, int]] = {}
+    for filters in _scans(ended):
+        batches = run.scan("steps", columns=[*_LIFE, "t"], **filters)
+        parts = [pa.table(batch).group_by(_LIFE, use_threads=False).aggregate([("t", "max")]) for batch in batches]
+        if not parts:
+            continue
+        lives = pa.concat_tables(parts).group_by(_LIFE, use_threads=False).aggregate([("t_max", "max")])
+        episodes = lives.group_by(_LIFE[:2], use_threads=False).aggregate([("agent", "count"), ("t_max_max", "max")])
+        for row in episodes.to_pylist():
+            found[row["stream"], row["episode"]] = row["agent_count"], row["t_max_max_max"] + 1
+    return found
+
+
+def _scans(ended: Mapping[str, Array]) -> Iterator[dict[str, Any]]:
+    starts: dict[str, int] = {}
+    gaps: dict[str, Array] = {}
+    for stream, numbers in ended.items():
+        starts[stream] = latest = int(numbers[-1]) if len(numbers) else 0
+        if latest - len(numbers) >= _MOST_GAPS:
+            starts[stream] = 0
+        elif 0 < len(numbers) <= latest:
+            gaps[stream] = np.setdiff1d(np.arange(latest), numbers, assume_unique=True)
+    if gaps:
+        yield {"stream": list(gaps), "episode": np.unique(np.concatenate(list(gaps.values())))}
+    # Streams that have come about as far share a scan.
+    streams = sorted(starts, key=starts.__getitem__)
+    size = max(1, -(-len(streams) // _MOST_SCANS))
+    for at in range(0, len(streams), size):
+        yield {"stream": streams[at : at + size], "episode": slice(starts[streams[at]], None)}
