@@ -141,9 +141,10 @@ def test_open_and_interrupted_episodes_are_listed_and_have_their_neighbours(serv
         lanes.reset(np.zeros(2))
         for t in range(3):
             lanes.step(np.zeros(2), np.zeros(2), np.ones(2), np.array([False, t < 2]))
-        agents = run.agent_recorder(name="agents")
-        agents.reset({"a": 0, "b": 0})
-        agents.step({"a": 0, "b": 0}, {"a": 0, "b": 0}, {}, {"a": True})
+        agents = run.agent_recorder(name="agents", sample=0.5, sample_by="life")  # more have ended than have steps
+        nothing = dict.fromkeys(range(100), 0)
+        agents.reset(nothing)
+        agents.step(nothing, nothing, {}, dict.fromkeys(range(80), True))
         assert run.flush()
         opened = {("only", 0): 2, ("lanes", 0): 3, ("lanes", 3): 1, ("agents", 0): 1}
         ended = {("lanes", 1): ("terminated", 1), ("lanes", 2): ("terminated", 1)}

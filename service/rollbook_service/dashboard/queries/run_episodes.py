@@ -13,7 +13,7 @@ from rollbook._measures.numbering import Numbering
 from rollbook._store.arrow import to_numpy
 from rollbook_service.dashboard.queries.arguments import Arguments
 from rollbook_service.dashboard.queries.memory import remembered
-from rollbook_service.dashboard.queries.open_episodes import stepped_lives
+from rollbook_service.dashboard.queries.open_episodes import possibly_open
 from rollbook_service.dashboard.queries.paging import Page, order_of, sorting
 from rollbook_service.dashboard.queries.results import results_of
 
@@ -141,17 +141,18 @@ def _summed_up(lives: dict[str, Array]) -> Array:
 
 
 def _with_open(run: StoredRun, ended: Array, streams: list[str]) -> Array:
-    """An episode is open if its steps show more lives than have ended, or if none has."""
+    """An episode is open if its steps show a life that has not ended, or if none has."""
     edges = np.searchsorted(ended["stream"], np.arange(len(streams) + 1))
     numbers = {id: ended["episode"][edges[at] : edges[at + 1]].copy() for at, id in enumerate(streams)}
     places, is_closed, opened = {id: at for at, id in enumerate(streams)}, np.ones(len(ended), bool), []
-    for (id, number), (lives, steps) in sorted(stepped_lives(run, numbers).items()):
+    for (id, number), (steps, lives, open_lives) in sorted(possibly_open(run, numbers).items()):
         if id not in places:  # the filter takes a stream's name for its id too
             continue
         at = int(np.searchsorted(numbers[id], number))
         if at < len(numbers[id]) and numbers[id][at] == number:
-            if lives <= ended["lives"][edges[places[id]] + at]:
+            if not open_lives:
                 continue
+            lives = ended["lives"][edges[places[id]] + at] + open_lives
             is_closed[edges[places[id]] + at] = False
         opened.append((places[id], number, _OPEN, lives, 0, steps, np.nan, np.nan, False, False, True))
     return np.concatenate([ended[is_closed], np.array(opened, _EPISODE)])

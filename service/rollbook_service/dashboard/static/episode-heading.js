@@ -15,7 +15,7 @@ export function episodeHeading(episodeNumber, episode) {
   if (!episode) return card("heading", title);
   const [ofLife, shared] = [lifeFacts(episodeNumber, episode, link), episodeFacts(episode)];
   if (episode.life_count <= 1) return card("heading", title, facts([...ofLife, ...shared]));
-  const rows = [h("div", {}, title, facts([["Steps", episode.length ? count(episode.length) : null], ...shared]), livesButton(episode)), h("div", {}, lifeTitle(episode), facts(ofLife), lifeControl(episode))];
+  const rows = [h("div", {}, title, facts(shared), livesButton(episode)), h("div", {}, lifeTitle(episode), facts(ofLife), lifeControl(episode))];
   return h("div", { class: "card episode-heading of-lives", key: "heading" }, rows);
 }
 
