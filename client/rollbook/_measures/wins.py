@@ -12,7 +12,9 @@ from rollbook._reading.stored_run import StoredRun
 from rollbook._store.arrow import to_numpy
 
 _WINS = pa.schema(
-    {"stream": pa.string(), "team": pa.string(), "step": pa.int64(), "ended_at": pa.int64(), "value": pa.float64()}
+    dict.fromkeys(("stream", "team"), pa.string())
+    | dict.fromkeys(("episode", "step", "ended_at"), pa.int64())
+    | {"value": pa.float64()}
 )
 
 
@@ -26,6 +28,7 @@ def team_wins(run: StoredRun, phase: str) -> pa.Table:
     if not lives:
         return _WINS.empty_table()
     episode, ends = episode_ends(lives)
+    numbers = ends["episode"]
     ends["interrupted"][still_open(run, streams, ends)] = True
     stream_ids, found = pa.array(streams.values, pa.string()), []
     for number, team in enumerate(teams.values):
@@ -34,7 +37,7 @@ def team_wins(run: StoredRun, phase: str) -> pa.Table:
         played[episode[own]], won[episode[own & lives["win"]]] = True, True
         played &= ~ends["interrupted"]
         columns = [stream_ids.take(ends["stream"][played]), pa.repeat(pa.scalar(team, pa.string()), int(played.sum()))]
-        columns += [ends["step"][played], ends["ended_at"][played], won[played].astype(float)]
+        columns += [numbers[played], ends["step"][played], ends["ended_at"][played], won[played].astype(float)]
         found.append(pa.table(columns, schema=_WINS))
     return pa.concat_tables(found)
 
