@@ -23,6 +23,7 @@ from rollbook._capture.agent_recorder import AgentRecorder
 from rollbook._capture.single_recorder import Recorder
 from rollbook._capture.vector_recorder import VectorRecorder
 from rollbook._episodes.summary import Summary
+from rollbook._media.values import Histogram, Image, Text, Video
 from rollbook._run import Run, init
 from rollbook._version import __version__
 from rollbook._writer.timer import Timer
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from rollbook import analysis as analysis
     from rollbook import compat as compat
     from rollbook._book.book import Book, open
+    from rollbook._reading.files import StoredFile, StoredMedia
     from rollbook._reading.qtable import QTable
     from rollbook._reading.rollout import Rollout
     from rollbook._reading.stored_run import StoredRun
@@ -38,16 +40,22 @@ if TYPE_CHECKING:
 __all__ = [
     "AgentRecorder",
     "Book",
+    "Histogram",
+    "Image",
     "QTable",
     "Recorder",
     "RollbookError",
     "RollbookWarning",
     "Rollout",
     "Run",
+    "StoredFile",
+    "StoredMedia",
     "StoredRun",
     "Summary",
+    "Text",
     "Timer",
     "VectorRecorder",
+    "Video",
     "__version__",
     "init",
     "open",
@@ -59,6 +67,8 @@ _READER = {
     "open": "_book.book",
     "Book": "_book.book",
     "StoredRun": "_reading.stored_run",
+    "StoredFile": "_reading.files",
+    "StoredMedia": "_reading.files",
     "Rollout": "_reading.rollout",
     "QTable": "_reading.qtable",
 }

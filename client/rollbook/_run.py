@@ -14,12 +14,14 @@ from rollbook._capture.agent_recorder import AgentRecorder
 from rollbook._capture.recorder import records_to
 from rollbook._capture.single_recorder import LONE_AGENT, Recorder
 from rollbook._capture.vector_recorder import VectorRecorder
+from rollbook._capture.video_recorders import VideoAgentRecorder, VideoRecorder, VideoVectorRecorder
 from rollbook._columns import codec
 from rollbook._episodes.options import RecordOptions, WrapOptions, check_options
 from rollbook._episodes.summary import Summary
 from rollbook._protocol import qtable
 from rollbook._writer import lifecycle, log_call
 from rollbook._writer.clock import GIVEN, TRAINER
+from rollbook._writer.files import calls as file_calls
 from rollbook._writer.progress import show_progress
 from rollbook._writer.session import Session
 from rollbook._writer.settings import check_logdir, check_settings
@@ -27,6 +29,8 @@ from rollbook._writer.timer import Timer
 from rollbook.v1 import qtables_pb2
 
 if TYPE_CHECKING:
+    from io import BytesIO
+
     from numpy.typing import ArrayLike
     from typing_extensions import Unpack
 
@@ -179,10 +183,11 @@ class Run:
         """For a hand-written loop with one agent.
 
         Args:
-            env: The env that the loop steps. It is only looked at, now: for its id, its spaces, and the wrappers that
-                change or monitor its rewards.
+            env: The env that the loop steps. It is looked at now, for its id, its spaces, and the wrappers that
+                change or monitor its rewards. With `video_every` it is also rendered.
         """
-        return Recorder(self._session, check_options(options), env)
+        checked = check_options(options)
+        return (VideoRecorder if checked.video_every else Recorder)(self._session, checked, env)
 
     def vector_recorder(
         self,
@@ -205,7 +210,8 @@ class Run:
         """
         lanes = check_count(lanes, "lanes", least=1)
         checked = check_options(options, lanes)
-        return VectorRecorder(self._session, checked, env, lanes, agents, autoreset, team_rewards)
+        kind = VideoVectorRecorder if checked.video_every else VectorRecorder
+        return kind(self._session, checked, env, lanes, agents, autoreset, team_rewards)
 
     def agent_recorder(
         self, *, env: Any = None, turn_based: bool = False, **options: "Unpack[RecordOptions]"
@@ -216,7 +222,9 @@ class Run:
             env: As for `recorder`.
             turn_based: An agent's final observation comes after its end, through `AgentRecorder.observe`.
         """
-        return AgentRecorder(self._session, check_options(options), env, check_flag(turn_based, "turn_based"))
+        checked = check_options(options)
+        kind = VideoAgentRecorder if checked.video_every else AgentRecorder
+        return kind(self._session, checked, env, check_flag(turn_based, "turn_based"))
 
     def note_loss(self, reason: str, message: str, count: int = 1, *, topic: str | None = None) -> None:
         """Count something that an adapter could not record under `reason`, in the stored run's `dropped`.
@@ -231,10 +239,25 @@ class Run:
 
         Nested dicts become `a/b`, and so do the fields of a `Summary`, another dataclass or a named tuple. A vector of
         2 to 64 numbers becomes `a/0`, `a/1`, ..., and a None is skipped. If `step` is an array of T steps, each value
-        is an array shaped `(T,)` or `(T, k)`, with a number or a vector for each step.
+        is an array shaped `(T,)` or `(T, k)`, with a number or a vector for each step. A value may also be a
+        `Histogram`, an `Image`, a `Video` or a `Text`.
         """
         if not self._session.refuses("a metric"):
             log_call.log(self._session, values, step)
+
+    def save(
+        self,
+        path_or_bytes: "str | os.PathLike[str] | bytes | BytesIO",
+        *,
+        name: str | None = None,
+        step: int | None = None,
+    ) -> None:
+        """Save a new version of a file of up to 16 GiB, at `step` or the run's clock. It is sent in the background.
+
+        The file may be overwritten or removed as soon as this returns. `name` is by default the last part of its path.
+        """
+        if not self._session.refuses("a file"):
+            file_calls.save(self._session, path_or_bytes, name, step)
 
     def save_qtable(self, table: Any, *, agent: Hashable = LONE_AGENT, step: int | None = None) -> None:
         """Save a new version of an agent's Q-table, copied before this returns.

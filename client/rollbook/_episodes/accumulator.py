@@ -170,7 +170,10 @@ class Accumulator:
         elif self._outlet.takes_rows and len(kept):
             self._problems.lose("messages (spool full)", "messages are dropped with their steps", len(kept))
 
-    def annotate(self, episode: int, given: rollouts_pb2.Annotation) -> None:
+    def annotate(self, episode: int, given: "rollouts_pb2.Annotation | Callable[[str, int], None]") -> None:
+        if callable(given):
+            given(self._stream, episode)
+            return
         annotation = rollouts_pb2.Annotation(stream=self._stream, episode=episode)
         annotation.MergeFrom(given)
         self._summary.annotate(annotation)

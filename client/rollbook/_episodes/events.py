@@ -120,6 +120,7 @@ class Observe:
 
 @dataclass(slots=True)
 class Annotate:
-    annotation: rollouts_pb2.Annotation  # but for its stream and episode
+    # It lacks its stream and its episode. A function is only told those two.
+    annotation: "rollouts_pb2.Annotation | Callable[[str, int], None]"
     ended: bool
     lanes: Sequence[int]

@@ -22,6 +22,7 @@ class RecordOptions(TypedDict, total=False):
     episodes_per_lane: int | Sequence[int] | None
     raw_reward: str | None
     game_over: str | None
+    video_every: int | None
 
 
 class WrapOptions(RecordOptions, total=False):
@@ -78,6 +79,7 @@ class Options:
     quotas: tuple[int, ...] | None  # `episodes_per_lane`, for each lane
     raw_reward: str | None  # info keys
     game_over: str | None
+    video_every: int | None
 
 
 def team_name(team: Any) -> str:
@@ -111,6 +113,7 @@ def check_options(given: Mapping[str, Any], lanes: int = 1) -> Options:
         quotas=_quotas(given.get("episodes_per_lane"), lanes),
         raw_reward=_info_key(given, "raw_reward"),
         game_over=_info_key(given, "game_over"),
+        video_every=None if (every := given.get("video_every")) is None else check_count(every, "video_every", 1),
     )
 
 

@@ -1,5 +1,6 @@
 """Takes a batch apart into checked columns. A batch that passes here can be written as Parquet."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -12,9 +13,9 @@ from rollbook._columns import codec, unpack
 from rollbook._columns.column import Column, element_counts, extremes, nulls
 from rollbook._columns.layout import CODED, NULL, RECORDS, TEXT, Kind, Layout
 from rollbook._protocol import qtable, wire
-from rollbook._protocol.tables import LATEST_MICROS, SPECS, STORED_TABLES, ColumnSpec, ColumnType
+from rollbook._protocol.tables import FILE_KINDS, LATEST_MICROS, SPECS, STORED_TABLES, ColumnSpec, ColumnType
 from rollbook._protocol.wire import Malformed, check_id, check_name
-from rollbook.v1 import columns_pb2, qtables_pb2, rollouts_pb2, runs_pb2, service_pb2, steps_pb2
+from rollbook.v1 import columns_pb2, files_pb2, qtables_pb2, rollouts_pb2, runs_pb2, service_pb2, steps_pb2
 
 _CONTAINERS = (dict, list, tuple, set, frozenset)
 _SHORT_TEXT_ROWS, _SHORT_TEXT_BYTES = 128, 1024
@@ -71,7 +72,9 @@ def _usual_decoder(spec: ColumnSpec) -> Callable[[Any, int], Column | None] | No
 _COLUMN_FIELDS = {name: _in_checking_order(table.column_fields) for name, table in SPECS.items()}
 _SPAN_FIELDS = _in_checking_order(SPECS["steps"].span_fields)
 _LABELS = {
-    name: [one.name for one in table.plain_fields if table.sent_as(one.name) in ("stream", "phase")]
+    name: [
+        one.name for one in table.plain_fields if table.sent_as(one.name) in ("stream", "phase") and not one.nullable
+    ]
     for name, table in SPECS.items()
 }
 _FIELDS_OF_WORDS = {name: [one for one in table.plain_fields if one.words] for name, table in SPECS.items()}
@@ -90,6 +93,8 @@ class DecodedMessage:
     @property
     def nbytes(self) -> int:
         """About the memory that its columns take."""
+        if self.table == "file_chunks":
+            return int(self.message.size)
         return sum([column.nbytes for column in self.columns.values() if column.layout is not NULL])
 
 
@@ -280,6 +285,30 @@ def _check_chunk(rows: DecodedMessage, where: str) -> None:
     qtable.check_chunk(chunk, rows.columns, where)
 
 
+def _check_file(rows: DecodedMessage, where: str) -> None:
+    version: files_pb2.FileVersion = rows.message
+    check_name(version.name, f"{where}.name", empty=False)
+    check_name(version.stream, f"{where}.stream", most=_STREAM_ID_BYTES)
+    check_name(version.details, f"{where}.details")
+    _check_time(version.saved_at_micros, f"{where}.saved_at_micros")
+    if version.kind not in FILE_KINDS:
+        raise Malformed(f"{where}.kind must be one of {', '.join(FILE_KINDS)}")
+    if min(version.file, version.episode, version.size) < 0 or version.size > limits.FILE_BYTES:
+        raise Malformed(f"{where} must have a file and an episode of at least 0, and a size of 0 to 16 GiB")
+    if not re.fullmatch("[0-9a-f]{64}", version.sha256):
+        raise Malformed(f"{where}.sha256 must be 64 small hexadecimal digits")
+    if version.HasField("details"):
+        _check_json(version.details, f"{where}.details", dict)
+
+
+def _check_file_chunk(rows: DecodedMessage, where: str) -> None:
+    chunk: files_pb2.FileChunk = rows.message
+    if not 0 < chunk.size == len(chunk.data) <= limits.CHUNK_BYTES:
+        raise Malformed(f"{where}.size must be the length of its data, which must be 1 byte to 4 MiB")
+    if min(chunk.file, chunk.offset) < 0 or chunk.offset + chunk.size > limits.FILE_BYTES:
+        raise Malformed(f"{where} must have a file and an offset of at least 0, and end within 16 GiB")
+
+
 # What a table's message must keep besides the declaration of its columns.
 _CHECKS = {
     "steps": _check_steps,
@@ -287,4 +316,6 @@ _CHECKS = {
     "streams": _check_stream,
     "annotations": _check_annotation,
     "qtables": _check_chunk,
+    "files": _check_file,
+    "file_chunks": _check_file_chunk,
 }

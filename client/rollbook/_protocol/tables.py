@@ -12,6 +12,7 @@ from functools import cached_property
 
 OUTCOMES = ("terminated", "truncated", "interrupted")
 AUTORESET_MODES = ("same_step", "next_step", "disabled")
+FILE_KINDS = ("file", "histogram", "image", "video", "text")
 CLOCK_CAUSES = ("step", "given", "trainer")
 LATEST_MICROS = 253_402_300_799_999_999  # the end of the year 9999, beyond which Python has no dates
 
@@ -27,6 +28,7 @@ class ColumnType(enum.Enum):
     FLOAT64 = "float64"
     TIME = "microseconds since 1970 in UTC"
     TEXT = "text"
+    BYTES = "bytes"
     ID = "id text"
     JSON = "tagged JSON"
     TEXT_LIST = "list of text"
@@ -265,6 +267,33 @@ _QTABLES = TableSpec(
     derived=("index", "actions"),
     renamed={"qtables": "qtable_chunks", "saved_at": "saved_at_micros", "chunk": "first"},
 )
+_FILE = ColumnSpec("file", _Type.INT64, rises=True, is_searched=True)
+_SIZE = ColumnSpec("size", _Type.INT64)
+_FILES = TableSpec(
+    "files",
+    (
+        _FILE,
+        _NAME,
+        ColumnSpec("kind", _Type.TEXT, repeats=True),
+        _STEP,
+        ColumnSpec("saved_at", _Type.TIME),
+        _SIZE,
+        ColumnSpec("sha256", _Type.TEXT),
+        ColumnSpec("details", _Type.JSON, nullable=True),
+        ColumnSpec("stream", _Type.TEXT, nullable=True, repeats=True),
+        ColumnSpec("episode", _Type.INT64, nullable=True),
+        ColumnSpec("at_own_count", _Type.BOOL, is_internal=True),
+    ),
+    order=("name", "step", "saved_at", "writer", "file"),
+    has_one_row_per_message=True,
+    renamed={"saved_at": "saved_at_micros"},
+)
+_FILE_CHUNKS = TableSpec(
+    "file_chunks",
+    (_FILE, ColumnSpec("offset", _Type.INT64), _SIZE, ColumnSpec("data", _Type.BYTES)),
+    order=("writer", "file", "offset"),
+    has_one_row_per_message=True,
+)
 _CLOCK = TableSpec(
     "clock",
     (
@@ -289,7 +318,10 @@ _AMENDMENTS = TableSpec(
     has_one_row_per_message=True,
 )
 
-_ALL = (_STEPS, _FINALS, _EPISODES, _STREAMS, _ANNOTATIONS, _MESSAGES, _METRICS, _QTABLES, _CLOCK, _AMENDMENTS)
+_ALL = (
+    *(_STEPS, _FINALS, _EPISODES, _STREAMS, _ANNOTATIONS, _MESSAGES, _METRICS, _QTABLES, _FILES, _FILE_CHUNKS),
+    *(_CLOCK, _AMENDMENTS),
+)
 SPECS = {table.name: table for table in _ALL}
 STORED_TABLES = tuple(SPECS)
 TABLES = tuple(name for name, table in SPECS.items() if not table.is_internal)  # those that users read

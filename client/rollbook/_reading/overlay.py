@@ -1,8 +1,9 @@
 """What Rollbook's readers show differently from the files: the run's clock and the store's time, resumed runs,
-amendments, annotated results, partial Q-tables and deleted steps.
+amendments, annotated results, partial Q-tables and files, and deleted steps.
 """
 
 import copy
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -25,7 +26,7 @@ from rollbook._store.arrow import flat, to_numpy
 from rollbook.v1 import runs_pb2
 
 _EPISODE = ["stream", "episode"]
-_VERSION = ["agent", "version"]
+_NAMES_OF_VERSIONS = {"qtables": ["agent", "version"], "files": ["file", "size"]}
 _OF_LIVES = ("steps", "finals")
 _OF_EPISODES = (*_OF_LIVES, "annotations", "messages")  # these have no `step`, and lie where their episode or life ends
 
@@ -47,7 +48,7 @@ class Overlay:
         self._logged_again = logged_again
         self._writer = writer
         self._table = table
-        self._cutoff = None if table == "streams" else cutoff
+        self._cutoff = None if table in ("streams", "file_chunks") else cutoff
         needs_step = self._cutoff is not None or "step" in columns
         self._placement = placements.of(lifetime, table) if needs_step else None
         self._last_step = writer.record.status.clock
@@ -68,7 +69,7 @@ class Overlay:
         results = [*_EPISODE, "team", "win", "rank"] if self._sets_results else []
         hiding = [*hiding, "name"] if self._logged_again else hiding
         placed = ["step", *placing.NEEDS[self._table]] if self._places else []
-        return hiding + results + placed + self._amendments.needs + (_VERSION if self._table == "qtables" else [])
+        return hiding + results + placed + self._amendments.needs + _NAMES_OF_VERSIONS.get(self._table, [])
 
     @property
     def changes(self) -> list[str]:
@@ -98,6 +99,7 @@ class Overlay:
         is_needed = {
             "tests": True,
             "_partial_versions": self._table == "qtables",
+            "_stored_sizes": self._table == "files",
             "_teams": self._sets_results,
         }
         known = {name: getattr(self, name) for name in is_needed if is_needed[name]}
@@ -120,6 +122,9 @@ class Overlay:
         if self._table == "qtables":
             for agent, version in self._partial_versions:
                 rows = rows.filter(pc.or_(pc.not_equal(rows["agent"], agent), pc.not_equal(rows["version"], version)))
+        if self._table == "files" and (sizes := self._stored_sizes) is not None:
+            versions = zip(rows["file"].to_pylist(), rows["size"].to_pylist(), strict=True)
+            rows = rows.filter(flat(np.array([sizes[number] == size for number, size in versions], bool)))
         if self._lost_steps and "has_steps" in rows.column_names:
             rows = rows.set_column(rows.column_names.index("has_steps"), "has_steps", flat(np.zeros(len(rows), bool)))
         return self._with_results(rows) if self._sets_results else rows
@@ -136,6 +141,17 @@ class Overlay:
     @cached_property
     def _partial_versions(self) -> list[tuple[str, int]]:
         return partial_versions(self.qtable_shares)
+
+    @cached_property
+    def _stored_sizes(self) -> Counter[int] | None:
+        """By file. None if no batch was lost, since a version's row follows all its chunks."""
+        if not self._writer.record.losses:
+            return None
+        sizes = Counter[int]()
+        for rows in self._read("file_chunks", ["file", "size"]):
+            for chunk in rows.to_pylist():
+                sizes[chunk["file"]] += chunk["size"]
+        return sizes
 
     @cached_property
     def _verdicts(self) -> dict[tuple[str, int], list[dict[str, Any]]]:

@@ -14,6 +14,7 @@ from rollbook._protocol.tables import SPECS
 from rollbook._reading.filters import Condition, RowTest, matching, with_tested
 from rollbook._store.arrow import to_numpy
 from rollbook._store.files import StoreUnavailable
+from rollbook._store.part_ranges import listed_ranges
 from rollbook._store.schemas import stored_schema
 from rollbook._store.store import folder_of
 from rollbook.v1 import runs_pb2
@@ -34,8 +35,8 @@ class PartFiles(Protocol):
 
 def may_match(part: runs_pb2.Part, conditions: Sequence[RowTest]) -> bool:
     """As far as its writer's record tells."""
-    if part.HasField("min_episode"):
-        return all(test.meets(part.min_episode, part.max_episode) for test in _on(conditions, "episode"))
+    if ranges := listed_ranges(part):
+        return all(test.meets(*ranges[test.column]) for test in _on(conditions, *ranges))
     tests = _on(conditions, "agent", "version")
     return not part.qtables or any(
         all(test.meets(value := getattr(share, test.column), value) for test in tests) for share in part.qtables

@@ -16,7 +16,12 @@ from rollbook._store.arrow import flat, to_numpy
 from rollbook._store.schemas import stored_schema
 
 # For each table with a `step`: when a row was made, and what says whether the user gave its step.
-NEEDS = {"episodes": ["ended_at"], "metrics": ["time", "nth", "name"], "qtables": ["saved_at", "at_own_count"]}
+NEEDS = {
+    "episodes": ["ended_at"],
+    "metrics": ["time", "nth", "name"],
+    "qtables": ["saved_at", "at_own_count"],
+    "files": ["saved_at", "at_own_count"],
+}
 
 # Gives some columns of a table as they are stored, for each of some writers.
 ReadStored = Callable[[Sequence[Lifetime], str, list[str]], Iterable[Iterable[pa.Table]]]

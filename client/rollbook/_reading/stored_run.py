@@ -9,10 +9,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from rollbook._base.arguments import check_text
 from rollbook._base.errors import Damaged, NotFound, warn
 from rollbook._columns import codec
 from rollbook._reading.episode_rows import fetch_only
 from rollbook._reading.episode_steps import EpisodeSteps
+from rollbook._reading.files import StoredFile, StoredMedia, list_files, list_media
 from rollbook._reading.games import GAME_COLUMNS, RAW_COLUMNS, is_among, with_whole_games
 from rollbook._reading.qtable import QTable, list_qtables
 from rollbook._reading.rollout import Rollout
@@ -155,6 +157,25 @@ class StoredRun:
         if not -len(by_agent[name]) <= operator.index(version) < len(by_agent[name]):
             raise NotFound(f"there is no version {version}; that agent has versions 0 to {len(by_agent[name]) - 1}")
         return by_agent[name][version]
+
+    def files(self, name: str | None = None, *, superseded: bool = False) -> list[StoredFile]:
+        """Every version of every file that `Run.save` was given, or of one, in order of name and step."""
+        return list_files(self._view(superseded), {"kind": "file"} | ({} if name is None else {"name": name}))
+
+    def file(self, name: str, step: int | None = None, *, superseded: bool = False) -> StoredFile:
+        """The latest version at or before `step`, by default of all."""
+        versions = self.files(check_text(name, "name"), superseded=superseded)
+        if not versions:
+            names = list(dict.fromkeys(saved.name for saved in self.files(superseded=superseded)))
+            remedy = f"it has {listed(names)}" if names else "save one with run.save"
+            raise NotFound(f"run {self.name!r} has no file {name!r}; {remedy}")
+        if step is not None and step < versions[0].step:
+            raise NotFound(f"{name!r} has no version up to step {step:,}; its first is at step {versions[0].step:,}")
+        return next(saved for saved in reversed(versions) if step is None or saved.step <= step)
+
+    def media(self, name: str | None = None, *, superseded: bool = False, **filters: Any) -> list[StoredMedia]:
+        """The histograms, images, videos and texts, of one name or of all, in order of name and step."""
+        return list_media(self._view(superseded), filters | ({} if name is None else {"name": name}))
 
     def _view(self, superseded: bool) -> RunTables:
         return replace(check_sound(self)._tables, superseded=bool(superseded))

@@ -25,6 +25,7 @@ QTABLE_HEADER = ("agent", "version", "step", "saved_at", "states", "at_own_count
 _QTABLE_GROUP_ROWS = 200  # a version of this size ends its row group, so that it is read, or damaged, by itself
 _ROW_GROUP_CELLS = 16_000_000  # bounds memory where an info has thousands of rare keys
 _ROW_GROUP_BYTES = 8 << 20  # so that one episode of images is read without all the others
+_CHUNK_GROUP_BYTES = 1 << 20  # so that one image is read without all the others
 _MOST_SCHEMAS = 16  # for one stream in one segment; beyond that its values are kept as tagged JSON
 
 _Arrays = dict[str, pa.Array]
@@ -55,7 +56,7 @@ def rows_by_part(
     for table, messages in by_table.items():
         for layouts, members in _by_schema(SPECS[table], messages):
             schema = stored_schema(table, layouts)
-            build = _row_messages if SPECS[table].has_one_row_per_message else _BUILDERS.get(table, _columnar)
+            build = _BUILDERS.get(table, _row_messages if SPECS[table].has_one_row_per_message else _columnar)
             groups = build(members, layouts, schema)
             size = sum(rows.size for rows in members)
             shares = _qtable_shares(members) if table == "qtables" else []
@@ -231,6 +232,9 @@ def _scalars(values: Sequence[Any], type: pa.DataType) -> pa.Array:
         return list_array([None if value is None else len(value) for value in values], elements)
     if type == pa.string():
         return text_array(values)
+    if type == pa.binary():
+        buffers = [None, offsets(np.array(list(map(len, values)))), pa.py_buffer(b"".join(values))]
+        return pa.Array.from_buffers(type, len(values), buffers)
     dtype = "int64" if pa.types.is_timestamp(type) else {"double": "float64"}.get(str(type), str(type))
     return to_arrow(column_of(values, dtype), type)
 
@@ -238,7 +242,7 @@ def _scalars(values: Sequence[Any], type: pa.DataType) -> pa.Array:
 def _row_messages(
     members: Sequence[DecodedMessage], layouts: Mapping[str, Layout], schema: pa.Schema
 ) -> Iterator[_Arrays]:
-    """For streams, annotations and amendments, which are few and come a message a row."""
+    """For the tables that have few rows, and so come a message a row."""
     table = SPECS[members[0].table]
 
     def value(message: Any, column: ColumnSpec) -> Any:
@@ -253,6 +257,16 @@ def _row_messages(
         column.name: _scalars([value(rows.message, column) for rows in members], schema.field(column.name).type)
         for column in table.columns
     }
+
+
+def _file_chunks(
+    members: Sequence[DecodedMessage], layouts: Mapping[str, Layout], schema: pa.Schema
+) -> Iterator[_Arrays]:
+    first = size = 0
+    for count, rows in enumerate(members, start=1):
+        if (size := size + rows.message.size) >= _CHUNK_GROUP_BYTES or count == len(members):
+            yield from _row_messages(members[first:count], layouts, schema)
+            first, size = count, 0
 
 
 def _qtables(members: Sequence[DecodedMessage], layouts: Mapping[str, Layout], schema: pa.Schema) -> Iterator[_Arrays]:
@@ -305,4 +319,5 @@ def _index_states(index: Array, shape: tuple[int, ...]) -> pa.Array:
 _BUILDERS: dict[str, Callable[[Sequence[DecodedMessage], Mapping[str, Layout], pa.Schema], Iterator[_Arrays]]] = {
     "steps": _steps,
     "qtables": _qtables,
+    "file_chunks": _file_chunks,
 }

@@ -18,6 +18,7 @@ _ARROW_TYPES = {
     ColumnType.FLOAT64: pa.float64(),
     ColumnType.TIME: pa.timestamp("us", "UTC"),
     ColumnType.TEXT: pa.string(),
+    ColumnType.BYTES: pa.binary(),
     ColumnType.ID: pa.string(),
     ColumnType.JSON: pa.string(),
     ColumnType.TEXT_LIST: list_type(pa.string()),

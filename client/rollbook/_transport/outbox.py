@@ -46,20 +46,31 @@ class Outbox:
         self._spool_bytes = spool_bytes
         self._memory: deque[_SealedBatch] = deque()  # all of these are newer than what the spool holds
         self._memory_bytes = 0
+        self._with_files: deque[tuple[int, int]] = deque()  # each such batch that is not acknowledged, and its share
+        self._file_bytes = 0
         self._changed = threading.Condition()
         self._spool_lock = threading.RLock()  # apart from `_changed`, so that nobody waits for the disk to ask
         self._closed = False
 
     @property
     def is_full(self) -> bool:
-        return self.spool.size_bytes >= self._spool_bytes or self._memory_bytes > MEMORY_BYTES
+        """For steps. Files have an allowance of their own, so that a large one cannot crowd steps out."""
+        return self.spool.size_bytes - self._file_bytes >= self._spool_bytes or self._memory_bytes > MEMORY_BYTES
+
+    @property
+    def is_full_of_files(self) -> bool:
+        return self._file_bytes >= self._spool_bytes
+
+    @property
+    def memory_bytes(self) -> int:
+        return self._memory_bytes
 
     @property
     def in_memory(self) -> int:
         """The number of batches that would be lost with the process."""
         return len(self._memory)
 
-    def put(self, messages: Pieces, status: runs_pb2.WriterStatus) -> None:
+    def put(self, messages: Pieces, status: runs_pb2.WriterStatus, file_bytes: int = 0) -> None:
         """Number a batch, and keep it."""
         payload = b"".join((*messages, batch_header(self.last + 1, status)))
         with self._changed:
@@ -68,6 +79,9 @@ class Outbox:
             self._status.CopyFrom(status)
             self._memory.append(_SealedBatch(self.last, payload, time.monotonic()))
             self._memory_bytes += len(payload)
+            if file_bytes:
+                self._with_files.append((self.last, file_bytes))
+                self._file_bytes += file_bytes
             self._changed.notify_all()
         if self._memory_bytes > MEMORY_BYTES:
             self.spill(older_than_seconds=float("inf"))
@@ -124,6 +138,8 @@ class Outbox:
         with self._changed:
             self.acknowledged = max(self.acknowledged, number)
             self._forget(number)
+            while self._with_files and self._with_files[0][0] <= number:
+                self._file_bytes -= self._with_files.popleft()[1]
         if self.spool.first and self._spool_lock.acquire(blocking=False):  # or else the next spill trims it
             try:
                 self.spool.trim(self.acknowledged)

@@ -9,7 +9,7 @@ from typing import Any
 
 from rollbook._base import hooks
 from rollbook._base.errors import RollbookError
-from rollbook._base.limits import UNPACKED_BYTES
+from rollbook._base.limits import MIB, UNPACKED_BYTES
 from rollbook._base.polling import poll
 from rollbook._base.problems import Problems
 from rollbook._base.times import HEARTBEAT_SECONDS, now_micros
@@ -31,6 +31,7 @@ from rollbook._writer.settings import Settings
 from rollbook.v1 import runs_pb2
 
 _QUIET_SECONDS = 5.0  # a server that is back within this long is not worth a warning
+_CHUNKS_IN_FLIGHT_BYTES = 16 * MIB
 
 
 class Delivery:
@@ -48,7 +49,7 @@ class Delivery:
         self._problems = problems
         self._clock = clock
         self._messages: Pieces = []
-        self._message_bytes = self._largest_bytes = self._unpacked_bytes = 0
+        self._message_bytes = self._largest_bytes = self._unpacked_bytes = self._file_bytes = 0
         self._sealed_at = time.monotonic()
         self._refusals = self._losses_told = self._damage_told = 0
         self._turned_away: TurnedAway | None = None
@@ -71,6 +72,20 @@ class Delivery:
     @property
     def takes_steps(self) -> bool:
         return not self._outbox.is_full
+
+    @property
+    def wants_chunk(self) -> bool:
+        """False while enough is on its way to a store that works. What waits too long goes to the spool."""
+        is_sending = self._sender is not None and self._sender.failure is None
+        return not is_sending or self._outbox.memory_bytes < _CHUNKS_IN_FLIGHT_BYTES
+
+    def refuses_files(self, *, is_first_chunk: bool) -> str | None:
+        """Why, if it does. A file that has begun may pass the allowance, so that one of any size fits."""
+        if self._outbox.spool_error is not None and self._outbox.memory_bytes > 2 * _CHUNKS_IN_FLIGHT_BYTES:
+            return f"the store takes nothing, and the spool cannot be written ({self._outbox.spool_error})"
+        if is_first_chunk and self._outbox.is_full_of_files:
+            return "the spool is full of earlier files. Raise ROLLBOOK_SPOOL_BYTES, or bring the server back"
+        return None
 
     @property
     def is_busy(self) -> bool:
@@ -106,6 +121,7 @@ class Delivery:
                 self._outbox.declarations.note(encoded.stream, b"".join(encoded.pieces) if declares else b"")
             self._messages += encoded.pieces
             self._message_bytes += encoded.size
+            self._file_bytes += encoded.size if encoded.table == "file_chunks" else 0
             self._unpacked_bytes += encoded.unpacked_bytes
             self._largest_bytes = max(self._largest_bytes, encoded.size)
 
@@ -123,8 +139,9 @@ class Delivery:
             self.status.time_micros, self.status.clock, self.status.end = now_micros(), self._clock(), end
             self.status.dropped.update(dropped)
             messages, self._messages = self._messages, []
-            self._message_bytes = self._largest_bytes = self._unpacked_bytes = 0
-            self._outbox.put(messages, self.status)
+            file_bytes = self._file_bytes
+            self._message_bytes = self._largest_bytes = self._unpacked_bytes = self._file_bytes = 0
+            self._outbox.put(messages, self.status, file_bytes)
             self._sealed_at = time.monotonic()
 
     def spill(self, older_than_seconds: float) -> None:

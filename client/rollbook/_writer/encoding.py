@@ -13,7 +13,7 @@ from rollbook._columns.column import Column, nulls
 from rollbook._episodes.block import Spans
 from rollbook._protocol import qtable, splice, wire
 from rollbook._protocol.splice import Pieces
-from rollbook.v1 import columns_pb2, qtables_pb2, service_pb2
+from rollbook.v1 import columns_pb2, files_pb2, qtables_pb2, service_pb2
 
 BATCH_BYTES = limits.MIB
 # Encoded images take over 1/32 of their full size, so a message of this size stays within `limits.UNPACKED_BYTES`.
@@ -49,6 +49,13 @@ def encode_message(table: str, message: Any, columns: Mapping[str, Column] | Non
     pieces = splice.field(service_pb2.RecordRequest, "batch", batch)
     stream = message.id if table == "streams" else getattr(message, "stream", "")
     return EncodedMessage(pieces, splice.size(pieces), unpacked, table, stream)
+
+
+def encode_file_chunk(file: int, offset: int, data: bytes) -> EncodedMessage:
+    header = files_pb2.FileChunk(file=file, offset=offset, size=len(data)).SerializeToString()
+    batch = splice.field(service_pb2.Batch, "file_chunks", [header, *splice.field(files_pb2.FileChunk, "data", [data])])
+    pieces = splice.field(service_pb2.RecordRequest, "batch", batch)
+    return EncodedMessage(pieces, splice.size(pieces), 0, "file_chunks", "")
 
 
 def encode_rows(

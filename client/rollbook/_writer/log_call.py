@@ -11,6 +11,8 @@ from rollbook._base.arguments import as_number, nearest_step
 from rollbook._base.times import now_micros
 from rollbook._columns.column import Array
 from rollbook._columns.plain import as_array, is_named_tuple
+from rollbook._media.values import Media
+from rollbook._writer.files.calls import log_media, new_header
 from rollbook._writer.logged import CLOCK_OR_COUNT, GIVEN_STEP, Series
 from rollbook._writer.session import Session
 
@@ -32,7 +34,11 @@ def log(session: Session, values: Any, step: Any) -> None:
     try:
         for name, value in _flattened(fields, "", (id(values),)):
             try:
-                if isinstance(at, int):
+                if isinstance(value, Media):
+                    if not isinstance(at, int):
+                        raise ValueError(f"a {type(value).__name__} takes one step, and not an array of them")
+                    log_media(session, new_header(problems.name(name, "a name"), at, step is None, now), value)
+                elif isinstance(at, int):
                     for suffix, number in _at_one_step(value):
                         items += (problems.name(name + suffix, "a metric's name"), at, place, number, now)
                 else:

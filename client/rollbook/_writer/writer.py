@@ -22,6 +22,7 @@ from rollbook._protocol.qtable import Snapshot
 from rollbook._writer.clock import Clock, ClockSampler
 from rollbook._writer.delivery import Delivery, Nowhere
 from rollbook._writer.encoding import encode_qtable
+from rollbook._writer.files.queue import FileQueue
 from rollbook._writer.logged import LoggedValues, Series
 from rollbook._writer.pacing import LOOK_SECONDS, SEAL_SECONDS, Pacing
 from rollbook._writer.provenance import Origin, describe_writer
@@ -36,6 +37,7 @@ SealHook = Callable[["Writer", bool], list[Any]]
 # background worker's next tick. So `kill -9` loses less than two seconds of steps.
 _SPILL_SECONDS = 0.7
 _TICK_SECONDS = 0.25
+_CHUNK_SECONDS = 0.005  # between two looks at whether the store can take more of a file
 _LEAST_FLUSH_SECONDS = 0.05
 SPOOLING_SECONDS = 10.0  # what a process that is told to stop allows for writing its spool
 _ASKING_SECONDS = 5.0  # how long `last_recorded` waits for a seal
@@ -74,6 +76,7 @@ class Writer:
         self.ending_since = math.inf
         self.has_server = settings.mode == "online" and settings.address.folder is None
         self.delivery: Delivery | None = None
+        self.files: FileQueue | None = None
         self._clock = clock
         self._problems = problems
         self._seal_hooks = seal_hooks
@@ -94,7 +97,8 @@ class Writer:
         if settings.mode != "disabled":
             described = describe_writer(settings, self.id, origin, clock.first_step)
             self.delivery = Delivery(settings, described, problems, lambda: clock.value)
-            self._worker.start(partial(self._run, self.delivery))
+            self.files = FileQueue(self.delivery, problems, partial(self.submit, lambda: None))
+            self._worker.start(partial(self._run, self.delivery, self.files))
 
     @property
     def outlet(self) -> Outlet:
@@ -207,13 +211,21 @@ class Writer:
         return True
 
     def flush(self, timeout_seconds: float | None) -> bool:
-        if self.delivery is None:
+        if self.delivery is None or self.files is None:
             return True
         began = time.monotonic()
+
+        def left(least: float = 0) -> float | None:
+            return None if timeout_seconds is None else max(least, began + timeout_seconds - time.monotonic())
+
         # Even with no time to spare, only a seal can tell that nothing is left to wait for.
-        if not self.call(self.seal, None if timeout_seconds is None else max(timeout_seconds, _LEAST_FLUSH_SECONDS)):
+        if not self.call(self.seal, left(_LEAST_FLUSH_SECONDS)):
             return False
-        return self.delivery.wait_until_durable(timeout_seconds and max(0, began + timeout_seconds - time.monotonic()))
+        if self.files.was_used and not (
+            self.files.wait_until_sent(left()) and self.call(self.seal, left(_LEAST_FLUSH_SECONDS))
+        ):
+            return False
+        return self.delivery.wait_until_durable(left())
 
     def spool(self) -> None:
         """Write to the spool every sealed batch that the store has not acknowledged."""
@@ -250,14 +262,18 @@ class Writer:
         # Before Python 3.13, a `Thread.join` that is interrupted takes the thread for dead from then on.
         return poll(lambda: not self._worker.has_thread, timeout_seconds)
 
-    def _run(self, delivery: Delivery) -> None:
+    def _run(self, delivery: Delivery, files: FileQueue) -> None:
         """The background worker's life: run tasks and seal until the end, and then wait for the store."""
         worker, pacing, spill = self._worker, self._pacing, partial(delivery.spill, _SPILL_SECONDS)
         try:
             with pacing.running(has_work=lambda: not worker.is_idle or delivery.is_busy):
                 while self._deadline is None:
                     tick = time.monotonic() + _TICK_SECONDS if delivery.is_busy else math.inf
+                    if files.has_work:
+                        tick = time.monotonic() + (0 if delivery.wants_chunk else _CHUNK_SECONDS)
                     worker.run_next(until=min(pacing.sealed_at + SEAL_SECONDS, tick))
+                    if delivery.wants_chunk:
+                        worker.attempt(files.send_some)
                     if time.monotonic() - pacing.sealed_at >= SEAL_SECONDS:
                         worker.attempt(self.seal)
                     worker.attempt(spill)
@@ -272,9 +288,23 @@ class Writer:
     def _end(self, end: "runs_pb2.End", deadline: float) -> None:
         if self._deadline is None:
             self._worker.attempt(lambda: self._gather(closing=True))
-            if self.delivery is not None:
+            if self.delivery is not None and self.files is not None:
+                self._worker.attempt(partial(self._send_last_files, self.delivery, self.files))
                 self._worker.attempt(partial(self.delivery.seal, end))
         self._deadline = deadline if self._deadline is None else min(deadline, self._deadline)
+
+    def _send_last_files(self, delivery: Delivery, files: FileQueue) -> None:
+        """The steps go first, since the process may not live to see the end of a large file."""
+        if files.was_used:
+            delivery.seal()
+
+        def keep_up() -> None:
+            if time.monotonic() - self._pacing.sealed_at >= SEAL_SECONDS:
+                with self._pacing.sealing():
+                    delivery.seal()
+            delivery.spill(_SPILL_SECONDS)
+
+        files.close(keep_up)
 
     def _gather_due(self) -> None:
         """The first half of a seal: make messages of all that has been recorded."""

@@ -75,10 +75,12 @@ class Pages(_message.Message):
     def __init__(self, count: _Optional[int] = ..., rows: _Optional[_Mapping[str, int]] = ..., size_bytes: _Optional[_Mapping[str, int]] = ..., lost: _Optional[_Mapping[str, int]] = ..., deleted_through: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Part(_message.Message):
-    __slots__ = ["crc32", "max_episode", "min_episode", "path", "qtables", "rows", "size_bytes", "table"]
+    __slots__ = ["crc32", "max_episode", "max_file", "min_episode", "min_file", "path", "qtables", "rows", "size_bytes", "table"]
     CRC32_FIELD_NUMBER: _ClassVar[int]
     MAX_EPISODE_FIELD_NUMBER: _ClassVar[int]
+    MAX_FILE_FIELD_NUMBER: _ClassVar[int]
     MIN_EPISODE_FIELD_NUMBER: _ClassVar[int]
+    MIN_FILE_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     QTABLES_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
@@ -86,13 +88,15 @@ class Part(_message.Message):
     TABLE_FIELD_NUMBER: _ClassVar[int]
     crc32: int
     max_episode: int
+    max_file: int
     min_episode: int
+    min_file: int
     path: str
     qtables: _containers.RepeatedCompositeFieldContainer[QTableShare]
     rows: int
     size_bytes: int
     table: str
-    def __init__(self, table: _Optional[str] = ..., path: _Optional[str] = ..., rows: _Optional[int] = ..., size_bytes: _Optional[int] = ..., crc32: _Optional[int] = ..., min_episode: _Optional[int] = ..., max_episode: _Optional[int] = ..., qtables: _Optional[_Iterable[_Union[QTableShare, _Mapping]]] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., path: _Optional[str] = ..., rows: _Optional[int] = ..., size_bytes: _Optional[int] = ..., crc32: _Optional[int] = ..., min_episode: _Optional[int] = ..., max_episode: _Optional[int] = ..., qtables: _Optional[_Iterable[_Union[QTableShare, _Mapping]]] = ..., min_file: _Optional[int] = ..., max_file: _Optional[int] = ...) -> None: ...
 
 class QTableShare(_message.Message):
     __slots__ = ["agent", "at_own_count", "has_first", "rows", "saved_at", "states", "step", "version"]

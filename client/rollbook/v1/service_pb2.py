@@ -12,6 +12,7 @@ _sym_db = _symbol_database.Default()
 
 
 from rollbook.v1 import clock_pb2 as rollbook_dot_v1_dot_clock__pb2
+from rollbook.v1 import files_pb2 as rollbook_dot_v1_dot_files__pb2
 from rollbook.v1 import metrics_pb2 as rollbook_dot_v1_dot_metrics__pb2
 from rollbook.v1 import qtables_pb2 as rollbook_dot_v1_dot_qtables__pb2
 from rollbook.v1 import replicas_pb2 as rollbook_dot_v1_dot_replicas__pb2
@@ -21,7 +22,7 @@ from rollbook.v1 import steps_pb2 as rollbook_dot_v1_dot_steps__pb2
 from rollbook.v1 import tokens_pb2 as rollbook_dot_v1_dot_tokens__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rollbook/v1/service.proto\x12\x0brollbook.v1\x1a\x17rollbook/v1/clock.proto\x1a\x19rollbook/v1/metrics.proto\x1a\x19rollbook/v1/qtables.proto\x1a\x1arollbook/v1/replicas.proto\x1a\x1arollbook/v1/rollouts.proto\x1a\x16rollbook/v1/runs.proto\x1a\x17rollbook/v1/steps.proto\x1a\x18rollbook/v1/tokens.proto\"z\n\rRecordRequest\x12#\n\x05hello\x18\x01 \x01(\x0b\x32\x12.rollbook.v1.HelloH\x00\x12#\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x12.rollbook.v1.BatchH\x00\x12\x14\n\nnext_bytes\x18\x03 \x01(\x04H\x00\x42\t\n\x07request\"\xa9\x01\n\x05Hello\x12#\n\x06writer\x18\x01 \x01(\x0b\x32\x13.rollbook.v1.Writer\x12\x14\n\x0c\x61\x63knowledged\x18\x02 \x01(\x04\x12\x0f\n\x07journal\x18\x03 \x01(\t\x12\x15\n\rfirst_contact\x18\x04 \x01(\x08\x12\x13\n\x0btime_micros\x18\x05 \x01(\x03\x12\x19\n\x11hears_turned_away\x18\x06 \x01(\x08\x12\r\n\x05place\x18\x07 \x01(\t\"\xde\x03\n\x05\x42\x61tch\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12)\n\x06status\x18\x02 \x01(\x0b\x32\x19.rollbook.v1.WriterStatus\x12$\n\x07streams\x18\x03 \x03(\x0b\x32\x13.rollbook.v1.Stream\x12!\n\x05steps\x18\x04 \x03(\x0b\x32\x12.rollbook.v1.Steps\x12#\n\x06\x66inals\x18\x05 \x03(\x0b\x32\x13.rollbook.v1.Finals\x12\'\n\x08\x65pisodes\x18\x06 \x03(\x0b\x32\x15.rollbook.v1.Episodes\x12,\n\x0b\x61nnotations\x18\x07 \x03(\x0b\x32\x17.rollbook.v1.Annotation\x12\'\n\x08messages\x18\x08 \x03(\x0b\x32\x15.rollbook.v1.Messages\x12%\n\x07metrics\x18\t \x03(\x0b\x32\x14.rollbook.v1.Metrics\x12/\n\rqtable_chunks\x18\n \x03(\x0b\x32\x18.rollbook.v1.QTableChunk\x12(\n\x05\x63lock\x18\x0b \x03(\x0b\x32\x19.rollbook.v1.ClockSamples\x12*\n\namendments\x18\x0c \x03(\x0b\x32\x16.rollbook.v1.Amendment\"\xed\x01\n\x0eRecordResponse\x12\'\n\x07welcome\x18\x01 \x01(\x0b\x32\x14.rollbook.v1.WelcomeH\x00\x12\x1f\n\x03\x61\x63k\x18\x02 \x01(\x0b\x32\x10.rollbook.v1.AckH\x00\x12\'\n\x07\x66lushed\x18\x03 \x01(\x0b\x32\x14.rollbook.v1.FlushedH\x00\x12,\n\nstore_time\x18\x04 \x01(\x0b\x32\x16.rollbook.v1.StoreTimeH\x00\x12.\n\x0bturned_away\x18\x05 \x01(\x0b\x32\x17.rollbook.v1.TurnedAwayH\x00\x42\n\n\x08response\"V\n\x07Welcome\x12\x0c\n\x04next\x18\x01 \x01(\x04\x12\r\n\x05\x65nded\x18\x02 \x01(\x08\x12\x0f\n\x07journal\x18\x03 \x01(\t\x12\x0e\n\x06\x66ields\x18\x04 \x03(\t\x12\r\n\x05place\x18\x05 \x01(\t\" \n\tStoreTime\x12\x13\n\x0btime_micros\x18\x01 \x01(\x03\"\x9c\x01\n\nTurnedAway\x12\x0e\n\x06writer\x18\x01 \x01(\t\x12.\n\x06reason\x18\x02 \x01(\x0e\x32\x1e.rollbook.v1.TurnedAway.Reason\"N\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x16\n\x12REASON_RUN_DELETED\x10\x01\x12\x14\n\x10REASON_RUN_ENDED\x10\x02\":\n\x03\x41\x63k\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0f\n\x07refusal\x18\x02 \x01(\t\x12\x12\n\nundeclared\x18\x03 \x03(\t\"\t\n\x07\x46lushed\"\xcc\x01\n\x0fListRunsRequest\x12\x14\n\x07project\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x03run\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x0b\n\x03ids\x18\x03 \x03(\t\x12\r\n\x05names\x18\x04 \x03(\t\x12\x14\n\x0conly_running\x18\x05 \x01(\x08\x12\x0e\n\x06newest\x18\x06 \x01(\r\x12%\n\x07scoring\x18\x07 \x01(\x0b\x32\x14.rollbook.v1.Scoring\x12\x14\n\x0ctakes_groups\x18\x08 \x01(\x08\x42\n\n\x08_projectB\x06\n\x04_run\"\xf5\x01\n\x10ListRunsResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.rollbook.v1.Run\x12#\n\tmore_runs\x18\x02 \x03(\x0b\x32\x10.rollbook.v1.Run\x12)\n\x0cmore_writers\x18\x03 \x03(\x0b\x32\x13.rollbook.v1.Writer\x12@\n\nrun_counts\x18\x04 \x03(\x0b\x32,.rollbook.v1.ListRunsResponse.RunCountsEntry\x1a\x30\n\x0eRunCountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"%\n\x06RunKey\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\"E\n\x06\x46ilter\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x0e\n\x06\x61ny_of\x18\x02 \x01(\t\x12\r\n\x05start\x18\x03 \x01(\t\x12\x0c\n\x04stop\x18\x04 \x01(\t\"\x9f\x01\n\x0bScanRequest\x12!\n\x04runs\x18\x01 \x03(\x0b\x32\x13.rollbook.v1.RunKey\x12\r\n\x05table\x18\x02 \x01(\t\x12\x0f\n\x07\x63olumns\x18\x03 \x03(\t\x12$\n\x07\x66ilters\x18\x04 \x03(\x0b\x32\x13.rollbook.v1.Filter\x12\x12\n\nsuperseded\x18\x05 \x01(\x08\x12\x13\n\x0b\x61s_recorded\x18\x06 \x01(\x08\"1\n\x0cScanResponse\x12\r\n\x05\x61rrow\x18\x01 \x01(\x0c\x12\x12\n\nends_piece\x18\x02 \x01(\x08\"1\n\rVerifyRequest\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.rollbook.v1.RunKey\">\n\x0eVerifyResponse\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0e\n\x06writer\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"b\n\rDeleteRequest\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.rollbook.v1.RunKey\x12\r\n\x05table\x18\x02 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\x12\x0f\n\x07writers\x18\x04 \x03(\t\"L\n\x0e\x44\x65leteResponse\x12\r\n\x05\x66iles\x18\x01 \x01(\x04\x12\x12\n\nsize_bytes\x18\x02 \x01(\x04\x12\x17\n\x0fwriters_skipped\x18\x03 \x01(\x04\"\x15\n\x13ListReplicasRequest\"N\n\x14ListReplicasResponse\x12%\n\x07replica\x18\x01 \x01(\x0b\x32\x14.rollbook.v1.Replica\x12\x0f\n\x07problem\x18\x02 \x01(\t\"!\n\x0e\x41\x62\x61ndonRequest\x12\x0f\n\x07journal\x18\x01 \x01(\t\"I\n\x0f\x41\x62\x61ndonResponse\x12%\n\x07replica\x18\x01 \x01(\x0b\x32\x14.rollbook.v1.Replica\x12\x0f\n\x07writers\x18\x02 \x01(\x04\"V\n\x12ReadJournalRequest\x12!\n\x04runs\x18\x01 \x03(\x0b\x32\x13.rollbook.v1.RunKey\x12\r\n\x05whole\x18\x02 \x01(\x08\x12\x0e\n\x06tables\x18\x03 \x03(\t\"\x86\x01\n\x13ReadJournalResponse\x12\x0e\n\x06\x66older\x18\x01 \x01(\t\x12\x0f\n\x07segment\x18\x02 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12,\n\tunwritten\x18\x04 \x01(\x0b\x32\x19.rollbook.v1.WriterRecord\x12\x12\n\nsize_bytes\x18\x05 \x01(\x04\"7\n\x12\x43reateTokenRequest\x12!\n\x05token\x18\x01 \x01(\x0b\x32\x12.rollbook.v1.Token\"%\n\x13\x43reateTokenResponse\x12\x0e\n\x06secret\x18\x01 \x01(\t\"\x13\n\x11ListTokensRequest\"7\n\x12ListTokensResponse\x12!\n\x05token\x18\x01 \x01(\x0b\x32\x12.rollbook.v1.Token\"\"\n\x12RevokeTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13RevokeTokenResponse2\xd8\x06\n\x0fRollbookService\x12\x45\n\x06Record\x12\x1a.rollbook.v1.RecordRequest\x1a\x1b.rollbook.v1.RecordResponse(\x01\x30\x01\x12I\n\x08ListRuns\x12\x1c.rollbook.v1.ListRunsRequest\x1a\x1d.rollbook.v1.ListRunsResponse0\x01\x12=\n\x04Scan\x12\x18.rollbook.v1.ScanRequest\x1a\x19.rollbook.v1.ScanResponse0\x01\x12\x43\n\x06Verify\x12\x1a.rollbook.v1.VerifyRequest\x1a\x1b.rollbook.v1.VerifyResponse0\x01\x12\x43\n\x06\x44\x65lete\x12\x1a.rollbook.v1.DeleteRequest\x1a\x1b.rollbook.v1.DeleteResponse0\x01\x12U\n\x0cListReplicas\x12 .rollbook.v1.ListReplicasRequest\x1a!.rollbook.v1.ListReplicasResponse0\x01\x12\x46\n\x07\x41\x62\x61ndon\x12\x1b.rollbook.v1.AbandonRequest\x1a\x1c.rollbook.v1.AbandonResponse0\x01\x12R\n\x0bReadJournal\x12\x1f.rollbook.v1.ReadJournalRequest\x1a .rollbook.v1.ReadJournalResponse0\x01\x12R\n\x0b\x43reateToken\x12\x1f.rollbook.v1.CreateTokenRequest\x1a .rollbook.v1.CreateTokenResponse0\x01\x12O\n\nListTokens\x12\x1e.rollbook.v1.ListTokensRequest\x1a\x1f.rollbook.v1.ListTokensResponse0\x01\x12R\n\x0bRevokeToken\x12\x1f.rollbook.v1.RevokeTokenRequest\x1a .rollbook.v1.RevokeTokenResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rollbook/v1/service.proto\x12\x0brollbook.v1\x1a\x17rollbook/v1/clock.proto\x1a\x17rollbook/v1/files.proto\x1a\x19rollbook/v1/metrics.proto\x1a\x19rollbook/v1/qtables.proto\x1a\x1arollbook/v1/replicas.proto\x1a\x1arollbook/v1/rollouts.proto\x1a\x16rollbook/v1/runs.proto\x1a\x17rollbook/v1/steps.proto\x1a\x18rollbook/v1/tokens.proto\"z\n\rRecordRequest\x12#\n\x05hello\x18\x01 \x01(\x0b\x32\x12.rollbook.v1.HelloH\x00\x12#\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x12.rollbook.v1.BatchH\x00\x12\x14\n\nnext_bytes\x18\x03 \x01(\x04H\x00\x42\t\n\x07request\"\xa9\x01\n\x05Hello\x12#\n\x06writer\x18\x01 \x01(\x0b\x32\x13.rollbook.v1.Writer\x12\x14\n\x0c\x61\x63knowledged\x18\x02 \x01(\x04\x12\x0f\n\x07journal\x18\x03 \x01(\t\x12\x15\n\rfirst_contact\x18\x04 \x01(\x08\x12\x13\n\x0btime_micros\x18\x05 \x01(\x03\x12\x19\n\x11hears_turned_away\x18\x06 \x01(\x08\x12\r\n\x05place\x18\x07 \x01(\t\"\xb4\x04\n\x05\x42\x61tch\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12)\n\x06status\x18\x02 \x01(\x0b\x32\x19.rollbook.v1.WriterStatus\x12$\n\x07streams\x18\x03 \x03(\x0b\x32\x13.rollbook.v1.Stream\x12!\n\x05steps\x18\x04 \x03(\x0b\x32\x12.rollbook.v1.Steps\x12#\n\x06\x66inals\x18\x05 \x03(\x0b\x32\x13.rollbook.v1.Finals\x12\'\n\x08\x65pisodes\x18\x06 \x03(\x0b\x32\x15.rollbook.v1.Episodes\x12,\n\x0b\x61nnotations\x18\x07 \x03(\x0b\x32\x17.rollbook.v1.Annotation\x12\'\n\x08messages\x18\x08 \x03(\x0b\x32\x15.rollbook.v1.Messages\x12%\n\x07metrics\x18\t \x03(\x0b\x32\x14.rollbook.v1.Metrics\x12/\n\rqtable_chunks\x18\n \x03(\x0b\x32\x18.rollbook.v1.QTableChunk\x12+\n\x0b\x66ile_chunks\x18\r \x03(\x0b\x32\x16.rollbook.v1.FileChunk\x12\'\n\x05\x66iles\x18\x14 \x03(\x0b\x32\x18.rollbook.v1.FileVersion\x12(\n\x05\x63lock\x18\x0b \x03(\x0b\x32\x19.rollbook.v1.ClockSamples\x12*\n\namendments\x18\x0c \x03(\x0b\x32\x16.rollbook.v1.Amendment\"\xed\x01\n\x0eRecordResponse\x12\'\n\x07welcome\x18\x01 \x01(\x0b\x32\x14.rollbook.v1.WelcomeH\x00\x12\x1f\n\x03\x61\x63k\x18\x02 \x01(\x0b\x32\x10.rollbook.v1.AckH\x00\x12\'\n\x07\x66lushed\x18\x03 \x01(\x0b\x32\x14.rollbook.v1.FlushedH\x00\x12,\n\nstore_time\x18\x04 \x01(\x0b\x32\x16.rollbook.v1.StoreTimeH\x00\x12.\n\x0bturned_away\x18\x05 \x01(\x0b\x32\x17.rollbook.v1.TurnedAwayH\x00\x42\n\n\x08response\"V\n\x07Welcome\x12\x0c\n\x04next\x18\x01 \x01(\x04\x12\r\n\x05\x65nded\x18\x02 \x01(\x08\x12\x0f\n\x07journal\x18\x03 \x01(\t\x12\x0e\n\x06\x66ields\x18\x04 \x03(\t\x12\r\n\x05place\x18\x05 \x01(\t\" \n\tStoreTime\x12\x13\n\x0btime_micros\x18\x01 \x01(\x03\"\x9c\x01\n\nTurnedAway\x12\x0e\n\x06writer\x18\x01 \x01(\t\x12.\n\x06reason\x18\x02 \x01(\x0e\x32\x1e.rollbook.v1.TurnedAway.Reason\"N\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x16\n\x12REASON_RUN_DELETED\x10\x01\x12\x14\n\x10REASON_RUN_ENDED\x10\x02\":\n\x03\x41\x63k\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0f\n\x07refusal\x18\x02 \x01(\t\x12\x12\n\nundeclared\x18\x03 \x03(\t\"\t\n\x07\x46lushed\"\xcc\x01\n\x0fListRunsRequest\x12\x14\n\x07project\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x03run\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x0b\n\x03ids\x18\x03 \x03(\t\x12\r\n\x05names\x18\x04 \x03(\t\x12\x14\n\x0conly_running\x18\x05 \x01(\x08\x12\x0e\n\x06newest\x18\x06 \x01(\r\x12%\n\x07scoring\x18\x07 \x01(\x0b\x32\x14.rollbook.v1.Scoring\x12\x14\n\x0ctakes_groups\x18\x08 \x01(\x08\x42\n\n\x08_projectB\x06\n\x04_run\"\xf5\x01\n\x10ListRunsResponse\x12\x1d\n\x03run\x18\x01 \x01(\x0b\x32\x10.rollbook.v1.Run\x12#\n\tmore_runs\x18\x02 \x03(\x0b\x32\x10.rollbook.v1.Run\x12)\n\x0cmore_writers\x18\x03 \x03(\x0b\x32\x13.rollbook.v1.Writer\x12@\n\nrun_counts\x18\x04 \x03(\x0b\x32,.rollbook.v1.ListRunsResponse.RunCountsEntry\x1a\x30\n\x0eRunCountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"%\n\x06RunKey\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\"E\n\x06\x46ilter\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x0e\n\x06\x61ny_of\x18\x02 \x01(\t\x12\r\n\x05start\x18\x03 \x01(\t\x12\x0c\n\x04stop\x18\x04 \x01(\t\"\x9f\x01\n\x0bScanRequest\x12!\n\x04runs\x18\x01 \x03(\x0b\x32\x13.rollbook.v1.RunKey\x12\r\n\x05table\x18\x02 \x01(\t\x12\x0f\n\x07\x63olumns\x18\x03 \x03(\t\x12$\n\x07\x66ilters\x18\x04 \x03(\x0b\x32\x13.rollbook.v1.Filter\x12\x12\n\nsuperseded\x18\x05 \x01(\x08\x12\x13\n\x0b\x61s_recorded\x18\x06 \x01(\x08\"1\n\x0cScanResponse\x12\r\n\x05\x61rrow\x18\x01 \x01(\x0c\x12\x12\n\nends_piece\x18\x02 \x01(\x08\"1\n\rVerifyRequest\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.rollbook.v1.RunKey\">\n\x0eVerifyResponse\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0e\n\x06writer\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"b\n\rDeleteRequest\x12 \n\x03run\x18\x01 \x01(\x0b\x32\x13.rollbook.v1.RunKey\x12\r\n\x05table\x18\x02 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\x12\x0f\n\x07writers\x18\x04 \x03(\t\"L\n\x0e\x44\x65leteResponse\x12\r\n\x05\x66iles\x18\x01 \x01(\x04\x12\x12\n\nsize_bytes\x18\x02 \x01(\x04\x12\x17\n\x0fwriters_skipped\x18\x03 \x01(\x04\"\x15\n\x13ListReplicasRequest\"N\n\x14ListReplicasResponse\x12%\n\x07replica\x18\x01 \x01(\x0b\x32\x14.rollbook.v1.Replica\x12\x0f\n\x07problem\x18\x02 \x01(\t\"!\n\x0e\x41\x62\x61ndonRequest\x12\x0f\n\x07journal\x18\x01 \x01(\t\"I\n\x0f\x41\x62\x61ndonResponse\x12%\n\x07replica\x18\x01 \x01(\x0b\x32\x14.rollbook.v1.Replica\x12\x0f\n\x07writers\x18\x02 \x01(\x04\"V\n\x12ReadJournalRequest\x12!\n\x04runs\x18\x01 \x03(\x0b\x32\x13.rollbook.v1.RunKey\x12\r\n\x05whole\x18\x02 \x01(\x08\x12\x0e\n\x06tables\x18\x03 \x03(\t\"\x86\x01\n\x13ReadJournalResponse\x12\x0e\n\x06\x66older\x18\x01 \x01(\t\x12\x0f\n\x07segment\x18\x02 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12,\n\tunwritten\x18\x04 \x01(\x0b\x32\x19.rollbook.v1.WriterRecord\x12\x12\n\nsize_bytes\x18\x05 \x01(\x04\"7\n\x12\x43reateTokenRequest\x12!\n\x05token\x18\x01 \x01(\x0b\x32\x12.rollbook.v1.Token\"%\n\x13\x43reateTokenResponse\x12\x0e\n\x06secret\x18\x01 \x01(\t\"\x13\n\x11ListTokensRequest\"7\n\x12ListTokensResponse\x12!\n\x05token\x18\x01 \x01(\x0b\x32\x12.rollbook.v1.Token\"\"\n\x12RevokeTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13RevokeTokenResponse2\xd8\x06\n\x0fRollbookService\x12\x45\n\x06Record\x12\x1a.rollbook.v1.RecordRequest\x1a\x1b.rollbook.v1.RecordResponse(\x01\x30\x01\x12I\n\x08ListRuns\x12\x1c.rollbook.v1.ListRunsRequest\x1a\x1d.rollbook.v1.ListRunsResponse0\x01\x12=\n\x04Scan\x12\x18.rollbook.v1.ScanRequest\x1a\x19.rollbook.v1.ScanResponse0\x01\x12\x43\n\x06Verify\x12\x1a.rollbook.v1.VerifyRequest\x1a\x1b.rollbook.v1.VerifyResponse0\x01\x12\x43\n\x06\x44\x65lete\x12\x1a.rollbook.v1.DeleteRequest\x1a\x1b.rollbook.v1.DeleteResponse0\x01\x12U\n\x0cListReplicas\x12 .rollbook.v1.ListReplicasRequest\x1a!.rollbook.v1.ListReplicasResponse0\x01\x12\x46\n\x07\x41\x62\x61ndon\x12\x1b.rollbook.v1.AbandonRequest\x1a\x1c.rollbook.v1.AbandonResponse0\x01\x12R\n\x0bReadJournal\x12\x1f.rollbook.v1.ReadJournalRequest\x1a .rollbook.v1.ReadJournalResponse0\x01\x12R\n\x0b\x43reateToken\x12\x1f.rollbook.v1.CreateTokenRequest\x1a .rollbook.v1.CreateTokenResponse0\x01\x12O\n\nListTokens\x12\x1e.rollbook.v1.ListTokensRequest\x1a\x1f.rollbook.v1.ListTokensResponse0\x01\x12R\n\x0bRevokeToken\x12\x1f.rollbook.v1.RevokeTokenRequest\x1a .rollbook.v1.RevokeTokenResponse0\x01\x62\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rollbook.v1.service_pb2', globals())
@@ -30,72 +31,72 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _LISTRUNSRESPONSE_RUNCOUNTSENTRY._options = None
   _LISTRUNSRESPONSE_RUNCOUNTSENTRY._serialized_options = b'8\001'
-  _RECORDREQUEST._serialized_start=252
-  _RECORDREQUEST._serialized_end=374
-  _HELLO._serialized_start=377
-  _HELLO._serialized_end=546
-  _BATCH._serialized_start=549
-  _BATCH._serialized_end=1027
-  _RECORDRESPONSE._serialized_start=1030
-  _RECORDRESPONSE._serialized_end=1267
-  _WELCOME._serialized_start=1269
-  _WELCOME._serialized_end=1355
-  _STORETIME._serialized_start=1357
-  _STORETIME._serialized_end=1389
-  _TURNEDAWAY._serialized_start=1392
-  _TURNEDAWAY._serialized_end=1548
-  _TURNEDAWAY_REASON._serialized_start=1470
-  _TURNEDAWAY_REASON._serialized_end=1548
-  _ACK._serialized_start=1550
-  _ACK._serialized_end=1608
-  _FLUSHED._serialized_start=1610
-  _FLUSHED._serialized_end=1619
-  _LISTRUNSREQUEST._serialized_start=1622
-  _LISTRUNSREQUEST._serialized_end=1826
-  _LISTRUNSRESPONSE._serialized_start=1829
-  _LISTRUNSRESPONSE._serialized_end=2074
-  _LISTRUNSRESPONSE_RUNCOUNTSENTRY._serialized_start=2026
-  _LISTRUNSRESPONSE_RUNCOUNTSENTRY._serialized_end=2074
-  _RUNKEY._serialized_start=2076
-  _RUNKEY._serialized_end=2113
-  _FILTER._serialized_start=2115
-  _FILTER._serialized_end=2184
-  _SCANREQUEST._serialized_start=2187
-  _SCANREQUEST._serialized_end=2346
-  _SCANRESPONSE._serialized_start=2348
-  _SCANRESPONSE._serialized_end=2397
-  _VERIFYREQUEST._serialized_start=2399
-  _VERIFYREQUEST._serialized_end=2448
-  _VERIFYRESPONSE._serialized_start=2450
-  _VERIFYRESPONSE._serialized_end=2512
-  _DELETEREQUEST._serialized_start=2514
-  _DELETEREQUEST._serialized_end=2612
-  _DELETERESPONSE._serialized_start=2614
-  _DELETERESPONSE._serialized_end=2690
-  _LISTREPLICASREQUEST._serialized_start=2692
-  _LISTREPLICASREQUEST._serialized_end=2713
-  _LISTREPLICASRESPONSE._serialized_start=2715
-  _LISTREPLICASRESPONSE._serialized_end=2793
-  _ABANDONREQUEST._serialized_start=2795
-  _ABANDONREQUEST._serialized_end=2828
-  _ABANDONRESPONSE._serialized_start=2830
-  _ABANDONRESPONSE._serialized_end=2903
-  _READJOURNALREQUEST._serialized_start=2905
-  _READJOURNALREQUEST._serialized_end=2991
-  _READJOURNALRESPONSE._serialized_start=2994
-  _READJOURNALRESPONSE._serialized_end=3128
-  _CREATETOKENREQUEST._serialized_start=3130
-  _CREATETOKENREQUEST._serialized_end=3185
-  _CREATETOKENRESPONSE._serialized_start=3187
-  _CREATETOKENRESPONSE._serialized_end=3224
-  _LISTTOKENSREQUEST._serialized_start=3226
-  _LISTTOKENSREQUEST._serialized_end=3245
-  _LISTTOKENSRESPONSE._serialized_start=3247
-  _LISTTOKENSRESPONSE._serialized_end=3302
-  _REVOKETOKENREQUEST._serialized_start=3304
-  _REVOKETOKENREQUEST._serialized_end=3338
-  _REVOKETOKENRESPONSE._serialized_start=3340
-  _REVOKETOKENRESPONSE._serialized_end=3361
-  _ROLLBOOKSERVICE._serialized_start=3364
-  _ROLLBOOKSERVICE._serialized_end=4220
+  _RECORDREQUEST._serialized_start=277
+  _RECORDREQUEST._serialized_end=399
+  _HELLO._serialized_start=402
+  _HELLO._serialized_end=571
+  _BATCH._serialized_start=574
+  _BATCH._serialized_end=1138
+  _RECORDRESPONSE._serialized_start=1141
+  _RECORDRESPONSE._serialized_end=1378
+  _WELCOME._serialized_start=1380
+  _WELCOME._serialized_end=1466
+  _STORETIME._serialized_start=1468
+  _STORETIME._serialized_end=1500
+  _TURNEDAWAY._serialized_start=1503
+  _TURNEDAWAY._serialized_end=1659
+  _TURNEDAWAY_REASON._serialized_start=1581
+  _TURNEDAWAY_REASON._serialized_end=1659
+  _ACK._serialized_start=1661
+  _ACK._serialized_end=1719
+  _FLUSHED._serialized_start=1721
+  _FLUSHED._serialized_end=1730
+  _LISTRUNSREQUEST._serialized_start=1733
+  _LISTRUNSREQUEST._serialized_end=1937
+  _LISTRUNSRESPONSE._serialized_start=1940
+  _LISTRUNSRESPONSE._serialized_end=2185
+  _LISTRUNSRESPONSE_RUNCOUNTSENTRY._serialized_start=2137
+  _LISTRUNSRESPONSE_RUNCOUNTSENTRY._serialized_end=2185
+  _RUNKEY._serialized_start=2187
+  _RUNKEY._serialized_end=2224
+  _FILTER._serialized_start=2226
+  _FILTER._serialized_end=2295
+  _SCANREQUEST._serialized_start=2298
+  _SCANREQUEST._serialized_end=2457
+  _SCANRESPONSE._serialized_start=2459
+  _SCANRESPONSE._serialized_end=2508
+  _VERIFYREQUEST._serialized_start=2510
+  _VERIFYREQUEST._serialized_end=2559
+  _VERIFYRESPONSE._serialized_start=2561
+  _VERIFYRESPONSE._serialized_end=2623
+  _DELETEREQUEST._serialized_start=2625
+  _DELETEREQUEST._serialized_end=2723
+  _DELETERESPONSE._serialized_start=2725
+  _DELETERESPONSE._serialized_end=2801
+  _LISTREPLICASREQUEST._serialized_start=2803
+  _LISTREPLICASREQUEST._serialized_end=2824
+  _LISTREPLICASRESPONSE._serialized_start=2826
+  _LISTREPLICASRESPONSE._serialized_end=2904
+  _ABANDONREQUEST._serialized_start=2906
+  _ABANDONREQUEST._serialized_end=2939
+  _ABANDONRESPONSE._serialized_start=2941
+  _ABANDONRESPONSE._serialized_end=3014
+  _READJOURNALREQUEST._serialized_start=3016
+  _READJOURNALREQUEST._serialized_end=3102
+  _READJOURNALRESPONSE._serialized_start=3105
+  _READJOURNALRESPONSE._serialized_end=3239
+  _CREATETOKENREQUEST._serialized_start=3241
+  _CREATETOKENREQUEST._serialized_end=3296
+  _CREATETOKENRESPONSE._serialized_start=3298
+  _CREATETOKENRESPONSE._serialized_end=3335
+  _LISTTOKENSREQUEST._serialized_start=3337
+  _LISTTOKENSREQUEST._serialized_end=3356
+  _LISTTOKENSRESPONSE._serialized_start=3358
+  _LISTTOKENSRESPONSE._serialized_end=3413
+  _REVOKETOKENREQUEST._serialized_start=3415
+  _REVOKETOKENREQUEST._serialized_end=3449
+  _REVOKETOKENRESPONSE._serialized_start=3451
+  _REVOKETOKENRESPONSE._serialized_end=3472
+  _ROLLBOOKSERVICE._serialized_start=3475
+  _ROLLBOOKSERVICE._serialized_end=4331
 # @@protoc_insertion_point(module_scope)

@@ -1,4 +1,5 @@
 from rollbook.v1 import clock_pb2 as _clock_pb2
+from rollbook.v1 import files_pb2 as _files_pb2
 from rollbook.v1 import metrics_pb2 as _metrics_pb2
 from rollbook.v1 import qtables_pb2 as _qtables_pb2
 from rollbook.v1 import replicas_pb2 as _replicas_pb2
@@ -39,11 +40,13 @@ class Ack(_message.Message):
     def __init__(self, number: _Optional[int] = ..., refusal: _Optional[str] = ..., undeclared: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Batch(_message.Message):
-    __slots__ = ["amendments", "annotations", "clock", "episodes", "finals", "messages", "metrics", "number", "qtable_chunks", "status", "steps", "streams"]
+    __slots__ = ["amendments", "annotations", "clock", "episodes", "file_chunks", "files", "finals", "messages", "metrics", "number", "qtable_chunks", "status", "steps", "streams"]
     AMENDMENTS_FIELD_NUMBER: _ClassVar[int]
     ANNOTATIONS_FIELD_NUMBER: _ClassVar[int]
     CLOCK_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    FILE_CHUNKS_FIELD_NUMBER: _ClassVar[int]
     FINALS_FIELD_NUMBER: _ClassVar[int]
     MESSAGES_FIELD_NUMBER: _ClassVar[int]
     METRICS_FIELD_NUMBER: _ClassVar[int]
@@ -56,6 +59,8 @@ class Batch(_message.Message):
     annotations: _containers.RepeatedCompositeFieldContainer[_rollouts_pb2.Annotation]
     clock: _containers.RepeatedCompositeFieldContainer[_clock_pb2.ClockSamples]
     episodes: _containers.RepeatedCompositeFieldContainer[_rollouts_pb2.Episodes]
+    file_chunks: _containers.RepeatedCompositeFieldContainer[_files_pb2.FileChunk]
+    files: _containers.RepeatedCompositeFieldContainer[_files_pb2.FileVersion]
     finals: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Finals]
     messages: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Messages]
     metrics: _containers.RepeatedCompositeFieldContainer[_metrics_pb2.Metrics]
@@ -64,7 +69,7 @@ class Batch(_message.Message):
     status: _runs_pb2.WriterStatus
     steps: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Steps]
     streams: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Stream]
-    def __init__(self, number: _Optional[int] = ..., status: _Optional[_Union[_runs_pb2.WriterStatus, _Mapping]] = ..., streams: _Optional[_Iterable[_Union[_steps_pb2.Stream, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[_steps_pb2.Steps, _Mapping]]] = ..., finals: _Optional[_Iterable[_Union[_steps_pb2.Finals, _Mapping]]] = ..., episodes: _Optional[_Iterable[_Union[_rollouts_pb2.Episodes, _Mapping]]] = ..., annotations: _Optional[_Iterable[_Union[_rollouts_pb2.Annotation, _Mapping]]] = ..., messages: _Optional[_Iterable[_Union[_steps_pb2.Messages, _Mapping]]] = ..., metrics: _Optional[_Iterable[_Union[_metrics_pb2.Metrics, _Mapping]]] = ..., qtable_chunks: _Optional[_Iterable[_Union[_qtables_pb2.QTableChunk, _Mapping]]] = ..., clock: _Optional[_Iterable[_Union[_clock_pb2.ClockSamples, _Mapping]]] = ..., amendments: _Optional[_Iterable[_Union[_rollouts_pb2.Amendment, _Mapping]]] = ...) -> None: ...
+    def __init__(self, number: _Optional[int] = ..., status: _Optional[_Union[_runs_pb2.WriterStatus, _Mapping]] = ..., streams: _Optional[_Iterable[_Union[_steps_pb2.Stream, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[_steps_pb2.Steps, _Mapping]]] = ..., finals: _Optional[_Iterable[_Union[_steps_pb2.Finals, _Mapping]]] = ..., episodes: _Optional[_Iterable[_Union[_rollouts_pb2.Episodes, _Mapping]]] = ..., annotations: _Optional[_Iterable[_Union[_rollouts_pb2.Annotation, _Mapping]]] = ..., messages: _Optional[_Iterable[_Union[_steps_pb2.Messages, _Mapping]]] = ..., metrics: _Optional[_Iterable[_Union[_metrics_pb2.Metrics, _Mapping]]] = ..., qtable_chunks: _Optional[_Iterable[_Union[_qtables_pb2.QTableChunk, _Mapping]]] = ..., file_chunks: _Optional[_Iterable[_Union[_files_pb2.FileChunk, _Mapping]]] = ..., files: _Optional[_Iterable[_Union[_files_pb2.FileVersion, _Mapping]]] = ..., clock: _Optional[_Iterable[_Union[_clock_pb2.ClockSamples, _Mapping]]] = ..., amendments: _Optional[_Iterable[_Union[_rollouts_pb2.Amendment, _Mapping]]] = ...) -> None: ...
 
 class CreateTokenRequest(_message.Message):
     __slots__ = ["token"]

@@ -19,8 +19,8 @@ from rollbook._log.frames import FrameKind, SegmentReader
 from rollbook._log.replay import MISSING, add_loss, replay
 from rollbook._protocol.tables import SPECS, STORED_TABLES, VALUE_COLUMNS
 from rollbook._store.arrow import LAYOUT_KEY
-from rollbook._store.episode_range import episode_range
 from rollbook._store.pages import flushed_bytes
+from rollbook._store.part_ranges import footer_ranges, list_ranges
 from rollbook._store.part_rows import PartRows, rows_by_part
 from rollbook._store.store import Store, expects_write, path_name
 from rollbook.v1 import runs_pb2, service_pb2
@@ -156,8 +156,7 @@ def _part(writer: runs_pb2.Writer, place: int, piece: PartRows) -> _Part:
     data, rows = encode(piece)
     folder = "/".join((piece.table, path_name(writer.run), *_schema_folder(piece)))
     part = runs_pb2.Part(table=piece.table, path=folder, rows=rows, size_bytes=len(data), crc32=crc32(data))
-    for name, episode in episode_range(pa.BufferReader(data)).items():
-        setattr(part, name, episode)
+    list_ranges(part, footer_ranges(pa.BufferReader(data)))
     if len(piece.qtables) <= _MOST_LISTED_QTABLES:
         part.qtables.extend(piece.qtables)
     return _Part(place, part, data)

@@ -24,7 +24,13 @@ from rollbook._transport.interface import TurnedAway
 from rollbook.v1 import runs_pb2, service_pb2
 
 # What may go while the run stays, with what goes along. A run makes no sense without the other tables.
-DELETABLE = {"steps": ("steps", "finals"), "messages": ("messages",), "metrics": ("metrics",), "qtables": ("qtables",)}
+DELETABLE = {
+    "steps": ("steps", "finals"),
+    "messages": ("messages",),
+    "metrics": ("metrics",),
+    "qtables": ("qtables",),
+    "files": ("files", "file_chunks"),
+}
 _ROLE = "delete"
 _T = TypeVar("_T")
 

@@ -20,10 +20,11 @@ from rollbook._reading.states import HALF_DELETED, WRITERS_LOST, lost_workers
 from rollbook._reading.stored_run import utc
 from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.writers import StoredWriter
-from rollbook._store.episode_range import episode_range
 from rollbook._store.files import Files, StoreUnavailable
+from rollbook._store.part_ranges import footer_ranges, listed_ranges
 from rollbook._store.store import Store, folder_of, is_buried, writer_of
 from rollbook.v1 import runs_pb2, service_pb2
+from rollbook_service.maintenance.file_checks import broken_versions
 from rollbook_service.maintenance.row_checks import mismatches
 
 _Finding = tuple[str, str]  # its kind, and its detail
@@ -106,6 +107,7 @@ def _check_writer(store: Store, unflushed: Unflushed, writer: StoredWriter, part
         yield "dropped", f"{reason}: {count:,}"
     if not broken:
         yield from (("mismatch", detail) for detail in mismatches(writer, has_all_batches=not losses))
+        yield from (("file", detail) for detail in broken_versions(writer))
     with contextlib.suppress(Damaged):  # which has been reported with its file
         yield from _check_qtables(StoreSource(store, unflushed=unflushed), writer)
 
@@ -134,7 +136,7 @@ def _check_part(files: Files, key: str, part: runs_pb2.Part) -> _Finding | None:
             while block := file.read(4 * MIB):
                 crc, size = crc32(block, crc), size + len(block)
             is_sound = (crc, size) == (part.crc32, part.size_bytes)
-            episodes = episode_range(file) if is_sound and part.HasField("min_episode") else {}
+            ranges = footer_ranges(file) if is_sound and listed_ranges(part) else {}
     except FileNotFoundError:
         return "missing", f"{path}, with {part.rows:,} rows of {part.table}, is gone"
     except StoreUnavailable:
@@ -143,9 +145,10 @@ def _check_part(files: Files, key: str, part: runs_pb2.Part) -> _Finding | None:
         return "damage", f"{path} cannot be read: {os.strerror(error.errno) if error.errno else error}"
     if not is_sound:
         return "damage", f"{path}, with {part.rows:,} rows of {part.table}, fails its checksum"
-    if any(getattr(part, name) != value for name, value in episodes.items()):
-        held = "episodes {min_episode} to {max_episode}".format(**episodes)
-        return "mismatch", f"{path} has {held}, and its writer's record says {part.min_episode} to {part.max_episode}"
+    for name, listed in listed_ranges(part).items():
+        if (held := ranges.get(name, listed)) != listed:
+            said = f"its writer's record says {listed[0]} to {listed[1]}"
+            return "mismatch", f"{path} has {name}s {held[0]} to {held[1]}, and {said}"
     return None
 
 

@@ -1,14 +1,13 @@
 """Arrays as pictures: colour frames as they are, and anything else plane by plane, in grey."""
 
 import base64
-import struct
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from rollbook._columns.column import Array
+from rollbook._media.png import encode_png
 
 _MANY_CHANNELS = 4  # times the longer side of a board
 _MOST_SIDE = 1024  # a larger picture is thinned out
@@ -62,7 +61,7 @@ def picture(plane: Array, place: str) -> dict[str, Any]:
     else:
         pixels, scale = _stretched(plane)
         note = f"{place} {scale}".strip()
-    url = "data:image/png;base64," + base64.b64encode(_png(pixels)).decode()
+    url = "data:image/png;base64," + base64.b64encode(encode_png(pixels)).decode()
     return {"url": url, "width": pixels.shape[1], "height": pixels.shape[0], "note": note}
 
 
@@ -78,14 +77,3 @@ def _stretched(plane: Array) -> tuple[Array, str]:
     if not finite.all():
         pixels = np.where(finite[:, :, None], pixels[:, :, None], _NOT_FINITE).astype(np.uint8)
     return pixels, f"{low:.3g} to {high:.3g}"
-
-
-def _png(pixels: Array) -> bytes:
-    def chunk(kind: bytes, data: bytes) -> bytes:
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-
-    height, width = pixels.shape[:2]
-    header = struct.pack(">IIBBBBB", width, height, 8, 2 if pixels.ndim == 3 else 0, 0, 0, 0)
-    rows = np.pad(pixels.reshape(height, -1), ((0, 0), (1, 0)))  # each row opens with its filter: none
-    data = zlib.compress(rows.tobytes(), 3)
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", data) + chunk(b"IEND", b"")
