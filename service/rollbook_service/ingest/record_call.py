@@ -16,7 +16,7 @@ from rollbook._log.disk import is_full
 from rollbook._log.locks import Locked
 from rollbook._protocol.batches import DecodedMessage, check_status, check_writer, decode_batch
 from rollbook._protocol.fields import STORED_FIELDS, check_known
-from rollbook._protocol.tables import SPECS, ColumnType
+from rollbook._protocol.tables import SPECS
 from rollbook._protocol.wire import Malformed
 from rollbook._store.files import StoreUnavailable
 from rollbook._store.store import is_lost_name
@@ -33,7 +33,11 @@ from rollbook_service.ownership.owners import UnknownWriter
 
 FLUSHED = service_pb2.RecordResponse(flushed=service_pb2.Flushed())
 _COMPARISONS = 3  # of the time. The first also takes as long as connecting does, and any may be held up
-_OF_STREAMS = {name for name, table in SPECS.items() if "stream" in map(table.sent_as, table.names_of(ColumnType.TEXT))}
+_OF_STREAMS = {
+    name
+    for name, table in SPECS.items()
+    if any(table.sent_as(one.name) == "stream" and not one.nullable for one in table.columns)
+}
 _LOOK_SECONDS = 10.0
 _NAMED_STREAMS = 100  # in a refusal or an `Ack`
 
