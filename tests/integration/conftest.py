@@ -135,7 +135,6 @@ def page(browser, problems):
         page.on("console", lambda message: message.type == "error" and problems.append(message.text))
         page.on("pageerror", lambda error: problems.append(error.stack))
         page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
-        page.on(
-            "request", lambda sent: sent.url.startswith(("http://127.0.0.1:", "data:")) or problems.append(sent.url)
-        )
+        own = ("http://127.0.0.1:", "blob:http://127.0.0.1:", "data:")
+        page.on("request", lambda sent: sent.url.startswith(own) or problems.append(sent.url))
         yield page

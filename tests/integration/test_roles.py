@@ -56,10 +56,16 @@ ROUTES = {
     "/static/{name}": ("read", ANY, "GET", "/static/main.js"),
     "/static/plotly.min.js": ("read", ANY, "HEAD", "/static/plotly.min.js"),
     "/api/{query}": ("read", ANY, "POST", "/api/runs"),
+    "/download": ("read", OWN, "GET", "/download?project=p&run=r&writer=w&file=0"),
+    "/video": ("read", OWN, "GET", "/video?project=p&run=r&writer=w&file=0"),
 }
+# These are answered before any route is looked for.
+SESSION = [("read", ANY, "GET", "/session"), (None, ANY, "DELETE", "/session")]
 QUERIES = {"runs": ANY} | dict.fromkeys(
     ["run", "metrics", "curve", "episodes", "episode", "steps", "qtables", "qtable"], OWN
 )
+QUERIES |= dict.fromkeys(["run_episodes", "lives", "value", "matches"], OWN)
+QUERIES |= dict.fromkeys(["files", "media", "media_version", "histograms", "episode_video"], OWN)
 ARGUMENTS = {"run": ["p", "r"], "runs": [["p", "r"]], "metric": "score", "stream": "s", "agent": "a", "episode": 0}
 
 
@@ -125,7 +131,8 @@ def test_a_method_admits_just_its_roles_and_projects_and_a_refusal_names_the_rol
 def test_a_route_admits_just_its_roles_and_projects_by_header_and_by_cookie(lab):
     server, _, secrets = lab
     record(server.url, "root")
-    rows = [*ROUTES.values(), *(("read", projects, "POST", f"/api/{query}") for query, projects in QUERIES.items())]
+    queries = [("read", projects, "POST", f"/api/{query}") for query, projects in QUERIES.items()]
+    rows = [*ROUTES.values(), *SESSION, *queries]
     for (role, own), secret in secrets.items():
         cookie = request(server.http_url, "POST", "/", urlencode({"token": secret}))[0].getheader("set-cookie")
         assert (cookie is not None) == is_allowed(role, own, "read", ANY)

@@ -123,7 +123,11 @@ def list_files(tables: RunTables, filters: Mapping[str, Any]) -> list[StoredFile
 
 
 def list_media(tables: RunTables, filters: Mapping[str, Any]) -> list[StoredMedia]:
-    rows = [row for row in tables.read("files", None, filters).to_pylist() if row["kind"] != "file"]
+    return media_of(tables, [row for row in tables.read("files", None, filters).to_pylist() if row["kind"] != "file"])
+
+
+def media_of(tables: RunTables, rows: Sequence[Mapping[str, Any]]) -> list[StoredMedia]:
+    """Those of some rows of `files`."""
     together = _Together(tables, rows)
     return [StoredMedia(tables, row, together) for row in rows]
 
@@ -132,10 +136,12 @@ def checked_chunks(row: Mapping[str, Any], chunks: Iterable[bytes]) -> Iterator[
     """`chunks`, if they are those of this row of `files`. Otherwise it raises `Damaged` in place of the last."""
     digest, size, last = hashlib.sha256(), 0, None
     for data in chunks:
+        if (size := size + len(data)) > row["size"]:  # whoever counts the bytes must never get them all
+            break
         if last is not None:
             yield last
         digest.update(data)
-        size, last = size + len(data), data
+        last = data
     if (size, digest.hexdigest()) != (row["size"], row["sha256"]):
         cause = "fails its checksum" if size == row["size"] else f"has {size:,} of its {row['size']:,} bytes"
         raise Damaged(f"the version of {row['name']!r} at step {row['step']:,} {cause}")

@@ -21,8 +21,10 @@ from rollbook_service.access.scoped import ScopedSource
 from rollbook_service.dashboard.queries import (
     curves,
     episodes,
+    files,
     lives,
     matches,
+    media,
     qtables,
     replay,
     run_episodes,
@@ -47,6 +49,11 @@ QUERIES: dict[str, Callable[[Book, Arguments], Any]] = {
     "run_episodes": run_episodes.listing,
     "qtables": qtables.versions,
     "qtable": qtables.states,
+    "files": files.listing,
+    "media": media.names,
+    "media_version": media.version,
+    "histograms": media.histograms,
+    "episode_video": media.episode_video,
 }
 
 

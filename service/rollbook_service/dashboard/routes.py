@@ -1,4 +1,4 @@
-"""The dashboard's HTTP routes. They only pass bytes on: all reading is done in `workers`."""
+"""The dashboard's HTTP routes. They only pass bytes on: all reading is done in other processes."""
 
 import importlib.util
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from starlette.routing import BaseRoute, Route
 from starlette.staticfiles import StaticFiles
 
 from rollbook_service.dashboard.bodies import read_body
+from rollbook_service.dashboard.downloads import Downloads
 from rollbook_service.dashboard.workers import Question, Unanswered, Workers
 
 if TYPE_CHECKING:
@@ -30,6 +31,9 @@ class Dashboard:
 
     def __init__(self, open_book: Callable[[], "Book"]) -> None:
         self._workers = Workers(open_book)
+        self._downloads = Downloads(open_book, at_once=4, patience_seconds=10)
+        # The page's videos have their own turns, so that they do not wait behind checkpoints.
+        self._videos = Downloads(open_book, at_once=2, patience_seconds=120)
         self._files = StaticFiles(directory=Path(__file__).with_name("static"))
 
     def routes(self) -> list[BaseRoute]:
@@ -38,10 +42,13 @@ class Dashboard:
             Route("/static/plotly.min.js", self._plotly),
             Route("/static/{name}", self._file),
             Route("/api/{query}", self._query, methods=["POST"]),
+            Route("/download", self._downloads, methods=["GET"]),
+            Route("/video", self._videos, methods=["GET"]),
         ]
 
     async def close(self) -> None:
-        await self._workers.close()
+        for processes in (self._workers, self._downloads, self._videos):
+            await processes.close()
 
     async def _page(self, request: Request) -> Response:
         return await _served(self._files, "index.html", request)

@@ -66,7 +66,8 @@ def test_no_page_may_load_from_outside_or_run_inline_code(address, token):
     policy = response.getheader("content-security-policy")
     sources = {source for rule in policy.split(";") for source in rule.split()[1:] if not source.startswith("'sha256-")}
     assert "default-src 'none'" in policy
-    assert sources <= {"'none'", "'self'", "data:"}
+    assert sources <= {"'none'", "'self'", "data:", "blob:"}
+    assert all(rule.split()[0] == "media-src" for rule in policy.split(";") if "blob:" in rule)
 
 
 def test_only_the_pages_own_files_are_served(address):

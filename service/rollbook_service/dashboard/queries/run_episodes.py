@@ -12,6 +12,7 @@ from rollbook._columns.column import Array
 from rollbook._measures.numbering import Numbering
 from rollbook._store.arrow import to_numpy
 from rollbook_service.dashboard.queries.arguments import Arguments
+from rollbook_service.dashboard.queries.media import with_videos
 from rollbook_service.dashboard.queries.memory import remembered
 from rollbook_service.dashboard.queries.open_episodes import possibly_open
 from rollbook_service.dashboard.queries.paging import Page, order_of, sorting
@@ -64,7 +65,7 @@ def listing(book: Book, arguments: Arguments) -> dict[str, Any]:
         rows = [results.get((row["stream"], row["episode"]), {}) | row for row in rows]
     used = [streams[number] for number in np.flatnonzero(np.bincount(episodes["stream"]))]
     return page._asdict() | {
-        "page": rows,
+        "page": with_videos(run, rows),
         "count": len(episodes),
         "replayable": int(episodes["has_steps"].sum()),
         "phases": sorted({stream["phase"] for stream in used} - {None}),

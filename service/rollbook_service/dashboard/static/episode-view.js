@@ -4,6 +4,7 @@ import * as address from "./address.js";
 import { Query } from "./api.js";
 import { h, render } from "./dom.js";
 import { episodeHeading } from "./episode-heading.js";
+import { episodeVideo } from "./episode-video.js";
 import { lifeName } from "./format.js";
 import { livesList } from "./lives-list.js";
 import { Playhead } from "./playhead.js";
@@ -18,7 +19,8 @@ import { empty, loading, placeholder, runHeader } from "./widgets.js";
 
 export function episodeView(root, signal) {
   const [top, controls, whole, cards, side] = [h("div", { class: "stack" }), h("div", { class: "transport" }), h("div"), h("div", { class: "stack" }), h("div")];
-  root.append(top, controls, whole, h("div", { class: "replay" }, cards, side));
+  const screen = h("div");
+  root.append(top, controls, whole, h("div", { class: "replay" }, h("div", { class: "stack" }, screen, cards), side));
   const subject = { run: keyOf(addressedRun()), stream: address.param("stream"), episode: address.wholeParam("episode") };
   const wasRunning = addressedRun().state === "running";
   const outline = new Query("episode", signal, draw);
@@ -26,6 +28,7 @@ export function episodeView(root, signal) {
   const playhead = new Playhead((t) => pages.step(t), signal);
   const traces = new Traces(side, (t) => playhead.go(t));
   const [lives, value] = [livesList(subject, signal, draw), wholeValue(subject, signal, draw)];
+  const lookForVideo = episodeVideo(screen, subject, playhead, signal);
   let [episode, lastShown, version] = [null, null, null];
 
   listenToKeys(playhead, signal);
@@ -44,6 +47,7 @@ export function episodeView(root, signal) {
     const wayOut = outline.error && (life.agent !== null || life.life !== null) && h("p", { class: "way-out" }, wholeEpisode());
     render(top, runHeader(run), episodeHeading(subject.episode, episode), episode && [lives(episode, version), missingSteps(episode, run)], waiting, wayOut);
     side.classList.toggle("stale", outline.isOutdated);
+    lookForVideo(versionOf([run]), episode && !episode.span);
     if (episode?.span) pages.use(episode, request);
     playhead.update(episode?.span ? rangeOf(episode) : null);
   }

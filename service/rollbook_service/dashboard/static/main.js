@@ -5,8 +5,10 @@ import { curvesView } from "./curves-view.js";
 import { detailsView } from "./details-view.js";
 import { h, render } from "./dom.js";
 import { episodeView } from "./episode-view.js";
+import { filesView } from "./files-view.js";
 import { choice } from "./filters.js";
 import { plural } from "./format.js";
+import { mediaView } from "./media-view.js";
 import { qtableView } from "./qtable-view.js";
 import { runEpisodesView } from "./run-episodes-view.js";
 import { addressedRun, store, watch } from "./runs.js";
@@ -25,6 +27,8 @@ const VIEWS = new Map([
   ["curves", { start: curvesView, title: "Curves", subject: [] }],
   ["run", { start: detailsView, title: "Details", subject: ["project", "run"] }],
   ["qtable", { start: qtableView, title: "Q-tables", subject: ["project", "run"] }],
+  ["media", { start: mediaView, title: "Media", subject: ["project", "run"] }],
+  ["files", { start: filesView, title: "Files", subject: ["project", "run"] }],
   ["episodes", { start: runEpisodesView, title: "Episodes", subject: ["project", "run"] }],
   ["episode", { start: episodeView, title: "Episode", subject: ["project", "run", "stream", "episode"] }],
 ]);
@@ -51,11 +55,11 @@ function draw() {
 }
 
 function drawTop(view, run) {
-  const isOfRuns = ["runs", "curves"].includes(address.view());
+  const isOfRuns = ["runs", "curves"].includes(address.view()) || address.params("run").length > 1;
   const values = isOfRuns ? choice() : { project: address.param("project") };
   const tab = (name) =>
     h("a", { href: address.link(name, values), "aria-current": address.view() === name && "page" }, VIEWS.get(name).title);
-  render(document.getElementById("sections"), tab("runs"), tab("curves"));
+  render(document.getElementById("sections"), tab("runs"), tab("curves"), address.params("run").length > 1 && tab("media"));
   const live = store.error ? 0 : store.runs?.filter((one) => one.state === "running").length;
   render(document.getElementById("live"), live > 0 && h("a", { class: "badge running", href: address.link("runs", { state: "running" }) }, plural(live, "live run")));
   const subject = address.params("run").length === 1 ? run?.name : address.param("project");

@@ -58,6 +58,7 @@ function rows({ page, phases, streams, most_lives: mostLives, has_raw_rewards: h
     column("length", hasLives ? "Longest life" : "Length", length, "figure"),
     column("step", "Ended at step", ifEnded((row) => count(row.step)), "figure"),
     ["Steps", (row) => (row.has_steps ? "kept" : h("span", { class: "muted" }, "not kept")), "kept"],
+    page.some((row) => row.has_video) && ["Video", (row) => row.has_video && h("span", { class: "badge video" }, "video")],
   ].filter(Boolean);
   return table(columns, page, () => ({ class: "linked" }));
 }

@@ -77,7 +77,7 @@ export function runHeader(run) {
     h("h1", {}, run.name),
     stateBadge(run.state),
     run.dropped.length > 0 && h("a", { class: "badge lost", href: address.link("run", own), title: dropsText(run) }, run.dropped.some(([reason]) => reason === WRITERS_LOST) ? "lost a writer" : "has drops"),
-    h("nav", { class: "tabs", "aria-label": "Views of this run" }, tab("curves", "Curves"), tab("episodes", "Episodes"), tab("qtable", "Q-tables"), tab("run", "Details")),
+    h("nav", { class: "tabs", "aria-label": "Views of this run" }, tab("curves", "Curves"), tab("episodes", "Episodes"), tab("media", "Media"), tab("files", "Files"), tab("qtable", "Q-tables"), tab("run", "Details")),
   );
 }
 
