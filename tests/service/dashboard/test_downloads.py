@@ -49,8 +49,8 @@ def served(tmp_path_factory):
                 serving_in_thread(Settings(tmp_path_factory.mktemp("store"), port=0, http_port=0))
             )
         with raw.Call(server.url) as call:
-            for number, batch in enumerate(batches):
-                assert not call.send(number=number, **batch)
+            for batch in batches:
+                assert not call.send(**batch)
         with rollbook.init("p", id="large", url=server.url) as run:
             run.save(LARGE, name="large")
         yield server.http_url
