@@ -1,11 +1,13 @@
-"""Eight trainers record while their server is killed, frozen and cut off. Then every row is counted."""
+"""Eight trainers record while their server is killed, frozen and cut off. Then every row and file is checked."""
 
 import collections
 import contextlib
 import glob
 import itertools
+import multiprocessing
 import os
 import random
+import re
 import signal
 import socket
 import subprocess
@@ -15,6 +17,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow.parquet as pq
 from harness import result, scratch, server
 
@@ -47,6 +50,8 @@ while not select.select([sys.stdin], [], [], 0.25)[0]:
             recorder.reset(np.full(64, steps))
     if steps % 1000 == 0:
         run.save_qtable(np.full((100, 4), steps))
+    if steps % int(sys.argv[3]) == 0:
+        run.save(np.random.default_rng(steps).bytes(9 << 20), name="checkpoint")
     run.flush(0)
 print(steps if run.finish(900) else -1)
 """
@@ -101,9 +106,37 @@ def sizes(store, pattern, since):
     return found
 
 
+def serve(store, pipe):
+    from rollbook_service import cli
+
+    os.dup2(pipe.fileno(), 1)
+    cli.run(["serve", "--store", str(store), "--port", "0", "--http-port", "0", "--flush-seconds", "0.5"])
+
+
+@contextlib.contextmanager
+def doomed_server(store, wire):
+    """It is forked from a process that has done the imports, which would otherwise take most of the time."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["rollbook_service.cli.serve", "rollbook_service.server"])
+    reading, writing = context.Pipe(duplex=False)
+    process = context.Process(target=serve, args=(store, writing))
+    process.start()
+    try:
+        writing.close()
+        if not (found := re.search(rb"grpc://\S+:(\d+)", os.read(reading.fileno(), 4096))):
+            raise SystemExit("the server did not start")
+        wire.target = int(found[1])
+        yield psutil.Process(process.pid)
+    finally:
+        process.kill()
+        process.join()
+        reading.close()
+
+
 def freeze(process):
     process.send_signal(signal.SIGSTOP)
-    os.waitpid(process.pid, os.WUNTRACED)
+    while process.status() != psutil.STATUS_STOPPED:
+        time.sleep(0.0002)
 
 
 def catch(process, store, pattern, since):
@@ -122,22 +155,23 @@ def catch(process, store, pattern, since):
 def torment(store, wire, dice, moment):
     """One server's life, which ends with `kill -9` at that moment. Returns the moment at which it did end."""
     began = time.time()
-    with server(store, "--flush-seconds", 0.5) as process:
-        try:
-            wire.target = int(process.url.rpartition(":")[2])
-            if not catch(process, store, SEGMENTS, began):
-                raise SystemExit("the server took no batch")
-            fault = dice.choice(["freeze", "cut", None])
-            if fault == "freeze":
-                time.sleep(dice.uniform(0.1, 1.5))
-            process.send_signal(signal.SIGCONT)
-            time.sleep(dice.uniform(0, 1.5))
-            if fault == "cut":
-                wire.cut()
-            time.sleep(dice.uniform(0, 0.5))
-            return moment if MOMENTS[moment] and catch(process, store, MOMENTS[moment], began) else "at random"
-        finally:
-            process.kill()
+    with doomed_server(store, wire) as process:
+        if not catch(process, store, SEGMENTS, began):
+            raise SystemExit("the server took no batch")
+        fault = dice.choice(["freeze", "cut", None])
+        if fault == "freeze":
+            time.sleep(dice.uniform(0.1, 1.0))
+        process.send_signal(signal.SIGCONT)
+        time.sleep(dice.uniform(0, 0.6))
+        if fault == "cut":
+            wire.cut()
+            time.sleep(dice.uniform(0, 0.3))
+        return moment if MOMENTS[moment] and catch(process, store, MOMENTS[moment], began) else "at random"
+
+
+def checkpoint(store, number):
+    chunks = pq.read_table(store / "chaos/file_chunks/t0", filters=[("file", "=", number)]).sort_by("offset")
+    return b"".join(chunks["data"].to_pylist())
 
 
 def measure(quick):
@@ -145,11 +179,11 @@ def measure(quick):
 
 
 def chaos(kills):
-    dice = random.Random(0)
+    dice, every = random.Random(0), 500 if kills < 10 else 4000
     with scratch() as store, contextlib.closing(Wire()) as wire, contextlib.ExitStack() as stack:
         trainers = []
         for number in range(TRAINERS):
-            command = [sys.executable, "-c", TRAINER, wire.url, f"t{number}"]
+            command = [sys.executable, "-c", TRAINER, wire.url, f"t{number}", str(every if not number else 10**9)]
             trainers.append(
                 stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
             )
@@ -175,13 +209,22 @@ def chaos(kills):
             copies = np.bincount(np.concatenate([np.empty(0, int), *numbers]), minlength=count)
             lost += np.count_nonzero(copies[:count] == 0)
             doubled += copies.sum() - np.count_nonzero(copies[:count])
+        pieces = pq.read_table(store / "chaos/files/t0").to_pylist()
+        saved = {row["step"]: row["file"] for row in pieces}
+        steps = range(every, counts[0] + 1, every)
+        wrong = abs(len(pieces) - len(steps)) + sum(
+            checkpoint(store, saved.get(step, -1)) != np.random.default_rng(step).bytes(9 << 20) for step in steps
+        )
         verify = [sys.executable, "-m", "rollbook_service", "verify", "--url", store]
         verified = subprocess.run(verify, capture_output=True, text=True)
-    if lost or doubled or verified.returncode:
-        raise SystemExit(f"{lost:,} rows lost, {doubled:,} doubled\n{verified.stdout}{verified.stderr}")
+    if lost or doubled or wrong or verified.returncode:
+        raise SystemExit(
+            f"{lost:,} rows lost, {doubled:,} doubled, {wrong} files wrong\n{verified.stdout}{verified.stderr}"
+        )
     note = f"{TRAINERS} trainers, {sum(counts):,} steps, {kills} kills; verify is clean"
     when = "kills: " + ", ".join(f"{count} {moment}" for moment, count in hits.items())
     return [
         result("chaos, rows lost", lost, at_most=0, note=note),
         result("chaos, rows doubled", doubled, at_most=0, note=when),
+        result("chaos, checkpoints changed", wrong, at_most=0, note=f"of {len(steps)}, each of 9 MiB"),
     ]

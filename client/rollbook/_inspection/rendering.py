@@ -25,6 +25,6 @@ def first_lane_renderer(env: Any, has_lanes: bool) -> Callable[[], Any]:
 
 
 def frames_a_second(env: Any) -> float:
-    metadata = getattr(env, "metadata", None)
+    metadata = env.get_attr("metadata", [0])[0] if hasattr(env, "env_method") else getattr(env, "metadata", None)
     fps = metadata.get("render_fps") if isinstance(metadata, dict) else None
     return float(fps) if isinstance(fps, Real) and 1 <= float(fps) <= 1000 else _DEFAULT_FPS

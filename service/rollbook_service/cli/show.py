@@ -68,7 +68,16 @@ def _describe_run(run: StoredRun, superseded: bool) -> dict[str, Any]:
             {"agent": saved.agent, "version": saved.version, "step": saved.step, "saved_at": saved.saved_at}
             for saved in run.qtables(superseded=superseded)
         ],
+        "files": _files(run, superseded),
     }
+
+
+def _files(run: StoredRun, superseded: bool) -> list[dict[str, Any]]:
+    versions = run.scan("files", columns=["name", "kind", "step", "size"], superseded=superseded).read_all()
+    found = versions.group_by(["name", "kind"]).aggregate([("step", "count"), ("step", "max"), ("size", "sum")])
+    names = {"step_count": "versions", "step_max": "last_step", "size_sum": "size_bytes"}
+    rows: list[dict[str, Any]] = found.rename_columns(names).sort_by("name").to_pylist()
+    return rows
 
 
 def _print_run(run: dict[str, Any]) -> None:
@@ -93,6 +102,7 @@ def _print_run(run: dict[str, Any]) -> None:
     _print_records("Metrics", run["metrics"])
     versions = [saved | {"saved_at": f"{saved['saved_at']:%Y-%m-%d %H:%M:%S} UTC"} for saved in run["qtables"]]
     _print_records("Q-tables", [saved | {"agent": output.value_text(saved["agent"])} for saved in versions])
+    _print_records("Files and media", run["files"])
 
 
 def _print_scores(phases: list[dict[str, Any]]) -> None:
