@@ -39,6 +39,7 @@ BENCHMARKS = (
     "growth",
     "memory",
     "qtables",
+    "checkpoints",
     "tracer",
     "analysis",
     "curves",

@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[2]
 BATCH_FIELDS = service_pb2.Batch.DESCRIPTOR.fields_by_name
 PLAIN_TYPES = {
     FieldDescriptor.TYPE_BOOL: {ColumnType.BOOL},
+    FieldDescriptor.TYPE_BYTES: {ColumnType.BYTES},
     FieldDescriptor.TYPE_INT32: {ColumnType.INT32},
     FieldDescriptor.TYPE_UINT32: {ColumnType.UINT32},
     FieldDescriptor.TYPE_INT64: {ColumnType.INT64, ColumnType.TIME, ColumnType.INT64_LIST},
