@@ -74,8 +74,8 @@ def init(
         progress: Keep a status line on standard error, if that is a terminal: episodes, steps, steps/s and score.
         hooks: Install the hooks that store the rest of a run at exit and on SIGTERM, and that watch forks. Without
             them, every process must call `finish` itself; see docs/process.md.
-        tensorboard: The folder in which the trainer writes TensorBoard's event files. The scalars that are written in
-            it or below it from now on are logged too; see docs/trainers/tensorboard.md.
+        tensorboard: The folder in which the trainer writes TensorBoard's event files. The scalars, histograms, images
+            and text that are written in it or below it from now on are logged too; see docs/trainers/tensorboard.md.
 
     Raises:
         TypeError, ValueError: An argument is wrong.

@@ -202,6 +202,36 @@ def test_the_callback_logs_each_scalar_that_the_csv_logger_writes_once(sb3, stor
     assert {(row["name"], row["step"]): row["value"] for row in logged} == pytest.approx(written)
 
 
+def test_the_callback_logs_as_media_what_tensorboard_would_show(sb3, store, require_module):
+    torch, figure = require_module("torch"), require_module("matplotlib.figure").Figure((1, 2), dpi=20)
+    require_module("av")
+    pixels = np.arange(60, dtype=np.uint8).reshape(4, 5, 3)
+
+    class Noting(sb3.BaseCallback):
+        def _on_rollout_end(self):
+            record = self.logger.record
+            record("view", sb3.Image(pixels.transpose(2, 1, 0), "CWH"), exclude="stdout")
+            record("batch", sb3.Image(torch.full((2, 1, 4, 5), 1.5), "NCHW"))
+            record("film", sb3.Video(torch.zeros(1, 6, 3, 16, 32), fps=5))
+            record("plot", sb3.Figure(figure, close=True))
+            record("note", "hello")
+            record("weights", torch.ones(3, 4, requires_grad=True))
+            record("hidden", "hello", exclude=("csv", "tensorboard"))
+            record("wrong", sb3.Image(pixels, "HW"))
+
+        def _on_step(self):
+            return True
+
+    with pytest.warns(rollbook.RollbookWarning, match="'wrong' was not saved"), rollbook.init(url=store) as run:
+        ppo(sb3, cartpoles(sb3)).learn(128, callback=[rollbook.compat.sb3.Callback(run), Noting()])
+    assert {one.step for one in stored(store).media()} == {128}
+    media = {one.name: one.value for one in stored(store).media()}
+    assert media.keys() == {"view", "batch", "film", "plot", "note", "weights"}
+    assert np.array_equal(media["view"].array, pixels) and media["batch"].array.tolist() == [[255] * 10] * 4
+    assert (media["film"].frames.shape, media["film"].fps) == ((6, 16, 32, 3), 5)
+    assert (media["plot"].array.shape[:2], media["note"], media["weights"].counts.sum()) == ((40, 20), "hello", 12)
+
+
 @pytest.mark.parametrize("wrapped", [True, False])
 def test_the_callbacks_steps_go_on_over_each_learn_and_each_init(sb3, store, wrapped):
     for _ in range(2):

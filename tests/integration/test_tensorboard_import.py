@@ -13,7 +13,7 @@ import pytest
 import rollbook
 from rollbook.analysis import compare, curves
 from support.dashboard import ask
-from support.event_files import metrics_by_run, write_events
+from support.event_files import media_of, metrics_by_run, text, write_events
 
 LOGS = Path("logs")
 BEGAN = 1_600_000_000
@@ -136,6 +136,29 @@ def test_a_restart_replaces_the_steps_that_it_repeats(imported, store, restart, 
     assert rollbook.open(store).run("logs").writers == writers
 
 
+@pytest.mark.parametrize("imports_between", [False, True])
+@pytest.mark.parametrize(
+    ("restart", "expected"),
+    [
+        ([("note", 2, text("new"))], {"note": [(1, b"old"), (2, b"new")], "rare": [(3, b"old")], "x": [(3, 1)]}),
+        ([("x", 2, 7)], {"note": [(1, b"old"), (2, b"old"), (3, b"old")], "rare": [(3, b"old")], "x": [(2, 7)]}),
+        ([2, ("note", 4, text("undone")), 3, ("note", 3, text("new"))], {"note": [(1, b"old"), (3, b"new")]}),
+    ],
+    ids=["of media", "of scalars", "purge_step"],
+)
+def test_a_restart_replaces_media_as_it_does_scalars(imported, url, restart, expected, imports_between):
+    notes = [("note", step, text("old")) for step in (1, 2, 3)]
+    write_events(LOGS / "z", BEGAN, *notes, ("rare", 3, text("old")), ("x", 3, 1))
+    if imports_between:
+        imported(url=url)
+    write_events(LOGS / "a", BEGAN + 100, *restart)
+    assert "replaced by a restart" in imported(url=url)
+    assert "0 new values" in imported(url=url)
+    run = rollbook.open(url).run("logs")
+    assert media_of(run) | metrics_by_run(url)["logs"] == expected
+    assert run.media("note")[0].saved_at.timestamp() == BEGAN + 1
+
+
 def test_files_written_side_by_side_are_all_kept_and_a_purge_works_within_a_file(imported, store):
     write_events(LOGS / "ranks/a", BEGAN, ("x", 0, 1), ("x", 1, 1), ("x", 2, 1))
     write_events(LOGS / "ranks/b", BEGAN + 1, ("x", 0, 2))
@@ -175,7 +198,7 @@ def test_a_folder_without_events_or_a_missing_tag_gets_a_list_of_what_there_is(i
     (LOGS / "progress.csv").touch()
     assert "has no event files, in it or below; it holds 'progress.csv'" in imported(status=1)
     write_events(LOGS / "blank/a", BEGAN)
-    assert "no scalars" in imported(status=1)
+    assert "no values" in imported(status=1)
     write_events(LOGS / "one/a", BEGAN, ("charts/return", 1, 1), ("loss", 1, 1))
     write_events(LOGS / "two/a", BEGAN, ("loss", 1, 1))
     assert "no run has the tag 'return'; pass as --score one of 'charts/return', 'loss'" in imported(
@@ -184,7 +207,7 @@ def test_a_folder_without_events_or_a_missing_tag_gets_a_list_of_what_there_is(i
     assert "project" in imported("--project", "", status=1)
     assert not store.exists()
     said = imported("--score", "charts/return")
-    assert "and so no score: 'two'" in said and "no scalars, and are left out: 'blank'" in said
+    assert "and so no score: 'two'" in said and "no values, and are left out: 'blank'" in said
 
 
 def test_a_later_import_can_give_a_group_and_a_score_but_not_change_them(imported, store):

@@ -4,7 +4,10 @@ import rollbook
 
 
 def write_events(path, began, *rows):
-    """Append to a file. A row is `(tag, step, value)`, or a step to purge from. Rows come a second apart."""
+    """Append to a file. Rows come a second apart.
+
+    A row is `(tag, step, value)`, or a step to purge from. A value is a number, or the fields of a summary's value.
+    """
     from tensorboard.compat.proto.event_pb2 import Event, SessionLog
     from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -15,13 +18,29 @@ def write_events(path, began, *rows):
         if isinstance(row, int):
             events.append(Event(wall_time=time, step=row, session_log=SessionLog(status=SessionLog.START)))
         else:
-            events.append(
-                Event(wall_time=time, step=row[1], summary={"value": [{"tag": row[0], "simple_value": row[2]}]})
-            )
+            fields = row[2] if isinstance(row[2], dict) else {"simple_value": row[2]}
+            events.append(Event(wall_time=time, step=row[1], summary={"value": [{"tag": row[0], **fields}]}))
     with path.open("ab") as file:
         for event in events:
             RecordWriter(file).write(event.SerializeToString())
     return path
+
+
+def text(words):
+    tensor = {"dtype": "DT_STRING", "string_val": [words.encode()]}
+    return {"tensor": tensor, "metadata": {"plugin_data": {"plugin_name": "text"}}}
+
+
+def gif(data):
+    return {"image": {"encoded_image_string": b"GIF89a" + data}}
+
+
+def media_of(run):
+    """By name, each step and its bytes."""
+    by_name = {}
+    for one in run.media():
+        by_name.setdefault(one.name, []).append((one.step, one.read()))
+    return by_name
 
 
 def metrics_of(run):

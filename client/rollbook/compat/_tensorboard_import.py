@@ -1,9 +1,11 @@
 """Stores the runs that were found in event files, or what the store still lacks of them."""
 
 import contextlib
+import io
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,17 +15,22 @@ import rollbook
 from rollbook._base.errors import RollbookError
 from rollbook._columns.column import Array
 from rollbook._measures.measures import IMPORTED_SCORE
+from rollbook._reading.files import StoredMedia
 from rollbook._reading.stored_run import StoredRun, listed, state_name, summary_of
 from rollbook._store.arrow import to_numpy
 from rollbook._transport.connect import connect
 from rollbook._transport.interface import CallFailed
 from rollbook._transport.sync import send_orphans, spools
+from rollbook._writer.files.calls import new_header
+from rollbook._writer.files.contents import Content
+from rollbook._writer.files.queue import Version
 from rollbook._writer.logged import Series
 from rollbook._writer.session import Session
 from rollbook._writer.settings import Settings, check_settings
-from rollbook.compat._tensorboard_runs import FoundRun, Values
+from rollbook.compat._tensorboard_runs import FoundMedium, FoundRun, Values
 
 _VALUES_A_CALL = 50_000
+_MEDIA_A_WAIT = 256
 _STORING_SECONDS = 120.0
 
 
@@ -40,6 +47,12 @@ class _Difference(NamedTuple):
     new: Series
     still_valid: Series
     stale_steps: Array  # of the stored values that a restart has replaced since
+
+
+class _MediaDifference(NamedTuple):
+    new: list[FoundMedium]
+    still_valid: list[StoredMedia]
+    stale_steps: Array
 
 
 def import_runs(
@@ -104,16 +117,19 @@ def _import(run: FoundRun, stored: StoredRun | None, settings: Settings, score: 
         _difference(have.get(name, Series(name, nothing, np.empty(0), nothing)), run.metrics.get(name, ()))
         for name in dict.fromkeys([*run.metrics, *have])
     ]
-    to_send = [one.new for one in differences]
-    added = sum(len(one.steps) for one in to_send)
-    if len(stale := np.concatenate([one.stale_steps for one in differences])):
+    media = _media_difference([] if stored is None else stored.media(kind=["histogram", "image", "text"]), run.media)
+    to_send, again = [one.new for one in differences], list[StoredMedia]()
+    added = sum(len(one.steps) for one in to_send) + len(media.new)
+    if len(stale := np.concatenate([media.stale_steps, *(one.stale_steps for one in differences)])):
         # Only a resume hides stored values. It hides those of all names, so the ones that still hold are sent again.
         settings = replace(settings, resume_step=(step := int(stale.min()) - 1))
         to_send += [_rows(one.still_valid, one.still_valid.steps >= step) for one in differences]
+        again = [one for one in media.still_valid if one.step > step]
     known_score = None if stored is None else stored.config.get(IMPORTED_SCORE)
     if stored is None or added or len(stale) or (score and not known_score) or (settings.group and not stored.group):
-        _send(settings, to_send)
+        _send(settings, to_send, chain(map(_stored_version, again), (one.place.version(one.name) for one in media.new)))
     replaced = sum(int((~one.is_kept).sum()) for values in run.metrics.values() for one in values)
+    replaced += sum(not one.is_kept for one in run.media)
     return Imported(run, added, replaced, score or known_score)
 
 
@@ -135,20 +151,39 @@ def _difference(stored: Series, found: Sequence[Values]) -> _Difference:
 
     kept = joined([_rows(one.series, one.is_kept) for one in found])
     replaced = joined([_rows(one.series, ~one.is_kept) for one in found])
-    others = np.flatnonzero(~_is_among(stored, kept))
-    is_stale = np.zeros(len(stored.steps), bool)
-    is_stale[others] = _is_among(_rows(stored, others), replaced)
-    return _Difference(_rows(kept, ~_is_among(kept, stored)), _rows(stored, ~is_stale), stored.steps[is_stale])
+    is_new, is_stale = _compared(_keys(stored), _keys(kept), _keys(replaced))
+    return _Difference(_rows(kept, is_new), _rows(stored, ~is_stale), stored.steps[is_stale])
 
 
-def _is_among(values: Series, others: Series) -> Array:
-    """Each of `others` answers for one value, since a step may have the same value twice."""
-    found = np.zeros(len(values.steps), bool)
-    if spare := Counter(_keys(others)):
-        for row, key in enumerate(_keys(values)):
-            found[row] = spare[key] > 0
-            spare[key] -= 1
-    return found
+def _media_difference(stored: Sequence[StoredMedia], found: Sequence[FoundMedium]) -> _MediaDifference:
+    def keys(media: Iterable[FoundMedium]) -> list[Hashable]:
+        return [(one.name, one.place.step, one.place.sha256) for one in media]
+
+    kept = sorted(one for one in found if one.is_kept)  # in the order of the files
+    stored_keys = [(one.name, one.step, one.sha256) for one in stored]
+    is_new, is_stale = _compared(stored_keys, keys(kept), keys(one for one in found if not one.is_kept))
+    steps = np.array([one.step for one in stored], np.int64)
+    return _MediaDifference(list(compress(kept, is_new)), list(compress(stored, ~is_stale)), steps[is_stale])
+
+
+def _compared(
+    stored: Iterable[Hashable], kept: Iterable[Hashable], replaced: Iterable[Hashable]
+) -> tuple[Array, Array]:
+    """Which of `kept` are new, and which of `stored` are stale.
+
+    Each key answers for one value, since a step may have the same value twice.
+    """
+    stored = list(stored)
+    spare = Counter(stored)
+    is_new = np.fromiter((not _take(spare, key) for key in kept), bool)
+    stale = spare & Counter(replaced)
+    return is_new, np.fromiter((_take(stale, key) for key in reversed(stored)), bool)[::-1]
+
+
+def _take(spare: Counter[Hashable], key: Hashable) -> bool:
+    if is_there := spare.get(key, 0) > 0:
+        spare[key] -= 1
+    return is_there
 
 
 def _keys(series: Series) -> Iterator[tuple[int, float | None]]:
@@ -159,13 +194,24 @@ def _rows(series: Series, rows: Array | slice) -> Series:
     return Series(series.name, series.steps[rows], series.values[rows], series.micros[rows])
 
 
-def _send(settings: Settings, to_send: Sequence[Series]) -> None:
+def _stored_version(stored: StoredMedia) -> Version:
+    header = new_header(stored.name, stored.step, False, round(stored.saved_at.timestamp() * 1e6))
+    return Version(header, Content(stored.kind, lambda: io.BytesIO(stored.read()), is_slow=True))
+
+
+def _send(settings: Settings, to_send: Sequence[Series], versions: Iterable[Version]) -> None:
     session = Session(settings, settings.resume_step or 0)
     session.start()
     try:
         for series in to_send:
             for start in range(0, len(series.steps), _VALUES_A_CALL):
                 session.writer().log([], [_rows(series, slice(start, start + _VALUES_A_CALL))])
+        if (files := session.writer().files) is not None:
+            for count, version in enumerate(versions, 1):
+                files.add(version)
+                if not count % _MEDIA_A_WAIT:
+                    files.wait_until_sent(None)
+            files.wait_until_sent(None)
     except BaseException as error:
         session.finish(0, error)
         raise

@@ -1,4 +1,4 @@
-"""Logs Stable-Baselines3's own scalars with a run, and attaches what an on-policy algorithm computes to its steps.
+"""Logs Stable-Baselines3's scalars and media with a run, and attaches an on-policy algorithm's outputs to its steps.
 
 >>> model.learn(100_000, callback=Callback(run))
 """
@@ -12,6 +12,7 @@ from stable_baselines3.common.logger import KVWriter
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from rollbook import Recorder, Run, VectorRecorder, recorder_of
+from rollbook.compat._sb3_media import as_media
 from rollbook.compat._scalars import scalars
 
 __all__ = ["Callback"]
@@ -19,6 +20,8 @@ __all__ = ["Callback"]
 
 class Callback(BaseCallback):
     """Logs every scalar that the model's logger writes, under the same name, at the run's clock.
+
+    The logger's images, videos, figures, strings and arrays become media, unless they are excluded from "tensorboard".
 
     It records no steps: `run.wrap` does. Where the training env is not wrapped in this process, it moves `run.step` on
     with the model's `num_timesteps`, so that evaluations lie at their training step.
@@ -119,7 +122,14 @@ class _Output(KVWriter):
 
     def write(self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
         # `step` starts again with each `learn`, and is 0 whenever a caller of `logger.dump` leaves it out.
-        self.run.log(scalars(key_values))
+        values = scalars(key_values)
+        for name, value in key_values.items():
+            if name not in values and "tensorboard" not in (key_excluded.get(name) or ()):
+                try:
+                    values[name] = as_media(value)
+                except Exception as error:  # a foreign array or a figure may raise anything, and training must go on
+                    self.run.note_loss("files and media", f"{name!r} was not saved, because {error}")
+        self.run.log(values)
 
     def close(self) -> None:
         """The run outlives the logger."""

@@ -1,4 +1,4 @@
-"""Finds event files, and names their scalars by the subfolder that they are in."""
+"""Finds event files, and names their values by the subfolder that they are in."""
 
 import os
 import re

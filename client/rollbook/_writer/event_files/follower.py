@@ -7,17 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from rollbook._base import hooks
+from rollbook._base.limits import MIB
 from rollbook._writer.event_files.buffers import flush_writers
 from rollbook._writer.event_files.folders import Folder, event_files, metric_name
 from rollbook._writer.event_files.positions import Positions
-from rollbook._writer.event_files.reader import Events, fingerprint, read_events, record_start
-from rollbook._writer.logged import Series
+from rollbook._writer.event_files.reader import Events, fingerprint, malformed_text, read_events, record_start
+from rollbook._writer.files.queue import Version
 from rollbook._writer.session import Session
 from rollbook._writer.writer import Writer
 
 _REST_SECONDS = 0.5, 20.0  # between two looks, at least and at most
 _REST_FACTOR = 20  # a look at a large or slow folder is followed by a rest this many times as long
-_RECORDS_A_LOOK = 20_000  # of one file
+_MOST_A_LOOK = 20_000, 16 * MIB  # records and bytes, of one file
 _LOSS = "TensorBoard events"
 
 # An event file can record to its run at any time, so the run is held here until it ends. A fork follows nothing.
@@ -35,7 +36,9 @@ class Follower:
         key = ascii((settings.project, settings.id, str(settings.address), str(logdir)))
         self._positions = Positions(settings.spool / f"tensorboard-{hashlib.sha256(key.encode()).hexdigest()[:32]}")
         self._unchanged: dict[Path, tuple[int, int]] = {}  # the size and the time at which a file had nothing new
-        self._last_steps: dict[str, tuple[Path, int]] = {}  # by name, with the file
+        self._last_steps: dict[tuple[str, str], tuple[Path, int]] = {}  # by kind and name, with the file
+        self._plugins: dict[str, dict[str, str]] = {}  # by file and tag
+        self._last_version: Version | None = None
         self._look_at = 0.0
         self._must_catch_up = self._must_stop = False
         for other, its_session in _following.copy().items():
@@ -66,8 +69,10 @@ class Follower:
 
     def _look(self, writer: Writer, closing: bool) -> list[Any]:
         """A `SealHook`."""
-        is_last, began = closing or self._must_stop, time.monotonic()
-        if self not in _following or not (is_last or self._must_catch_up or began >= self._look_at):
+        is_last = closing or self._must_stop
+        # While the media of one look are still being sent, the rest waits in the files and takes no memory.
+        is_due = time.monotonic() >= self._look_at and (self._last_version is None or self._last_version.is_done)
+        if self not in _following or not (is_last or self._must_catch_up or is_due):
             return []
         takes_all, self._must_catch_up = is_last or self._must_catch_up, False
         try:
@@ -76,7 +81,7 @@ class Follower:
                 self._problems.notice(f"{message}; close the writer before the run ends")
             self._tell_of_earlier_values()
             with self._positions.turn(is_last=is_last):
-                self._read(writer, None if takes_all else _RECORDS_A_LOOK, is_last)
+                self._read(writer, None if takes_all else _MOST_A_LOOK, is_last)
             if is_last and self._is_first and self._positions.is_alone and not self._positions.offsets:
                 self._problems.notice(
                     f"no TensorBoard events were written in {self._logdir} during the run; "
@@ -88,13 +93,13 @@ class Follower:
             del _following[self]
         return []
 
-    def _read(self, writer: Writer, most_records: int | None, is_last: bool) -> None:
+    def _read(self, writer: Writer, most: tuple[int, int] | None, is_last: bool) -> None:
         began, positions = time.monotonic(), self._positions
         if is_last:
             self._unchanged.clear()
         files = list(self._changed_files())
-        least, most = _REST_SECONDS
-        self._look_at = began + min(max((time.monotonic() - began) * _REST_FACTOR, least), most)
+        shortest, longest = _REST_SECONDS
+        self._look_at = began + min(max((time.monotonic() - began) * _REST_FACTOR, shortest), longest)
         for folder, path, key, size in files:
             if positions.earlier.get(key) == size:
                 continue
@@ -102,7 +107,8 @@ class Follower:
                 if key in positions.earlier:
                     positions.offsets[key] = record_start(path, positions.earlier[key])
                     del positions.earlier[key]
-                events = read_events(path, positions.offsets.get(key, 0), most_records=most_records)
+                plugins = self._plugins.setdefault(key, {})
+                events = read_events(path, positions.offsets.get(key, 0), most=most, plugins=plugins)
             except OSError as error:
                 self._unreadable(error)
                 self._unchanged.pop(path, None)
@@ -110,13 +116,20 @@ class Follower:
             positions.offsets[key] = events.end
             if events.unread_bytes:
                 self._unchanged.pop(path, None)
-            series = [
-                own.series(self._problems.name(metric_name(folder, tag), "a metric's name"))
-                for tag, own in events.scalars.items()
-            ]
-            writer.log_at_seal(series)
-            self._tell_of_restarts(path, events, series)
+            self._record(writer, folder, events)
+            self._tell_of_restarts(path, folder, events)
             self._tell_of_left_out(path, events, is_last and positions.is_alone)
+
+    def _record(self, writer: Writer, folder: Folder, events: Events) -> None:
+        def name(tag: str) -> str:
+            return self._problems.name(metric_name(folder, tag), "a metric's name")
+
+        writer.log_at_seal([own.series(name(tag)) for tag, own in events.scalars.items()])
+        if writer.files is not None:
+            names = {tag: name(tag) for tag in events.media}
+            for place, tag in sorted((place, tag) for tag, places in events.media.items() for place in places):
+                self._last_version = place.version(names[tag])
+                writer.files.add(self._last_version)
 
     def _files(self) -> Iterator[tuple[Folder, Path]]:
         return event_files(self._logdir, self._unreadable)
@@ -140,23 +153,26 @@ class Follower:
         files, self._earlier = self._earlier, []
         for _, path, _, size in () if self._is_resumed else files:
             try:
-                has_values = bool(read_events(path, stop=size, most_records=1000).scalars)
+                events = read_events(path, stop=size, most=(1000, MIB))
             except OSError:  # the trainer may have cleared its folder
                 continue
-            if has_values:
+            if events.scalars or events.media:
                 self._problems.notice(
                     f"{self._logdir} had TensorBoard values before init, and the run takes only later ones. "
                     "`rollbook import` takes old files; if this run goes back to a checkpoint, pass resume_step"
                 )
                 return
 
-    def _tell_of_restarts(self, path: Path, events: Events, series: list[Series]) -> None:
+    def _tell_of_restarts(self, path: Path, folder: Folder, events: Events) -> None:
         """Only `resume_step` can hide what a run has recorded."""
-        repeats = any(any(counts.values()) or (step and not self._is_resumed) for step, counts in events.purges)
-        for one in series:
-            file, step = self._last_steps.get(one.name, (path, 0))
-            repeats |= file != path and one.steps[0] <= step
-            self._last_steps[one.name] = path, int(one.steps[-1])
+        repeats = any(any(one.counts.values()) or (one.step and not self._is_resumed) for one in events.purges)
+        spans = [("scalar", tag, own.steps[0], own.steps[-1]) for tag, own in events.scalars.items()]
+        spans += [(own[0].kind, tag, own[0].step, own[-1].step) for tag, own in events.media.items()]
+        for kind, tag, first, last in spans:
+            key = kind, metric_name(folder, tag)
+            file, step = self._last_steps.get(key, (path, 0))
+            repeats |= file != path and first <= step
+            self._last_steps[key] = path, last
         if repeats:
             self._problems.notice(
                 f"{path} repeats steps, and the run keeps the earlier values too. After a restart, call init again "
@@ -166,7 +182,10 @@ class Follower:
 
     def _tell_of_left_out(self, path: Path, events: Events, is_final: bool) -> None:
         for kind in events.left_out:
-            self._problems.notice(f"only TensorBoard's scalars are recorded; the {kind} summaries stay in its files")
+            recorded = "TensorBoard's scalars, histograms, images and text are recorded"
+            self._problems.notice(f"{recorded}; the {kind} summaries stay in its files")
+        for (tag, cause), count in events.malformed.items():
+            self._problems.lose(_LOSS, f"{path} {malformed_text(tag, cause)}", count, topic=f"{_LOSS} {cause[:16]}")
         if events.untimed:
             self._problems.notice(f"{path} has wall times that are no dates; those values have the file's own time")
         if events.damaged:

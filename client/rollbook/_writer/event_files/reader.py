@@ -1,9 +1,10 @@
-"""Reads the scalars in an event file, from any record on. It needs the `tensorboard` extra.
+"""Reads the scalars in an event file and finds its media, from any record on. It needs the `tensorboard` extra.
 
-TensorBoard's library decodes the events and computes the checksums. Its own loader is not used, since that cannot begin
-in the middle of a file, ends at damage as if the file ended there, and imports TensorFlow if it is installed.
+TensorBoard's library decodes the events. Its own loader is not used, since that cannot begin in the middle of a file,
+ends at damage as if the file ended there, and imports TensorFlow if it is installed.
 """
 
+import hashlib
 import os
 import struct
 from array import array
@@ -12,23 +13,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from tensorboard.compat.proto import event_pb2, types_pb2
-from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
-from tensorboard.util.tensor_util import make_ndarray
+from tensorboard.compat.proto import event_pb2
 
+from rollbook._base.limits import MIB
 from rollbook._protocol.tables import LATEST_MICROS
+from rollbook._writer.event_files import summaries
+from rollbook._writer.event_files.checksum import checksum
+from rollbook._writer.event_files.places import Place, Record
 from rollbook._writer.logged import Series
 
 _HEADER = struct.Struct("<QI")  # a record's length, and the checksum of that. The data and its checksum follow.
 _CHECKSUM_BYTES = 4
 _FIRST_BYTES = _HEADER.size + 9  # they end with the wall time of the first event
-# The checksum is computed in Python, which is too slow to spend on images that are left out anyway.
-_LARGE_BYTES = 4096
-_KINDS = {"histo": "histograms", "image": "images", "graph_def": "graphs", "meta_graph_def": "graphs"}
+_GRAPHS = ("graph_def", "meta_graph_def")
 
 
 class Scalars:
@@ -39,6 +40,14 @@ class Scalars:
 
     def series(self, name: str) -> Series:
         return Series(name, np.array(self.steps), np.array(self.values), np.array(self.micros))
+
+
+class Purge(NamedTuple):
+    """The writer said that it starts again at `step`."""
+
+    step: int
+    counts: dict[str, int]  # of the scalars that each tag had by then
+    offset: int
 
 
 @dataclass
@@ -53,9 +62,10 @@ class Events:
     first_micros: int = 0
     last_micros: int = 0
     scalars: defaultdict[str, Scalars] = field(default_factory=lambda: defaultdict(Scalars))
-    left_out: Counter[str] = field(default_factory=Counter)  # summaries that are no scalars, by kind
-    # Each step at which the writer said that it starts again, with the number of values that each tag had by then.
-    purges: list[tuple[int, dict[str, int]]] = field(default_factory=list)
+    media: defaultdict[str, list[Place]] = field(default_factory=lambda: defaultdict(list))  # by tag
+    left_out: Counter[str] = field(default_factory=Counter)  # summaries of other kinds, by kind
+    malformed: Counter[tuple[str, str]] = field(default_factory=Counter)  # summaries, by tag and cause
+    purges: list[Purge] = field(default_factory=list)
 
     def unread_text(self) -> str:
         """What to say after the file's name, if it has `unread_bytes`."""
@@ -65,18 +75,37 @@ class Events:
         return f"{cause}, so its last {self.unread_bytes:,} bytes are left out"
 
 
-def read_events(path: Path, start: int = 0, *, stop: int | None = None, most_records: int | None = None) -> Events:
-    """The whole records between two offsets, of which `start` is the beginning of one."""
-    events = Events(start)
-    with path.open("rb") as file:
+def malformed_text(tag: str, cause: str) -> str:
+    """What to say after the file's name."""
+    return f"has a summary {tag!r} that is left out, because {cause}"
+
+
+def read_events(
+    path: Path,
+    start: int = 0,
+    *,
+    stop: int | None = None,
+    most: tuple[int, int] | None = None,
+    plugins: dict[str, str] | None = None,
+) -> Events:
+    """The whole records between two offsets, of which `start` is the beginning of one.
+
+    It ends early once it has read `most` records or bytes. `plugins` keeps what a later call needs to go on from there.
+    """
+    events, plugins = Events(start), {} if plugins is None else plugins
+    with path.open("rb", buffering=MIB) as file:
         status = os.fstat(file.fileno())
         size = status.st_size if stop is None else min(stop, status.st_size)
+        most_records, most_bytes = most or (None, size)
         for length in islice(_records(file, events, size), most_records):
-            event = _decoded(file.read(length), file.read(_CHECKSUM_BYTES))
-            if event is None:
+            data, expected = file.read(length), file.read(_CHECKSUM_BYTES)
+            if (event := _decoded(data, expected)) is None:
                 events.damaged += 1
             else:
-                _add(events, event, status.st_mtime_ns // 1000)
+                record = Record(path, events.end - _CHECKSUM_BYTES - length, length, expected)
+                _add(events, event, record, plugins, status.st_mtime_ns // 1000)
+            if events.end - start >= most_bytes:
+                break
     events.unread_bytes = size - events.end
     return events
 
@@ -105,8 +134,8 @@ def _records(file: BinaryIO, events: Events, size: int) -> Iterator[int]:
         if events.end + _HEADER.size > size or len(header := file.read(_HEADER.size)) < _HEADER.size:
             return
         if header not in lengths:
-            length, checksum = _HEADER.unpack(header)
-            if checksum != masked_crc32c(header[:8]):
+            length, expected = _HEADER.unpack(header)
+            if expected != checksum(header[:8]):
                 events.is_broken = True
                 return
             lengths[header] = length
@@ -116,46 +145,40 @@ def _records(file: BinaryIO, events: Events, size: int) -> Iterator[int]:
         yield lengths[header]
 
 
-def _decoded(data: bytes, checksum: bytes) -> Any:
+def _decoded(data: bytes, expected: bytes) -> Any:
     """The event, or None if it is damaged."""
     try:
-        event = event_pb2.Event.FromString(data)
+        return event_pb2.Event.FromString(data) if checksum(data) == int.from_bytes(expected, "little") else None
     except (DecodeError, UnicodeDecodeError):
         return None
-    is_unused = len(data) > _LARGE_BYTES and all(_scalar(value) is None for value in event.summary.value)
-    return event if is_unused or masked_crc32c(data) == int.from_bytes(checksum, "little") else None
 
 
-def _add(events: Events, event: Any, file_micros: int) -> None:
+def _add(events: Events, event: Any, record: Record, plugins: dict[str, str], file_micros: int) -> None:
     is_timed = 0 <= event.wall_time < LATEST_MICROS // 1_000_000
     micros = round(event.wall_time * 1e6) if is_timed else file_micros
     events.first_micros, events.last_micros = events.first_micros or micros, max(events.last_micros, micros)
     what = event.WhichOneof("what")
     if what == "session_log" and event.session_log.status == event_pb2.SessionLog.START:
-        events.purges.append((event.step, {tag: len(own.steps) for tag, own in events.scalars.items()}))
-    elif what in _KINDS:
-        events.left_out[_KINDS[what]] += 1
-    for value in event.summary.value:
-        if (number := _scalar(value)) is None:
-            kind = value.metadata.plugin_data.plugin_name or value.WhichOneof("value") or "empty"
-            events.left_out[_KINDS.get(kind, kind)] += 1
-        else:
-            own = events.scalars[value.tag]
-            own.steps.append(event.step)
-            own.values.append(number)
-            own.micros.append(micros)
+        counts = {tag: len(own.steps) for tag, own in events.scalars.items()}
+        events.purges.append(Purge(event.step, counts, record.offset))
+    elif what in _GRAPHS:
+        events.left_out["graphs"] += 1
+    for at, value in enumerate(event.summary.value):
+        plugin = summaries.plugin_of(value, plugins)
+        try:
+            if plugin == "scalars":
+                number = summaries.scalar(value)
+                own = events.scalars[value.tag]
+                own.steps.append(event.step)
+                own.values.append(number)
+                own.micros.append(micros)
+            elif plugin in summaries.MEDIA_PLUGINS:
+                for part, (tag, kind, data) in enumerate(summaries.media(value, plugin)):
+                    digest = hashlib.sha256(data).hexdigest()
+                    events.media[tag].append(Place(record, at, part, plugin, kind, event.step, micros, digest))
+            else:
+                events.left_out[plugin] += 1
+                continue
             events.untimed += not is_timed
-
-
-def _scalar(value: Any) -> float | None:
-    """TensorFlow 2 writes a scalar as a tensor, and some writers name the plugin only with a tag's first value."""
-    if (form := value.WhichOneof("value")) == "simple_value":
-        return float(value.simple_value)
-    plugin, tensor = value.metadata.plugin_data.plugin_name, value.tensor
-    is_meant = plugin == "scalars" or not (plugin or tensor.tensor_shape.dim)
-    if form != "tensor" or not is_meant or tensor.dtype == types_pb2.DT_STRING:
-        return None
-    try:
-        return float(make_ndarray(tensor).item())
-    except (TypeError, ValueError, KeyError):  # it is not one real number
-        return None
+        except ValueError as error:
+            events.malformed[value.tag, str(error)] += 1

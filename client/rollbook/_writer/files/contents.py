@@ -22,6 +22,7 @@ class Content:
     memory_bytes: int = 0
     details: dict[str, Any] = field(default_factory=dict)
     is_complete: bool = True  # false for the video of an episode that goes on
+    takes_room: bool = True  # false if its bytes stay in a file of the user's until they are sent
 
 
 def of_bytes(data: bytes, kind: str = "file") -> Content:

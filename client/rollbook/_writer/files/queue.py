@@ -15,6 +15,7 @@ from typing import IO
 from rollbook._base import limits
 from rollbook._base.polling import poll
 from rollbook._base.problems import Problems
+from rollbook._base.times import now_micros
 from rollbook._writer.delivery import Delivery
 from rollbook._writer.encoding import encode_file_chunk
 from rollbook._writer.files.contents import Content
@@ -75,7 +76,7 @@ class FileQueue:
         """Values must not pile up faster than they are encoded. This never waits for a server."""
 
         def has_room() -> bool:
-            waiting = [version.content for version in self._versions if version.content.is_complete]
+            waiting = [v.content for v in self._versions if v.content.takes_room and v.content.is_complete]
             is_few = len(waiting) < _MOST_WAITING and sum(one.memory_bytes for one in waiting) < _MOST_WAITING_BYTES
             return is_few or self._is_closed
 
@@ -106,8 +107,7 @@ class FileQueue:
             return self.has_work
 
         while self._versions:
-            for version in self._versions:
-                version.content.is_complete = True
+            self._versions[0].content.is_complete = True
             poll(is_ready, None)
             self.send_some()
         self._is_closed = True
@@ -142,7 +142,8 @@ class FileQueue:
             header.details = json.dumps(version.content.details)
         self._delivery.send_message("files", header)
         status = self._delivery.status
-        status.recorded_at_micros = max(status.recorded_at_micros, header.saved_at_micros)
+        # A value from an event file brings its own time, which may lie ahead.
+        status.recorded_at_micros = max(status.recorded_at_micros, min(header.saved_at_micros, now_micros()))
         self._end(version)
 
     def _end(self, version: Version) -> None:
