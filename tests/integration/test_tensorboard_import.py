@@ -146,16 +146,16 @@ def test_a_restart_replaces_the_steps_that_it_repeats(imported, store, restart, 
     ],
     ids=["of media", "of scalars", "purge_step"],
 )
-def test_a_restart_replaces_media_as_it_does_scalars(imported, url, restart, expected, imports_between):
+def test_a_restart_replaces_media_as_it_does_scalars(imported, store, restart, expected, imports_between):
     notes = [("note", step, text("old")) for step in (1, 2, 3)]
     write_events(LOGS / "z", BEGAN, *notes, ("rare", 3, text("old")), ("x", 3, 1))
     if imports_between:
-        imported(url=url)
+        imported()
     write_events(LOGS / "a", BEGAN + 100, *restart)
-    assert "replaced by a restart" in imported(url=url)
-    assert "0 new values" in imported(url=url)
-    run = rollbook.open(url).run("logs")
-    assert media_of(run) | metrics_by_run(url)["logs"] == expected
+    assert "replaced by a restart" in imported()
+    assert "0 new values" in imported()
+    run = rollbook.open(store).run("logs")
+    assert media_of(run) | metrics_by_run(store)["logs"] == expected
     assert run.media("note")[0].saved_at.timestamp() == BEGAN + 1
 
 

@@ -71,12 +71,12 @@ def test_a_writer_that_is_never_closed_is_stored_whole_and_imports_alike(summary
     assert metrics_by_run(url) == {run.id: live, "logs": live}
 
 
-def test_media_are_stored_as_tensorboard_reads_them_and_import_alike(summary_writer, url, command):
+def test_media_are_stored_as_tensorboard_reads_them_and_import_alike(summary_writer, server, command):
     from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
     from tensorboard.data_compat import migrate_value
     from tensorboard.util.tensor_util import make_ndarray
 
-    random = np.random.default_rng(0)
+    random, url = np.random.default_rng(0), server.url
     pixels, film = random.integers(0, 256, (3, 40, 50), np.uint8), io.BytesIO()
     frames = [Image.new("L", (8, 8), shade) for shade in (0, 100, 200)]
     frames[0].save(film, "GIF", save_all=True, append_images=frames[1:])

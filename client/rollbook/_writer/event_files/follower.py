@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from rollbook._writer.writer import Writer
 _REST_SECONDS = 0.5, 20.0  # between two looks, at least and at most
 _REST_FACTOR = 20  # a look at a large or slow folder is followed by a rest this many times as long
 _MOST_A_LOOK = 20_000, 16 * MIB  # records and bytes, of one file
+_MOST_UNSENT = 1000  # media. Beyond that, the rest waits in the files, where it takes no memory.
 _LOSS = "TensorBoard events"
 
 # An event file can record to its run at any time, so the run is held here until it ends. A fork follows nothing.
@@ -38,7 +40,7 @@ class Follower:
         self._unchanged: dict[Path, tuple[int, int]] = {}  # the size and the time at which a file had nothing new
         self._last_steps: dict[tuple[str, str], tuple[Path, int]] = {}  # by kind and name, with the file
         self._plugins: dict[str, dict[str, str]] = {}  # by file and tag
-        self._last_version: Version | None = None
+        self._latest_media: deque[Version] = deque(maxlen=_MOST_UNSENT)
         self._look_at = 0.0
         self._must_catch_up = self._must_stop = False
         for other, its_session in _following.copy().items():
@@ -70,8 +72,8 @@ class Follower:
     def _look(self, writer: Writer, closing: bool) -> list[Any]:
         """A `SealHook`."""
         is_last = closing or self._must_stop
-        # While the media of one look are still being sent, the rest waits in the files and takes no memory.
-        is_due = time.monotonic() >= self._look_at and (self._last_version is None or self._last_version.is_done)
+        is_behind = len(self._latest_media) == _MOST_UNSENT and not self._latest_media[0].is_done
+        is_due = time.monotonic() >= self._look_at and not is_behind
         if self not in _following or not (is_last or self._must_catch_up or is_due):
             return []
         takes_all, self._must_catch_up = is_last or self._must_catch_up, False
@@ -128,8 +130,8 @@ class Follower:
         if writer.files is not None:
             names = {tag: name(tag) for tag in events.media}
             for place, tag in sorted((place, tag) for tag, places in events.media.items() for place in places):
-                self._last_version = place.version(names[tag])
-                writer.files.add(self._last_version)
+                self._latest_media.append(version := place.version(names[tag]))
+                writer.files.add(version)
 
     def _files(self) -> Iterator[tuple[Folder, Path]]:
         return event_files(self._logdir, self._unreadable)
