@@ -142,12 +142,15 @@ def test_a_resume_hides_the_versions_beyond_its_step(store):
         for number in range(3):
             record_steps(run.recorder(), 0, 10)
             run.save(b"first %d" % number, name="c")
+            run.log({"again": Text("first"), "once": Text("first")})
     with rollbook.init(id="r", url=store, resume_step=10) as run:
+        run.log({"again": Text("second")})
         record_steps(run.recorder(), 0, 5)
         run.save(b"second", name="c")
     run = stored(store)
     assert [(saved.step, saved.read()) for saved in run.files()] == [(10, b"first 0"), (15, b"second")]
     assert run.file("c", superseded=True).read() == b"first 2"
+    assert [(one.name, one.step, one.value) for one in run.media()] == [("again", 10, "second"), ("once", 10, "first")]
 
 
 def test_offline_files_wait_in_the_spool_and_do_not_crowd_out_steps(store, command, monkeypatch):

@@ -76,13 +76,13 @@ class _RunWriters:
                     self._unflushed.missed(writer.record)
                 yield writer
 
-    def logged_at(self, step: int, inits: set[str]) -> set[str]:
-        """The names of the metrics that those writers, or their copies, have at `step`."""
+    def logged_at(self, table: str, step: int, inits: set[str]) -> set[str]:
+        """The names of the metrics, or of the files, that those writers, or their copies, have at `step`."""
         names: set[str] = set()
         at_step = [Condition("step", any_of=pa.array([step], pa.int64()), start=None, stop=None)]
         for lifetime in self.lifetimes:
             if inits & {lifetime.writer.id, lifetime.writer.parent}:
-                for selection in _WriterScan(self, lifetime, "metrics", ["name"], at_step, None).selections():
+                for selection in _WriterScan(self, lifetime, table, ["name"], at_step, None).selections():
                     names.update(name for rows in selection.read(["name"]) for name in rows["name"].to_pylist())
         return names
 
@@ -180,8 +180,10 @@ class FolderSource:
                     later = resumers(lifetime, resumed)
                     beyond = min(later.values(), default=None)
                     scan = _WriterScan(run, lifetime, request.table, columns, conditions, beyond, files=files)
-                    if request.table == "metrics" and beyond is not None:
-                        scan.logged_again = run.logged_at(beyond, {id for id, step in later.items() if step == beyond})
+                    if request.table in ("metrics", "files") and beyond is not None:
+                        scan.logged_again = run.logged_at(
+                            request.table, beyond, {id for id, step in later.items() if step == beyond}
+                        )
                     files.expect(run.first_look(lifetime))
                     scans.append(scan)
 

@@ -44,7 +44,7 @@ class Overlay:
         columns: Sequence[str],
         logged_again: Collection[str],
     ) -> None:
-        """`logged_again` names the metrics that a later attempt has at the cutoff itself."""
+        """`logged_again` names the metrics or the files that a later attempt has at the cutoff itself."""
         self._logged_again = logged_again
         self._writer = writer
         self._table = table
