@@ -247,3 +247,17 @@ def test_a_corrupt_q_table_costs_only_its_own_version_and_the_latest_reads_no_ot
     assert command("show", "r", "--url", url)[0] == 0
     assert command("delete", "r", "--table", "qtables", "--url", url, "--yes")[0] == 0
     assert stored.qtables() == []
+
+
+def test_deleting_by_age_spares_a_damaged_run_and_says_so(store, command):
+    for id in ("a", "b", "b", "c"):
+        record(store, id)
+    for id in "ab":
+        next(store.glob(f"p/_writers/{id}/*.json")).write_text("")
+    listing = command("runs", "--url", store)[1]
+    assert ("unknown" in listing, " d ago" in listing) == (True, False)
+    for arguments in ([], ["a", "b"], ["--table", "steps"]):
+        status, _, error = command("delete", *arguments, "--older-than", "0s", "--url", store, "--yes")
+        assert (status, "damaged runs stay" in error, "'a', 'b'" in error) == (0, True, True)
+    assert [run.id for run in rollbook.open(store).runs()] == ["a", "b"]
+    assert len(list(store.glob("p/steps/*/*/*.parquet"))) == 3

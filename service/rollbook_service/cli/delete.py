@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from rollbook._reading.stored_run import overview
+from rollbook._reading.stored_run import listed, overview
 from rollbook._transport.address import Address
 from rollbook.v1 import service_pb2
 from rollbook_service.cli import maintenance, output
@@ -64,8 +64,15 @@ def command(
     )
     if older_than is not None:
         now = datetime.datetime.now(datetime.timezone.utc)
+        if damaged := [run["id"] for run in runs if run["state"] == "damaged"]:
+            output.print_problem(
+                f"damaged runs stay, as their age is unknown and they may be running: {listed(damaged)}; "
+                "to delete one, name it without --older-than"
+            )
         # A bucket hears of a live run only at its flushes.
-        runs = [run for run in runs if now - run["heard_at"] > older_than and run["state"] != "running"]
+        runs = [
+            run for run in runs if now - run["heard_at"] > older_than and run["state"] not in ("running", "damaged")
+        ]
     found = _delete(address, runs, table, dry_run=True)
     doomed = [run for run in found if not table or run["files"]]
     spared = [run for run in found if table and not run["files"] and run["skipped"]]

@@ -97,6 +97,8 @@ def size_text(size_bytes: int) -> Figure:
 
 
 def age_text(time: datetime.datetime) -> str:
+    if not time.timestamp():  # as for a run of which no record can be read
+        return "unknown"
     seconds = max(0.0, (datetime.datetime.now(datetime.timezone.utc) - time).total_seconds())
     for unit, length in (("d", 86_400), ("h", 3_600), ("min", 60)):
         if seconds >= length:

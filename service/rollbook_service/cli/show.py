@@ -76,7 +76,7 @@ def _print_run(run: dict[str, Any]) -> None:
     rows = f"{output.counted(run['steps'], 'step')}, {output.counted(run['episodes'], 'episode')}"
     facts = {name: run[name] for name in ("id", "project", "group", "user")} | {
         "state": f"{run['state']}, last heard {output.age_text(run['heard_at'])}",
-        "started": f"{run['started_at']:%Y-%m-%d %H:%M:%S} UTC",
+        "started": f"{run['started_at']:%Y-%m-%d %H:%M:%S} UTC" if run["started_at"].timestamp() else "unknown",
         "recorded": f"{rows}, {output.size_text(run['size_bytes'])}",
         "dropped": output.drops_text(run["dropped"]) or "nothing",
     }

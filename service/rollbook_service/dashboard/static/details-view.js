@@ -22,7 +22,7 @@ function details(run, { config, streams, stream_count, writers, writer_count }) 
   const overview = [
     ["Id", run.id],
     ["User", run.user],
-    ["Started", moment(run.started_at)],
+    ["Started", run.started_at ? moment(run.started_at) : "unknown"],
     ["Took", duration(run.heard_at - run.started_at)],
     ["Steps", count(run.steps)],
     ["Episodes", count(run.episodes)],

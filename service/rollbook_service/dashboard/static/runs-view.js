@@ -69,7 +69,7 @@ function list(runs, by) {
     ["Episodes", "episodes", (run) => figure(run.episodes), "figure"],
     ["Steps/s", "rate", (run) => figure(run.rate), "figure"],
     ["Drops", "drops", drops, "figure"],
-    ["Started", "started", (run) => h("span", { title: moment(run.started_at) }, `${duration(store.now - run.started_at)} ago`), "figure"],
+    ["Started", "started", (run) => (run.started_at ? h("span", { title: moment(run.started_at) }, `${duration(store.now - run.started_at)} ago`) : "unknown"), "figure"],
   ];
   const labelOf = (run) => (by === "run" ? null : by === "group" ? run.group : groupLabel(run, by));
   const groups = [...Map.groupBy(runs, (run) => JSON.stringify([run.project, labelOf(run)])).values()];
