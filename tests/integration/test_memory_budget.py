@@ -15,7 +15,8 @@ import rollbook
 from rollbook._log.disk import Disk
 from rollbook.v1 import service_pb2, service_pb2_grpc
 from rollbook_service.cli import serve
-from rollbook_service.server import Settings, serving_in_thread
+from rollbook_service.ingest import journal, journals, record_call
+from rollbook_service.server import Settings, recording, serving_in_thread
 from support import raw_client as raw
 from support.counting import globbed
 from support.processes import eventually
@@ -162,3 +163,27 @@ def test_a_size_may_be_written_as_people_and_kubernetes_do(command):
     for text, cause in (("512", "at least 256MiB"), ("lots", "is no size"), ("-1GiB", "is no size")):
         status, _, error = command("serve", "--memory", text)
         assert (status, cause in error) == (2, True)
+
+
+def test_a_group_holds_no_journals_lock_while_it_may_wait_for_a_flush_or_for_the_list_of_journals(store, monkeypatch):
+    monkeypatch.setattr(recording, "_CROWD", 0)
+    monkeypatch.setattr(record_call, "_LOOK_SECONDS", -1)
+    monkeypatch.setattr(journal, "SEGMENT_BYTES", 1)
+    known, held = set(), {"mend": [], "wake": []}
+
+    def watch(kind, name):
+        def watched(self):
+            known.update([self] * (name == "mend"))
+            held[name].append(any(one.lock._is_owned() for one in known.copy()))
+            original(self)
+
+        original = getattr(kind, name)
+        monkeypatch.setattr(kind, name, watched)
+
+    watch(journal.Journal, "mend")
+    watch(journals.Journals, "wake")
+    with serving_in_thread(Settings(store, port=0, http_port=0)) as server, contextlib.ExitStack() as stack:
+        calls = [stack.enter_context(raw.Call(server.url, raw.writer(f"w{number}"))) for number in range(4)]
+        with ThreadPoolExecutor(4) as threads:
+            assert not any(threads.map(lambda call: call.send(metrics=[raw.metrics()]), calls))
+    assert {name: set(found) for name, found in held.items()} == {"mend": {False}, "wake": {False}}

@@ -97,14 +97,20 @@ class RecordCall:
             OwnedElsewhere: Nothing has happened, and the same request may be given again.
         """
         steps = self.answer_in_steps(payload)
-        while (response := next(steps)) is None:
-            pass
+        try:
+            while (response := next(steps)) is None:
+                pass
+        finally:
+            self.wake_flush()
         return response
 
     def answer_in_steps(
         self, payload: bytes, *, is_hurried: bool = False
     ) -> Iterator[service_pb2.RecordResponse | None]:
-        """As `answer`, on one thread. Before the response, it gives None just before a sync and just after it.
+        """As `answer`, on one thread. Call `wake_flush` after the last step.
+
+        Before the response, it gives None once it has looked at the store, just before a sync, and just after it. The
+        first step may wait for a flush, so hold no journal's lock during it.
 
         A server that `is_hurried` looks only every few seconds whether the run or its files have been removed.
         """
@@ -121,6 +127,7 @@ class RecordCall:
                 journal = self._open(self.hello)
             if not is_hurried or time.monotonic() - self._looked_at > _LOOK_SECONDS:
                 self._look_at_store(journal)
+            yield None
             response = service_pb2.RecordResponse()
             yield from self._acknowledge(journal, request, payload, response.ack)
             yield response
@@ -129,6 +136,11 @@ class RecordCall:
         except OSError as error:
             code = grpc.StatusCode.RESOURCE_EXHAUSTED if is_full(error) else grpc.StatusCode.UNAVAILABLE
             raise CallFailed(code, f"the store cannot be written: {error}") from error
+
+    def wake_flush(self) -> None:
+        """Have the segment flushed that an answer has completed, if any. Hold no journal's lock."""
+        if self._journal is not None and self._journal.has_waiting:
+            self._journals.wake()
 
     def awaited_flush(self) -> "Future[None] | None":
         """Once, when the writer has ended: what to wait for before sending `FLUSHED`."""
@@ -224,8 +236,6 @@ class RecordCall:
                 result = (yield from self._take(journal, request, payload, ack)) if is_new else "duplicate"
         finally:
             self._observer.answered(result, time.perf_counter() - began)
-            if journal.has_waiting:
-                self._journals.wake()
 
     def _take(
         self, journal: Journal, request: service_pb2.RecordRequest, payload: bytes, ack: service_pb2.Ack

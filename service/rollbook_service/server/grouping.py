@@ -9,7 +9,7 @@ import contextlib
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from rollbook.v1.service_pb2 import RecordResponse
 from rollbook_service.ingest.record_call import RecordCall
@@ -18,18 +18,30 @@ _GATHER_SECONDS = 0.02
 _MOST_IN_A_GROUP = 32  # their syncs follow each other, while those of several groups run side by side
 
 
-class _Member(NamedTuple):
+@dataclass(slots=True)
+class _Member:
     call: RecordCall
     steps: Iterator[RecordResponse | None]
     answer: Future[RecordResponse]
     done: asyncio.Future[None]
+    outcome: RecordResponse | Exception | None = None
 
     def advance(self) -> None:
-        try:
-            if not self.answer.done() and (response := next(self.steps)) is not None:
-                self.answer.set_result(response)
-        except Exception as error:
-            self.answer.set_exception(error)
+        if self.outcome is None:
+            try:
+                self.outcome = next(self.steps)
+            except Exception as error:
+                self.outcome = error
+
+    def finish(self) -> None:
+        """Hold no journal's lock. Setting the answer of a cancelled call closes it, which may close its journal."""
+        while self.outcome is None:
+            self.advance()
+        self.call.wake_flush()
+        if isinstance(self.outcome, Exception):
+            self.answer.set_exception(self.outcome)
+        else:
+            self.answer.set_result(self.outcome)
 
 
 class Groups:
@@ -60,6 +72,10 @@ class Groups:
             self._threads.submit(self._answer, group, asyncio.get_running_loop())
 
     def _answer(self, group: list[_Member], loop: asyncio.AbstractEventLoop) -> None:
+        # A flush and `Journals` each wait for a journal's lock while they hold their own. So whatever may wait for
+        # either of them is done before the group takes its locks, or after it has released them.
+        for member in group:
+            member.advance()
         with contextlib.ExitStack() as locks:
             # A writer may have two calls. Whichever finds its journal in use goes by itself, afterwards.
             together = {}
@@ -73,8 +89,7 @@ class Groups:
                     for member in together.values():
                         member.advance()
         for member in group:
-            while not member.answer.done():
-                member.advance()
+            member.finish()
         loop.call_soon_threadsafe(_wake, [member.done for member in group])
 
 
