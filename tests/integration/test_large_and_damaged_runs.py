@@ -1,5 +1,6 @@
 """A long writer, a long episode, a resumed run and a large config cost what they return, and damage stays put."""
 
+import errno
 import json
 import pickle
 import random
@@ -13,7 +14,10 @@ import pytest
 import rollbook
 from rollbook._log.disk import Disk
 from rollbook._reading import episode_rows
-from rollbook.analysis import curves
+from rollbook._store import pages
+from rollbook._store.store import Store
+from rollbook.analysis import compare, curves
+from rollbook_service.ingest.flush import restore_record
 from rollbook_service.server import Settings, serving_in_thread
 from support import raw_client as raw
 from support.counting import flip, record_steps
@@ -261,3 +265,50 @@ def test_deleting_by_age_spares_a_damaged_run_and_says_so(store, command):
         assert (status, "damaged runs stay" in error, "'a', 'b'" in error) == (0, True, True)
     assert [run.id for run in rollbook.open(store).runs()] == ["a", "b"]
     assert len(list(store.glob("p/steps/*/*/*.parquet"))) == 3
+
+
+def record_in_pages(store, monkeypatch):
+    """The run `r1`, with a part for each of 7 values. Returns its record."""
+    monkeypatch.setattr(pages, "_PAGE_ENTRIES", 2)
+    monkeypatch.setattr("rollbook_service.ingest.journal.SEGMENT_BYTES", 1)
+    with serving_in_thread(Settings(store, port=0, http_port=0)) as server, raw.Call(server.url) as call:
+        for step in range(7):
+            call.send(metrics=[raw.metrics(step=step)])
+        call.finish()
+    return Store(store).read_record("raw/_writers/r1/w1.json")
+
+
+@pytest.mark.parametrize("takes_effect", [False, True])
+def test_a_record_that_is_restored_changes_no_page_so_a_failure_doubles_no_row(store, monkeypatch, takes_effect):
+    class Full(Disk):
+        def put(self, path, data, **options):
+            if takes_effect or "_writers" not in path.parts:
+                super().put(path, data, **options)
+            if "_writers" in path.parts:
+                raise OSError(errno.ENOSPC, "full")
+
+    known = record_in_pages(store, monkeypatch)
+    before, run = {path: path.read_bytes() for path in store.glob("raw/_pages/*/*/*")}, rollbook.open(store).run("r1")
+    with pytest.raises(OSError, match="full"):
+        restore_record(Store(store, Full()), known)
+    assert run.metrics()["step"].to_pylist() == list(range(7))
+    assert restore_record(Store(store), known).pages.count == 4 + takes_effect
+    assert [path.read_bytes() == data for path, data in before.items()] == [True] * 3
+    for path in before:
+        path.unlink()
+    assert run.metrics()["step"].to_pylist() == list(range(7))
+
+
+def test_verify_reports_a_part_that_is_listed_twice(store, monkeypatch, command):
+    record_in_pages(store, monkeypatch)
+    shutil.copy(store / "raw/_pages/r1/w1/00000001.json", store / "raw/_pages/r1/w1/00000002.json")
+    status, out, _ = command("verify", "--url", store)
+    assert (status, out.count("is listed 2 times")) == (1, 2)
+
+
+def test_a_store_of_format_1_is_upgraded_before_it_gets_a_page(store, monkeypatch, command):
+    record(store, "r")
+    (marker := store / "_format.json").write_text('{"format": 1}')
+    monkeypatch.setattr(pages, "_PAGE_ENTRIES", 1)
+    assert command("delete", "r", "--table", "steps", "--url", store, "--yes")[0] == 0
+    assert (len(list(store.glob("p/_pages/r/*/*"))), json.loads(marker.read_text())) == (1, {"format": 2})

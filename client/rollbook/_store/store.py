@@ -246,12 +246,13 @@ class Store:
                 raise Damaged(f"{self.files.url(key)} {cause}; restore it from a copy")
             return number, page or runs_pb2.WriterRecord()
 
-        count = record.pages.count
-        return pages.with_pages(record, self.files.map(read, range(1, count + 1))) if count else record
+        numbers = range(record.pages.replaced_through + 1, record.pages.count + 1)
+        return pages.with_pages(record, self.files.map(read, numbers)) if record.pages.count else record
 
     def write_record(self, record: runs_pb2.WriterRecord, *, is_expected: bool = False) -> None:
         """It may move entries of `record` to a page. `is_expected` is `expects_write` of the record before it."""
         if (page := pages.take_page(record)) is not None:
+            self.upgrade()  # a reader of format 1 would miss what the page lists
             self.write_message(self._page_key(record.writer, record.pages.count), page)
         self.write_message(self.record_key(record.writer), record)
         if not is_expected:

@@ -33,7 +33,7 @@ class Loss(_message.Message):
     def __init__(self, first: _Optional[int] = ..., last: _Optional[int] = ..., reason: _Optional[str] = ..., detail: _Optional[str] = ..., streams: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Pages(_message.Message):
-    __slots__ = ["count", "deleted_through", "lost", "rows", "size_bytes"]
+    __slots__ = ["count", "deleted_through", "lost", "replaced_through", "rows", "size_bytes"]
     class DeletedThroughEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -65,14 +65,16 @@ class Pages(_message.Message):
     COUNT_FIELD_NUMBER: _ClassVar[int]
     DELETED_THROUGH_FIELD_NUMBER: _ClassVar[int]
     LOST_FIELD_NUMBER: _ClassVar[int]
+    REPLACED_THROUGH_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     count: int
     deleted_through: _containers.ScalarMap[str, int]
     lost: _containers.ScalarMap[str, int]
+    replaced_through: int
     rows: _containers.ScalarMap[str, int]
     size_bytes: _containers.ScalarMap[str, int]
-    def __init__(self, count: _Optional[int] = ..., rows: _Optional[_Mapping[str, int]] = ..., size_bytes: _Optional[_Mapping[str, int]] = ..., lost: _Optional[_Mapping[str, int]] = ..., deleted_through: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    def __init__(self, count: _Optional[int] = ..., rows: _Optional[_Mapping[str, int]] = ..., size_bytes: _Optional[_Mapping[str, int]] = ..., lost: _Optional[_Mapping[str, int]] = ..., deleted_through: _Optional[_Mapping[str, int]] = ..., replaced_through: _Optional[int] = ...) -> None: ...
 
 class Part(_message.Message):
     __slots__ = ["crc32", "max_episode", "max_file", "min_episode", "min_file", "path", "qtables", "rows", "size_bytes", "table"]

@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, wait
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from rollbook._base.errors import Damaged
 from rollbook._log.crc import crc32
 from rollbook._log.frames import FrameKind, SegmentReader
 from rollbook._log.replay import MISSING, add_loss, replay
@@ -109,6 +110,13 @@ def restore_record(store: Store, record: runs_pb2.WriterRecord) -> runs_pb2.Writ
     """After something has removed files of the store: write `record` without the parts that are gone, and return it."""
     restored = runs_pb2.WriterRecord()
     restored.CopyFrom(store.with_pages(record, may_be_gone=True))
+    # A page that the stored record counts must never change, since the write of `restored` may fail. That record is
+    # ahead of `record` if a write took effect and yet reported a failure.
+    count = record.pages.count
+    with suppress(Damaged):
+        count = max(count, (store.read_record(store.record_key(record.writer)) or record).pages.count)
+    if count:
+        restored.pages.count = restored.pages.replaced_through = count
     detail = f"something removed their parts from {store.url}"
     found = store.run_files(record.writer, {part.table for part in restored.parts})
     kept = [part for part in restored.parts if store.part_key(record.writer, part) in found]

@@ -337,6 +337,7 @@ class Journal:
         """Write the record again, without the parts that are gone. Hold `_storing`."""
         if not self._may_lack_files() or self._is_unwanted(self.writer):
             return
+        self._doubts_parts = True  # until it is done, as a write that fails may still have replaced the record
         self._store.upgrade()
         record = restore_record(self._store, self.record)
         with self.lock:

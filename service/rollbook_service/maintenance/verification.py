@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 
 from rollbook._base.errors import Damaged, RollbookError
@@ -97,6 +97,10 @@ def _check_writer(store: Store, unflushed: Unflushed, writer: StoredWriter, part
         store.files, unlisted - set(store.unlisted_parts(record) if unlisted and may_be_flushing else ())
     )
     broken = list(filter(None, store.files.map(lambda key: _check_part(store.files, key, listed[key]), listed)))
+    for key, count in Counter(store.part_key(record.writer, part) for part in record.parts).items():
+        if count > 1:
+            cause = f"is listed {count} times by its writer's record and pages, so its rows are read as often"
+            broken.append(("damage", f"{store.files.url(key)} {cause}"))
     yield from broken
     yield from losses
     if segments is None and record.due_at_micros:
