@@ -86,8 +86,8 @@ class Pool:
 class Memory:
     """Each kind of work has a pool of its own, so that a slow flush or a stalled reader delays no acknowledgement.
 
-    That also rules out a deadlock: a batch goes from `staged` to `arriving` or `forwarding`, and from there to
-    `checking`, and never back. A tenth is left for the connections.
+    That also rules out a deadlock: a batch goes from `staged` or `guessed` to `arriving` or `forwarding`, and from
+    there to `checking`, and never back. A tenth is left for the connections.
     """
 
     def __init__(self, size: int = DEFAULT_BYTES) -> None:
@@ -96,7 +96,8 @@ class Memory:
 
         self.size = size
         self.staged = share(8)  # portions that distant writers send ahead
-        self.arriving = share(18)  # large batches, from before they are read until they are acknowledged
+        self.guessed = share(3)  # batches that were not announced, while they are awaited and read
+        self.arriving = share(15)  # large batches, from before they are read until they are acknowledged
         self.forwarding = share(6)  # likewise, on their way to another replica
         self.checking = share(14)  # the copies that checking and journaling make of them
         self.flushing = share(22)

@@ -66,7 +66,10 @@ def test_large_batches_beyond_the_budget_stay_with_their_writers_until_there_is_
         ready.wait(60)
         try:
             eventually(
-                lambda: memory(server, "claimed_bytes", "checking") and memory(server, "waiting", "arriving") >= 4
+                lambda: (
+                    memory(server, "claimed_bytes", "checking")
+                    and memory(server, "waiting", "arriving") + memory(server, "waiting", "guessed") >= 4
+                )
             )
             assert memory(server, "claimed_bytes", "arriving") <= 24 * MIB
         finally:
@@ -187,3 +190,16 @@ def test_a_group_holds_no_journals_lock_while_it_may_wait_for_a_flush_or_for_the
         with ThreadPoolExecutor(4) as threads:
             assert not any(threads.map(lambda call: call.send(metrics=[raw.metrics()]), calls))
     assert {name: set(found) for name, found in held.items()} == {"mend": {False}, "wake": {False}}
+
+
+@pytest.mark.parametrize("announces", [True, False])
+def test_idle_clients_that_do_not_announce_hold_up_no_other(server, announces):
+    with contextlib.ExitStack() as stack:
+        for number in range(30):
+            stack.enter_context(raw.Call(server.url, raw.writer(f"idle{number}")))
+        call = stack.enter_context(raw.Call(server.url, metadata=[("rollbook-announces", "1")] * announces))
+        began = time.monotonic()
+        if announces:
+            call.announce(MIB)
+        assert not call.send(streams=[raw.stream()], steps=[large_steps(MIB if announces else 1)])
+        assert time.monotonic() - began < 2

@@ -22,7 +22,7 @@ from rollbook_service.replicas.forwarding import forward
 from rollbook_service.replicas.peers import Unreachable
 from rollbook_service.server.gate import caller_of, secret_of
 from rollbook_service.server.grouping import Groups
-from rollbook_service.server.requests import Requests
+from rollbook_service.server.requests import Guesses, Requests
 
 _log = logging.getLogger("rollbook.service")
 
@@ -42,6 +42,7 @@ class Recording:
         self._cluster = cluster
         self._tokens = tokens
         self._memory = memory
+        self._guesses = Guesses(memory.guessed)
         self._calls = self._answering = 0
         self._awaited: set[str] = set()  # the journals that did not answer when last called, which has been logged
         # Threads mostly wait for a sync here. Reads have their own, so that they can never take those of ingest.
@@ -56,7 +57,8 @@ class Recording:
         await asyncio.to_thread(self._ingest_threads.shutdown)
 
     async def record(self, _: object, context: _Context) -> None:
-        caller, requests = await caller_of(self._tokens, context), Requests(context, self._memory.arriving)
+        caller = await caller_of(self._tokens, context)
+        requests = Requests(context, self._memory.arriving, self._guesses)
         other_owner = self._cluster.other_owner if self._cluster else None
         call = RecordCall(
             self._journals, self._observer, other_owner, caller=caller, runs_have_owners=lambda: self._tokens.has_named
