@@ -264,3 +264,16 @@ def test_a_server_with_only_an_admin_token_wants_a_token_once_it_has_ever_had_a_
         for arguments in (["create", "ana", "--role", "write"], ["revoke", "ana"]):
             assert command("token", *arguments, "--url", server.url, "--admin-token", "root")[0] == 0
             assert "wants a token" in refusal(server.url, None, raw.writer())
+
+
+@pytest.mark.parametrize("no_auth", [False, True])
+def test_a_server_that_wants_no_token_refuses_a_wrong_or_revoked_one_once_some_have_names(store, no_auth):
+    settings = Settings(store, port=0, http_port=0, no_auth=no_auth)
+    with serving_in_thread(settings) as server:
+        assert refusal(server.url, "left over", raw.writer()) == ""
+    secret = create(store, "ana", "write")
+    named_tokens.revoke(Store(store), "ana")
+    with serving_in_thread(settings) as server:
+        assert refusal(server.url, None, raw.writer()) == ""
+        for token in (secret, secret[1:]):
+            assert "wrong, or has been revoked" in refusal(server.url, token, raw.writer())

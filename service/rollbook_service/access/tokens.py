@@ -76,7 +76,8 @@ class Tokens:
     def by_digest(self, known: str) -> Caller:
         if (caller := self._own.get(known) or self._named.get(known)) is not None:
             return caller
-        if self._is_open or (self._is_open is None and not self.has_named):
+        # A named token that is mistyped or revoked must not pass for the shared one.
+        if (self._is_open and not known) if self.has_named else self._is_open is not False:
             return UNCHECKED
         raise Unknown("the token is wrong, or has been revoked" if known else "the server wants a token")
 
@@ -121,16 +122,16 @@ class Tokens:
                 if known != state or self._looked_at < since + _SAME_TICK_SECONDS:
                     token = named_tokens.read(self._store, key)
                 files[key] = state, since, token
+            is_first = bool(files) and not self._has_named
+            self._has_named |= is_first  # before any caller can see the tokens
             self._named = {
                 token.sha256: Caller(token.role, token.name, frozenset(token.projects) or None, token.sha256)
                 for _, _, token in files.values()
                 if token is not None and token.sha256 and not token.revoked_at_micros
             }
             self._files, self._looked_at = files, began
-            if files and not self._has_named:
-                self._has_named = True
-                if self._store.files.is_remote:
-                    self._store.disk.put(self._store.journal / _NOTE, b"")
+            if is_first and self._store.files.is_remote:
+                self._store.disk.put(self._store.journal / _NOTE, b"")
 
 
 def bearer(header: str | bytes) -> str:
