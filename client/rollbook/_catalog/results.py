@@ -1,6 +1,5 @@
 """A run's final score and the last value of each of its metrics, which the catalog keeps until the run changes."""
 
-import hashlib
 import math
 import time
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ from rollbook._measures.envs import streams_of
 from rollbook._measures.measures import Measure, read
 from rollbook._measures.threads import for_each
 from rollbook._reading.source import Source
-from rollbook._reading.stored_run import StoredRun
+from rollbook._reading.stored_run import StoredRun, version_of
 from rollbook._store.files import StoreUnavailable
 from rollbook._store.store import RunFolder
 from rollbook.v1 import runs_pb2
@@ -30,7 +29,7 @@ def add_results(source: Source, database: Database, runs: Sequence[runs_pb2.Run]
         raise BadQuery(f"last is a share, so it must be above 0 and at most 1, not {scoring.last!r}")
     key, began, lacking = f"{scoring.last!r} {scoring.phase}", time.time(), []
     for run in runs:
-        folder, version = RunFolder.of(run.project, run.id), _version(run)
+        folder, version = RunFolder.of(run.project, run.id), version_of(run)
         kept = None if run.damage else database.results(folder, key)
         may_be_stale = kept is not None and run.state == runs_pb2.RUN_STATE_RUNNING
         if kept and (kept.version == version or (may_be_stale and 0 <= began - kept.made_at < scoring.stale_seconds)):
@@ -45,12 +44,6 @@ def add_results(source: Source, database: Database, runs: Sequence[runs_pb2.Run]
             if not results.problem:  # restoring a part changes no record
                 made.append((folder, KeptResults(version, time.time(), results.SerializeToString())))
         database.put_results(key, made)
-
-
-def _version(run: runs_pb2.Run) -> str:
-    """A batch, a late sync, a deleted table and a new run of the same id each change one of these."""
-    facts = run.started_at_micros, run.heard_at_micros, run.size_bytes, run.writer_count, run.config
-    return hashlib.blake2b(repr(facts).encode(), digest_size=8).hexdigest()
 
 
 def _results(run: StoredRun, scoring: runs_pb2.Scoring) -> runs_pb2.Results:

@@ -1,6 +1,7 @@
 """A run as it is read back."""
 
 import datetime
+import hashlib
 import operator
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -188,6 +189,12 @@ class StoredRun:
 def summary_of(run: StoredRun) -> runs_pb2.Run:
     """Return the run as the store last described it, without asking again."""
     return run._summary
+
+
+def version_of(run: runs_pb2.Run) -> str:
+    """Return a text that changes with a batch, a late sync, a deleted table and a new run of the same id."""
+    facts = run.started_at_micros, run.heard_at_micros, run.size_bytes, run.writer_count, run.config
+    return hashlib.blake2b(repr(facts).encode(), digest_size=8).hexdigest()
 
 
 def tables_of(run: StoredRun) -> RunTables:

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from rollbook._reading.stored_run import StoredRun, state_name, summary_of
+from rollbook._reading.stored_run import StoredRun, state_name, summary_of, version_of
 
 _ENTRY_BYTES = 1024  # about what a key and its objects take
 _Result = TypeVar("_Result")
@@ -26,9 +26,7 @@ class RunMemory:
         summary = summary_of(run)
         if state_name(summary) == "running":
             return answer()
-        # A late sync, a resumed attempt, a deleted table and a new run of the same id each change one of these.
-        version = (summary.started_at_micros, summary.heard_at_micros, summary.size_bytes, summary.writer_count)
-        key = (run.project, run.id, version, question)
+        key = (run.project, run.id, version_of(summary), question)
         with self._lock:
             if key in self._kept:
                 self._kept.move_to_end(key)

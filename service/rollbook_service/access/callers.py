@@ -1,10 +1,11 @@
 """What the holder of a token may do."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from rollbook._base.errors import Forbidden
 from rollbook._reading.stored_run import listed
-from rollbook.v1 import tokens_pb2
+from rollbook.v1 import service_pb2, tokens_pb2
 
 METRICS, READ, WRITE, ADMIN = (
     tokens_pb2.ROLE_METRICS,
@@ -43,6 +44,10 @@ class Caller:
             which = f"the project {project!r}" if project else "all projects"
             has = f"{self._token} is only for {listed(sorted(self.projects))}"
             raise Forbidden(f"it takes a token with the role {role_name(role)} for {which}, and {has}")
+
+    def need_to_read(self, runs: Iterable[service_pb2.RunKey]) -> None:
+        for run in runs:
+            self.need_project(run.project, READ)
 
     @property
     def _token(self) -> str:

@@ -29,6 +29,5 @@ class ScopedSource:
         return Listing(asked_for(found.runs, request), found.run_counts)
 
     def scan(self, request: service_pb2.ScanRequest) -> Iterator[pa.Table]:
-        for run in request.runs:
-            self.caller.need_project(run.project, READ)
+        self.caller.need_to_read(request.runs)
         return self.source.scan(request)

@@ -1,6 +1,6 @@
 """The gRPC methods that answer one request. They hand all blocking work to threads."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,7 +16,7 @@ from rollbook._store.store import Store
 from rollbook._transport.interface import CallFailed
 from rollbook.v1 import service_pb2
 from rollbook_service.access import named_tokens
-from rollbook_service.access.callers import ADMIN, READ, Caller
+from rollbook_service.access.callers import ADMIN, Caller
 from rollbook_service.access.run_owners import check_change
 from rollbook_service.access.scoped import ScopedSource
 from rollbook_service.access.tokens import Tokens
@@ -128,14 +128,14 @@ class Methods:
         yield partial(replies.listing_responses, listing, request.takes_groups)
 
     def _scan(self, request: service_pb2.ScanRequest, call: _Call) -> Iterator[Share]:
-        _need_projects(call, request.runs)
+        call.caller.need_to_read(request.runs)
         yield from replies.scan_shares(self.source(call.warnings).scan_in_shares(request))
 
     def _verify(self, request: service_pb2.VerifyRequest, call: _Call) -> Iterator[service_pb2.VerifyResponse]:
         keys = [request.run]
         if call.caller.projects is not None and not (request.run.project or request.run.id):
             keys = [service_pb2.RunKey(project=project) for project in sorted(call.caller.projects)]
-        _need_projects(call, keys)
+        call.caller.need_to_read(keys)
         for key in keys:
             yield from verification.verify(self._store, key) if self._cluster is None else self._cluster.verify(key)
 
@@ -157,7 +157,7 @@ class Methods:
         yield from self._cluster.abandon(request.journal)
 
     def _read_journal(self, request: service_pb2.ReadJournalRequest, call: _Call) -> Iterator[Any]:
-        _need_projects(call, request.runs)
+        call.caller.need_to_read(request.runs)
         yield from journal_responses(self._store, request)
 
     def _create_token(self, request: service_pb2.CreateTokenRequest, call: _Call) -> Iterator[Any]:
@@ -177,8 +177,3 @@ class Methods:
 def _once(method: Callable[[Any, _Call], Iterator[Any]]) -> Callable[[Any, _Call], Iterator[Share]]:
     """For a method that takes no turns at the memory, and so is never begun again."""
     return lambda request, call: iter([partial(method, request, call)])
-
-
-def _need_projects(call: _Call, runs: Iterable[service_pb2.RunKey]) -> None:
-    for run in runs:
-        call.caller.need_project(run.project, READ)
