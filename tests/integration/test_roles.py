@@ -13,6 +13,8 @@ import rollbook
 from rollbook._store.store import Store
 from rollbook.v1 import portions_pb2, service_pb2
 from rollbook_service.access import named_tokens, tokens
+from rollbook_service.access.callers import WRITE, Caller
+from rollbook_service.access.run_owners import check_change
 from rollbook_service.dashboard import answers
 from rollbook_service.server import Settings, lifetime, serving_in_thread
 from support import raw_client as raw
@@ -277,3 +279,27 @@ def test_a_server_that_wants_no_token_refuses_a_wrong_or_revoked_one_once_some_h
         assert refusal(server.url, None, raw.writer()) == ""
         for token in (secret, secret[1:]):
             assert "wrong, or has been revoked" in refusal(server.url, token, raw.writer())
+
+
+def test_a_run_stays_its_first_writers_whoever_joins_it_and_whatever_they_state(store):
+    def join(token, id, run, user="", earlier=0):
+        writer = raw.writer(id, run=run, user=user, owner="bo", run_user="bo")
+        writer.started_at_micros -= earlier
+        return refusal(server.url, token, writer)
+
+    settings = Settings(store, port=0, http_port=0, token="shared", admin_token="root")
+    with serving_in_thread(settings) as server:
+        for run in ("old", "older"):
+            assert join("shared", "w5", run, "ana") == join("shared", "w4", run, "bo", earlier=-1) == ""
+    ana, bo, boss = (create(store, *token) for token in (("ana", "write"), ("bo", "write"), ("boss", "admin")))
+    with serving_in_thread(settings) as server:
+        assert join(ana, "zz", "new") == ""
+        record(store, None, "new", "raw")
+        assert "belongs to 'ana'" in join("shared", "w1", "new")
+        assert "belongs to 'ana'" in join(bo, "w4", "old")
+        assert join("shared", "w1", "old", "bo", earlier=10**9) == join(boss, "w1", "older", earlier=10**9) == ""
+        for run in ("new", "old", "older"):
+            assert (join(ana, "w2", run), "belongs to 'ana'" in join(bo, "w3", run)) == ("", True)
+            with pytest.raises(rollbook.RollbookError, match="belongs to 'ana'"):
+                check_change(Store(store), Caller(WRITE, "bo"), "raw", run, "delete")
+    assert [run.user for run in rollbook.open(store).runs()] == ["ana"] * 3

@@ -33,7 +33,7 @@ def summarise(writers: Sequence[StoredWriter], now_micros: int) -> runs_pb2.Run:
         id=first.run,
         name=next((lifetime.writer.name for lifetime in lifetimes if lifetime.writer.name), first.run),
         group=next((lifetime.writer.group for lifetime in lifetimes if lifetime.writer.group), None),
-        user=first.user,
+        user=next((record.writer.run_user for record in records if record.writer.HasField("run_user")), first.user),
         config=next(
             (lifetime.writer.config for lifetime in lifetimes if lifetime.writer.config not in ("", "{}")), "{}"
         ),

@@ -213,7 +213,7 @@ class Tombstone(_message.Message):
     def __init__(self, project: _Optional[str] = ..., run: _Optional[str] = ..., deleted_at_micros: _Optional[int] = ..., writers: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Writer(_message.Message):
-    __slots__ = ["config", "first_step", "git_commit", "group", "host", "id", "name", "owner", "parent", "project", "resume_step", "run", "skew_micros", "started_at_micros", "unpickled_at_micros", "user", "versions"]
+    __slots__ = ["config", "first_step", "git_commit", "group", "host", "id", "name", "owner", "parent", "project", "resume_step", "run", "run_user", "skew_micros", "started_at_micros", "unpickled_at_micros", "user", "versions"]
     class VersionsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -233,6 +233,7 @@ class Writer(_message.Message):
     PROJECT_FIELD_NUMBER: _ClassVar[int]
     RESUME_STEP_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
+    RUN_USER_FIELD_NUMBER: _ClassVar[int]
     SKEW_MICROS_FIELD_NUMBER: _ClassVar[int]
     STARTED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     UNPICKLED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
@@ -250,12 +251,13 @@ class Writer(_message.Message):
     project: str
     resume_step: int
     run: str
+    run_user: str
     skew_micros: int
     started_at_micros: int
     unpickled_at_micros: int
     user: str
     versions: _containers.ScalarMap[str, str]
-    def __init__(self, id: _Optional[str] = ..., project: _Optional[str] = ..., run: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., config: _Optional[str] = ..., started_at_micros: _Optional[int] = ..., resume_step: _Optional[int] = ..., parent: _Optional[str] = ..., user: _Optional[str] = ..., host: _Optional[str] = ..., git_commit: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., first_step: _Optional[int] = ..., unpickled_at_micros: _Optional[int] = ..., skew_micros: _Optional[int] = ..., owner: _Optional[str] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., project: _Optional[str] = ..., run: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., config: _Optional[str] = ..., started_at_micros: _Optional[int] = ..., resume_step: _Optional[int] = ..., parent: _Optional[str] = ..., user: _Optional[str] = ..., host: _Optional[str] = ..., git_commit: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., first_step: _Optional[int] = ..., unpickled_at_micros: _Optional[int] = ..., skew_micros: _Optional[int] = ..., owner: _Optional[str] = ..., run_user: _Optional[str] = ...) -> None: ...
 
 class WriterRecord(_message.Message):
     __slots__ = ["deleted_tables", "due_at_micros", "flushed", "has_placeholder", "heard_at_micros", "journal", "losses", "owner", "pages", "parts", "status", "streams", "writer"]

@@ -24,7 +24,7 @@ from rollbook._transport.interface import BUSY, CallFailed
 from rollbook.v1 import runs_pb2, service_pb2
 from rollbook.v1.replicas_pb2 import Replica
 from rollbook_service.access.callers import UNCHECKED, WRITE, Caller
-from rollbook_service.access.run_owners import known_writer, sign
+from rollbook_service.access.run_owners import RunOwner, find_owner, is_signed, sign
 from rollbook_service.ingest.journal import Journal
 from rollbook_service.ingest.journals import Journals
 from rollbook_service.ingest.observer import Observer
@@ -193,7 +193,7 @@ class RecordCall:
 
     def _open(self, hello: service_pb2.Hello) -> Journal:
         with _refusals(hello):
-            sign(hello.writer, self._caller, self._known(hello.writer) if self._runs_have_owners() else None)
+            sign(hello.writer, self._caller, self._run_owner(hello.writer) if self._runs_have_owners() else None)
             # Finding a writer's owner has already shown that this is its store.
             must_exist = must_be_known(self._journals.store, hello) and self._other_owner is None
             self._journal = journal = self._journals.acquire(hello.writer, must_exist=must_exist)
@@ -202,13 +202,14 @@ class RecordCall:
             journal.skip_to(hello.acknowledged)
         return journal
 
-    def _known(self, writer: runs_pb2.Writer) -> runs_pb2.Writer | None:
+    def _run_owner(self, writer: runs_pb2.Writer) -> RunOwner | None:
         """Only the store can say whose a run is, so while it is away a new writer waits."""
-        if (known := self._journals.writer_here(writer)) is not None:
-            return known
-        if (outage := self._journals.outage) is not None:
+        known, outage = self._journals.writer_here(writer), self._journals.outage
+        if known is not None and (is_signed(known) or outage is not None):
+            return RunOwner.of(known)
+        if outage is not None:
             raise StoreUnavailable(outage)
-        return known_writer(self._journals.store, self._caller, writer)
+        return find_owner(self._journals.store, self._caller, writer)
 
     def _look_at_store(self, journal: Journal) -> None:
         began = self._looked_at = time.monotonic()

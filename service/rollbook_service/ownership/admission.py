@@ -37,6 +37,7 @@ def completed(first: runs_pb2.Writer, later: runs_pb2.Writer) -> runs_pb2.Writer
     """`first`, with the fields that only `later` has. A server of an older release leaves out what it does not know."""
     writer = runs_pb2.Writer()
     writer.CopyFrom(later)
+    writer.ClearField("run_user")  # whose the run is was settled when the writer first came
     writer.MergeFrom(first)
     writer.owner = first.owner
     return writer
