@@ -246,3 +246,12 @@ def test_sql_opens_only_the_runs_that_its_conditions_can_match(url, store):
     assert {query: book.sql(query).num_rows for query in SPARING} == dict.fromkeys(SPARING, 1)
     with pytest.raises(rollbook.RollbookError, match="is missing"):
         book.sql("from episodes")
+
+
+def test_a_table_macro_sees_every_run_and_row(store):
+    for id in "ab":
+        record(store, id)
+    book = rollbook.open(store)
+    assert book.sql("from histogram(runs, state)").to_pylist()[0]["count"] == 2
+    counted = "select sum(count)::int as n from histogram(steps, action), steps where run = 'a' and t = 0"
+    assert book.sql(counted)["n"].to_pylist() == [4]

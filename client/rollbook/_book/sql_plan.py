@@ -20,6 +20,9 @@ _BY_ID = pa.schema({"run": pa.string()})
 _BY_ID_OR_NAME = _BY_ID.append(pa.field("name", pa.string()))
 _CATALOG = {"information_schema", "duckdb_columns", "duckdb_views"}
 
+# Any other table function may take a table's name, or SQL as text, and the parse would not show that as a use.
+_READS_NO_TABLE = re.compile(r"range|generate_series|unnest|json_each|json_tree|read_(csv|json|parquet)(_auto)?")
+
 
 @dataclass
 class TableNeeds:
@@ -46,9 +49,8 @@ def plan_of(connection: duckdb.DuckDBPyConnection, query: str) -> Plan:
     nodes = list(nodes_of(tree))
     if tree["error"] or any(node.get("type") == "SHOW_REF" and not node.get("query") for node in nodes):
         return Plan({table: TableNeeds([], {}) for table in TABLES if table in words})  # no SELECT
-    if re.search(
-        r"\bquery(_table)?\W*\(", query, re.IGNORECASE
-    ):  # these take SQL as text, which the parse leaves alone
+    functions = (node["function"] for node in nodes if node.get("type") == "TABLE_FUNCTION")
+    if not all(_READS_NO_TABLE.fullmatch(function.get("function_name", "").lower()) for function in functions):
         return Plan({table: TableNeeds([], {}) for table in TABLES if table in words})
     selects = {id(table): node for node in nodes if "from_table" in node for table in joined(node["from_table"], False)}
     # DuckDB may turn any of these into a second scan of a table that the query names once.
