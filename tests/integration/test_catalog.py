@@ -255,3 +255,19 @@ def test_a_table_macro_sees_every_run_and_row(store):
     assert book.sql("from histogram(runs, state)").to_pylist()[0]["count"] == 2
     counted = "select sum(count)::int as n from histogram(steps, action), steps where run = 'a' and t = 0"
     assert book.sql(counted)["n"].to_pylist() == [4]
+
+
+def test_a_query_may_use_a_key_or_a_type_that_only_other_runs_have(store):
+    for group in ("g1", "g2"):
+        with rollbook.init("p", id=group, group=group, url=store) as run:
+            (recorder := run.recorder()).reset([1.0, 2.0])
+            recorder.step(0, [3.0, 4.0], 1.0, True, info={group: 5.0})
+    book = rollbook.open(store)
+    for query in (
+        "select avg(info.g2) as x from steps join runs using (run) where run_group = 'g1'",
+        "select avg(info.g2) as x from steps where run = 'g1'",
+        "select avg(obs[1]) as x from steps join runs using (run) where name = 'none'",
+    ):
+        assert book.sql(query).to_pylist() == [{"x": None}]
+    with pytest.raises(rollbook.RollbookError, match="g3"):
+        book.sql("select avg(info.g3) from steps where run = 'g1'")

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import pickle
 import random
 import shutil
@@ -312,3 +313,49 @@ def test_a_store_of_format_1_is_upgraded_before_it_gets_a_page(store, monkeypatc
     monkeypatch.setattr(pages, "_PAGE_ENTRIES", 1)
     assert command("delete", "r", "--table", "steps", "--url", store, "--yes")[0] == 0
     assert (len(list(store.glob("p/_pages/r/*/*"))), json.loads(marker.read_text())) == (1, {"format": 2})
+
+
+@pytest.mark.parametrize("harm", ["missing page", "empty page", "empty part"])
+def test_reads_of_many_runs_leave_out_the_whole_of_one_whose_page_or_part_is_damaged(url, store, monkeypatch, harm):
+    monkeypatch.setattr(pages, "_PAGE_ENTRIES", 1)
+    for id in "abbc":
+        record(store, id)
+    path = max(store.glob("p/episodes/b/*.parquet" if harm == "empty part" else "p/_pages/b/*/*.json"))
+    path.unlink() if harm == "missing page" else path.write_bytes(b"")
+    book = rollbook.open(url)
+    for read, expected in (
+        (lambda: book.sql("select run from episodes order by run")["run"], ["a", "c"]),
+        (lambda: book.sql("select (select count(*) from steps) as n from episodes")["n"], [6, 6]),
+        (lambda: curves(book.runs(), by=None, bins=1)["n_runs"], [2]),
+        (lambda: compare(book.runs(), by=None, resamples=2)["n_runs"][:1], [2]),
+    ):
+        with pytest.warns(rollbook.RollbookWarning, match="damaged runs are left out: 'b';"):
+            assert read().to_pylist() == expected
+    run = book.run("b")
+    for read in (run.episodes, lambda: curves(run), lambda: book.sql("from episodes where run in ('a', 'b')")):
+        with pytest.raises(rollbook.RollbookError, match=path.name):
+            read()
+
+
+@pytest.mark.parametrize("harm", ["loop", "link to its folder", "unreadable folder"])
+def test_a_run_whose_records_cannot_be_listed_marks_itself_alone(store, command, monkeypatch, harm):
+    def scandir(path, listing=os.scandir):
+        if str(path) == str(folder):
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return listing(path)
+
+    for id in "ab":
+        record(store, id)
+    book, folder = rollbook.open(store), store / "p/_writers/a"
+    assert len(book.runs()) == 2
+    with monkeypatch.context() as patch:
+        if harm == "unreadable folder":  # the tests may run as root, whom no mode keeps out
+            patch.setattr(os, "scandir", scandir)
+        else:
+            (folder / "x.json").symlink_to("x.json" if harm == "loop" else ".")
+        assert [(run.id, run.state) for run in book.runs()] == [("a", "damaged"), ("b", "finished")]
+        with pytest.warns(rollbook.RollbookWarning, match="damaged runs are left out: 'a'"):
+            assert book.sql("from steps").num_rows == 3
+        assert command("verify", "--url", store)[1].endswith("Checked 2 runs: 1 problem\n")
+    assert command("delete", "a", "--url", store, "--yes")[0] == 0
+    assert [run.id for run in book.runs()] == ["b"]

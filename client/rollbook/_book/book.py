@@ -40,7 +40,7 @@ def open(url: str | os.PathLike[str] | None = None, *, project: str | None = Non
     store = Store(address.store)
     store.files.check()
     # A folder without the marker may still hold projects that were copied into it.
-    if not store.exists() and not store.record_keys(None, None):
+    if not store.exists() and not any(map(store.record_files_by_run, store.projects(None))):
         if address.folder is None:
             raise RollbookError(f"there is no store at {address}; pass what its server has as --store")
         _refuse_near_miss(address.folder)

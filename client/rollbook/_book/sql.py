@@ -1,24 +1,28 @@
 """SQL over a store, by DuckDB in the caller's process."""
 
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
-from rollbook._base.errors import BadQuery, RollbookError
+from rollbook._base.errors import BadQuery, Damaged, RollbookError
 from rollbook._book.sql_plan import Plan, TableNeeds, plan_of
 from rollbook._book.sql_runs import matching_ids
 from rollbook._columns import codec
 from rollbook._protocol.tables import TABLES, VALUE_COLUMNS
 from rollbook._reading.source import Source, find_runs
-from rollbook._reading.stored_run import StoredRun, check_sound, state_name, without_damaged
+from rollbook._reading.stored_run import StoredRun, check_sound, state_name, warn_of_damaged
 from rollbook._store.schemas import table_schema
 from rollbook.v1 import runs_pb2, service_pb2
 
 _TIME = pa.timestamp("us", "UTC")
 _NO_COLUMN = re.compile("Referenced column .* not found|does not have a column named")
+_NOT_REPEATABLE = re.compile(
+    r"\b(attach|append)\b", re.IGNORECASE
+)  # a second attempt would add its rows to a file again
 
 
 def run_query(source: Source, project: str | None, query: str, superseded: bool) -> pa.Table:
@@ -26,31 +30,112 @@ def run_query(source: Source, project: str | None, query: str, superseded: bool)
         raise TypeError(f"query must be SQL text, not {type(query).__name__}")
     if not query.strip():
         raise BadQuery("the query is empty; try: select * from runs")
-    failures = list[RollbookError]()
-    settings: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
-    needed: dict[str, TableNeeds] = {}
-    with duckdb.connect(config=settings) as connection:
+    attempts = _Query(source, project, query, superseded)
+    try:
+        result = attempts.without_damaged(prunes=True)
+    except _Unbound as unbound:
+        # The runs that were pruned may be the only ones whose values have a key or a type that the query uses.
+        if not attempts.has_pruned:
+            raise BadQuery(str(unbound)) from None
         try:
-            connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false").fetchall()
-            plan = plan_of(connection, query)
-            needed, runs = plan.tables, _listed(source, project, plan)
-            _register(connection, "runs", _runs_table(runs), TableNeeds([], {}))
-            for table, need in needed.items():
-                own = _sound(source, runs, matching_ids(connection, need.uses), need)
-                _register(connection, table, _Scan(source, _request(table, need, own, superseded), failures), need)
-            result = connection.sql(query)
-            return pa.table({}) if result is None else result.to_arrow_table()
-        except (duckdb.Error, pa.ArrowException, OSError) as error:
-            if failures:
-                raise failures[0] from None
-            cause = str(error).partition("\n\nLINE")[0].partition("\nLINE")[0]
-            if isinstance(error, duckdb.CatalogException) and "Table with name" in cause:
-                cause = f"{cause.splitlines()[0]} The tables are runs, {', '.join(TABLES)}"
-            if isinstance(error, duckdb.BinderException) and needed and _NO_COLUMN.search(cause):
-                # DuckDB would suggest from the columns that it was given, which are only those that the query names.
-                columns = (f"{table} has {', '.join(table_schema(table).names)}" for table in needed)
-                cause = f"{cause.splitlines()[0]} {'; '.join(columns)}"
-            raise BadQuery(" ".join(cause.split())) from None
+            result = attempts.without_damaged(prunes=False)
+        except RollbookError as error:
+            raise BadQuery(str(error if isinstance(error, _Unbound) else unbound)) from None
+    warn_of_damaged(list(attempts.left_out.values()))
+    return result
+
+
+class _Unbound(BadQuery):
+    """The query does not fit the columns and types that DuckDB was given."""
+
+
+class _Query:
+    """The attempts at one query. Each has a database of its own, so a failed one leaves no rows behind."""
+
+    def __init__(self, source: Source, project: str | None, query: str, superseded: bool) -> None:
+        self.has_pruned = False
+        self.left_out: dict[tuple[str, str], StoredRun] = {}  # the damaged runs, by project and id
+        self._source = source
+        self._project = project
+        self._query = query
+        self._superseded = superseded
+        self._scanned: list[tuple[str, TableNeeds, list[StoredRun]]] = []  # by the latest attempt
+
+    def without_damaged(self, prunes: bool) -> pa.Table:
+        """Damage to a page or a part shows only when that is read. The query then begins again without its run."""
+        while True:
+            try:
+                return self._attempt(prunes)
+            except Damaged:
+                if _NOT_REPEATABLE.search(self._query) or not any(self._leave_out(*one) for one in self._scanned):
+                    raise
+
+    def _attempt(self, prunes: bool) -> pa.Table:
+        source, query, self._scanned = self._source, self._query, []
+        failures = list[RollbookError]()
+        settings: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
+        needed: dict[str, TableNeeds] = {}
+        with duckdb.connect(config=settings) as connection:
+            try:
+                connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false").fetchall()
+                plan = plan_of(connection, query)
+                needed, runs = plan.tables, _listed(source, self._project, plan if prunes else Plan({}))
+                _register(connection, "runs", _runs_table(runs), TableNeeds([], {}))
+                for table, need in needed.items():
+                    chosen = _chosen(runs, matching_ids(connection, need.uses), need) if prunes else runs
+                    self.has_pruned |= plan.runs is not None or len(chosen) < len(runs)
+                    self._scanned.append((table, need, own := self._sound(chosen, need)))
+                    scan = _Scan(source, _request(table, need, own, self._superseded), failures)
+                    _register(connection, table, scan, need)
+                result = connection.sql(query)
+                return pa.table({}) if result is None else result.to_arrow_table()
+            except (duckdb.Error, pa.ArrowException, OSError) as error:
+                if failures:
+                    raise failures[0] from None
+                kind = _Unbound if isinstance(error, duckdb.BinderException) else BadQuery
+                raise kind(_cause(error, needed)) from None
+
+    def _sound(self, runs: list[runs_pb2.Run], need: TableNeeds) -> list[StoredRun]:
+        """A damaged run is left out, unless the query names it."""
+        sound = []
+        for summary in runs:
+            run, key = StoredRun(self._source, summary), (summary.project, summary.id)
+            if run.id in need.values.get("run", ()):
+                sound.append(check_sound(run))
+            elif summary.damage or key in self.left_out:
+                self.left_out[key] = run
+            else:
+                sound.append(run)
+        return sound
+
+    def _leave_out(self, table: str, need: TableNeeds, runs: list[StoredRun]) -> bool:
+        """Leave out those whose table is damaged. False if none is, or all are, or one that the query names."""
+        damaged = self._damaged(table, need, runs)
+        if len(damaged) in (0, len(runs)) or any(run.id in need.values.get("run", ()) for run in damaged):
+            return False
+        self.left_out |= {(run.project, run.id): run for run in damaged}
+        return True
+
+    def _damaged(self, table: str, need: TableNeeds, runs: list[StoredRun]) -> list[StoredRun]:
+        """By halves, since a scan of many runs costs far less than a scan of each."""
+        try:
+            deque(self._source.scan(_request(table, need, runs, self._superseded)), maxlen=0)
+        except Damaged:
+            if not (half := len(runs) // 2):
+                return runs
+            return self._damaged(table, need, runs[:half]) + self._damaged(table, need, runs[half:])
+        return []
+
+
+def _cause(error: Exception, needed: Collection[str]) -> str:
+    cause = str(error).partition("\n\nLINE")[0].partition("\nLINE")[0]
+    if isinstance(error, duckdb.CatalogException) and "Table with name" in cause:
+        cause = f"{cause.splitlines()[0]} The tables are runs, {', '.join(TABLES)}"
+    if isinstance(error, duckdb.BinderException) and needed and _NO_COLUMN.search(cause):
+        # DuckDB would suggest from the columns that it was given, which are only those that the query names.
+        columns = (f"{table} has {', '.join(table_schema(table).names)}" for table in needed)
+        cause = f"{cause.splitlines()[0]} {'; '.join(columns)}"
+    return " ".join(cause.split())
 
 
 def _listed(source: Source, project: str | None, plan: Plan) -> list[runs_pb2.Run]:
@@ -63,10 +148,10 @@ def _listed(source: Source, project: str | None, plan: Plan) -> list[runs_pb2.Ru
     return find_runs(source, project, ids=ids) if ids else []
 
 
-def _sound(source: Source, runs: list[runs_pb2.Run], ids: set[str] | None, need: TableNeeds) -> list[StoredRun]:
-    """The runs of those ids, or all. A damaged one is left out, unless the query names it."""
-    named, own = need.values.get("run"), [StoredRun(source, run) for run in runs if ids is None or run.id in ids]
-    return without_damaged(own) if named is None else [check_sound(run) for run in own if run.id in named]
+def _chosen(runs: list[runs_pb2.Run], ids: set[str] | None, need: TableNeeds) -> list[runs_pb2.Run]:
+    """The runs of those ids, or all. If the query names runs, only those."""
+    named = need.values.get("run")
+    return [run for run in runs if (ids is None or run.id in ids) and (named is None or run.id in named)]
 
 
 def _register(connection: duckdb.DuckDBPyConnection, name: str, rows: Any, need: TableNeeds) -> None:

@@ -46,8 +46,7 @@ class Refresh:
         began, files = time.time(), self._store.files
         notes, changed = changes.notes(files, project), self._changed_nanos(project)
         by_run: dict[str, dict[str, FileInfo]] = {run: {} for own, run in self._unwritten if own == project}
-        for key, info in files.walk(f"{project}/_writers").items():
-            by_run.setdefault(key.split("/", 3)[2], {})[key] = info
+        by_run |= self._store.record_files_by_run(project)
         buried = {name.removesuffix(".json") for name in files.names(f"{project}/_deleted")}
         rest = max(_SWEEP_SECONDS, _REST_PER_SWEEP * (time.time() - began))
         runs, stale = [], dict[RunFolder, _Files]()
@@ -98,7 +97,7 @@ class Refresh:
             }
             doubted = [one for one in unread if one.folder not in stale and one.folder.project not in self._swept]
             if doubted and (not self._store.files.is_remote or len(doubted) <= _MOST_CHECKED_IN_BUCKET):
-                found = self._store.files.map(self._store.files.walk, [entry.folder.records for entry in doubted])
+                found = self._store.files.map(self._store.record_files, [entry.folder for entry in doubted])
                 stale |= {one.folder: own for one, own in zip(doubted, found, strict=True) if _stamp(own) != one.stamp}
             checked.update(entry.folder for entry in unread)
             if not stale:
@@ -117,9 +116,10 @@ class Refresh:
         """Each run comes with its files as they were at `listed_at` or later, if they have been listed."""
 
         def read(folder: RunFolder) -> tuple[RunFolder, runs_pb2.Run | None, str]:
-            files = self._store.files.walk(folder.records) if (given := runs[folder]) is None else given
+            files = self._store.record_files(folder) if (given := runs[folder]) is None else given
             keys = sorted({*filter(is_record_key, files), *self._unwritten.get(folder, ())})
-            if (summary := self._source.summary(folder, keys, has_tombstone=has_tombstone(folder))) is None:
+            # Without keys it lists the folder itself, and so tells a run that is gone from one that cannot be read.
+            if (summary := self._source.summary(folder, keys or None, has_tombstone=has_tombstone(folder))) is None:
                 return folder, None, UNSETTLED
             del summary.run.writers[:]
             is_racing = any(info.changed_nanos / 1e9 > listed_at - _RACE_SECONDS for info in files.values())

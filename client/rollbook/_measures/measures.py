@@ -14,7 +14,7 @@ from rollbook._base.arguments import check_text
 from rollbook._base.errors import BadQuery
 from rollbook._columns.column import Array
 from rollbook._measures.envs import Env, Envs, StreamEnv
-from rollbook._measures.threads import for_each
+from rollbook._measures.threads import for_each_sound
 from rollbook._measures.training_time import TIME_COLUMN, micros_of_training
 from rollbook._measures.wins import team_wins
 from rollbook._reading.stored_run import StoredRun, summary_of
@@ -196,7 +196,7 @@ def united(
     runs: Sequence[StoredRun], available_in: Callable[[StoredRun], AvailableMeasures] = offered
 ) -> AvailableMeasures:
     """What any of `runs` has curves of."""
-    of_runs = for_each(runs, available_in)
+    of_runs = for_each_sound(runs, available_in).values()
     return AvailableMeasures(
         *(
             sorted({name for available in of_runs for name in available[at]})

@@ -18,10 +18,11 @@ from rollbook._reading.parts import PartFiles
 from rollbook._reading.placing import Placements
 from rollbook._reading.qtable_versions import first_rows, only_lists
 from rollbook._reading.read_ahead import ReadAhead
-from rollbook._reading.summaries import Summary, read_summary
+from rollbook._reading.summaries import Summary, read_summary, unreadable
 from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.unify import OWNER_COLUMNS, common_layout, conform, recorded_layout
 from rollbook._reading.writers import StoredRows, StoredWriter
+from rollbook._store.files import StoreUnavailable
 from rollbook._store.schemas import table_schema
 from rollbook._store.store import RunFolder, Store, name_for
 from rollbook.v1 import runs_pb2, service_pb2
@@ -135,7 +136,12 @@ class FolderSource:
         self, folder: RunFolder, keys: Iterable[str] | None = None, *, has_tombstone: bool = True
     ) -> Summary | None:
         """One run, from its records. Whoever has just listed the store may pass their `keys`."""
-        keys = self._store.record_keys(*map(name_for, folder)) if keys is None else keys
+        try:
+            keys = self._store.record_keys(*map(name_for, folder)) if keys is None else keys
+        except StoreUnavailable:
+            raise
+        except OSError as error:
+            return unreadable(folder, error)
         return read_summary(self._store, self._unflushed, folder, keys, self._now(), has_tombstone)
 
     def scan(self, request: service_pb2.ScanRequest) -> Iterator[pa.Table]:

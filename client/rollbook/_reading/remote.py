@@ -6,13 +6,14 @@ from typing import Any
 import grpc
 import pyarrow as pa
 
-from rollbook._base.errors import BadQuery, RollbookError, warn
+from rollbook._base.errors import BadQuery, Damaged, RollbookError, warn
 from rollbook._reading.source import Listing, asked_for
 from rollbook._transport.address import Address
 from rollbook._transport.channel import call_metadata, failure_of, open_channel
 from rollbook.v1 import runs_pb2, service_pb2, service_pb2_grpc
 
 WARNING = "rollbook-warning-bin"  # metadata: what the answer lacks
+DAMAGED = "rollbook-damaged", "1"  # metadata: the call failed on a damaged file
 _VERBS = {"Delete": "delete from", "Abandon": "abandon through"}
 
 
@@ -57,7 +58,8 @@ class RemoteSource:
                     raise BadQuery(str(failure)) from None
                 remedy = "; is `rollbook serve` running there?" if failure.code == grpc.StatusCode.UNAVAILABLE else ""
                 verb = _VERBS.get(method, "manage tokens through" if "Token" in method else "read from")
-                raise RollbookError(f"cannot {verb} {self._address}: {failure}{remedy}") from None
+                kind = Damaged if DAMAGED in map(tuple, error.trailing_metadata() or ()) else RollbookError
+                raise kind(f"cannot {verb} {self._address}: {failure}{remedy}") from None
 
 
 def _pass_on_warnings(metadata: Any) -> None:

@@ -231,9 +231,13 @@ def check_sound(run: StoredRun) -> StoredRun:
 
 def without_damaged(runs: Sequence[StoredRun]) -> list[StoredRun]:
     """For a read of many runs. It warns of those that it leaves out."""
-    if damaged := [run.name for run in runs if summary_of(run).damage]:
-        warn(f"damaged runs are left out: {listed(damaged)}; `rollbook verify` says why")
+    warn_of_damaged([run for run in runs if summary_of(run).damage])
     return [run for run in runs if not summary_of(run).damage]
+
+
+def warn_of_damaged(runs: Sequence[StoredRun]) -> None:
+    if runs:
+        warn(f"damaged runs are left out: {listed([run.name for run in runs])}; `rollbook verify` says why")
 
 
 def listed(choices: Sequence[Any], most: int = 10) -> str:

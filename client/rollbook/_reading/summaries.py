@@ -61,6 +61,14 @@ def read_summary(
     return Summary(run, is_settled=not (is_open or damage or tombstone is not None))
 
 
+def unreadable(folder: RunFolder, error: OSError) -> Summary:
+    """For a run whose records cannot even be listed."""
+    project, id = map(name_for, folder)
+    run = runs_pb2.Run(project=project, id=id, name=id, config="{}", state=runs_pb2.RUN_STATE_DAMAGED)
+    run.damage = f"its records cannot be listed: {error}"
+    return Summary(run, is_settled=False)
+
+
 def _checked(run: runs_pb2.Run) -> runs_pb2.Run:
     """Raises `ValueError` for what is sound JSON, and would yet break every list that shows it."""
     times = run.started_at_micros, run.ended_at_micros, run.heard_at_micros

@@ -6,6 +6,7 @@ A file is named by its *key*: its path below the store's root, with `/` between 
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -126,11 +127,12 @@ class FolderFiles:
                 continue
             for entry in entries:
                 key = f"{parent}/{entry.name}"
-                if entry.is_dir():
-                    waiting.append(key)
-                    continue
                 try:
-                    status = entry.stat()
+                    is_loop = entry.is_symlink() and _is_loop(entry)
+                    if not is_loop and entry.is_dir():
+                        waiting.append(key)
+                        continue
+                    status = entry.stat(follow_symlinks=not is_loop)
                 except FileNotFoundError:
                     continue
                 found[key] = FileInfo(status.st_size, status.st_ctime_ns)
@@ -167,3 +169,13 @@ class FolderFiles:
 
     def _path(self, key: str) -> Path:
         return Path(self.url(key))
+
+
+def _is_loop(link: os.DirEntry[str]) -> bool:
+    """Whether a link leads to itself, or to a folder that it lies in. It then counts as a file that cannot be read."""
+    try:
+        return link.is_dir() and Path(link.path).parent.resolve().is_relative_to(os.path.realpath(link.path))
+    except OSError as error:
+        if error.errno != errno.ELOOP:
+            raise
+        return True

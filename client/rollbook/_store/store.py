@@ -1,5 +1,6 @@
 """Where things lie in a store. docs/storage.md has the picture."""
 
+import errno
 import hashlib
 import json
 import os
@@ -20,7 +21,7 @@ from rollbook._log.disk import Disk
 from rollbook._log.frames import FORMAT
 from rollbook._store import pages
 from rollbook._store.changes import note_change
-from rollbook._store.files import Files, FolderFiles
+from rollbook._store.files import FileInfo, Files, FolderFiles, StoreUnavailable
 from rollbook.v1 import runs_pb2
 
 JOURNAL_ID_NAME = "replica"  # a file in a replica's journal folder, which holds its id alone while it is in use
@@ -218,6 +219,27 @@ class Store:
         keys = {*(key for files in found for key in files), *filter(within.match, unwritten)}
         return sorted(filter(is_record_key, keys), key=lambda key: key.split("/"))
 
+    def record_files(self, folder: RunFolder) -> dict[str, FileInfo]:
+        """What lies among a run's records. Nothing if that cannot be listed, which `record_keys` would raise."""
+        try:
+            return self.files.walk(folder.records)
+        except StoreUnavailable:
+            raise
+        except OSError:
+            return {}
+
+    def record_files_by_run(self, project: str) -> dict[str, dict[str, FileInfo]]:
+        """`record_files` of each run in a project's folder, by the run's folder."""
+        by_run: dict[str, dict[str, FileInfo]] = {}
+        try:
+            for key, info in self.files.walk(f"{project}/_writers").items():
+                by_run.setdefault(key.split("/", 3)[2], {})[key] = info
+        except StoreUnavailable:
+            raise
+        except OSError:
+            return {run: self.record_files(RunFolder(project, run)) for run in self.files.names(f"{project}/_writers")}
+        return by_run
+
     def has(self, key: str) -> bool:
         if not self.files.is_remote:
             return os.access(self.files.url(key), os.F_OK)
@@ -285,6 +307,10 @@ class Store:
                 return self._parse(data, message)
             except FileNotFoundError:
                 return None
+            except OSError as error:
+                if error.errno not in (errno.ELOOP, errno.EISDIR):
+                    raise
+                raise Damaged(f"{self.files.url(key)} is damaged ({error.strerror}); restore it from a copy") from None
             except (json_format.ParseError, UnicodeDecodeError) as error:
                 if data == before:  # or else it may only have been replaced while it was read
                     raise Damaged(f"{self.files.url(key)} is damaged ({error}); restore it from a copy") from None

@@ -24,7 +24,7 @@ from rollbook._measures.measures import (
     united,
     within,
 )
-from rollbook._measures.threads import for_each
+from rollbook._measures.threads import for_each_sound
 from rollbook._reading.stored_run import StoredRun
 from rollbook._store.arrow import to_numpy
 from rollbook.analysis._bins import Band, Sums, bands, final_value
@@ -116,7 +116,8 @@ class Charts:
         stop = None if stop is None else check_count(stop, "stop", least=start)
         bootstrap = Bootstrap(check_choice(stat, "stat", STATS), 0.95, _RESAMPLES, 0)
         origin = max(start - 1, 0)  # step 0 joins the first bin
-        by_run = for_each(runs, lambda run: self._summed(run, measure, bins, origin, start, stop))
+        sound = for_each_sound(runs, lambda run: self._summed(run, measure, bins, origin, start, stop))
+        runs, by_run = list(sound), list(sound.values())
         members = [Member(run, env) for run, (by_env, _) in zip(runs, by_run, strict=True) for env in by_env]
         found, cut = [one for by_env, _ in by_run for one in by_env.values()], sum(count for _, count in by_run)
         shift, largest = max((one.shift for one in found), default=0), max((one.largest for one in found), default=0)

@@ -10,7 +10,7 @@ from rollbook._base.errors import BadQuery, NotFound, warn
 from rollbook._columns.column import Array
 from rollbook._measures.envs import TRANSFORMED, streams_of, value_name
 from rollbook._measures.measures import Measure, Points, interrupted, read, united
-from rollbook._measures.threads import for_each
+from rollbook._measures.threads import for_each_sound
 from rollbook._reading.stored_run import StoredRun, listed
 from rollbook.analysis._bins import lines
 from rollbook.analysis._bootstrap import Bootstrap, Estimates
@@ -84,7 +84,8 @@ class Study(Generic[_Kept]):
         scale_of = scales_from(normalize)
         if normalize is not None and task is None:
             raise BadQuery("normalize has scores by task; pass task= too, with the config key that names it")
-        found = [one for own in for_each(runs, of_run) for one in own]
+        by_run = for_each_sound(runs, of_run)
+        found = [one for own in by_run.values() for one in own]
         self.measure, self.by, self.task = measure, by, task
         self.is_normalized, self._tasks_apart = normalize is not None, tasks_apart
         self.members = [member for member, _, _ in found]
@@ -97,7 +98,7 @@ class Study(Generic[_Kept]):
             raise BadQuery(f"these runs have no {task!r}, and so no task: {lacking}; leave them out")
         self._scales = {own: scale_of(own) for own in dict.fromkeys(self.tasks)}
         self.captions = list(map(self._caption, self.experiments))
-        self._report_left_out(runs)
+        self._report_left_out(list(by_run))
         self._report_pooled(by)
 
     def lines(self) -> list[Line]:

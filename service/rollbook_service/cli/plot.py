@@ -13,6 +13,7 @@ from click.core import ParameterSource
 
 from rollbook import Book, RollbookError, StoredRun, analysis
 from rollbook._measures.envs import Envs, streams_of
+from rollbook._measures.threads import for_each_sound
 from rollbook._reading.stored_run import listed
 from rollbook.analysis._bootstrap import STATS
 from rollbook.analysis._curves import AXES
@@ -188,7 +189,8 @@ def _refuse_mixed_projects(runs: list[StoredRun], by: Any, task: Any) -> None:
     """Two projects may each have a group "ppo". Nothing in a figure would show that they were taken for seeds."""
     if len({run.project for run in runs}) == 1:
         return
-    members = [Member(run, Envs.of_logs(streams_of(run)).default) for run in runs]
+    streams = for_each_sound(runs, streams_of)
+    runs, members = list(streams), [Member(run, Envs.of_logs(own).default) for run, own in streams.items()]
     tasks = group_labels(members, task, "task")
     for label, places in grouped(group_labels(members, by)).items():
         if len({(runs[at].project, tasks[at]) for at in places}) > len({tasks[at] for at in places}):

@@ -22,7 +22,7 @@ from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.writers import StoredWriter
 from rollbook._store.files import Files, StoreUnavailable
 from rollbook._store.part_ranges import footer_ranges, listed_ranges
-from rollbook._store.store import Store, folder_of, is_buried, writer_of
+from rollbook._store.store import RunFolder, Store, folder_of, is_buried, is_record_key, writer_of
 from rollbook.v1 import runs_pb2, service_pb2
 from rollbook_service.maintenance.file_checks import broken_versions
 from rollbook_service.maintenance.row_checks import mismatches
@@ -43,7 +43,14 @@ def verify(
     unflushed = unflushed or Unflushed(store, tell=lambda _: None)  # the findings say it
     # Listed before the records are read: a part that is flushed in between is then in its record, or beyond it.
     unlisted = _parts(store.run_files(runs_pb2.Writer(project=run.project, run=run.id), STORED_TABLES))
-    for key in store.record_keys(run.project, run.id):
+    try:
+        keys = store.record_keys(run.project, run.id)
+    except StoreUnavailable:
+        raise
+    except OSError as error:
+        yield service_pb2.VerifyResponse(kind="damage", detail=f"its records cannot be listed: {error}")
+        return
+    for key in keys:
         own = {part for part in unlisted if writer_of(part) == writer_of(key)}
         unlisted -= own
         try:
@@ -66,7 +73,12 @@ def _check_ownerless(store: Store, project: str | None) -> Iterator[service_pb2.
     files = store.files
     tables = [(name, table) for name in store.projects(project) for table in STORED_TABLES]
     runs = [(name, table, run) for name, table in tables for run in files.names(f"{name}/{table}")]
-    recorded = set(map(folder_of, store.record_keys(project, None)))
+    recorded = {folder_of(key) for key in list(store.unwritten)} | {
+        RunFolder(name, run).records
+        for name in store.projects(project)
+        for run, own in store.record_files_by_run(name).items()
+        if not own or any(map(is_record_key, own))  # one that cannot be listed is reported with its run
+    }
     for name, table, run in runs:
         if f"{name}/_writers/{run}" not in recorded:
             folder = f"{name}/{table}/{run}"

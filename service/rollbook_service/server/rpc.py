@@ -8,8 +8,9 @@ from typing import Any
 
 import grpc
 
-from rollbook._base.errors import BadQuery, Forbidden, RollbookError
+from rollbook._base.errors import BadQuery, Damaged, Forbidden, RollbookError
 from rollbook._catalog.source import StoreSource
+from rollbook._reading.remote import DAMAGED
 from rollbook._reading.unflushed import Unflushed
 from rollbook._store.files import StoreUnavailable
 from rollbook._store.store import Store
@@ -121,7 +122,7 @@ class Methods:
             await context.abort(failure.code, str(failure)[:4000])
         except (RollbookError, OSError) as error:
             code = next(code for kind, code in _CODES.items() if isinstance(error, kind))
-            await context.abort(code, str(error)[:4000])
+            await context.abort(code, str(error)[:4000], (DAMAGED,) * isinstance(error, Damaged))
 
     def _list_runs(self, request: service_pb2.ListRunsRequest, call: _Call) -> Iterator[Share]:
         listing = ScopedSource(self.source(call.warnings), call.caller).runs(request)

@@ -12,7 +12,7 @@ from rollbook import Book, StoredRun
 from rollbook._columns.column import Array
 from rollbook._measures.envs import streams_of
 from rollbook._measures.measures import Measure, valued_episodes
-from rollbook._measures.threads import for_each
+from rollbook._measures.threads import for_each_sound
 from rollbook._store.arrow import flat, to_numpy
 from rollbook_service.dashboard.queries.arguments import Arguments
 from rollbook_service.dashboard.queries.curves import span
@@ -31,7 +31,7 @@ def extremes(book: Book, arguments: Arguments) -> dict[str, Any]:
     metric, phase, (start, stop) = arguments.name("metric"), arguments.name("phase", "train"), span(arguments)
     each, measure, wanted = each_of(arguments), Measure.of(metric, phase), arguments.envs()
     runs, phases = arguments.runs(book), list[str]()
-    streams_by_run = dict(zip(runs, for_each(runs, streams_of), strict=True))
+    streams_by_run = for_each_sound(runs, streams_of)
     if measure.kind == "log":
         phases = sorted({stream.phase for streams in streams_by_run.values() for stream in streams})
         phase = arguments.name("listed_phase", _phase_named(measure.key, phases) or phase)
@@ -54,7 +54,7 @@ def extremes(book: Book, arguments: Arguments) -> dict[str, Any]:
         lives = [owner | row | {"transformed": row["stream"] in changed} for row in ends.to_pylist()]
         return rows.num_rows, replayable.num_rows, lost, lives
 
-    found = for_each(runs, of_run)
+    found = for_each_sound(list(streams_by_run), of_run).values()
     candidates = [row for *_, rows in found for row in rows]
     best, worst = _ends(np.array([row["value"] for row in candidates], np.float64), each)
     return {

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from rollbook import Book, StoredRun
 from rollbook._measures.envs import Envs, streams_of
 from rollbook._measures.measures import within
-from rollbook._measures.threads import for_each
+from rollbook._measures.threads import for_each_sound
 from rollbook._measures.wins import team_wins
 from rollbook._store.arrow import flat, to_numpy
 from rollbook_service.dashboard.queries.arguments import Arguments
@@ -39,8 +39,8 @@ def matches(book: Book, arguments: Arguments) -> dict[str, Any]:
         played = rows.group_by(_MATCH, use_threads=False).aggregate([("value", "max")])
         return played.sort_by([("step", "descending"), ("episode", "descending")])
 
-    runs = arguments.runs(book)
-    found, result = for_each(runs, of_run), dict[str, Any]()
+    by_run = for_each_sound(arguments.runs(book), of_run)
+    runs, found, result = list(by_run), by_run.values(), dict[str, Any]()
     for side, value in (("won", 1.0), ("others", 0.0)):
         own = [rows.filter(pc.equal(rows["value_max"], value)).select(_MATCH) for rows in found]
         latest = [(run, row) for run, rows in zip(runs, own, strict=True) for row in rows[:each].to_pylist()]
