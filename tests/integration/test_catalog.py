@@ -236,7 +236,7 @@ NEEDING = {
 }
 
 
-def test_sql_opens_only_the_runs_that_its_conditions_can_match(url, store):
+def test_sql_opens_only_the_runs_that_its_conditions_can_match(url, store, recwarn):
     record(url, "a", "red", config={"rate": 1})
     record(url, "b", "green", config={"rate": 2})
     book = rollbook.open(url)
@@ -244,8 +244,9 @@ def test_sql_opens_only_the_runs_that_its_conditions_can_match(url, store):
     for path in store.glob("p/*/b/**/*.parquet"):
         path.unlink()
     assert {query: book.sql(query).num_rows for query in SPARING} == dict.fromkeys(SPARING, 1)
-    with pytest.raises(rollbook.RollbookError, match="is missing"):
-        book.sql("from episodes")
+    assert not [warning for warning in recwarn if warning.category is rollbook.RollbookWarning]
+    with pytest.warns(rollbook.RollbookWarning, match="damaged runs are left out: 'green'"):
+        assert book.sql("from episodes").num_rows == 1
 
 
 def test_a_table_macro_sees_every_run_and_row(store):

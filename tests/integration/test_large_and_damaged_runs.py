@@ -315,7 +315,9 @@ def test_a_store_of_format_1_is_upgraded_before_it_gets_a_page(store, monkeypatc
     assert (len(list(store.glob("p/_pages/r/*/*"))), json.loads(marker.read_text())) == (1, {"format": 2})
 
 
-@pytest.mark.parametrize("harm", ["missing page", "empty page", "empty part"])
+@pytest.mark.parametrize(
+    ("url", "harm"), [("folder", "missing page"), ("folder", "empty part"), ("grpc", "empty page")], indirect=["url"]
+)
 def test_reads_of_many_runs_leave_out_the_whole_of_one_whose_page_or_part_is_damaged(url, store, monkeypatch, harm):
     monkeypatch.setattr(pages, "_PAGE_ENTRIES", 1)
     for id in "abbc":

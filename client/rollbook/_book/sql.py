@@ -59,6 +59,7 @@ class _Query:
         self._project = project
         self._query = query
         self._superseded = superseded
+        self._named: set[str] = set()  # the ids that the query names as `run`
         self._scanned: list[tuple[str, TableNeeds, list[StoredRun]]] = []  # by the latest attempt
 
     def without_damaged(self, prunes: bool) -> pa.Table:
@@ -80,11 +81,12 @@ class _Query:
                 connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false").fetchall()
                 plan = plan_of(connection, query)
                 needed, runs = plan.tables, _listed(source, self._project, plan if prunes else Plan({}))
+                self._named = {id for need in needed.values() for id in need.values.get("run", ())}
                 _register(connection, "runs", _runs_table(runs), TableNeeds([], {}))
                 for table, need in needed.items():
                     chosen = _chosen(runs, matching_ids(connection, need.uses), need) if prunes else runs
                     self.has_pruned |= plan.runs is not None or len(chosen) < len(runs)
-                    self._scanned.append((table, need, own := self._sound(chosen, need)))
+                    self._scanned.append((table, need, own := self._sound(chosen)))
                     scan = _Scan(source, _request(table, need, own, self._superseded), failures)
                     _register(connection, table, scan, need)
                 result = connection.sql(query)
@@ -95,12 +97,12 @@ class _Query:
                 kind = _Unbound if isinstance(error, duckdb.BinderException) else BadQuery
                 raise kind(_cause(error, needed)) from None
 
-    def _sound(self, runs: list[runs_pb2.Run], need: TableNeeds) -> list[StoredRun]:
+    def _sound(self, runs: list[runs_pb2.Run]) -> list[StoredRun]:
         """A damaged run is left out, unless the query names it."""
         sound = []
         for summary in runs:
             run, key = StoredRun(self._source, summary), (summary.project, summary.id)
-            if run.id in need.values.get("run", ()):
+            if run.id in self._named:
                 sound.append(check_sound(run))
             elif summary.damage or key in self.left_out:
                 self.left_out[key] = run
@@ -111,7 +113,7 @@ class _Query:
     def _leave_out(self, table: str, need: TableNeeds, runs: list[StoredRun]) -> bool:
         """Leave out those whose table is damaged. False if none is, or all are, or one that the query names."""
         damaged = self._damaged(table, need, runs)
-        if len(damaged) in (0, len(runs)) or any(run.id in need.values.get("run", ()) for run in damaged):
+        if len(damaged) in (0, len(runs)) or any(run.id in self._named for run in damaged):
             return False
         self.left_out |= {(run.project, run.id): run for run in damaged}
         return True
