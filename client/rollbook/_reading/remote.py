@@ -58,7 +58,8 @@ class RemoteSource:
                     raise BadQuery(str(failure)) from None
                 remedy = "; is `rollbook serve` running there?" if failure.code == grpc.StatusCode.UNAVAILABLE else ""
                 verb = _VERBS.get(method, "manage tokens through" if "Token" in method else "read from")
-                kind = Damaged if DAMAGED in [tuple(one) for one in error.trailing_metadata() or ()] else RollbookError
+                metadata: Any = error.trailing_metadata() or ()
+                kind = Damaged if DAMAGED in dict(metadata).items() else RollbookError
                 raise kind(f"cannot {verb} {self._address}: {failure}{remedy}") from None
 
 
