@@ -1,6 +1,8 @@
 """A long writer, a long episode, a resumed run and a large config cost what they return, and damage stays put."""
 
+import errno
 import json
+import os
 import pickle
 import random
 import shutil
@@ -13,7 +15,10 @@ import pytest
 import rollbook
 from rollbook._log.disk import Disk
 from rollbook._reading import episode_rows
-from rollbook.analysis import curves
+from rollbook._store import pages
+from rollbook._store.store import Store
+from rollbook.analysis import compare, curves
+from rollbook_service.ingest.flush import restore_record
 from rollbook_service.server import Settings, serving_in_thread
 from support import raw_client as raw
 from support.counting import flip, record_steps
@@ -247,3 +252,112 @@ def test_a_corrupt_q_table_costs_only_its_own_version_and_the_latest_reads_no_ot
     assert command("show", "r", "--url", url)[0] == 0
     assert command("delete", "r", "--table", "qtables", "--url", url, "--yes")[0] == 0
     assert stored.qtables() == []
+
+
+def test_deleting_by_age_spares_a_damaged_run_and_says_so(store, command):
+    for id in ("a", "b", "b", "c"):
+        record(store, id)
+    for id in "ab":
+        next(store.glob(f"p/_writers/{id}/*.json")).write_text("")
+    listing = command("runs", "--url", store)[1]
+    assert ("unknown" in listing, " d ago" in listing) == (True, False)
+    for arguments in ([], ["a", "b"], ["--table", "steps"]):
+        status, _, error = command("delete", *arguments, "--older-than", "0s", "--url", store, "--yes")
+        assert (status, "damaged runs stay" in error, "'a', 'b'" in error) == (0, True, True)
+    assert [run.id for run in rollbook.open(store).runs()] == ["a", "b"]
+    assert len(list(store.glob("p/steps/*/*/*.parquet"))) == 3
+
+
+def record_in_pages(store, monkeypatch):
+    """The run `r1`, with a part for each of 7 values. Returns its record."""
+    monkeypatch.setattr(pages, "_PAGE_ENTRIES", 2)
+    monkeypatch.setattr("rollbook_service.ingest.journal.SEGMENT_BYTES", 1)
+    with serving_in_thread(Settings(store, port=0, http_port=0)) as server, raw.Call(server.url) as call:
+        for step in range(7):
+            call.send(metrics=[raw.metrics(step=step)])
+        call.finish()
+    return Store(store).read_record("raw/_writers/r1/w1.json")
+
+
+@pytest.mark.parametrize("takes_effect", [False, True])
+def test_a_record_that_is_restored_changes_no_page_so_a_failure_doubles_no_row(store, monkeypatch, takes_effect):
+    class Full(Disk):
+        def put(self, path, data, **options):
+            if takes_effect or "_writers" not in path.parts:
+                super().put(path, data, **options)
+            if "_writers" in path.parts:
+                raise OSError(errno.ENOSPC, "full")
+
+    known = record_in_pages(store, monkeypatch)
+    before, run = {path: path.read_bytes() for path in store.glob("raw/_pages/*/*/*")}, rollbook.open(store).run("r1")
+    with pytest.raises(OSError, match="full"):
+        restore_record(Store(store, Full()), known)
+    assert run.metrics()["step"].to_pylist() == list(range(7))
+    assert restore_record(Store(store), known).pages.count == 4 + takes_effect
+    assert [path.read_bytes() == data for path, data in before.items()] == [True] * 3
+    for path in before:
+        path.unlink()
+    assert run.metrics()["step"].to_pylist() == list(range(7))
+
+
+def test_verify_reports_a_part_that_is_listed_twice(store, monkeypatch, command):
+    record_in_pages(store, monkeypatch)
+    shutil.copy(store / "raw/_pages/r1/w1/00000001.json", store / "raw/_pages/r1/w1/00000002.json")
+    status, out, _ = command("verify", "--url", store)
+    assert (status, out.count("is listed 2 times")) == (1, 2)
+
+
+def test_a_store_of_format_1_is_upgraded_before_it_gets_a_page(store, monkeypatch, command):
+    record(store, "r")
+    (marker := store / "_format.json").write_text('{"format": 1}')
+    monkeypatch.setattr(pages, "_PAGE_ENTRIES", 1)
+    assert command("delete", "r", "--table", "steps", "--url", store, "--yes")[0] == 0
+    assert (len(list(store.glob("p/_pages/r/*/*"))), json.loads(marker.read_text())) == (1, {"format": 2})
+
+
+@pytest.mark.parametrize(
+    ("url", "harm"), [("folder", "missing page"), ("folder", "empty part"), ("grpc", "empty page")], indirect=["url"]
+)
+def test_reads_of_many_runs_leave_out_the_whole_of_one_whose_page_or_part_is_damaged(url, store, monkeypatch, harm):
+    monkeypatch.setattr(pages, "_PAGE_ENTRIES", 1)
+    for id in "abbc":
+        record(store, id)
+    path = max(store.glob("p/episodes/b/*.parquet" if harm == "empty part" else "p/_pages/b/*/*.json"))
+    path.unlink() if harm == "missing page" else path.write_bytes(b"")
+    book = rollbook.open(url)
+    for read, expected in (
+        (lambda: book.sql("select run from episodes order by run")["run"], ["a", "c"]),
+        (lambda: book.sql("select (select count(*) from steps) as n from episodes")["n"], [6, 6]),
+        (lambda: curves(book.runs(), by=None, bins=1)["n_runs"], [2]),
+        (lambda: compare(book.runs(), by=None, resamples=2)["n_runs"][:1], [2]),
+    ):
+        with pytest.warns(rollbook.RollbookWarning, match="damaged runs are left out: 'b';"):
+            assert read().to_pylist() == expected
+    run = book.run("b")
+    for read in (run.episodes, lambda: curves(run), lambda: book.sql("from episodes where run in ('a', 'b')")):
+        with pytest.raises(rollbook.RollbookError, match=path.name):
+            read()
+
+
+@pytest.mark.parametrize("harm", ["loop", "link to its folder", "unreadable folder"])
+def test_a_run_whose_records_cannot_be_listed_marks_itself_alone(store, command, monkeypatch, harm):
+    def scandir(path, listing=os.scandir):
+        if str(path) == str(folder):
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return listing(path)
+
+    for id in "ab":
+        record(store, id)
+    book, folder = rollbook.open(store), store / "p/_writers/a"
+    assert len(book.runs()) == 2
+    with monkeypatch.context() as patch:
+        if harm == "unreadable folder":  # the tests may run as root, whom no mode keeps out
+            patch.setattr(os, "scandir", scandir)
+        else:
+            (folder / "x.json").symlink_to("x.json" if harm == "loop" else ".")
+        assert [(run.id, run.state) for run in book.runs()] == [("a", "damaged"), ("b", "finished")]
+        with pytest.warns(rollbook.RollbookWarning, match="damaged runs are left out: 'a'"):
+            assert book.sql("from steps").num_rows == 3
+        assert command("verify", "--url", store)[1].endswith("Checked 2 runs: 1 problem\n")
+    assert command("delete", "a", "--url", store, "--yes")[0] == 0
+    assert [run.id for run in book.runs()] == ["b"]

@@ -1,6 +1,7 @@
 """A run as it is read back."""
 
 import datetime
+import hashlib
 import operator
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -190,6 +191,12 @@ def summary_of(run: StoredRun) -> runs_pb2.Run:
     return run._summary
 
 
+def version_of(run: runs_pb2.Run) -> str:
+    """Return a text that changes with a batch, a late sync, a deleted table and a new run of the same id."""
+    facts = run.started_at_micros, run.heard_at_micros, run.size_bytes, run.writer_count, run.config
+    return hashlib.blake2b(repr(facts).encode(), digest_size=8).hexdigest()
+
+
 def tables_of(run: StoredRun) -> RunTables:
     """Return the run's tables, without the rows that are superseded."""
     return run._view(superseded=False)
@@ -224,9 +231,13 @@ def check_sound(run: StoredRun) -> StoredRun:
 
 def without_damaged(runs: Sequence[StoredRun]) -> list[StoredRun]:
     """For a read of many runs. It warns of those that it leaves out."""
-    if damaged := [run.name for run in runs if summary_of(run).damage]:
-        warn(f"damaged runs are left out: {listed(damaged)}; `rollbook verify` says why")
+    warn_of_damaged([run for run in runs if summary_of(run).damage])
     return [run for run in runs if not summary_of(run).damage]
+
+
+def warn_of_damaged(runs: Sequence[StoredRun]) -> None:
+    if runs:
+        warn(f"damaged runs are left out: {listed([run.name for run in runs])}; `rollbook verify` says why")
 
 
 def listed(choices: Sequence[Any], most: int = 10) -> str:

@@ -1,6 +1,6 @@
 """The gRPC methods that answer one request. They hand all blocking work to threads."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,15 +8,16 @@ from typing import Any
 
 import grpc
 
-from rollbook._base.errors import BadQuery, Forbidden, RollbookError
+from rollbook._base.errors import BadQuery, Damaged, Forbidden, RollbookError
 from rollbook._catalog.source import StoreSource
+from rollbook._reading.remote import DAMAGED
 from rollbook._reading.unflushed import Unflushed
 from rollbook._store.files import StoreUnavailable
 from rollbook._store.store import Store
 from rollbook._transport.interface import CallFailed
 from rollbook.v1 import service_pb2
 from rollbook_service.access import named_tokens
-from rollbook_service.access.callers import ADMIN, READ, Caller
+from rollbook_service.access.callers import ADMIN, Caller
 from rollbook_service.access.run_owners import check_change
 from rollbook_service.access.scoped import ScopedSource
 from rollbook_service.access.tokens import Tokens
@@ -121,21 +122,21 @@ class Methods:
             await context.abort(failure.code, str(failure)[:4000])
         except (RollbookError, OSError) as error:
             code = next(code for kind, code in _CODES.items() if isinstance(error, kind))
-            await context.abort(code, str(error)[:4000])
+            await context.abort(code, str(error)[:4000], (DAMAGED,) * isinstance(error, Damaged))
 
     def _list_runs(self, request: service_pb2.ListRunsRequest, call: _Call) -> Iterator[Share]:
         listing = ScopedSource(self.source(call.warnings), call.caller).runs(request)
         yield partial(replies.listing_responses, listing, request.takes_groups)
 
     def _scan(self, request: service_pb2.ScanRequest, call: _Call) -> Iterator[Share]:
-        _need_projects(call, request.runs)
+        call.caller.need_to_read(request.runs)
         yield from replies.scan_shares(self.source(call.warnings).scan_in_shares(request))
 
     def _verify(self, request: service_pb2.VerifyRequest, call: _Call) -> Iterator[service_pb2.VerifyResponse]:
         keys = [request.run]
         if call.caller.projects is not None and not (request.run.project or request.run.id):
             keys = [service_pb2.RunKey(project=project) for project in sorted(call.caller.projects)]
-        _need_projects(call, keys)
+        call.caller.need_to_read(keys)
         for key in keys:
             yield from verification.verify(self._store, key) if self._cluster is None else self._cluster.verify(key)
 
@@ -157,7 +158,7 @@ class Methods:
         yield from self._cluster.abandon(request.journal)
 
     def _read_journal(self, request: service_pb2.ReadJournalRequest, call: _Call) -> Iterator[Any]:
-        _need_projects(call, request.runs)
+        call.caller.need_to_read(request.runs)
         yield from journal_responses(self._store, request)
 
     def _create_token(self, request: service_pb2.CreateTokenRequest, call: _Call) -> Iterator[Any]:
@@ -177,8 +178,3 @@ class Methods:
 def _once(method: Callable[[Any, _Call], Iterator[Any]]) -> Callable[[Any, _Call], Iterator[Share]]:
     """For a method that takes no turns at the memory, and so is never begun again."""
     return lambda request, call: iter([partial(method, request, call)])
-
-
-def _need_projects(call: _Call, runs: Iterable[service_pb2.RunKey]) -> None:
-    for run in runs:
-        call.caller.need_project(run.project, READ)
