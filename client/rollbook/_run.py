@@ -21,6 +21,7 @@ from rollbook._protocol import qtable
 from rollbook._writer import lifecycle, log_call
 from rollbook._writer.clock import GIVEN, TRAINER
 from rollbook._writer.progress import show_progress
+from rollbook._writer.run_config import RunConfig
 from rollbook._writer.session import Session
 from rollbook._writer.settings import check_logdir, check_settings
 from rollbook._writer.timer import Timer
@@ -40,6 +41,8 @@ def init(
     id: str | None = None,
     group: str | None = None,
     config: Any = None,
+    tags: Iterable[str] | None = None,
+    notes: str | None = None,
     resume_step: int | None = None,
     url: str | os.PathLike[str] | None = None,
     token: str | None = None,
@@ -59,6 +62,8 @@ def init(
         group: Names the runs that are seeds of one experiment.
         config: Any mapping or config object: a dataclass, or one of argparse, OmegaConf, pydantic, attrs, absl or
             ml_collections. Secrets are masked; see docs/configs.md.
+        tags: Up to 64 short labels to find the run by. A single string is one tag.
+        notes: Free text about the run, of up to 16 KiB.
         resume_step: The checkpoint that this process starts from. It sets the clock, and readers hide what earlier
             attempts recorded beyond it.
         url: A folder, `grpc://host:port`, `grpcs://host:port` or `host:port`. By default `ROLLBOOK_URL`, or
@@ -78,7 +83,9 @@ def init(
         RollbookError: `url` is a folder that cannot be a store, or `tensorboard` lacks its extra.
     """
     check_flag(progress, "progress")
-    settings = check_settings(project, name, id, group, config, resume_step, url, token, mode, strict, hooks)
+    settings = check_settings(
+        project, name, id, group, config, resume_step, url, token, mode, strict, hooks, tags, notes
+    )
     logdir = None if tensorboard is None else check_logdir(tensorboard)
     if settings.mode == "disabled":
         logdir = None
@@ -138,6 +145,11 @@ class Run:
     @property
     def project(self) -> str:
         return self._session.settings.project
+
+    @property
+    def config(self) -> RunConfig:
+        """A mapping of what `init` was given, as it is stored. Its `update(values)` changes the stored run's too."""
+        return RunConfig(self._given_session)
 
     @property
     def step(self) -> int:

@@ -33,6 +33,7 @@ METHODS = {
     f"{SERVICE}Scan": ("read", OWN, service_pb2.ScanRequest(runs=[RUN], table="steps")),
     f"{SERVICE}Verify": ("read", OWN, service_pb2.VerifyRequest(run=RUN)),
     f"{SERVICE}ReadJournal": ("read", OWN, service_pb2.ReadJournalRequest(runs=[RUN])),
+    f"{SERVICE}Edit": ("write", OWN, service_pb2.EditRequest(run=NEW)),
     f"{SERVICE}Delete": ("write", OWN, service_pb2.DeleteRequest(run=NEW)),
     f"{SERVICE}ListReplicas": ("read", ANY, service_pb2.ListReplicasRequest()),
     f"{SERVICE}Abandon": ("admin", ALL, service_pb2.AbandonRequest()),

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from rollbook._base.arguments import check_choice, check_text
 from rollbook._base.errors import BadQuery, NotFound, RollbookError
+from rollbook._base.labels import check_tag
 from rollbook._catalog.source import StoreSource
 from rollbook._reading.remote import RemoteSource
 from rollbook._reading.rollout import Rollout
@@ -68,14 +69,16 @@ class Book:
     def __repr__(self) -> str:
         return f"<rollbook.Book of {self._where}>"
 
-    def runs(self, *, group: str | None = None, state: str | None = None) -> list[StoredRun]:
+    def runs(self, *, group: str | None = None, state: str | None = None, tag: str | None = None) -> list[StoredRun]:
         """In order of start."""
+        tag = None if tag is None else check_tag(tag)
         if state is not None:
             check_choice(state, "state", STATES)
         return [
             StoredRun(self._source, run)
             for run in find_runs(self._source, self._project)
             if (group is None or group == run.group) and (state is None or state == state_name(run))
+            if tag is None or tag in run.tags
         ]
 
     def run(self, id_or_name: str) -> StoredRun:

@@ -142,7 +142,10 @@ def _runs_table(runs: list[runs_pb2.Run]) -> pa.Table:
         "ended_at": [run.ended_at_micros if run.HasField("ended_at_micros") else None for run in runs],
     }
     columns = {name: pa.array(values, pa.string()) for name, values in texts.items()}
-    return pa.table(columns | {name: pa.array(values, _TIME) for name, values in times.items()})
+    columns |= {name: pa.array(values, _TIME) for name, values in times.items()}
+    columns["tags"] = pa.array([list(run.tags) for run in runs], pa.list_(pa.string()))
+    columns["notes"] = pa.array([run.notes for run in runs], pa.string())
+    return pa.table(columns)
 
 
 def _without_float16(type: pa.DataType) -> pa.DataType:

@@ -39,7 +39,7 @@ UNSETTLED = ""  # the stamp of a run that has to be read anew each time
 
 class Entry(NamedTuple):
     folder: RunFolder
-    stamp: str  # the sizes and times of its records
+    stamp: str  # the sizes and times of its records and edits
     data: bytes  # its `Run`, without writers
 
 

@@ -13,7 +13,7 @@ from rollbook._catalog.database import UNSETTLED, Database, Entry, Look
 from rollbook._reading.folder import FolderSource
 from rollbook._store import changes
 from rollbook._store.files import FileInfo
-from rollbook._store.store import RunFolder, Store, is_record_key
+from rollbook._store.store import RunFolder, Store
 from rollbook.v1 import runs_pb2
 
 _SWEEP_SECONDS = 60.0
@@ -118,7 +118,7 @@ class Refresh:
 
         def read(folder: RunFolder) -> tuple[RunFolder, runs_pb2.Run | None, str]:
             files = self._store.files.walk(folder.records) if (given := runs[folder]) is None else given
-            keys = sorted({*filter(is_record_key, files), *self._unwritten.get(folder, ())})
+            keys = {*files, *self._unwritten.get(folder, ())}
             if (summary := self._source.summary(folder, keys, has_tombstone=has_tombstone(folder))) is None:
                 return folder, None, UNSETTLED
             del summary.run.writers[:]

@@ -2,14 +2,16 @@
 
 from functools import partial
 
+from rollbook._base.errors import RollbookError
 from rollbook._catalog.database import Database, with_database
 from rollbook._catalog.refresh import Refresh
 from rollbook._catalog.results import add_results
 from rollbook._reading.folder import FolderSource
 from rollbook._reading.source import Listing, asked_for
+from rollbook._store.edits import write_edit
 from rollbook._store.store import RunFolder, is_lost_name, name_for, path_name
 from rollbook.v1 import runs_pb2
-from rollbook.v1.service_pb2 import ListRunsRequest
+from rollbook.v1.service_pb2 import EditRequest, ListRunsRequest
 
 
 class StoreSource(FolderSource):
@@ -26,6 +28,16 @@ class StoreSource(FolderSource):
         if request.HasField("scoring"):
             with_database(self._store, lambda database: add_results(self, database, runs, request.scoring))
         return Listing(runs, counts)
+
+    def edit(self, request: EditRequest) -> None:
+        try:
+            write_edit(self._store, request)
+        except RollbookError:
+            raise
+        except OSError as error:
+            raise RollbookError(
+                f"cannot write to {self._store.url} ({error}); check its permissions and room"
+            ) from None
 
     def _by_id(self, projects: list[str], request: ListRunsRequest) -> list[runs_pb2.Run]:
         """An id tells where its records lie, so this needs no catalog."""

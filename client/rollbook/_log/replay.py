@@ -13,14 +13,17 @@ MISSING = "batches missing"
 def replay(segment: SegmentReader, record: runs_pb2.WriterRecord, *, rows: bool = True) -> Iterator[service_pb2.Batch]:
     """The segment's batches beyond `record.flushed`. `record` advances past each, with its status and any loss.
 
-    Without `rows`, only the last batch is read, which is all that the record needs but for its streams.
+    Without `rows`, only the last batch is read, and the one that it names for config updates. Those are all that the
+    record needs but for its streams.
     """
     frames = [frame for frame in segment.frames() if frame.kind != FrameKind.HELLO]
     last = max((frame.offset for frame in frames if frame.kind == FrameKind.BATCH), default=0)
+    skipped: dict[int, Frame] = {}
     for frame in frames:
         if frame.number <= record.flushed:
             continue
         if not rows and frame.kind == FrameKind.BATCH and frame.offset != last:
+            skipped[frame.number] = frame
             _advance(record, frame, segment)
         elif (payload := segment.payload(frame)) is not None:
             _advance(record, frame, segment)
@@ -32,6 +35,9 @@ def replay(segment: SegmentReader, record: runs_pb2.WriterRecord, *, rows: bool 
                 batch = service_pb2.RecordRequest.FromString(payload).batch
                 if batch.HasField("status"):
                     set_status(record, batch.status)
+                if (named := skipped.get(batch.status.config_batch)) is not None:
+                    _note_config(record, service_pb2.RecordRequest.FromString(segment.payload(named) or b"").batch)
+                _note_config(record, batch)
                 if rows:
                     note_streams(record, batch)
                 yield batch
@@ -65,6 +71,12 @@ def write_off(record: runs_pb2.WriterRecord, last: int, detail: str) -> None:
         reason = DAMAGED if any(loss.reason == DAMAGED for loss in suspected) else MISSING
         add_loss(record, record.flushed + 1, last, reason, "; ".join(loss.detail for loss in suspected) or detail)
         record.flushed = last
+
+
+def _note_config(record: runs_pb2.WriterRecord, batch: service_pb2.Batch) -> None:
+    if batch.HasField("config_updates"):
+        del record.config_updates[:]
+        record.config_updates.extend(batch.config_updates.updates)
 
 
 def _withdraw_suspected(record: runs_pb2.WriterRecord) -> Iterator[runs_pb2.Loss]:

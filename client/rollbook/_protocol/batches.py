@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rollbook._base import limits
+from rollbook._base.labels import check_notes, check_tags
 from rollbook._columns import codec, unpack
 from rollbook._columns.column import Column, element_counts, extremes, nulls
 from rollbook._columns.layout import CODED, NULL, RECORDS, TEXT, Kind, Layout
@@ -128,6 +129,11 @@ def check_writer(writer: runs_pb2.Writer) -> None:
     check_name(writer.config, "writer.config", most=limits.CONFIG_BYTES)
     if writer.config:
         _check_json(writer.config, "writer.config", dict)
+    try:
+        check_tags(writer.tags)
+        check_notes(writer.notes)
+    except ValueError as error:
+        raise Malformed(str(error)) from None
     _check_time(writer.started_at_micros, "writer.started_at_micros")
     _check_time(writer.unpickled_at_micros, "writer.unpickled_at_micros")
     _check_time(writer.started_at_micros + writer.skew_micros, "writer.started_at_micros plus skew_micros")
@@ -149,6 +155,20 @@ def check_status(status: runs_pb2.WriterStatus) -> None:
         raise Malformed("status has a count above 2**53")
     for reason in status.dropped:
         check_name(reason, "a reason in status.dropped")
+
+
+def check_config_updates(batch: service_pb2.Batch) -> None:
+    """Raises `Malformed` unless the batch's `config_updates`, if it has any, keep their invariants."""
+    if not batch.HasField("config_updates"):
+        return
+    updates = batch.config_updates.updates
+    if batch.status.config_batch != batch.number:
+        raise Malformed("a batch with config_updates must have its own number as status.config_batch")
+    if sum(len(update.values.encode()) for update in updates) > 2 * limits.CONFIG_BYTES:
+        raise Malformed("config_updates pass the limit of 2 MiB")
+    for number, update in enumerate(updates):
+        _check_time(update.time_micros, f"config_updates.updates[{number}].time_micros")
+        _check_json(update.values, f"config_updates.updates[{number}].values", dict)
 
 
 def _columns(message: Any, specs: _Checked, size: int, where: str) -> dict[str, Column]:

@@ -42,10 +42,17 @@ def check_known(request: service_pb2.RecordRequest, payload: bytes) -> None:
         if request.ByteSize() == size:
             return
         request.ParseFromString(payload)
-    if (unknown := _first_unknown(request)) is not None:
-        number, *names = unknown
-        where = ".".join(reversed(names)) or "the request"
-        raise Malformed(f"{where} has a field number {number}, which this server does not know; upgrade the server")
+    if (complaint := unknown_field(request)) is not None:
+        raise Malformed(complaint)
+
+
+def unknown_field(request: Message) -> str | None:
+    """What to tell the caller, if `request` has an unknown field at any depth."""
+    if (unknown := _first_unknown(request)) is None:
+        return None
+    number, *names = unknown
+    where = ".".join(reversed(names)) or "the request"
+    return f"{where} has a field number {number}, which this server does not know; upgrade the server"
 
 
 def _first_unknown(message: Any) -> list[str] | None:

@@ -132,10 +132,10 @@ class FolderSource:
         self._unflushed = unflushed or Unflushed(store)
 
     def summary(
-        self, folder: RunFolder, keys: Iterable[str] | None = None, *, has_tombstone: bool = True
+        self, folder: RunFolder, keys: Collection[str] | None = None, *, has_tombstone: bool = True
     ) -> Summary | None:
-        """One run, from its records. Whoever has just listed the store may pass their `keys`."""
-        keys = self._store.record_keys(*map(name_for, folder)) if keys is None else keys
+        """One run, from its records and edits. Whoever has just listed the store may pass their `keys`."""
+        keys = self._store.keys_of_runs(*map(name_for, folder)) if keys is None else keys
         return read_summary(self._store, self._unflushed, folder, keys, self._now(), has_tombstone)
 
     def scan(self, request: service_pb2.ScanRequest) -> Iterator[pa.Table]:

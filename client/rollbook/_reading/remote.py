@@ -13,7 +13,7 @@ from rollbook._transport.channel import call_metadata, failure_of, open_channel
 from rollbook.v1 import runs_pb2, service_pb2, service_pb2_grpc
 
 WARNING = "rollbook-warning-bin"  # metadata: what the answer lacks
-_VERBS = {"Delete": "delete from", "Abandon": "abandon through"}
+_VERBS = {"Edit": "edit through", "Delete": "delete from", "Abandon": "abandon through"}
 
 
 class RemoteSource:
@@ -41,6 +41,9 @@ class RemoteSource:
                 piece, received = b"".join(received), []
                 yield pa.ipc.open_stream(piece).read_all()
 
+    def edit(self, request: service_pb2.EditRequest) -> None:
+        list(self.call("Edit", request))
+
     def call(self, method: str, request: Any) -> Iterator[Any]:
         """The responses of any method that streams them."""
         # A channel for each call: a kept one would answer from its backoff after the server has come back.
@@ -56,6 +59,8 @@ class RemoteSource:
                 if failure.code == grpc.StatusCode.INVALID_ARGUMENT:
                     raise BadQuery(str(failure)) from None
                 remedy = "; is `rollbook serve` running there?" if failure.code == grpc.StatusCode.UNAVAILABLE else ""
+                if failure.code == grpc.StatusCode.UNIMPLEMENTED:
+                    remedy = "; if that is a Rollbook server, upgrade it"
                 verb = _VERBS.get(method, "manage tokens through" if "Token" in method else "read from")
                 raise RollbookError(f"cannot {verb} {self._address}: {failure}{remedy}") from None
 

@@ -1,9 +1,11 @@
 """A run, summed up from its writers: its state, what it lost, and its size."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rollbook._base.times import SILENCE_SECONDS
+from rollbook._reading.configs import run_config
+from rollbook._reading.labels import set_labels
 from rollbook._reading.lifetimes import Lifetime, lifetimes_of
 from rollbook._reading.writers import StoredWriter
 from rollbook._store.pages import flushed_rows, lost_batches
@@ -20,23 +22,22 @@ _STATES = {
 }
 
 
-def summarise(writers: Sequence[StoredWriter], now_micros: int) -> runs_pb2.Run:
-    """The run that `writers` make up."""
+def summarise(writers: Sequence[StoredWriter], edits: Mapping[str, runs_pb2.Edit], now_micros: int) -> runs_pb2.Run:
+    """The run that `writers` make up, with its `edits` by field."""
     lifetimes = lifetimes_of([writer.record for writer in writers])
     records, first = [lifetime.record for lifetime in lifetimes], lifetimes[0].writer
     dropped = Counter({WRITERS_LOST: count} if (count := len(lost_workers(writers, now_micros))) else {})
     for record in records:
         dropped.update(record.status.dropped)
         dropped.update(lost_batches(record))
+    config, left_out = run_config(lifetimes)
+    if left_out:
+        dropped["config values"] += left_out
     run = runs_pb2.Run(
         project=first.project,
         id=first.run,
-        name=next((lifetime.writer.name for lifetime in lifetimes if lifetime.writer.name), first.run),
-        group=next((lifetime.writer.group for lifetime in lifetimes if lifetime.writer.group), None),
         user=first.user,
-        config=next(
-            (lifetime.writer.config for lifetime in lifetimes if lifetime.writer.config not in ("", "{}")), "{}"
-        ),
+        config=config,
         state=runs_pb2.RUN_STATE_RUNNING,
         started_at_micros=lifetimes[0].started if first.started_at_micros else records[0].heard_at_micros,
         heard_at_micros=max(record.heard_at_micros for record in records),
@@ -47,6 +48,7 @@ def summarise(writers: Sequence[StoredWriter], now_micros: int) -> runs_pb2.Run:
         writers=[lifetime.writer for lifetime in lifetimes],
         writer_count=len(writers),
     )
+    set_labels(run, edits)
     if not any(is_live(writer, now_micros) for writer in writers):
         ends = {_end(lifetime.record) for lifetime in _latest_attempt(lifetimes)}
         run.state = next(state for end, state in _STATES.items() if end in ends)

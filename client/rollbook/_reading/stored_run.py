@@ -2,7 +2,7 @@
 
 import datetime
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,8 @@ import pyarrow as pa
 
 from rollbook._base.errors import Damaged, NotFound, warn
 from rollbook._columns import codec
+from rollbook._reading.configs import config_changes
+from rollbook._reading.editing import UNCHANGED, Unchanged, edit_run
 from rollbook._reading.episode_rows import fetch_only
 from rollbook._reading.episode_steps import EpisodeSteps
 from rollbook._reading.games import GAME_COLUMNS, RAW_COLUMNS, is_among, with_whole_games
@@ -44,9 +46,7 @@ class StoredRun:
 
     def __init__(self, source: Source, summary: runs_pb2.Run) -> None:
         self.id: str = summary.id
-        self.name: str = summary.name
         self.project: str = summary.project
-        self.group: str | None = summary.group if summary.HasField("group") else None
         self.user: str = summary.user
         self._summary = summary
         self._source = source
@@ -63,9 +63,57 @@ class StoredRun:
         return RunTables(self._source, self.project, self.id)
 
     @property
+    def name(self) -> str:
+        return self._summary.name
+
+    @property
+    def group(self) -> str | None:
+        return self._summary.group if self._summary.HasField("group") else None
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return tuple(self._summary.tags)
+
+    @property
+    def notes(self) -> str:
+        return self._summary.notes
+
+    @property
     def config(self) -> dict[Any, Any]:
-        """That of the first writer that gave one."""
+        """That of the first writer that gave one, with what `run.config.update` has changed."""
         return dict(codec.loads(self._summary.config))
+
+    @property
+    def config_changes(self) -> list[dict[str, Any]]:
+        """Each `init` whose config differs from the one before it, as that of a resumed attempt may.
+
+        It has its `writer`, `started_at` and `resume_step`, and the entries that differ as `before` and `after`, with
+        nested keys as `a/b`.
+        """
+        return [
+            {"writer": writer.id, "started_at": utc(writer.started_at_micros)}
+            | {"resume_step": writer.resume_step if writer.HasField("resume_step") else None}
+            | {"before": before, "after": after}
+            for run in find_runs(self._source, self.project, run=self.id)
+            for writer, before, after in config_changes(run.writers)
+        ]
+
+    def update(
+        self,
+        *,
+        name: str | Unchanged = UNCHANGED,
+        group: str | Unchanged | None = UNCHANGED,
+        tags: Iterable[str] | Unchanged = UNCHANGED,
+        notes: str | Unchanged = UNCHANGED,
+    ) -> None:
+        """Replace those that are given, in the store. `group=None` takes the run out of its group.
+
+        Raises:
+            TypeError, ValueError: An argument is wrong, and nothing was changed.
+            RollbookError: The run is gone, the store cannot be written, or the token may not edit this run.
+        """
+        edit_run(self._source, self._summary, name, group, tags, notes)
+        self._current()
 
     @property
     def state(self) -> str:
@@ -182,6 +230,7 @@ def overview(run: StoredRun) -> dict[str, Any]:
         "name": run.name,
         "id": run.id,
         "group": run.group,
+        "tags": list(run.tags),
         "state": state_name(summary),
         "steps": summary.steps,
         "episodes": summary.episodes,
@@ -190,6 +239,7 @@ def overview(run: StoredRun) -> dict[str, Any]:
         "started_at": run.started_at,
         "ended_at": utc(summary.ended_at_micros) if summary.HasField("ended_at_micros") else None,
         "heard_at": utc(summary.heard_at_micros),
+        "edited_at": utc(summary.edited_at_micros) if summary.edited_at_micros else None,
         "dropped": dict(sorted(summary.dropped.items())),
         "damage": summary.damage or None,
     }

@@ -1,7 +1,7 @@
 """Reads one run's records and journals into its summary. What is damaged marks that run, and raises nothing."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 from rollbook._base.errors import Damaged, RollbookError
@@ -10,8 +10,9 @@ from rollbook._protocol.tables import LATEST_MICROS
 from rollbook._reading.states import HALF_DELETED, summarise
 from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.writers import StoredWriter
+from rollbook._store.edits import read_edits
 from rollbook._store.files import StoreUnavailable
-from rollbook._store.store import RunFolder, Store, expects_write, is_buried, name_for
+from rollbook._store.store import RunFolder, Store, expects_write, is_buried, is_record_key, name_for
 from rollbook.v1 import runs_pb2
 
 
@@ -21,9 +22,9 @@ class Summary(NamedTuple):
 
 
 def read_summary(
-    store: Store, unflushed: Unflushed, folder: RunFolder, keys: Iterable[str], now_micros: int, has_tombstone: bool
+    store: Store, unflushed: Unflushed, folder: RunFolder, keys: Collection[str], now_micros: int, has_tombstone: bool
 ) -> Summary | None:
-    """`keys` are those of its records. None if they are all gone. `has_tombstone` is true if it may have one."""
+    """`keys` lists the folder of its records. None if they are all gone. `has_tombstone`: it may have one."""
 
     def read(key: str) -> StoredWriter | str | None:
         try:
@@ -35,7 +36,7 @@ def read_summary(
         except (RollbookError, OSError) as error:
             return str(error)
 
-    found = list(store.files.map(read, keys))
+    found = list(store.files.map(read, sorted(filter(is_record_key, keys))))
     writers, damage = (
         [one for one in found if isinstance(one, StoredWriter)],
         [one for one in found if isinstance(one, str)],
@@ -43,8 +44,10 @@ def read_summary(
     if not writers and not damage:
         return None
     run, tombstone = None, None
+    edits, unreadable = read_edits(store, folder, keys)
+    damage += unreadable
     try:
-        run = _checked(summarise(writers, now_micros)) if writers else None
+        run = _checked(summarise(writers, edits, now_micros)) if writers else None
         tombstone = store.read_tombstone(writers[0].record.writer) if writers and has_tombstone else None
     except Damaged as error:
         damage.append(str(error))

@@ -71,6 +71,10 @@ class RunFolder(NamedTuple):
         return f"{self.project}/_writers/{self.run}"
 
     @property
+    def edits(self) -> str:
+        return f"{self.records}/edits"
+
+    @property
     def tombstone(self) -> str:
         return f"{self.project}/_deleted/{self.run}.json"
 
@@ -211,12 +215,15 @@ class Store:
 
     def record_keys(self, project: str | None, run: str | None) -> list[str]:
         """The records of all writers of one project and run, or of all. Only the folders asked for are listed."""
+        return sorted(filter(is_record_key, self.keys_of_runs(project, run)), key=lambda key: key.split("/"))
+
+    def keys_of_runs(self, project: str | None, run: str | None) -> set[str]:
+        """As `record_keys`, with all else that lies in the folders of those records, such as edits."""
         unwritten = list(self.unwritten)  # first: one leaves it only once it can be listed
         below = "_writers" if run is None else f"_writers/{path_name(run)}"
         within = re.compile(rf"{'[^/]+' if project is None else re.escape(path_name(project))}/{re.escape(below)}/")
         found = self.files.map(self.files.walk, [f"{name}/{below}" for name in self.projects(project)])
-        keys = {*(key for files in found for key in files), *filter(within.match, unwritten)}
-        return sorted(filter(is_record_key, keys), key=lambda key: key.split("/"))
+        return {*(key for files in found for key in files), *filter(within.match, unwritten)}
 
     def has(self, key: str) -> bool:
         if not self.files.is_remote:

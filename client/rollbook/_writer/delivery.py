@@ -94,6 +94,14 @@ class Delivery:
     def send_message(self, table: str, message: Any) -> None:
         self.send([encode_message(table, message)])
 
+    def send_config(self, updates: runs_pb2.ConfigUpdates) -> None:
+        """They get a batch of their own, so that they cannot be refused along with rows, or merge with earlier ones."""
+        if self._messages:
+            self.seal()
+        self.send_message("config_updates", updates)
+        self.status.config_batch = self._outbox.last + 1
+        self.seal()
+
     def send(self, messages: Iterable[EncodedMessage]) -> None:
         for encoded in messages:
             # Small messages travel with a large one, to save a sync, unless it is near a batch's limits.

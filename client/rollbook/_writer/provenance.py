@@ -50,6 +50,8 @@ def describe_writer(settings: Settings, writer_id: str, origin: Origin | None, f
         run=settings.id,
         name=settings.name,
         group=settings.group,
+        tags=settings.tags,
+        notes=settings.notes,
         config=settings.config,
         started_at_micros=now_micros(),
         resume_step=None if origin else settings.resume_step,

@@ -38,6 +38,7 @@ class Session:
         self.clock = Clock(clock)
         self.problems = Problems(settings.strict)
         self.finished = finished
+        self.updated_config: dict[Any, str] = {}  # `RunConfig` keeps its updates here, so that a copy has them too
         self.before_flush: Callable[[], object] = lambda: None
         self._origin = origin
         self._sharing: Sharing | None = None  # only in the process that called `init`
@@ -56,7 +57,8 @@ class Session:
             return self._resumed_by.__reduce__()
         if self._sharing is not None and not self.finished:
             self._sharing.note_pickle()
-        return _load, (self.settings, self.clock.value, self._origin and self._origin.writer, self.finished)
+        original = self._origin and self._origin.writer
+        return _load, (self.settings, self.clock.value, original, self.finished, self.updated_config.copy())
 
     @property
     def current(self) -> "Session":
@@ -199,7 +201,16 @@ class Session:
         self.problems.start_afresh()
 
 
-def _load(settings: Settings, clock: int, original: str | None, finished: bool) -> Session:
+def _load(
+    settings: Settings, clock: int, original: str | None, finished: bool, updated_config: dict[Any, str] | None = None
+) -> Session:
+    session = _session_for(settings, clock, original, finished)
+    if not session.is_original:
+        session.updated_config.update(updated_config or {})
+    return session
+
+
+def _session_for(settings: Settings, clock: int, original: str | None, finished: bool) -> Session:
     """Unpickle a session: as the run itself if `init` has it open in this process, and otherwise as a copy."""
     hooks.notice_fork()
     if original is None or settings.mode == "disabled":

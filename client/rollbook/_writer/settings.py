@@ -9,6 +9,7 @@ from typing import Any
 
 from rollbook._base import limits
 from rollbook._base.arguments import check_choice, check_count, check_flag, check_text
+from rollbook._base.labels import check_notes, check_tags
 from rollbook._columns import codec
 from rollbook._transport.address import Address, parse_address
 from rollbook._transport.outbox import SPOOL_BYTES
@@ -33,6 +34,8 @@ class Settings:
     hooks: bool
     spool: Path
     spool_bytes: int
+    tags: tuple[str, ...] = ()
+    notes: str = ""
 
 
 def check_settings(
@@ -47,6 +50,8 @@ def check_settings(
     mode: Any,
     strict: Any,
     hooks: Any = True,
+    tags: Any = None,
+    notes: Any = None,
 ) -> Settings:
     """Raises `TypeError` or `ValueError`, with the remedy, for any wrong argument."""
     if id is None:
@@ -71,6 +76,8 @@ def check_settings(
         hooks=check_flag(hooks, "hooks"),
         spool=spool_root(),
         spool_bytes=_spool_bytes(),
+        tags=() if tags is None else check_tags(tags),
+        notes="" if notes is None else check_notes(notes),
     )
 
 

@@ -20,6 +20,7 @@ from rollbook._base.times import now_micros
 from rollbook._episodes.accumulator import Outlet
 from rollbook._protocol.qtable import Snapshot
 from rollbook._writer.clock import Clock, ClockSampler
+from rollbook._writer.config_updates import ConfigUpdates
 from rollbook._writer.delivery import Delivery, Nowhere
 from rollbook._writer.encoding import encode_qtable
 from rollbook._writer.logged import LoggedValues, Series
@@ -74,6 +75,7 @@ class Writer:
         self.ending_since = math.inf
         self.has_server = settings.mode == "online" and settings.address.folder is None
         self.delivery: Delivery | None = None
+        self.config_updates = ConfigUpdates()
         self._clock = clock
         self._problems = problems
         self._seal_hooks = seal_hooks
@@ -297,6 +299,8 @@ class Writer:
                 self.drain(stream)
         if self.delivery is None or self._deadline is not None:  # after the end, the hooks are the next writer's
             return
+        if (updates := self.config_updates.take()) is not None:
+            self.delivery.send_config(updates)
         for hook in self._seal_hooks:
             self._metrics.add(hook(self, closing))
         for metrics in self._metrics.take():

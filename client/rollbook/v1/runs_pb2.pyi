@@ -18,6 +18,36 @@ RUN_STATE_LOST: RunState
 RUN_STATE_RUNNING: RunState
 RUN_STATE_UNSPECIFIED: RunState
 
+class ConfigUpdate(_message.Message):
+    __slots__ = ["time_micros", "values"]
+    TIME_MICROS_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    time_micros: int
+    values: str
+    def __init__(self, time_micros: _Optional[int] = ..., values: _Optional[str] = ...) -> None: ...
+
+class ConfigUpdates(_message.Message):
+    __slots__ = ["updates"]
+    UPDATES_FIELD_NUMBER: _ClassVar[int]
+    updates: _containers.RepeatedCompositeFieldContainer[ConfigUpdate]
+    def __init__(self, updates: _Optional[_Iterable[_Union[ConfigUpdate, _Mapping]]] = ...) -> None: ...
+
+class Edit(_message.Message):
+    __slots__ = ["edited_at_micros", "group", "inits", "name", "notes", "tags"]
+    EDITED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    INITS_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
+    edited_at_micros: int
+    group: str
+    inits: _containers.RepeatedScalarFieldContainer[str]
+    name: str
+    notes: str
+    tags: Tags
+    def __init__(self, name: _Optional[str] = ..., group: _Optional[str] = ..., tags: _Optional[_Union[Tags, _Mapping]] = ..., notes: _Optional[str] = ..., edited_at_micros: _Optional[int] = ..., inits: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class Loss(_message.Message):
     __slots__ = ["detail", "first", "last", "reason", "streams"]
     DETAIL_FIELD_NUMBER: _ClassVar[int]
@@ -138,7 +168,7 @@ class Results(_message.Message):
     def __init__(self, score: _Optional[float] = ..., phase: _Optional[str] = ..., env: _Optional[str] = ..., transformed: bool = ..., metrics: _Optional[_Mapping[str, float]] = ..., problem: _Optional[str] = ...) -> None: ...
 
 class Run(_message.Message):
-    __slots__ = ["config", "damage", "dropped", "ended_at_micros", "episodes", "group", "heard_at_micros", "id", "name", "project", "results", "size_bytes", "started_at_micros", "state", "steps", "user", "writer_count", "writers"]
+    __slots__ = ["config", "damage", "dropped", "edited_at_micros", "ended_at_micros", "episodes", "group", "heard_at_micros", "id", "name", "notes", "project", "results", "size_bytes", "started_at_micros", "state", "steps", "tags", "user", "writer_count", "writers"]
     class DroppedEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -149,40 +179,46 @@ class Run(_message.Message):
     CONFIG_FIELD_NUMBER: _ClassVar[int]
     DAMAGE_FIELD_NUMBER: _ClassVar[int]
     DROPPED_FIELD_NUMBER: _ClassVar[int]
+    EDITED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     ENDED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
     HEARD_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
     PROJECT_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     STARTED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     WRITERS_FIELD_NUMBER: _ClassVar[int]
     WRITER_COUNT_FIELD_NUMBER: _ClassVar[int]
     config: str
     damage: str
     dropped: _containers.ScalarMap[str, int]
+    edited_at_micros: int
     ended_at_micros: int
     episodes: int
     group: str
     heard_at_micros: int
     id: str
     name: str
+    notes: str
     project: str
     results: Results
     size_bytes: int
     started_at_micros: int
     state: RunState
     steps: int
+    tags: _containers.RepeatedScalarFieldContainer[str]
     user: str
     writer_count: int
     writers: _containers.RepeatedCompositeFieldContainer[Writer]
-    def __init__(self, project: _Optional[str] = ..., id: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., user: _Optional[str] = ..., config: _Optional[str] = ..., state: _Optional[_Union[RunState, str]] = ..., started_at_micros: _Optional[int] = ..., ended_at_micros: _Optional[int] = ..., heard_at_micros: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., size_bytes: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[Writer, _Mapping]]] = ..., writer_count: _Optional[int] = ..., damage: _Optional[str] = ..., results: _Optional[_Union[Results, _Mapping]] = ...) -> None: ...
+    def __init__(self, project: _Optional[str] = ..., id: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., user: _Optional[str] = ..., config: _Optional[str] = ..., state: _Optional[_Union[RunState, str]] = ..., started_at_micros: _Optional[int] = ..., ended_at_micros: _Optional[int] = ..., heard_at_micros: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., size_bytes: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[Writer, _Mapping]]] = ..., writer_count: _Optional[int] = ..., damage: _Optional[str] = ..., results: _Optional[_Union[Results, _Mapping]] = ..., tags: _Optional[_Iterable[str]] = ..., notes: _Optional[str] = ..., edited_at_micros: _Optional[int] = ...) -> None: ...
 
 class Scoring(_message.Message):
     __slots__ = ["last", "phase", "stale_seconds"]
@@ -193,6 +229,12 @@ class Scoring(_message.Message):
     phase: str
     stale_seconds: float
     def __init__(self, phase: _Optional[str] = ..., last: _Optional[float] = ..., stale_seconds: _Optional[float] = ...) -> None: ...
+
+class Tags(_message.Message):
+    __slots__ = ["values"]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, values: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Tombstone(_message.Message):
     __slots__ = ["deleted_at_micros", "project", "run", "writers"]
@@ -207,7 +249,7 @@ class Tombstone(_message.Message):
     def __init__(self, project: _Optional[str] = ..., run: _Optional[str] = ..., deleted_at_micros: _Optional[int] = ..., writers: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Writer(_message.Message):
-    __slots__ = ["config", "first_step", "git_commit", "group", "host", "id", "name", "owner", "parent", "project", "resume_step", "run", "skew_micros", "started_at_micros", "unpickled_at_micros", "user", "versions"]
+    __slots__ = ["config", "first_step", "git_commit", "group", "host", "id", "name", "notes", "owner", "parent", "project", "resume_step", "run", "skew_micros", "started_at_micros", "tags", "unpickled_at_micros", "user", "versions"]
     class VersionsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -222,6 +264,7 @@ class Writer(_message.Message):
     HOST_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     PARENT_FIELD_NUMBER: _ClassVar[int]
     PROJECT_FIELD_NUMBER: _ClassVar[int]
@@ -229,6 +272,7 @@ class Writer(_message.Message):
     RUN_FIELD_NUMBER: _ClassVar[int]
     SKEW_MICROS_FIELD_NUMBER: _ClassVar[int]
     STARTED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
     UNPICKLED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     VERSIONS_FIELD_NUMBER: _ClassVar[int]
@@ -239,6 +283,7 @@ class Writer(_message.Message):
     host: str
     id: str
     name: str
+    notes: str
     owner: str
     parent: str
     project: str
@@ -246,13 +291,15 @@ class Writer(_message.Message):
     run: str
     skew_micros: int
     started_at_micros: int
+    tags: _containers.RepeatedScalarFieldContainer[str]
     unpickled_at_micros: int
     user: str
     versions: _containers.ScalarMap[str, str]
-    def __init__(self, id: _Optional[str] = ..., project: _Optional[str] = ..., run: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., config: _Optional[str] = ..., started_at_micros: _Optional[int] = ..., resume_step: _Optional[int] = ..., parent: _Optional[str] = ..., user: _Optional[str] = ..., host: _Optional[str] = ..., git_commit: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., first_step: _Optional[int] = ..., unpickled_at_micros: _Optional[int] = ..., skew_micros: _Optional[int] = ..., owner: _Optional[str] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., project: _Optional[str] = ..., run: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., config: _Optional[str] = ..., started_at_micros: _Optional[int] = ..., resume_step: _Optional[int] = ..., parent: _Optional[str] = ..., user: _Optional[str] = ..., host: _Optional[str] = ..., git_commit: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., first_step: _Optional[int] = ..., unpickled_at_micros: _Optional[int] = ..., skew_micros: _Optional[int] = ..., owner: _Optional[str] = ..., tags: _Optional[_Iterable[str]] = ..., notes: _Optional[str] = ...) -> None: ...
 
 class WriterRecord(_message.Message):
-    __slots__ = ["deleted_tables", "due_at_micros", "flushed", "has_placeholder", "heard_at_micros", "journal", "losses", "owner", "pages", "parts", "status", "streams", "writer"]
+    __slots__ = ["config_updates", "deleted_tables", "due_at_micros", "flushed", "has_placeholder", "heard_at_micros", "journal", "losses", "owner", "pages", "parts", "status", "streams", "writer"]
+    CONFIG_UPDATES_FIELD_NUMBER: _ClassVar[int]
     DELETED_TABLES_FIELD_NUMBER: _ClassVar[int]
     DUE_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     FLUSHED_FIELD_NUMBER: _ClassVar[int]
@@ -266,6 +313,7 @@ class WriterRecord(_message.Message):
     STATUS_FIELD_NUMBER: _ClassVar[int]
     STREAMS_FIELD_NUMBER: _ClassVar[int]
     WRITER_FIELD_NUMBER: _ClassVar[int]
+    config_updates: _containers.RepeatedCompositeFieldContainer[ConfigUpdate]
     deleted_tables: _containers.RepeatedScalarFieldContainer[str]
     due_at_micros: int
     flushed: int
@@ -279,10 +327,10 @@ class WriterRecord(_message.Message):
     status: WriterStatus
     streams: _containers.RepeatedScalarFieldContainer[str]
     writer: Writer
-    def __init__(self, writer: _Optional[_Union[Writer, _Mapping]] = ..., journal: _Optional[str] = ..., flushed: _Optional[int] = ..., status: _Optional[_Union[WriterStatus, _Mapping]] = ..., heard_at_micros: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., losses: _Optional[_Iterable[_Union[Loss, _Mapping]]] = ..., deleted_tables: _Optional[_Iterable[str]] = ..., owner: _Optional[str] = ..., due_at_micros: _Optional[int] = ..., streams: _Optional[_Iterable[str]] = ..., has_placeholder: bool = ..., pages: _Optional[_Union[Pages, _Mapping]] = ...) -> None: ...
+    def __init__(self, writer: _Optional[_Union[Writer, _Mapping]] = ..., journal: _Optional[str] = ..., flushed: _Optional[int] = ..., status: _Optional[_Union[WriterStatus, _Mapping]] = ..., heard_at_micros: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., losses: _Optional[_Iterable[_Union[Loss, _Mapping]]] = ..., deleted_tables: _Optional[_Iterable[str]] = ..., owner: _Optional[str] = ..., due_at_micros: _Optional[int] = ..., streams: _Optional[_Iterable[str]] = ..., has_placeholder: bool = ..., pages: _Optional[_Union[Pages, _Mapping]] = ..., config_updates: _Optional[_Iterable[_Union[ConfigUpdate, _Mapping]]] = ...) -> None: ...
 
 class WriterStatus(_message.Message):
-    __slots__ = ["clock", "dropped", "end", "episodes", "logged_until", "recorded_at_micros", "skew_micros", "steps", "time_micros", "trained_at_micros"]
+    __slots__ = ["clock", "config_batch", "dropped", "end", "episodes", "logged_until", "recorded_at_micros", "skew_micros", "steps", "time_micros", "trained_at_micros"]
     class DroppedEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -291,6 +339,7 @@ class WriterStatus(_message.Message):
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     CLOCK_FIELD_NUMBER: _ClassVar[int]
+    CONFIG_BATCH_FIELD_NUMBER: _ClassVar[int]
     DROPPED_FIELD_NUMBER: _ClassVar[int]
     END_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
@@ -301,6 +350,7 @@ class WriterStatus(_message.Message):
     TIME_MICROS_FIELD_NUMBER: _ClassVar[int]
     TRAINED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
     clock: int
+    config_batch: int
     dropped: _containers.ScalarMap[str, int]
     end: End
     episodes: int
@@ -310,7 +360,7 @@ class WriterStatus(_message.Message):
     steps: int
     time_micros: int
     trained_at_micros: int
-    def __init__(self, time_micros: _Optional[int] = ..., recorded_at_micros: _Optional[int] = ..., clock: _Optional[int] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., end: _Optional[_Union[End, str]] = ..., skew_micros: _Optional[int] = ..., trained_at_micros: _Optional[int] = ..., logged_until: _Optional[int] = ...) -> None: ...
+    def __init__(self, time_micros: _Optional[int] = ..., recorded_at_micros: _Optional[int] = ..., clock: _Optional[int] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., end: _Optional[_Union[End, str]] = ..., skew_micros: _Optional[int] = ..., trained_at_micros: _Optional[int] = ..., logged_until: _Optional[int] = ..., config_batch: _Optional[int] = ...) -> None: ...
 
 class End(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []

@@ -39,10 +39,11 @@ class Ack(_message.Message):
     def __init__(self, number: _Optional[int] = ..., refusal: _Optional[str] = ..., undeclared: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Batch(_message.Message):
-    __slots__ = ["amendments", "annotations", "clock", "episodes", "finals", "messages", "metrics", "number", "qtable_chunks", "status", "steps", "streams"]
+    __slots__ = ["amendments", "annotations", "clock", "config_updates", "episodes", "finals", "messages", "metrics", "number", "qtable_chunks", "status", "steps", "streams"]
     AMENDMENTS_FIELD_NUMBER: _ClassVar[int]
     ANNOTATIONS_FIELD_NUMBER: _ClassVar[int]
     CLOCK_FIELD_NUMBER: _ClassVar[int]
+    CONFIG_UPDATES_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
     FINALS_FIELD_NUMBER: _ClassVar[int]
     MESSAGES_FIELD_NUMBER: _ClassVar[int]
@@ -55,6 +56,7 @@ class Batch(_message.Message):
     amendments: _containers.RepeatedCompositeFieldContainer[_rollouts_pb2.Amendment]
     annotations: _containers.RepeatedCompositeFieldContainer[_rollouts_pb2.Annotation]
     clock: _containers.RepeatedCompositeFieldContainer[_clock_pb2.ClockSamples]
+    config_updates: _runs_pb2.ConfigUpdates
     episodes: _containers.RepeatedCompositeFieldContainer[_rollouts_pb2.Episodes]
     finals: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Finals]
     messages: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Messages]
@@ -64,7 +66,7 @@ class Batch(_message.Message):
     status: _runs_pb2.WriterStatus
     steps: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Steps]
     streams: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Stream]
-    def __init__(self, number: _Optional[int] = ..., status: _Optional[_Union[_runs_pb2.WriterStatus, _Mapping]] = ..., streams: _Optional[_Iterable[_Union[_steps_pb2.Stream, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[_steps_pb2.Steps, _Mapping]]] = ..., finals: _Optional[_Iterable[_Union[_steps_pb2.Finals, _Mapping]]] = ..., episodes: _Optional[_Iterable[_Union[_rollouts_pb2.Episodes, _Mapping]]] = ..., annotations: _Optional[_Iterable[_Union[_rollouts_pb2.Annotation, _Mapping]]] = ..., messages: _Optional[_Iterable[_Union[_steps_pb2.Messages, _Mapping]]] = ..., metrics: _Optional[_Iterable[_Union[_metrics_pb2.Metrics, _Mapping]]] = ..., qtable_chunks: _Optional[_Iterable[_Union[_qtables_pb2.QTableChunk, _Mapping]]] = ..., clock: _Optional[_Iterable[_Union[_clock_pb2.ClockSamples, _Mapping]]] = ..., amendments: _Optional[_Iterable[_Union[_rollouts_pb2.Amendment, _Mapping]]] = ...) -> None: ...
+    def __init__(self, number: _Optional[int] = ..., status: _Optional[_Union[_runs_pb2.WriterStatus, _Mapping]] = ..., streams: _Optional[_Iterable[_Union[_steps_pb2.Stream, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[_steps_pb2.Steps, _Mapping]]] = ..., finals: _Optional[_Iterable[_Union[_steps_pb2.Finals, _Mapping]]] = ..., episodes: _Optional[_Iterable[_Union[_rollouts_pb2.Episodes, _Mapping]]] = ..., annotations: _Optional[_Iterable[_Union[_rollouts_pb2.Annotation, _Mapping]]] = ..., messages: _Optional[_Iterable[_Union[_steps_pb2.Messages, _Mapping]]] = ..., metrics: _Optional[_Iterable[_Union[_metrics_pb2.Metrics, _Mapping]]] = ..., qtable_chunks: _Optional[_Iterable[_Union[_qtables_pb2.QTableChunk, _Mapping]]] = ..., clock: _Optional[_Iterable[_Union[_clock_pb2.ClockSamples, _Mapping]]] = ..., amendments: _Optional[_Iterable[_Union[_rollouts_pb2.Amendment, _Mapping]]] = ..., config_updates: _Optional[_Union[_runs_pb2.ConfigUpdates, _Mapping]] = ...) -> None: ...
 
 class CreateTokenRequest(_message.Message):
     __slots__ = ["token"]
@@ -99,6 +101,18 @@ class DeleteResponse(_message.Message):
     size_bytes: int
     writers_skipped: int
     def __init__(self, files: _Optional[int] = ..., size_bytes: _Optional[int] = ..., writers_skipped: _Optional[int] = ...) -> None: ...
+
+class EditRequest(_message.Message):
+    __slots__ = ["edit", "run"]
+    EDIT_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    edit: _runs_pb2.Edit
+    run: RunKey
+    def __init__(self, run: _Optional[_Union[RunKey, _Mapping]] = ..., edit: _Optional[_Union[_runs_pb2.Edit, _Mapping]] = ...) -> None: ...
+
+class EditResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
 
 class Filter(_message.Message):
     __slots__ = ["any_of", "column", "start", "stop"]

@@ -37,6 +37,11 @@ class RollbookServiceStub(object):
                 request_serializer=rollbook_dot_v1_dot_service__pb2.VerifyRequest.SerializeToString,
                 response_deserializer=rollbook_dot_v1_dot_service__pb2.VerifyResponse.FromString,
                 )
+        self.Edit = channel.unary_stream(
+                '/rollbook.v1.RollbookService/Edit',
+                request_serializer=rollbook_dot_v1_dot_service__pb2.EditRequest.SerializeToString,
+                response_deserializer=rollbook_dot_v1_dot_service__pb2.EditResponse.FromString,
+                )
         self.Delete = channel.unary_stream(
                 '/rollbook.v1.RollbookService/Delete',
                 request_serializer=rollbook_dot_v1_dot_service__pb2.DeleteRequest.SerializeToString,
@@ -113,6 +118,14 @@ class RollbookServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Edit(self, request, context):
+        """Changes a run's name, group, tags or notes. It wants the role admin, or the token of the run's user. It ends with
+        INVALID_ARGUMENT if there is no such run, or if a value is wrong or a field unknown.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Delete(self, request, context):
         """Removes a run, or one of its tables. It wants the role admin, or the token of the run's user.
         """
@@ -184,6 +197,11 @@ def add_RollbookServiceServicer_to_server(servicer, server):
                     servicer.Verify,
                     request_deserializer=rollbook_dot_v1_dot_service__pb2.VerifyRequest.FromString,
                     response_serializer=rollbook_dot_v1_dot_service__pb2.VerifyResponse.SerializeToString,
+            ),
+            'Edit': grpc.unary_stream_rpc_method_handler(
+                    servicer.Edit,
+                    request_deserializer=rollbook_dot_v1_dot_service__pb2.EditRequest.FromString,
+                    response_serializer=rollbook_dot_v1_dot_service__pb2.EditResponse.SerializeToString,
             ),
             'Delete': grpc.unary_stream_rpc_method_handler(
                     servicer.Delete,
@@ -298,6 +316,23 @@ class RollbookService(object):
         return grpc.experimental.unary_stream(request, target, '/rollbook.v1.RollbookService/Verify',
             rollbook_dot_v1_dot_service__pb2.VerifyRequest.SerializeToString,
             rollbook_dot_v1_dot_service__pb2.VerifyResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Edit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/rollbook.v1.RollbookService/Edit',
+            rollbook_dot_v1_dot_service__pb2.EditRequest.SerializeToString,
+            rollbook_dot_v1_dot_service__pb2.EditResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -62,7 +62,7 @@ def encode_segment(writer: runs_pb2.Writer, path: Path) -> Encoded | None:
         waiting = list(rows_by_part(writer, map(noted, replay(segment, replayed))))
         numbers = [frame.number for frame in segment.frames() if frame.kind != FrameKind.HELLO]
     is_whole = seen and [number for number, _ in seen] == numbers == list(range(numbers[0], numbers[-1] + 1))
-    if not is_whole or segment.damage or replayed.has_placeholder or not seen[-1][1]:
+    if not is_whole or segment.damage or replayed.has_placeholder or replayed.config_updates or not seen[-1][1]:
         return None
     return Encoded(numbers[0] - 1, list(_parts(writer, waiting)), list(replayed.streams))
 

@@ -14,7 +14,7 @@ from rollbook._base.errors import Forbidden, RollbookError
 from rollbook._base.times import SKEW_MICROS, now_micros
 from rollbook._log.disk import is_full
 from rollbook._log.locks import Locked
-from rollbook._protocol.batches import DecodedMessage, check_status, check_writer, decode_batch
+from rollbook._protocol.batches import DecodedMessage, check_config_updates, check_status, check_writer, decode_batch
 from rollbook._protocol.fields import STORED_FIELDS, check_known
 from rollbook._protocol.tables import SPECS, ColumnType
 from rollbook._protocol.wire import Malformed
@@ -279,4 +279,5 @@ def _validated(request: service_pb2.RecordRequest, payload: bytes, journal: Jour
         raise Malformed("this writer has ended; record with a new writer id")
     check_known(request, payload)
     check_status(request.batch.status)
+    check_config_updates(request.batch)
     return list(decode_batch(request.batch))

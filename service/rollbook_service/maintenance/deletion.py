@@ -1,6 +1,6 @@
 """Removes runs and tables from a store, and keeps a deleted run from coming back.
 
-Deleting a run writes its tombstone first, and then removes its journals, its parts and, last, its records. The
+Deleting a run writes its tombstone first, and then removes its journals, parts and edits and, last, its records. The
 tombstone stays for good. Deleting a table takes its parts out of each writer's record, and then removes the files.
 It leaves no tombstone, so rows that arrive later are stored.
 """
@@ -19,7 +19,7 @@ from rollbook._log.locks import Locked, last_holder
 from rollbook._log.segments import LOCK_NAME, Log, segments
 from rollbook._protocol.tables import STORED_TABLES
 from rollbook._store import pages
-from rollbook._store.store import Store, folder_of, is_buried, writer_of
+from rollbook._store.store import RunFolder, Store, folder_of, is_buried, writer_of
 from rollbook._transport.interface import TurnedAway
 from rollbook.v1 import runs_pb2, service_pb2
 
@@ -58,7 +58,7 @@ def delete(store: Store, request: service_pb2.DeleteRequest) -> service_pb2.Dele
             response.files += 1
     if records and not request.dry_run:
         _with_room(store, files, lambda: _bury(store, records))
-        _remove(store, files)
+        _remove(store, [*files, *store.files.walk(RunFolder.of(key.project, key.run).edits)])
         for record in records:
             _remove_journal(store, store.journal_of(record))
             remove_writer(store, record.writer)

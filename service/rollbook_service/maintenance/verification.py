@@ -20,9 +20,10 @@ from rollbook._reading.states import HALF_DELETED, WRITERS_LOST, lost_workers
 from rollbook._reading.stored_run import utc
 from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.writers import StoredWriter
+from rollbook._store.edits import read_edits
 from rollbook._store.episode_range import episode_range
 from rollbook._store.files import Files, StoreUnavailable
-from rollbook._store.store import Store, folder_of, is_buried, writer_of
+from rollbook._store.store import RunFolder, Store, folder_of, is_buried, writer_of
 from rollbook.v1 import runs_pb2, service_pb2
 from rollbook_service.maintenance.row_checks import mismatches
 
@@ -40,6 +41,8 @@ def verify(
         yield from _check_ownerless(store, run.project or None)
         return
     unflushed = unflushed or Unflushed(store, tell=lambda _: None)  # the findings say it
+    _, unreadable = read_edits(store, RunFolder.of(run.project, run.id), store.keys_of_runs(run.project, run.id))
+    yield from (service_pb2.VerifyResponse(kind="damage", detail=detail) for detail in unreadable)
     # Listed before the records are read: a part that is flushed in between is then in its record, or beyond it.
     unlisted = _parts(store.run_files(runs_pb2.Writer(project=run.project, run=run.id), STORED_TABLES))
     for key in store.record_keys(run.project, run.id):

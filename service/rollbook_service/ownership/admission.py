@@ -39,6 +39,7 @@ def completed(first: runs_pb2.Writer, later: runs_pb2.Writer) -> runs_pb2.Writer
     writer.CopyFrom(later)
     writer.MergeFrom(first)
     writer.owner = first.owner
+    writer.tags[:] = first.tags or later.tags  # merging has joined the two lists
     return writer
 
 

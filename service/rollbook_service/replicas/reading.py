@@ -68,12 +68,16 @@ def _opened(folder: Path, stack: contextlib.ExitStack) -> list[SegmentReader]:
 def _abridged(segment: SegmentReader, tables: Collection[str]) -> bytes | None:
     """The segment with only those tables' rows. None if it is damaged, which its reader should see."""
     frames = [frame for frame in segment.frames() if frame.kind != FrameKind.HELLO]
-    last = max((frame.offset for frame in frames if frame.kind == FrameKind.BATCH), default=0)
     unwanted = [table.batch_field for table in SPECS.values() if table.name not in tables]
+    # A run's summary needs the last batch, and the one with the config updates.
+    batches = [frame for frame in frames if frame.kind == FrameKind.BATCH]
+    newest = segment.payload(batches[-1]) if batches and not tables else None
+    config_batch = service_pb2.RecordRequest.FromString(newest or b"").batch.status.config_batch
     kept = []
     for frame in frames:
         is_batch = frame.kind == FrameKind.BATCH
-        payload = b"" if is_batch and not tables and frame.offset != last else segment.payload(frame)
+        is_needed = not is_batch or tables or frame is batches[-1] or frame.number == config_batch
+        payload = segment.payload(frame) if is_needed else b""
         if payload is None:
             return None
         if is_batch and payload:

@@ -23,6 +23,7 @@ _ROLES = {
         "Verify": (READ, "verify runs"),
         "ReadJournal": (READ, "read a journal"),
         "ListReplicas": (READ, "list replicas"),
+        "Edit": (WRITE, "edit runs"),
         "Delete": (WRITE, "delete runs"),
         "Abandon": (ADMIN, "abandon a journal"),
     }.items()

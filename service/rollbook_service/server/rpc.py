@@ -10,7 +10,9 @@ import grpc
 
 from rollbook._base.errors import BadQuery, Forbidden, RollbookError
 from rollbook._catalog.source import StoreSource
+from rollbook._protocol.fields import unknown_field
 from rollbook._reading.unflushed import Unflushed
+from rollbook._store.edits import write_edit
 from rollbook._store.files import StoreUnavailable
 from rollbook._store.store import Store
 from rollbook._transport.interface import CallFailed
@@ -71,6 +73,7 @@ class Methods:
             "ListRuns": (self._list_runs, self._read_threads),
             "Scan": (self._scan, self._read_threads),
             "Verify": (_once(self._verify), self._maintenance_threads),
+            "Edit": (_once(self._edit), self._changing_threads),
             "Delete": (_once(self._delete), self._changing_threads),
             "ListReplicas": (_once(self._list_replicas), self._maintenance_threads),
             "Abandon": (_once(self._abandon), self._changing_threads),
@@ -138,6 +141,13 @@ class Methods:
         _need_projects(call, keys)
         for key in keys:
             yield from verification.verify(self._store, key) if self._cluster is None else self._cluster.verify(key)
+
+    def _edit(self, request: service_pb2.EditRequest, call: _Call) -> Iterator[service_pb2.EditResponse]:
+        check_change(self._store, call.caller, request.run.project, request.run.id, "edit")
+        if (complaint := unknown_field(request)) is not None:
+            raise BadQuery(complaint)
+        write_edit(self._store, request)
+        yield service_pb2.EditResponse()
 
     def _delete(self, request: service_pb2.DeleteRequest, call: _Call) -> Iterator[service_pb2.DeleteResponse]:
         if not call.caller.name:  # a token that many hold is nobody's
