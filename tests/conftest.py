@@ -23,6 +23,7 @@ def _own_environment(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("ROLLBOOK_") and name not in _KEPT]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("ROLLBOOK_SPOOL", str(tmp_path / "spool"))
+    monkeypatch.setenv("ROLLBOOK_QUIET", "1")  # so that anything on standard error is a complaint
     monkeypatch.chdir(tmp_path)
 
 

@@ -20,6 +20,7 @@ from rollbook._episodes.summary import Summary
 from rollbook._protocol import qtable
 from rollbook._writer import lifecycle, log_call
 from rollbook._writer.clock import GIVEN, TRAINER
+from rollbook._writer.greeting import greet, live_card
 from rollbook._writer.progress import show_progress
 from rollbook._writer.run_config import RunConfig
 from rollbook._writer.session import Session
@@ -53,6 +54,8 @@ def init(
     tensorboard: str | os.PathLike[str] | None = None,
 ) -> "Run":
     """Start recording a run, or join one. It does not wait for a server.
+
+    It prints one line on standard error, with where the run goes and how to see it, unless `ROLLBOOK_QUIET` is 1.
 
     Args:
         project: A named collection of runs.
@@ -96,6 +99,7 @@ def init(
     if progress:
         show_progress(session)
     session.start()
+    greet(settings)
     if logdir is not None:
         session.before_flush = Follower(session, logdir).catch_up
     return Run(session)
@@ -118,6 +122,9 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<rollbook.Run {self.name!r} of {self.project!r} at {self._session.settings.address}>"
+
+    def _repr_html_(self) -> str:
+        return live_card(self._session, self.config)
 
     def __enter__(self) -> "Run":
         return self

@@ -18,6 +18,7 @@ def test_the_demo_learns_and_what_it_suggests_runs(tmp_path, capsys):
     program = Path(sys.executable).with_name("rollbook")
     # Settings for the user's own jobs must not send the demo elsewhere, merge its runs or switch it off.
     theirs = {"ROLLBOOK_URL": "elsewhere", "ROLLBOOK_RUN_ID": "theirs", "ROLLBOOK_MODE": "disabled", "PATH": os.defpath}
+    theirs["ROLLBOOK_QUIET"] = ""
     done = subprocess.run([program, "demo"], capture_output=True, text=True, env=os.environ | theirs)
     assert (done.returncode, done.stderr) == (0, "")
     late = duckdb.sql(

@@ -12,13 +12,15 @@ from rollbook._base.arguments import check_choice, check_text
 from rollbook._base.errors import BadQuery, NotFound, RollbookError
 from rollbook._base.labels import check_tag
 from rollbook._catalog.source import StoreSource
+from rollbook._reading.cards import MOST_ROWS, book_card
 from rollbook._reading.remote import RemoteSource
 from rollbook._reading.rollout import Rollout
 from rollbook._reading.rollouts import Rollouts
 from rollbook._reading.source import Source, find_runs
-from rollbook._reading.stored_run import STATES, StoredRun, listed, state_name
+from rollbook._reading.stored_run import STATES, StoredRun, listed, overview, state_name
 from rollbook._store.store import Store
 from rollbook._transport.address import DEFAULT_FOLDER, parse_address
+from rollbook.v1.service_pb2 import ListRunsRequest
 
 
 def open(url: str | os.PathLike[str] | None = None, *, project: str | None = None, token: str | None = None) -> "Book":
@@ -68,6 +70,11 @@ class Book:
 
     def __repr__(self) -> str:
         return f"<rollbook.Book of {self._where}>"
+
+    def _repr_html_(self) -> str:
+        runs, counts = self._source.runs(ListRunsRequest(project=self._project, newest=MOST_ROWS))
+        newest = [overview(StoredRun(self._source, run)) for run in reversed(runs)]
+        return book_card(self._where, newest, sum(counts.values()) or len(runs))
 
     def runs(self, *, group: str | None = None, state: str | None = None, tag: str | None = None) -> list[StoredRun]:
         """In order of start."""

@@ -56,6 +56,12 @@ class EpisodeSteps:
         ]
         return rows
 
+    def head(self, columns: Sequence[str], stop: int) -> Iterable[pa.Table]:
+        """Those columns of the steps before `stop`. However often it is called, it never reads the rest."""
+        if self._tables is not None:
+            return self._scan(columns, slice(0, stop))
+        return (piece.select(columns).filter(pc.less(piece["t"], stop)) for piece in self.rows.pieces["steps"])
+
     @cached_property
     def _cut(self) -> dict[tuple[str, int], pa.Table]:
         """The row of `episodes` of each life that was truncated."""

@@ -13,6 +13,7 @@ import numpy as np
 from rollbook._base.errors import NotFound
 from rollbook._columns import codec, unpack
 from rollbook._protocol.tables import ID_COLUMNS, VALUE_COLUMNS
+from rollbook._reading.cards import rollout_card
 from rollbook._reading.episode_rows import EpisodeRows
 from rollbook._reading.episode_steps import EpisodeSteps
 from rollbook._reading.filters import check_columns
@@ -87,6 +88,9 @@ class Rollout:
 
     def __repr__(self) -> str:
         return f"<rollbook.Rollout: episode {self.episode} of {self.stream}, {len(self)} steps>"
+
+    def _repr_html_(self) -> str:
+        return rollout_card(self.run, self._steps)
 
     def __len__(self) -> int:
         return self._steps.length

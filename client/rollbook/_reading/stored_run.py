@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from rollbook._base.errors import Damaged, NotFound, warn
 from rollbook._columns import codec
+from rollbook._reading.cards import run_card
 from rollbook._reading.configs import config_changes
 from rollbook._reading.editing import UNCHANGED, Unchanged, edit_run
 from rollbook._reading.episode_rows import fetch_only
@@ -53,6 +54,10 @@ class StoredRun:
 
     def __repr__(self) -> str:
         return f"<rollbook.StoredRun {self.name!r} of {self.project!r}, id {self.id!r}>"
+
+    def _repr_html_(self) -> str:
+        self._current()
+        return run_card(overview(self), self.notes, self.config)
 
     @cached_property
     def started_at(self) -> datetime.datetime:

@@ -48,13 +48,14 @@ def command(url: str) -> None:
 
 @contextlib.contextmanager
 def _own_settings() -> Iterator[None]:
-    """A run id in the user's environment would make the three seeds one run."""
-    run_id = os.environ.pop("ROLLBOOK_RUN_ID", None)
+    """A run id in the user's environment would make the three seeds one run, and `init` would name a passing server."""
+    saved = {name: os.environ.pop(name) for name in ("ROLLBOOK_RUN_ID", "ROLLBOOK_QUIET") if name in os.environ}
+    os.environ["ROLLBOOK_QUIET"] = "1"
     try:
         yield
     finally:
-        if run_id is not None:
-            os.environ["ROLLBOOK_RUN_ID"] = run_id
+        del os.environ["ROLLBOOK_QUIET"]
+        os.environ.update(saved)
 
 
 def _unused_group(folder: Path) -> str:

@@ -59,7 +59,9 @@ def command(
 def _describe_run(run: StoredRun, superseded: bool) -> dict[str, Any]:
     streams = run.scan("streams", columns=[*_STREAM_COLUMNS, "created_at"], superseded=superseded).read_all()
     return overview(run) | {
+        "notes": run.notes,
         "config": run.config,
+        "config_changes": run.config_changes,
         "writers": run.writers,
         "streams": streams.sort_by("created_at").select(_STREAM_COLUMNS).to_pylist(),
         "phases": statistics.by_phase(run, superseded),
@@ -75,14 +77,18 @@ def _print_run(run: dict[str, Any]) -> None:
     output.print_line(run["name"], bold=True)
     rows = f"{output.counted(run['steps'], 'step')}, {output.counted(run['episodes'], 'episode')}"
     facts = {name: run[name] for name in ("id", "project", "group", "user")} | {
+        "tags": ", ".join(run["tags"]),
         "state": f"{run['state']}, last heard {output.age_text(run['heard_at'])}",
         "started": f"{run['started_at']:%Y-%m-%d %H:%M:%S} UTC",
         "recorded": f"{rows}, {output.size_text(run['size_bytes'])}",
         "dropped": output.drops_text(run["dropped"]) or "nothing",
     }
     output.print_table((), [fact for fact in facts.items() if fact[1]], indent=_INDENT)
+    _print_section("Notes", (), [[line] for line in run["notes"].splitlines()])
     config = [(key, "null" if value is None else value) for key, value in run["config"].items()]
     _print_section("Config", (), config)
+    for change in run["config_changes"]:
+        _print_config_change(change)
     _print_records(
         "Streams",
         run["streams"],
@@ -93,6 +99,19 @@ def _print_run(run: dict[str, Any]) -> None:
     _print_records("Metrics", run["metrics"])
     versions = [saved | {"saved_at": f"{saved['saved_at']:%Y-%m-%d %H:%M:%S} UTC"} for saved in run["qtables"]]
     _print_records("Q-tables", [saved | {"agent": output.value_text(saved["agent"])} for saved in versions])
+
+
+def _print_config_change(change: dict[str, Any]) -> None:
+    def cell(entries: dict[str, Any], key: str) -> Any:
+        return (
+            "(not set)" if key not in entries else "null" if entries[key] is None else output.value_text(entries[key])
+        )
+
+    before, after = change["before"], change["after"]
+    resumed = "" if change["resume_step"] is None else f", resumed from step {change['resume_step']:,}"
+    title = f"Config of the attempt of {change['started_at']:%Y-%m-%d %H:%M:%S} UTC{resumed}"
+    rows = [(key, cell(before, key), cell(after, key)) for key in before | after]
+    _print_section(title, ("key", "before", "after"), rows)
 
 
 def _print_scores(phases: list[dict[str, Any]]) -> None:

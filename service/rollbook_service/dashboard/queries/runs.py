@@ -7,6 +7,7 @@ from rollbook._base.times import now_micros
 from rollbook._book.book import source_of
 from rollbook._reading.stored_run import overview
 from rollbook.v1 import service_pb2
+from rollbook_service.dashboard.queries import config_changes
 from rollbook_service.dashboard.queries.arguments import Arguments
 from rollbook_service.dashboard.queries.values import as_texts
 
@@ -32,7 +33,9 @@ def details(book: Book, arguments: Arguments) -> dict[str, Any]:
     streams = run.scan("streams", columns=[*described, "created_at"]).read_all().sort_by("created_at")
     writers = run.writers
     return _overview(run) | {
+        "notes": run.notes,
         "config": as_texts(run.config),
+        "config_changes": config_changes.listing(run),
         "streams": streams.select(described)[:_MOST_LISTED].to_pylist(),
         "stream_count": streams.num_rows,
         "writers": [writer | {"config": None} for writer in writers[:_MOST_LISTED]],

@@ -1,4 +1,4 @@
-// One run's facts: its config, its drops, its streams and its writers.
+// One run's facts: its tags and notes, its config, its drops, its streams and its writers.
 
 import { Query } from "./api.js";
 import { h, render } from "./dom.js";
@@ -16,12 +16,13 @@ export function detailsView(root, signal) {
   return draw;
 }
 
-function details(run, { config, streams, stream_count, writers, writer_count }) {
+function details(run, { tags, notes, config, config_changes: changes, streams, stream_count, writers, writer_count }) {
   const section = (title, ...content) => h("section", { class: "card padded", key: title }, h("h2", {}, title), content);
   const rest = (listed, all) => listed.length < all && h("p", { class: "muted" }, `These are the first ${listed.length} of ${count(all)}. rollbook sql lists them all.`);
   const overview = [
     ["Id", run.id],
     ["User", run.user],
+    tags.length > 0 && ["Tags", h("span", { class: "run-tags" }, tags.map((tag) => h("span", { class: "badge" }, tag)))],
     ["Started", moment(run.started_at)],
     ["Took", duration(run.heard_at - run.started_at)],
     ["Steps", count(run.steps)],
@@ -46,10 +47,21 @@ function details(run, { config, streams, stream_count, writers, writer_count }) 
     ["Resumed from", (writer) => writer.resume_step != null && count(writer.resume_step), "figure"],
     ["Versions", (writer) => Object.entries(writer.versions).map((pair) => pair.join(" ")).join(", "), "muted"],
   ];
+  const setting = (text) => text ?? h("span", { class: "muted" }, "(not set)");
+  const changeColumns = [
+    ["Attempt started", (change) => moment(change.started_at)],
+    ["Resumed from", (change) => change.resume_step != null && count(change.resume_step), "figure"],
+    ["Key", (change) => change.key, "code"],
+    ["Before", (change) => setting(change.before), "code"],
+    ["After", (change) => setting(change.after), "code"],
+  ];
+  const moreChanges = changes.rows.length < changes.count && h("p", { class: "muted" }, `These are the first ${changes.rows.length} of ${count(changes.count)}. rollbook show lists them all.`);
   return [
     h("div", { class: "card padded", key: "facts" }, facts(overview)),
+    notes !== "" && section("Notes", h("p", { class: "run-notes" }, notes)),
     run.dropped.length > 0 && section("What could not be recorded", facts(run.dropped.map(([reason, times]) => [reason, count(times)]), "pairs")),
     section("Config", config.length ? facts(config, "pairs") : h("p", { class: "muted" }, "None. Pass config= to rollbook.init to keep one.")),
+    changes.count > 0 && section("What later attempts changed in the config", table(changeColumns, changes.rows), moreChanges),
     streams.length > 0 && section("Streams", table(streamColumns, streams), rest(streams, stream_count)),
     section("Writers", table(writerColumns, writers), rest(writers, writer_count)),
   ];

@@ -15,7 +15,7 @@ export const keyOf = (run) => [run.project, run.id];
 export const keyText = (run) => JSON.stringify(keyOf(run));
 
 /** Changes whenever one of the runs has something new to read. */
-export const versionOf = (runs) => runs.map((run) => `${run.state} ${run.heard_at} ${run.size_bytes}`).join();
+export const versionOf = (runs) => runs.map((run) => `${run.state} ${run.heard_at} ${run.size_bytes} ${run.edited_at}`).join();
 
 export async function watch(onChange) {
   let warned = [];
