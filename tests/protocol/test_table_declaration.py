@@ -32,7 +32,7 @@ def column_fields(message):
 
 
 def test_every_table_of_a_batch_is_declared():
-    assert {table.batch_field for table in SPECS.values()} == set(BATCH_FIELDS) - {"number", "status"}
+    assert {table.batch_field for table in SPECS.values()} == set(BATCH_FIELDS) - {"number", "status", "config_updates"}
 
 
 @pytest.mark.parametrize("table", SPECS.values(), ids=SPECS)
