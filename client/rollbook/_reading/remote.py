@@ -14,7 +14,7 @@ from rollbook.v1 import runs_pb2, service_pb2, service_pb2_grpc
 
 WARNING = "rollbook-warning-bin"  # metadata: what the answer lacks
 DAMAGED = "rollbook-damaged", "1"  # metadata: the call failed on a damaged file
-_VERBS = {"Delete": "delete from", "Abandon": "abandon through"}
+_VERBS = {"Edit": "edit through", "Delete": "delete from", "Abandon": "abandon through"}
 
 
 class RemoteSource:
@@ -42,6 +42,9 @@ class RemoteSource:
                 piece, received = b"".join(received), []
                 yield pa.ipc.open_stream(piece).read_all()
 
+    def edit(self, request: service_pb2.EditRequest) -> None:
+        list(self.call("Edit", request))
+
     def call(self, method: str, request: Any) -> Iterator[Any]:
         """The responses of any method that streams them."""
         # A channel for each call: a kept one would answer from its backoff after the server has come back.
@@ -57,6 +60,8 @@ class RemoteSource:
                 if failure.code == grpc.StatusCode.INVALID_ARGUMENT:
                     raise BadQuery(str(failure)) from None
                 remedy = "; is `rollbook serve` running there?" if failure.code == grpc.StatusCode.UNAVAILABLE else ""
+                if failure.code == grpc.StatusCode.UNIMPLEMENTED:
+                    remedy = "; if that is a Rollbook server, upgrade it"
                 verb = _VERBS.get(method, "manage tokens through" if "Token" in method else "read from")
                 metadata: Any = error.trailing_metadata() or ()
                 kind = Damaged if DAMAGED in dict(metadata).items() else RollbookError

@@ -20,6 +20,7 @@ from rollbook._reading.states import HALF_DELETED, WRITERS_LOST, lost_workers
 from rollbook._reading.stored_run import utc
 from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.writers import StoredWriter
+from rollbook._store.edits import read_edits
 from rollbook._store.files import Files, StoreUnavailable
 from rollbook._store.part_ranges import footer_ranges, listed_ranges
 from rollbook._store.store import RunFolder, Store, folder_of, is_buried, is_record_key, writer_of
@@ -45,11 +46,13 @@ def verify(
     unlisted = _parts(store.run_files(runs_pb2.Writer(project=run.project, run=run.id), STORED_TABLES))
     try:
         keys = store.record_keys(run.project, run.id)
+        _, unreadable = read_edits(store, RunFolder.of(run.project, run.id), store.keys_of_runs(run.project, run.id))
     except StoreUnavailable:
         raise
     except OSError as error:
         yield service_pb2.VerifyResponse(kind="damage", detail=f"its records cannot be listed: {error}")
         return
+    yield from (service_pb2.VerifyResponse(kind="damage", detail=detail) for detail in unreadable)
     for key in keys:
         own = {part for part in unlisted if writer_of(part) == writer_of(key)}
         unlisted -= own

@@ -40,6 +40,7 @@ def completed(first: runs_pb2.Writer, later: runs_pb2.Writer) -> runs_pb2.Writer
     writer.ClearField("run_user")  # whose the run is was settled when the writer first came
     writer.MergeFrom(first)
     writer.owner = first.owner
+    writer.tags[:] = first.tags or later.tags  # merging has joined the two lists
     return writer
 
 
