@@ -22,7 +22,9 @@ from rollbook._protocol import qtable
 from rollbook._writer import lifecycle, log_call
 from rollbook._writer.clock import GIVEN, TRAINER
 from rollbook._writer.files import calls as file_calls
+from rollbook._writer.greeting import greet, live_card
 from rollbook._writer.progress import show_progress
+from rollbook._writer.run_config import RunConfig
 from rollbook._writer.session import Session
 from rollbook._writer.settings import check_logdir, check_settings
 from rollbook._writer.timer import Timer
@@ -44,6 +46,8 @@ def init(
     id: str | None = None,
     group: str | None = None,
     config: Any = None,
+    tags: Iterable[str] | None = None,
+    notes: str | None = None,
     resume_step: int | None = None,
     url: str | os.PathLike[str] | None = None,
     token: str | None = None,
@@ -55,6 +59,8 @@ def init(
 ) -> "Run":
     """Start recording a run, or join one. It does not wait for a server.
 
+    It prints one line on standard error, with where the run goes and how to see it, unless `ROLLBOOK_QUIET` is 1.
+
     Args:
         project: A named collection of runs.
         name: What people call the run; by default its id.
@@ -63,6 +69,8 @@ def init(
         group: Names the runs that are seeds of one experiment.
         config: Any mapping or config object: a dataclass, or one of argparse, OmegaConf, pydantic, attrs, absl or
             ml_collections. Secrets are masked; see docs/configs.md.
+        tags: Up to 64 short labels to find the run by. A single string is one tag.
+        notes: Free text about the run, of up to 16 KiB.
         resume_step: The checkpoint that this process starts from. It sets the clock, and readers hide what earlier
             attempts recorded beyond it.
         url: A folder, `grpc://host:port`, `grpcs://host:port` or `host:port`. By default `ROLLBOOK_URL`, or
@@ -74,15 +82,17 @@ def init(
         progress: Keep a status line on standard error, if that is a terminal: episodes, steps, steps/s and score.
         hooks: Install the hooks that store the rest of a run at exit and on SIGTERM, and that watch forks. Without
             them, every process must call `finish` itself; see docs/process.md.
-        tensorboard: The folder in which the trainer writes TensorBoard's event files. The scalars that are written in
-            it or below it from now on are logged too; see docs/trainers/tensorboard.md.
+        tensorboard: The folder in which the trainer writes TensorBoard's event files. The scalars, histograms, images
+            and text that are written in it or below it from now on are logged too; see docs/trainers/tensorboard.md.
 
     Raises:
         TypeError, ValueError: An argument is wrong.
         RollbookError: `url` is a folder that cannot be a store, or `tensorboard` lacks its extra.
     """
     check_flag(progress, "progress")
-    settings = check_settings(project, name, id, group, config, resume_step, url, token, mode, strict, hooks)
+    settings = check_settings(
+        project, name, id, group, config, resume_step, url, token, mode, strict, hooks, tags, notes
+    )
     logdir = None if tensorboard is None else check_logdir(tensorboard)
     if settings.mode == "disabled":
         logdir = None
@@ -93,6 +103,7 @@ def init(
     if progress:
         show_progress(session)
     session.start()
+    greet(settings)
     if logdir is not None:
         session.before_flush = Follower(session, logdir).catch_up
     return Run(session)
@@ -115,6 +126,9 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<rollbook.Run {self.name!r} of {self.project!r} at {self._session.settings.address}>"
+
+    def _repr_html_(self) -> str:
+        return live_card(self._session, self.config)
 
     def __enter__(self) -> "Run":
         return self
@@ -142,6 +156,11 @@ class Run:
     @property
     def project(self) -> str:
         return self._session.settings.project
+
+    @property
+    def config(self) -> RunConfig:
+        """A mapping of what `init` was given, as it is stored. Its `update(values)` changes the stored run's too."""
+        return RunConfig(self._given_session)
 
     @property
     def step(self) -> int:

@@ -18,10 +18,11 @@ from rollbook._reading.parts import PartFiles
 from rollbook._reading.placing import Placements
 from rollbook._reading.qtable_versions import first_rows, only_lists
 from rollbook._reading.read_ahead import ReadAhead
-from rollbook._reading.summaries import Summary, read_summary
+from rollbook._reading.summaries import Summary, read_summary, unreadable
 from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.unify import OWNER_COLUMNS, common_layout, conform, recorded_layout
 from rollbook._reading.writers import StoredRows, StoredWriter
+from rollbook._store.files import StoreUnavailable
 from rollbook._store.schemas import table_schema
 from rollbook._store.store import RunFolder, Store, name_for
 from rollbook.v1 import runs_pb2, service_pb2
@@ -76,13 +77,13 @@ class _RunWriters:
                     self._unflushed.missed(writer.record)
                 yield writer
 
-    def logged_at(self, step: int, inits: set[str]) -> set[str]:
-        """The names of the metrics that those writers, or their copies, have at `step`."""
+    def logged_at(self, table: str, step: int, inits: set[str]) -> set[str]:
+        """The names of the metrics, or of the files, that those writers, or their copies, have at `step`."""
         names: set[str] = set()
         at_step = [Condition("step", any_of=pa.array([step], pa.int64()), start=None, stop=None)]
         for lifetime in self.lifetimes:
             if inits & {lifetime.writer.id, lifetime.writer.parent}:
-                for selection in _WriterScan(self, lifetime, "metrics", ["name"], at_step, None).selections():
+                for selection in _WriterScan(self, lifetime, table, ["name"], at_step, None).selections():
                     names.update(name for rows in selection.read(["name"]) for name in rows["name"].to_pylist())
         return names
 
@@ -132,10 +133,15 @@ class FolderSource:
         self._unflushed = unflushed or Unflushed(store)
 
     def summary(
-        self, folder: RunFolder, keys: Iterable[str] | None = None, *, has_tombstone: bool = True
+        self, folder: RunFolder, keys: Collection[str] | None = None, *, has_tombstone: bool = True
     ) -> Summary | None:
-        """One run, from its records. Whoever has just listed the store may pass their `keys`."""
-        keys = self._store.record_keys(*map(name_for, folder)) if keys is None else keys
+        """One run, from its records and edits. Whoever has just listed the store may pass their `keys`."""
+        try:
+            keys = self._store.keys_of_runs(*map(name_for, folder)) if keys is None else keys
+        except StoreUnavailable:
+            raise
+        except OSError as error:
+            return unreadable(folder, error)
         return read_summary(self._store, self._unflushed, folder, keys, self._now(), has_tombstone)
 
     def scan(self, request: service_pb2.ScanRequest) -> Iterator[pa.Table]:
@@ -180,8 +186,10 @@ class FolderSource:
                     later = resumers(lifetime, resumed)
                     beyond = min(later.values(), default=None)
                     scan = _WriterScan(run, lifetime, request.table, columns, conditions, beyond, files=files)
-                    if request.table == "metrics" and beyond is not None:
-                        scan.logged_again = run.logged_at(beyond, {id for id, step in later.items() if step == beyond})
+                    if request.table in ("metrics", "files") and beyond is not None:
+                        scan.logged_again = run.logged_at(
+                            request.table, beyond, {id for id, step in later.items() if step == beyond}
+                        )
                     files.expect(run.first_look(lifetime))
                     scans.append(scan)
 

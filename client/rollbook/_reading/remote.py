@@ -6,14 +6,15 @@ from typing import Any
 import grpc
 import pyarrow as pa
 
-from rollbook._base.errors import BadQuery, RollbookError, warn
+from rollbook._base.errors import BadQuery, Damaged, RollbookError, warn
 from rollbook._reading.source import Listing, asked_for
 from rollbook._transport.address import Address
 from rollbook._transport.channel import call_metadata, failure_of, open_channel
 from rollbook.v1 import runs_pb2, service_pb2, service_pb2_grpc
 
 WARNING = "rollbook-warning-bin"  # metadata: what the answer lacks
-_VERBS = {"Delete": "delete from", "Abandon": "abandon through"}
+DAMAGED = "rollbook-damaged", "1"  # metadata: the call failed on a damaged file
+_VERBS = {"Edit": "edit through", "Delete": "delete from", "Abandon": "abandon through"}
 
 
 class RemoteSource:
@@ -41,6 +42,9 @@ class RemoteSource:
                 piece, received = b"".join(received), []
                 yield pa.ipc.open_stream(piece).read_all()
 
+    def edit(self, request: service_pb2.EditRequest) -> None:
+        list(self.call("Edit", request))
+
     def call(self, method: str, request: Any) -> Iterator[Any]:
         """The responses of any method that streams them."""
         # A channel for each call: a kept one would answer from its backoff after the server has come back.
@@ -56,8 +60,12 @@ class RemoteSource:
                 if failure.code == grpc.StatusCode.INVALID_ARGUMENT:
                     raise BadQuery(str(failure)) from None
                 remedy = "; is `rollbook serve` running there?" if failure.code == grpc.StatusCode.UNAVAILABLE else ""
+                if failure.code == grpc.StatusCode.UNIMPLEMENTED:
+                    remedy = "; if that is a Rollbook server, upgrade it"
                 verb = _VERBS.get(method, "manage tokens through" if "Token" in method else "read from")
-                raise RollbookError(f"cannot {verb} {self._address}: {failure}{remedy}") from None
+                metadata: Any = error.trailing_metadata() or ()
+                kind = Damaged if DAMAGED in dict(metadata).items() else RollbookError
+                raise kind(f"cannot {verb} {self._address}: {failure}{remedy}") from None
 
 
 def _pass_on_warnings(metadata: Any) -> None:

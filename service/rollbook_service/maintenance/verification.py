@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 
 from rollbook._base.errors import Damaged, RollbookError
@@ -20,9 +20,10 @@ from rollbook._reading.states import HALF_DELETED, WRITERS_LOST, lost_workers
 from rollbook._reading.stored_run import utc
 from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.writers import StoredWriter
+from rollbook._store.edits import read_edits
 from rollbook._store.files import Files, StoreUnavailable
 from rollbook._store.part_ranges import footer_ranges, listed_ranges
-from rollbook._store.store import Store, folder_of, is_buried, writer_of
+from rollbook._store.store import RunFolder, Store, folder_of, is_buried, is_record_key, writer_of
 from rollbook.v1 import runs_pb2, service_pb2
 from rollbook_service.maintenance.file_checks import broken_versions
 from rollbook_service.maintenance.row_checks import mismatches
@@ -43,7 +44,16 @@ def verify(
     unflushed = unflushed or Unflushed(store, tell=lambda _: None)  # the findings say it
     # Listed before the records are read: a part that is flushed in between is then in its record, or beyond it.
     unlisted = _parts(store.run_files(runs_pb2.Writer(project=run.project, run=run.id), STORED_TABLES))
-    for key in store.record_keys(run.project, run.id):
+    try:
+        keys = store.record_keys(run.project, run.id)
+        _, unreadable = read_edits(store, RunFolder.of(run.project, run.id), store.keys_of_runs(run.project, run.id))
+    except StoreUnavailable:
+        raise
+    except OSError as error:
+        yield service_pb2.VerifyResponse(kind="damage", detail=f"its records cannot be listed: {error}")
+        return
+    yield from (service_pb2.VerifyResponse(kind="damage", detail=detail) for detail in unreadable)
+    for key in keys:
         own = {part for part in unlisted if writer_of(part) == writer_of(key)}
         unlisted -= own
         try:
@@ -66,7 +76,12 @@ def _check_ownerless(store: Store, project: str | None) -> Iterator[service_pb2.
     files = store.files
     tables = [(name, table) for name in store.projects(project) for table in STORED_TABLES]
     runs = [(name, table, run) for name, table in tables for run in files.names(f"{name}/{table}")]
-    recorded = set(map(folder_of, store.record_keys(project, None)))
+    recorded = {folder_of(key) for key in list(store.unwritten)} | {
+        RunFolder(name, run).records
+        for name in store.projects(project)
+        for run, own in store.record_files_by_run(name).items()
+        if not own or any(map(is_record_key, own))  # one that cannot be listed is reported with its run
+    }
     for name, table, run in runs:
         if f"{name}/_writers/{run}" not in recorded:
             folder = f"{name}/{table}/{run}"
@@ -97,6 +112,10 @@ def _check_writer(store: Store, unflushed: Unflushed, writer: StoredWriter, part
         store.files, unlisted - set(store.unlisted_parts(record) if unlisted and may_be_flushing else ())
     )
     broken = list(filter(None, store.files.map(lambda key: _check_part(store.files, key, listed[key]), listed)))
+    for key, count in Counter(store.part_key(record.writer, part) for part in record.parts).items():
+        if count > 1:
+            cause = f"is listed {count} times by its writer's record and pages, so its rows are read as often"
+            broken.append(("damage", f"{store.files.url(key)} {cause}"))
     yield from broken
     yield from losses
     if segments is None and record.due_at_micros:

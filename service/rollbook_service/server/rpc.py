@@ -1,6 +1,6 @@
 """The gRPC methods that answer one request. They hand all blocking work to threads."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,15 +8,18 @@ from typing import Any
 
 import grpc
 
-from rollbook._base.errors import BadQuery, Forbidden, RollbookError
+from rollbook._base.errors import BadQuery, Damaged, Forbidden, RollbookError
 from rollbook._catalog.source import StoreSource
+from rollbook._protocol.fields import unknown_field
+from rollbook._reading.remote import DAMAGED
 from rollbook._reading.unflushed import Unflushed
+from rollbook._store.edits import write_edit
 from rollbook._store.files import StoreUnavailable
 from rollbook._store.store import Store
 from rollbook._transport.interface import CallFailed
 from rollbook.v1 import service_pb2
 from rollbook_service.access import named_tokens
-from rollbook_service.access.callers import ADMIN, READ, Caller
+from rollbook_service.access.callers import ADMIN, Caller
 from rollbook_service.access.run_owners import check_change
 from rollbook_service.access.scoped import ScopedSource
 from rollbook_service.access.tokens import Tokens
@@ -71,6 +74,7 @@ class Methods:
             "ListRuns": (self._list_runs, self._read_threads),
             "Scan": (self._scan, self._read_threads),
             "Verify": (_once(self._verify), self._maintenance_threads),
+            "Edit": (_once(self._edit), self._changing_threads),
             "Delete": (_once(self._delete), self._changing_threads),
             "ListReplicas": (_once(self._list_replicas), self._maintenance_threads),
             "Abandon": (_once(self._abandon), self._changing_threads),
@@ -121,23 +125,30 @@ class Methods:
             await context.abort(failure.code, str(failure)[:4000])
         except (RollbookError, OSError) as error:
             code = next(code for kind, code in _CODES.items() if isinstance(error, kind))
-            await context.abort(code, str(error)[:4000])
+            await context.abort(code, str(error)[:4000], (DAMAGED,) * isinstance(error, Damaged))
 
     def _list_runs(self, request: service_pb2.ListRunsRequest, call: _Call) -> Iterator[Share]:
         listing = ScopedSource(self.source(call.warnings), call.caller).runs(request)
         yield partial(replies.listing_responses, listing, request.takes_groups)
 
     def _scan(self, request: service_pb2.ScanRequest, call: _Call) -> Iterator[Share]:
-        _need_projects(call, request.runs)
+        call.caller.need_to_read(request.runs)
         yield from replies.scan_shares(self.source(call.warnings).scan_in_shares(request))
 
     def _verify(self, request: service_pb2.VerifyRequest, call: _Call) -> Iterator[service_pb2.VerifyResponse]:
         keys = [request.run]
         if call.caller.projects is not None and not (request.run.project or request.run.id):
             keys = [service_pb2.RunKey(project=project) for project in sorted(call.caller.projects)]
-        _need_projects(call, keys)
+        call.caller.need_to_read(keys)
         for key in keys:
             yield from verification.verify(self._store, key) if self._cluster is None else self._cluster.verify(key)
+
+    def _edit(self, request: service_pb2.EditRequest, call: _Call) -> Iterator[service_pb2.EditResponse]:
+        check_change(self._store, call.caller, request.run.project, request.run.id, "edit")
+        if (complaint := unknown_field(request)) is not None:
+            raise BadQuery(complaint)
+        write_edit(self._store, request)
+        yield service_pb2.EditResponse()
 
     def _delete(self, request: service_pb2.DeleteRequest, call: _Call) -> Iterator[service_pb2.DeleteResponse]:
         if not call.caller.name:  # a token that many hold is nobody's
@@ -157,7 +168,7 @@ class Methods:
         yield from self._cluster.abandon(request.journal)
 
     def _read_journal(self, request: service_pb2.ReadJournalRequest, call: _Call) -> Iterator[Any]:
-        _need_projects(call, request.runs)
+        call.caller.need_to_read(request.runs)
         yield from journal_responses(self._store, request)
 
     def _create_token(self, request: service_pb2.CreateTokenRequest, call: _Call) -> Iterator[Any]:
@@ -177,8 +188,3 @@ class Methods:
 def _once(method: Callable[[Any, _Call], Iterator[Any]]) -> Callable[[Any, _Call], Iterator[Share]]:
     """For a method that takes no turns at the memory, and so is never begun again."""
     return lambda request, call: iter([partial(method, request, call)])
-
-
-def _need_projects(call: _Call, runs: Iterable[service_pb2.RunKey]) -> None:
-    for run in runs:
-        call.caller.need_project(run.project, READ)
