@@ -47,6 +47,15 @@ def check_choice(value: Any, name: str, choices: tuple[str, ...]) -> str:
     return value
 
 
+def check_share(value: Any, name: str, *, may_be_all: bool) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not (0 < float(value) < 1 or (may_be_all and float(value) == 1)):
+        most = "at most" if may_be_all else "below"
+        raise ValueError(f"{name} is a share, so it must be above 0 and {most} 1, not {value!r}")
+    return float(value)
+
+
 def check_flag(value: Any, name: str) -> bool:
     if value is not True and value is not False and type(value).__name__ not in ("bool", "bool_"):
         raise TypeError(f"{name} must be True or False, not {value!r}")

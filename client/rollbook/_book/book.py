@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from rollbook._base.arguments import check_choice, check_text
 from rollbook._base.errors import BadQuery, NotFound, RollbookError
+from rollbook._book.table import run_table
 from rollbook._catalog.source import StoreSource
 from rollbook._reading.remote import RemoteSource
 from rollbook._reading.rollout import Rollout
@@ -93,6 +94,21 @@ class Book:
             projects = listed([run.project for run in matches])
             raise NotFound(f"several projects have a run {id_or_name!r}; choose one as the project: {projects}")
         return StoredRun(self._source, matches[0])
+
+    def table(
+        self, runs: Iterable[StoredRun] | None = None, *, phase: str | None = None, last: float = 0.1
+    ) -> pa.Table:
+        """A row for each of `runs`, or for each run of the book in order of start.
+
+        The columns are `run`, `name`, `group`, `state`, `steps`, `score`, the score's `phase` and `env`, `project`,
+        `config/<key>` and each metric's last value as `metric/<name>`. A config key whose values no one Arrow type
+        holds exactly has the JSON of each.
+
+        Args:
+            phase: Whose episodes give the score; by default `eval` in a run that has a score there, or else `train`.
+            last: The score is the mean over this share of the run's clock, as in `analysis.compare`.
+        """
+        return run_table(self._source, self._project, runs, phase, last)
 
     def sql(self, query: str, *, superseded: bool = False) -> pa.Table:
         """Run a DuckDB query, in this process, over the tables of all these runs and the table `runs`."""

@@ -1,10 +1,9 @@
 """Checks of what an analysis is given."""
 
 from collections.abc import Iterable, Iterator
-from numbers import Real
 from typing import Any
 
-from rollbook._base.arguments import check_choice, check_count
+from rollbook._base.arguments import check_choice, check_count, check_share
 from rollbook._reading.rollout import Rollout
 from rollbook._reading.stored_run import StoredRun, without_damaged
 from rollbook.analysis._bootstrap import STATS, Bootstrap
@@ -27,15 +26,6 @@ def check_runs(runs: Any) -> list[StoredRun]:
         # Two stores may each have a run of one id, and those did not start together.
         found[run.project, run.id, run.started_at] = run
     return without_damaged(list(found.values()))
-
-
-def check_share(value: Any, name: str, *, may_be_all: bool) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number, not {value!r}")
-    if not (0 < float(value) < 1 or (may_be_all and float(value) == 1)):
-        most = "at most" if may_be_all else "below"
-        raise ValueError(f"{name} is a share, so it must be above 0 and {most} 1, not {value!r}")
-    return float(value)
 
 
 def check_bootstrap(stat: Any, ci: Any, resamples: Any, seed: Any) -> Bootstrap:

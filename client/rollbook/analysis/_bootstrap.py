@@ -14,6 +14,7 @@ import numpy as np
 from rollbook._columns.column import Array
 
 STATS = ("iqm", "mean", "median")
+CI, RESAMPLES = 0.95, 50_000  # for final scores, unless the caller chooses others
 _CELLS = 1 << 20  # of the draws that are made at once
 _CACHED_CELLS = 1 << 17  # of the statistics that are ranked at once
 _SMALL_PRODUCT = 1 << 18  # multiplications; for more, OpenBLAS wakes threads that cost more than they save

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from rollbook._reading.stored_run import StoredRun
 from rollbook.analysis._arguments import check_bootstrap
-from rollbook.analysis._bootstrap import STATS
+from rollbook.analysis._bootstrap import CI, RESAMPLES, STATS
 from rollbook.analysis._finals import final_scores
 from rollbook.analysis._groups import Key
 from rollbook.analysis._normalization import Normalize
@@ -22,9 +22,9 @@ def compare(
     by: Key = "group",
     task: Key = None,
     last: float = 0.1,
-    ci: float = 0.95,
+    ci: float = CI,
     seed: int = 0,
-    resamples: int = 50_000,
+    resamples: int = RESAMPLES,
     normalize: Normalize = None,
 ) -> pa.Table:
     """Where each group of runs ends: `group`, `stat`, `value`, `low`, `high` and `n_runs`, sorted.

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from rollbook._measures.configs import differences
 from rollbook._measures.envs import TRANSFORMED, Env
 from rollbook._reading.stored_run import StoredRun
-from rollbook.analysis._configs import differences
 from rollbook.analysis._groups import ENV_ID, Label, Member, config_keys, group_labels, grouped, keys_of, label_text
 
 _NO_ENV_ID = "no env id"

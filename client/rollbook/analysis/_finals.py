@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rollbook._base.arguments import check_share
 from rollbook._base.errors import BadQuery
 from rollbook._columns.column import Array
 from rollbook._measures.measures import Measure, Points
-from rollbook.analysis._arguments import check_runs, check_share
+from rollbook.analysis._arguments import check_runs
 from rollbook.analysis._groups import Label, grouped
 from rollbook.analysis._study import Line, Study
 

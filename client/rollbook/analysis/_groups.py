@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from rollbook._base.arguments import check_text
 from rollbook._base.errors import BadQuery
+from rollbook._measures.configs import flattened, value_text
 from rollbook._measures.envs import Env
 from rollbook._reading.stored_run import StoredRun, listed
-from rollbook.analysis._configs import flattened, value_text
 
 Label = str | int | float | bool | None
 Key = str | Sequence[str] | None  # what `by` and `task` take

@@ -2,6 +2,7 @@
 
 import decimal
 import math
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +12,7 @@ from rollbook import RollbookError
 from rollbook._columns import unpack
 from rollbook._columns.strict_json import jsonable
 from rollbook._store.arrow import from_arrow, layout_of
-from rollbook_service.cli.output import value_text
+from rollbook_service.cli.output import printable, value_text
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _CONSTANTS = {None: "", False: "false", True: "true"}
@@ -35,6 +36,11 @@ def csv_cell(value: Any) -> str:
     if isinstance(value, (str, bytes)) and text.lstrip(" ").startswith(_FORMULA_STARTS):
         return "'" + text  # or a spreadsheet would evaluate it
     return text
+
+
+def printed_csv_cell(value: Any) -> str:
+    """For standard output, where a terminal must get no escape."""
+    return printable(csv_cell(value)) if sys.stdout.isatty() else csv_cell(value)
 
 
 def _values(field: pa.Field, column: pa.Array) -> list[Any]:

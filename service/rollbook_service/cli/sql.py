@@ -3,14 +3,13 @@
 import csv
 import json
 import sys
-from typing import Any
 
 import click
 import pyarrow as pa
 
 from rollbook._columns.strict_json import jsonable
 from rollbook_service.cli import output
-from rollbook_service.cli.cells import csv_cell, plain_rows
+from rollbook_service.cli.cells import plain_rows, printed_csv_cell
 from rollbook_service.cli.options import json_option, open_book, project_option, superseded_option, url_option
 
 
@@ -39,8 +38,8 @@ def command(query: str, url: str | None, project: str | None, superseded: bool, 
         _print_json(table)
     elif as_csv:
         writer = csv.writer(sys.stdout)
-        writer.writerow(map(_csv_cell, table.column_names))
-        writer.writerows(map(_csv_cell, row) for row in plain_rows(table))
+        writer.writerow(map(printed_csv_cell, table.column_names))
+        writer.writerows(map(printed_csv_cell, row) for row in plain_rows(table))
     else:
         output.print_table(table.column_names, plain_rows(table))
 
@@ -59,7 +58,3 @@ def _print_json(table: pa.Table) -> None:
         text = json.dumps(jsonable(dict(zip(names, row, strict=True))), allow_nan=False)
         sys.stdout.write(f",\n {text}" if number else text)
     sys.stdout.write("]\n")
-
-
-def _csv_cell(value: Any) -> str:
-    return output.printable(csv_cell(value)) if sys.stdout.isatty() else csv_cell(value)

@@ -28,6 +28,7 @@ from rollbook_service.dashboard.queries import (
     run_episodes,
     runs,
     steps,
+    table,
     whole_value,
 )
 from rollbook_service.dashboard.queries.arguments import Arguments
@@ -35,6 +36,7 @@ from rollbook_service.dashboard.workers import REPLY, REQUEST, Question
 
 QUERIES: dict[str, Callable[[Book, Arguments], Any]] = {
     "runs": runs.listing,
+    "table": table.page,
     "run": runs.details,
     "metrics": curves.metrics,
     "curve": curves.curve,

@@ -14,7 +14,8 @@ from rollbook._reading.source import find_runs
 from rollbook._reading.stored_run import without_damaged
 
 RunKey = tuple[str, str]  # a project and an id
-_MOST_BY_ID = 100  # more are found sooner in the catalog
+MOST_BY_ID = 100  # more are found sooner in the catalog
+_MOST_TEXTS = 1000
 
 
 class Arguments:
@@ -45,6 +46,14 @@ class Arguments:
         if not 0 < len((value := self.text(name, default)).encode()) <= limits.NAME_BYTES:
             raise BadQuery(f"{name} must have 1 to {limits.NAME_BYTES:,} bytes; check the address")
         return value
+
+    def texts(self, name: str) -> list[str]:
+        """One text, a list of them, or none. Each comes once."""
+        given = self._given[name] if self.has(name) else []
+        values = given if isinstance(given, list) else [given]
+        if len(values) > _MOST_TEXTS or not all(map(_is_text, values)):
+            raise BadQuery(f"{name} must be text, or a list of up to {_MOST_TEXTS:,} texts; check the address")
+        return list(dict.fromkeys(values))
 
     def choice(self, name: str, choices: Collection[str], default: str | None = None) -> str:
         if (value := self.text(name, default)) not in choices:
@@ -82,6 +91,15 @@ class Arguments:
             raise BadQuery("runs must be a list")
         return without_damaged(_find(book, list(dict.fromkeys(map(_run_key, keys)))))
 
+    def picked(self) -> set[tuple[str | None, str]]:
+        """Projects and ids, in which a project of None stands for any."""
+        if not isinstance(keys := self._given["picked"] if self.has("picked") else [], list):
+            raise BadQuery("picked must be a list")
+        return {
+            (None, key[1]) if isinstance(key, list) and key[:-1] == [None] and _is_text(key[1]) else _run_key(key)
+            for key in keys
+        }
+
     def run(self, book: Book) -> StoredRun:
         key = _run_key(self._given.get("run"))
         if not (found := _find(book, [key])):
@@ -96,7 +114,7 @@ def _find(book: Book, keys: Sequence[RunKey]) -> list[StoredRun]:
     listed = [
         run
         for project, ids in by_project.items()
-        for run in find_runs(source, project, ids=ids if len(ids) <= _MOST_BY_ID else ())
+        for run in find_runs(source, project, ids=ids if len(ids) <= MOST_BY_ID else ())
     ]
     by_key = {(run.project, run.id): run for run in listed}
     return [StoredRun(source, by_key[key]) for key in keys if key in by_key]

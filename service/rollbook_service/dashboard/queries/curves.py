@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rollbook import Book
+from rollbook._base import limits
 from rollbook._base.errors import BadQuery
 from rollbook.analysis._bootstrap import STATS
 from rollbook.analysis._charts import Chart, Charts, Line
@@ -30,14 +31,17 @@ def curve(book: Book, arguments: Arguments) -> dict[str, Any]:
     It does so too where a win rate would rest on a handful of matches.
     """
     start, stop = span(arguments)
-    runs, by = arguments.runs(book), arguments.name("by", "group")
+    runs, by = arguments.runs(book), arguments.texts("by") or ["group"]
+    if not all(0 < len(key.encode()) <= limits.NAME_BYTES for key in by):
+        raise BadQuery(f"each key of by must have 1 to {limits.NAME_BYTES:,} bytes; check the address")
+    # Runs of different projects are not seeds of one experiment, whatever their groups are called.
+    by = ["project", *by] if len({run.project for run in runs}) > 1 else by
     chart_of = partial(
         _CHARTS.chart,
         runs,
         arguments.name("metric"),
         phase=arguments.name("phase", "train"),
-        # Runs of different projects are not seeds of one experiment, whatever their groups are called.
-        by=["project", by] if len({run.project for run in runs}) > 1 else by,
+        by=by if len(by) > 1 else by[0],
         start=start,
         stop=stop,
         stat=arguments.choice("stat", STATS, "iqm"),

@@ -7,9 +7,10 @@ import pyarrow as pa
 
 from rollbook import Book
 from rollbook._base.errors import NotFound
+from rollbook._base.natural import natural_key
 from rollbook_service.dashboard.queries.arguments import Arguments
 from rollbook_service.dashboard.queries.episode import OWNER, Episode, Owner
-from rollbook_service.dashboard.queries.paging import Page, natural_key, order_of, sorting
+from rollbook_service.dashboard.queries.paging import Page, order_of, sorting
 
 _PAGE_LIVES = 8
 _LIFE_BYTES = 500

@@ -1,8 +1,7 @@
 """The order of a long list, and one page of it."""
 
-import re
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,8 +35,3 @@ def order_of(keys: Array, falling: bool) -> Array:
     if falling:
         return len(keys) - 1 - np.argsort(-keys[::-1], kind="stable")
     return np.argsort(keys, kind="stable")
-
-
-def natural_key(text: str) -> tuple[list[Any], str]:
-    """Puts `prey_9` before `prey_10`."""
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", text))], text

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from rollbook import StoredRun
+from rollbook._base.natural import natural_key
 from rollbook._reading.episode_rows import Key
-from rollbook_service.dashboard.queries.paging import natural_key
 
 _MOST_WINNERS = 3  # that are named
 

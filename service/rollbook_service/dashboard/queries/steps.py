@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollbook import Book
+from rollbook._base.natural import natural_key
 from rollbook._columns import codec
 from rollbook._columns.column import Array
 from rollbook._measures.numbering import Numbering
@@ -14,7 +15,6 @@ from rollbook_service.dashboard.queries import traces
 from rollbook_service.dashboard.queries.arguments import Arguments
 from rollbook_service.dashboard.queries.episode import OWNER, Episode, Owner, of_life
 from rollbook_service.dashboard.queries.life_traces import figures
-from rollbook_service.dashboard.queries.paging import natural_key
 from rollbook_service.dashboard.queries.values import shown, text_of
 
 MOST_AGENTS = 12  # that one step shows

@@ -91,7 +91,7 @@ export class Chart {
     this.element.classList.toggle("large", address.params("large").includes(this.metric));
     render(this.message, problem);
     render(this.head, this.#heading(result, scale));
-    render(this.legend, legend(all, this.metric, (key) => this.#drawOverlay((this.#pointedAt = key))));
+    render(this.legend, legend(this.query.error ? [] : all, this.metric, (key) => this.#drawOverlay((this.#pointedAt = key))));
     render(this.notes, result && !this.query.error && notes(result, this.#lines, this.metric));
     this.area.setAttribute("aria-label", `${this.title}. ${KEYS}`);
     const inputs = [result, theme(), scale, String(hidden), String(this.#axes?.x), this.canvas.clientWidth, this.canvas.clientHeight];

@@ -5,11 +5,12 @@ import { Query } from "./api.js";
 import { Chart, stepsText } from "./chart.js";
 import { h, render } from "./dom.js";
 import { episodeList } from "./episode-list.js";
-import { filterControls, noMatch, noRuns } from "./filters.js";
+import { ALL_BUT_SEED, filterControls, groupControls, lackingNote, noMatch, noRuns } from "./filters.js";
 import { clamp, count, naturally, plural } from "./format.js";
-import { filtered, groupLabel, groupings, keyOf, keyText, store, versionOf } from "./runs.js";
+import { NO_PICKS, picks } from "./picks.js";
+import { groupLabel, keyOf, keyText, store, versionOf } from "./runs.js";
 import { COLOURS, seriesColour } from "./theme.js";
-import { button, checkbox, empty, menu, placeholder, runHeader, search } from "./widgets.js";
+import { button, checkbox, empty, failure, loading, menu, placeholder, runHeader, search } from "./widgets.js";
 
 const STATS = [["iqm", "IQM"], ["mean", "mean"], ["median", "median"]];
 const DETAILS = [["", "auto"], ["32", "coarse"], ["128", "medium"], ["512", "fine"], ["2000", "finest"]];
@@ -24,13 +25,17 @@ export function curvesView(root, signal) {
   const offer = new Query("metrics", signal, draw);
   const cards = new Cards(grid, signal, draw);
   const drawEpisodes = episodeList(side, signal);
+  let shown = null; // the runs and their grouping, which change together once the server has chosen the next
 
   function draw() {
     // Several projects share a chart only if their runs were ticked.
-    if (store.runs.length && !address.param("project") && !address.param("run")) {
-      return address.set({ project: (filtered().at(-1) ?? store.runs.at(-1)).project });
+    if (!store.isOutdated && store.counts.size && !address.param("project") && !picks().length) {
+      return address.set({ project: store.runs.at(-1)?.project ?? [...store.counts.keys()][0] });
     }
-    const runs = filtered();
+    if (!store.isOutdated) shown = { runs: store.runs, grouping: store.grouping, by: linesBy(store.grouping) };
+    if (!shown) return render(message, store.error ? failure(store.error) : loading("the runs"));
+    grid.classList.toggle("stale", store.isOutdated);
+    const { runs, grouping, by } = shown;
     const version = versionOf(runs);
     if (runs.length) offer.want({ runs: runs.map(keyOf) }, version);
     const phases = [...new Set([...(offer.result?.phases ?? []), ...address.params("phase")])];
@@ -38,7 +43,7 @@ export function curvesView(root, signal) {
     const request = {
       runs: runs.map(keyOf),
       phase: address.param("phase") ?? phases[0] ?? "train",
-      by: chosen("by", groupings(runs)),
+      by,
       stat: chosen("stat", STATS),
       fit: !chosen("points", DETAILS),
       start: address.wholeParam("from"),
@@ -47,13 +52,19 @@ export function curvesView(root, signal) {
     };
     const sections = runs.length && offer.result && !offer.error ? sectionsOf(offer.result) : [];
     const selected = address.param("at")?.match(/^(\d{1,15})-(\d{1,15})$/)?.slice(1).map(Number);
-    render(top, store.runs.length > 0 && controls(runs, phases, request));
+    render(top, store.counts.size > 0 && controls(runs, grouping, phases, request));
     render(message, !sections.length && nothing(runs, offer));
     const namedPhase = (phases.length > 1 || request.phase !== "train") && request.phase;
     cards.show(sections, { request, namedPhase, binsOf: binning(runs), version, selected, scale: chosen("scale", SCALES), styled: styler(runs, request.by, offer.result?.teams ?? []) });
     drawEpisodes(selected && cards.get(address.param("metric")), selected, request.phase, runs);
   }
   return draw;
+}
+
+/** The keys that tell lines apart, without those that none of the runs has. */
+function linesBy({ by }) {
+  if (address.param("by") === "run") return ["run"];
+  return by.length ? by : [address.params("by").includes(ALL_BUT_SEED) ? "project" : "group"];
 }
 
 /** The charts on the page. One that stays keeps its element and its last answer. */
@@ -115,13 +126,13 @@ function binning(runs) {
 
 /** Gives a line the same label and colour in every chart. The server has decided which runs share it. */
 function styler(runs, by, teams) {
-  const namesProject = by !== "project" && runs.some((run) => run.project !== runs[0].project);
+  const namesProject = !by.includes("project") && runs.some((run) => run.project !== runs[0].project);
   const byKey = new Map(runs.map((run) => [keyText(run), run]));
   return (line, groups) => {
     const run = line.runs.map((key) => byKey.get(JSON.stringify(key))).find(Boolean);
-    const name = run ? (namesProject ? `${run.project} / ` : "") + groupLabel(run, runs.length === 1 ? "run" : by) : "…";
+    const name = run ? (namesProject ? `${run.project} / ` : "") + groupLabel(run, runs.length === 1 ? ["run"] : by) : "…";
     const label = [name, ...line.details].join(", ");
-    const group = label + (by === "run" ? ` ${run?.id}` : "");
+    const group = label + (by[0] === "run" ? ` ${run?.id}` : "");
     const team = Math.max(teams.indexOf(line.team), 0);
     const [isOfTeam, hasOneGroup] = [line.team !== null, groups === 1];
     return {
@@ -134,11 +145,11 @@ function styler(runs, by, teams) {
   };
 }
 
-function controls(runs, phases, { start, stop }) {
-  const picked = address.params("run").length;
+function controls(runs, grouping, phases, { start, stop }) {
+  const picked = picks().length;
   const isOneRun = picked === 1 && runs.length === 1;
   const clear = (label, changes) => button([label, " ✕"], () => address.set(changes, { remember: true }), { class: "pill", key: Object.keys(changes)[0] });
-  const tally = picked ? clear(`${count(runs.length)} selected`, { run: null }) : h("span", { class: "muted tally" }, plural(runs.length, "run"));
+  const tally = picked ? clear(`${count(runs.length)} selected`, NO_PICKS) : h("span", { class: "muted tally" }, plural(runs.length, "run"));
   const range = stop === null ? `From step ${count(start)}` : stepsText(start ?? 0, stop);
   const unselect = { also: { at: null, hide: null } };
   return [
@@ -146,7 +157,7 @@ function controls(runs, phases, { start, stop }) {
     h(
       "div",
       { class: "controls", key: "controls" },
-      !isOneRun && [filterControls({ allProjects: picked > 0 }), menu("Group by", "by", groupings(runs), unselect), menu("Over seeds", "stat", STATS)],
+      !isOneRun && [filterControls({ allProjects: picked > 0 }), groupControls(grouping, "group", unselect.also), menu("Over seeds", "stat", STATS)],
       phases.length > 1 && menu("Phase", "phase", phases.map((phase) => [phase, phase]), unselect),
       menu("Detail", "points", DETAILS),
       menu("Scale", "scale", SCALES),
@@ -155,7 +166,7 @@ function controls(runs, phases, { start, stop }) {
     h(
       "div",
       { class: "hints", key: "hints" },
-      !isOneRun && [tally, checkbox("Show each seed", "seeds")],
+      !isOneRun && [tally, checkbox("Show each seed", "seeds"), lackingNote(grouping)],
       (start !== null || stop !== null) && clear(range, { from: null, to: null }),
       h("span", { class: "muted hint" }, "Click a curve for the episodes there. Drag to zoom.", !isOneRun && " Bands are 95% intervals over seeds."),
     ),
@@ -163,7 +174,7 @@ function controls(runs, phases, { start, stop }) {
 }
 
 function nothing(runs, offer) {
-  if (!runs.length) return store.runs.length ? noMatch() : noRuns();
+  if (!runs.length) return store.counts.size ? noMatch(store.reason) : noRuns();
   const waiting = placeholder(offer, "which metrics there are");
   if (waiting) return waiting;
   if (address.param("find")) return empty("No metric has that in its name", "Change or clear the field Metrics.");

@@ -9,7 +9,7 @@ import { choice } from "./filters.js";
 import { plural } from "./format.js";
 import { qtableView } from "./qtable-view.js";
 import { runEpisodesView } from "./run-episodes-view.js";
-import { addressedRun, store, watch } from "./runs.js";
+import { addressedRun, followAddress, store, watch } from "./runs.js";
 import { runsView } from "./runs-view.js";
 import { setUpSignOut } from "./sign-out.js";
 import { setUpTheme } from "./theme.js";
@@ -33,12 +33,14 @@ const main = document.getElementById("view");
 let shown = null;
 
 function draw() {
+  followAddress();
   const view = VIEWS.get(address.view()) ?? { start: unknownView, title: "No such page", subject: [] };
   const run = addressedRun();
   drawTop(view, run);
   let [identity, start] = [JSON.stringify([address.view(), view.subject.map(address.param)]), view.start];
-  if (!store.runs) [identity, start] = ["waiting", (root) => () => render(root, store.error ? failure(store.error) : loading("the runs"))];
-  else if (view.subject.includes("run") && !run) [identity, start] = ["missing", (root) => () => render(root, noSuchRun())];
+  const lacksRun = view.subject.includes("run") && !run;
+  if (!store.runs || (lacksRun && store.isOutdated)) [identity, start] = ["waiting", (root) => () => render(root, store.error ? failure(store.error) : loading("the runs"))];
+  else if (lacksRun) [identity, start] = ["missing", (root) => () => render(root, noSuchRun())];
   if (shown?.identity !== identity) {
     shown?.ending.abort();
     const [root, ending] = [h("div", { class: "view" }), new AbortController()];
@@ -56,7 +58,7 @@ function drawTop(view, run) {
   const tab = (name) =>
     h("a", { href: address.link(name, values), "aria-current": address.view() === name && "page" }, VIEWS.get(name).title);
   render(document.getElementById("sections"), tab("runs"), tab("curves"));
-  const live = store.error ? 0 : store.runs?.filter((one) => one.state === "running").length;
+  const live = store.error ? 0 : store.live;
   render(document.getElementById("live"), live > 0 && h("a", { class: "badge running", href: address.link("runs", { state: "running" }) }, plural(live, "live run")));
   const subject = address.params("run").length === 1 ? run?.name : address.param("project");
   const phase = address.view() === "curves" && address.param("phase");

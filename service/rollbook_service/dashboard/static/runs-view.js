@@ -1,130 +1,81 @@
-// The list of runs.
+// The list of runs: its controls, and the page that the server has filtered, sorted and grouped.
 
 import * as address from "./address.js";
+import { Query } from "./api.js";
 import { h, render } from "./dom.js";
-import { choice, filterControls, noMatch, noRuns } from "./filters.js";
-import { compact, count, duration, moment, naturally, plural } from "./format.js";
-import { filtered, groupLabel, groupings, keyText, store, varyingKeys } from "./runs.js";
-import { WRITERS_LOST, button, dropsText, menu, stateBadge } from "./widgets.js";
+import { choice, filterControls, groupControls, lackingNote, noMatch, noRuns } from "./filters.js";
+import { count, plural } from "./format.js";
+import { FIRST_PAGE, pager } from "./paging.js";
+import { NO_PICKS, pickParams, picks } from "./picks.js";
+import { runsTable } from "./runs-table.js";
+import { chosenRuns, store } from "./runs.js";
+import { button, menu, placeholder, sentence } from "./widgets.js";
 
-const PAGE = 200;
-const MOST_CHIPS = 6;
+const QUIET_SECONDS = 30; // how often to ask while no run is live, since one may be edited or synced
+const NO_GROUPING = { swept: [], others: [], lacking: [] };
 
-const ownLink = (view, run) => address.link(view, { project: run.project, run: run.id });
-const dropCount = (run) => run.dropped.reduce((sum, [, times]) => sum + times, 0);
-const figure = (value) => (value == null ? "–" : h("span", { title: count(Math.round(value)) }, compact(value)));
-
-export function runsView(root) {
-  return () => {
-    const runs = sorted(filtered({ byId: false }));
-    const options = groupings(runs);
-    const by = address.choiceParam("by", options.map(([value]) => value));
-    const picked = runs.filter((run) => address.params("run").includes(run.id));
-    const target = picked.length ? picked : runs.filter((run) => run.project === runs[0].project);
-    const values = { ...choice(), run: picked.map((run) => run.id), project: soleProject(target) };
-    const subject = target.length === runs.length ? plural(runs.length, "run") : picked.length ? `${count(picked.length)} selected` : values.project;
-    render(
-      root,
-      h("h1", { class: "unseen" }, "Runs"),
-      store.runs.length > 0 &&
-        h(
-          "div",
-          { class: "controls", key: "controls" },
-          filterControls({ allProjects: true }),
-          menu("Group by", "by", options),
-          runs.length > 0 && h("a", { class: "primary", href: address.link("curves", values) }, h("span", { class: "label" }, `Curves of ${subject}`)),
-        ),
-      runs.length ? list(runs, by) : store.runs.length ? noMatch() : noRuns(),
-    );
-  };
+export function runsView(root, signal) {
+  const query = new Query("table", signal, draw);
+  function draw() {
+    const values = { ...chosenRuns(), sort: address.param("sort"), offset: address.wholeParam("offset"), metrics: address.params("show"), open: address.params("open") };
+    const version = [store.live ? store.now : Math.floor(store.now / QUIET_SECONDS), ...store.counts.values(), store.live].join();
+    query.want(values, version);
+    const { result } = query;
+    const content = () => (result.run_count ? list(result, query.isOutdated) : store.counts.size ? noMatch(result.reason) : noRuns());
+    render(root, h("h1", { class: "unseen" }, "Runs"), store.counts.size > 0 && controls(result), placeholder(query, "the runs") ?? content());
+  }
+  return draw;
 }
 
-const soleProject = (runs) => (runs.every((run) => run.project === runs[0]?.project) ? runs[0]?.project : null);
-
-const ORDERS = {
-  name: (a, b) => naturally(a.name, b.name),
-  state: (a, b) => naturally(a.state, b.state),
-  user: (a, b) => naturally(a.user, b.user),
-  steps: (a, b) => a.steps - b.steps,
-  episodes: (a, b) => a.episodes - b.episodes,
-  rate: (a, b) => a.rate - b.rate,
-  drops: (a, b) => dropCount(a) - dropCount(b),
-  started: (a, b) => a.started_at - b.started_at,
-};
-const order = () => address.choiceParam("sort", ["-started", ...Object.keys(ORDERS).flatMap((name) => [name, `-${name}`])]);
-
-function sorted(runs) {
-  const [compare, sign] = [ORDERS[order().replace("-", "")], order().startsWith("-") ? -1 : 1];
-  return runs.toSorted((a, b) => sign * compare(a, b));
+function controls(result) {
+  const phases = [...new Set(["train", "eval", ...address.params("phase")])].map((phase) => [phase, phase]);
+  return h(
+    "div",
+    { class: "controls", key: "controls" },
+    filterControls({ allProjects: true }),
+    groupControls(result?.grouping ?? NO_GROUPING, "run", { ...FIRST_PAGE, open: null, sort: null }),
+    menu("Score of", "phase", [["", "eval, or train"], ...phases]),
+    metricMenu(result?.offered_metrics ?? []),
+    result?.run_count > 0 && curvesLink(result),
+  );
 }
 
-function list(runs, by) {
-  const keysOf = new Map([...Map.groupBy(runs, (run) => run.project)].map(([project, own]) => [project, varyingKeys(own)]));
-  const columns = [
-    ["Run", "name", (run) => h("a", { href: ownLink("curves", run), title: run.id }, run.name), "name"],
-    ["State", "state", (run) => stateBadge(run.state)],
-    ["Config", null, (run) => chips(run, keysOf.get(run.project)), "config"],
-    ["User", "user", (run) => run.user],
-    ["Steps", "steps", (run) => figure(run.steps), "figure"],
-    ["Episodes", "episodes", (run) => figure(run.episodes), "figure"],
-    ["Steps/s", "rate", (run) => figure(run.rate), "figure"],
-    ["Drops", "drops", drops, "figure"],
-    ["Started", "started", (run) => h("span", { title: moment(run.started_at) }, `${duration(store.now - run.started_at)} ago`), "figure"],
-  ];
-  const labelOf = (run) => (by === "run" ? null : by === "group" ? run.group : groupLabel(run, by));
-  const groups = [...Map.groupBy(runs, (run) => JSON.stringify([run.project, labelOf(run)])).values()];
-  const limit = address.wholeParam("limit") ?? PAGE;
-  const listed = new Set(groups.flat().slice(0, limit));
-  const row = (run) =>
-    h("tr", { key: keyText(run) }, h("td", { class: "pick" }, picker([run], `Select ${run.name}`)), columns.map(([, , cell, kind]) => h("td", { class: kind }, cell(run))));
-  const body = (own) => {
-    const [project, label] = [own[0].project, labelOf(own[0])];
-    // A filter, where one will do, takes in the seeds that start later.
-    const isWholeGroup = by === "group" && label && !label.includes('"') && !address.param("q") && !address.param("state");
-    const values = { project, by: address.param("by"), ...(isWholeGroup ? { q: `group="${label}"` } : { run: own.map((run) => run.id) }) };
-    const name = h("a", { href: address.link("curves", values) }, h("span", { class: label && "muted" }, project, label && " / "), label);
-    const heading = h("th", { colspan: columns.length, scope: "rowgroup" }, name, h("span", { class: "muted tally" }, plural(own.length, "run")));
-    const top = h("tr", { class: "group" }, h("td", { class: "pick" }, picker(own, `Select all of ${label ?? project}`)), heading);
-    return h("tbody", { key: JSON.stringify([project, label]) }, top, own.filter((run) => listed.has(run)).map(row));
-  };
-  const head = h("thead", {}, h("tr", {}, h("td", { class: "pick" }, picker(runs, "Select all")), columns.map(heading)));
-  const rest = runs.length - listed.size;
+function metricMenu(offered) {
+  const shown = address.params("show");
+  const options = offered.filter((name) => !shown.includes(name)).map((name) => h("option", { value: name }, name));
+  const onchange = (event) => address.set({ show: [...shown, event.target.value] });
+  const select = h("select", { value: "", "aria-label": "Add a metric", disabled: !options.length, onchange }, h("option", { value: "" }, "add…"), options);
+  return h("label", { class: "field by", key: "show" }, h("span", {}, "Metrics"), select);
+}
+
+/** Several projects share a chart only if their runs are ticked. */
+function curvesLink({ run_count: runCount, projects, runs, groups }) {
+  const picked = picks();
+  const link = (subject, values) => h("a", { class: "primary", href: address.link("curves", { ...choice(), ...values }) }, h("span", { class: "label" }, `Curves of ${subject}`));
+  if (picked.length) {
+    const project = picked.every(([own]) => own === picked[0][0]) ? picked[0][0] : null;
+    return link(`${count(picked.length)} selected`, { project, q: null, state: null, ...pickParams(picked, project) });
+  }
+  const { project } = (runs ?? groups)[0];
+  return link(projects.length > 1 ? project : plural(runCount, "run"), { project });
+}
+
+function list(result, isOutdated) {
+  const tally = [plural(result.run_count, "run"), result.groups && ` in ${plural(result.matches, "group")}`];
+  const meaning = result.groups
+    ? "A score is the IQM of the runs' final scores, with its 95% interval. Envs are never pooled."
+    : "A score is the mean over the last tenth of a run.";
   return [
-    h("div", { class: "card scroll", key: "list" }, h("table", { class: "runs" }, head, groups.filter((own) => listed.has(own[0])).map(body))),
-    rest > 0 && h("p", {}, button(`Show more (${count(rest)} left)`, () => address.set({ limit: limit + PAGE }))),
+    h(
+      "div",
+      { class: "hints", key: "hints" },
+      h("span", { class: "muted tally" }, tally),
+      picks().length > 0 && button(`${count(picks().length)} selected ✕`, () => address.set(NO_PICKS), { class: "pill" }),
+      lackingNote(result.grouping),
+      result.hint && h("span", { class: "caution" }, sentence(result.hint)),
+      h("span", { class: "muted hint" }, meaning),
+    ),
+    h("div", { class: `card runs${isOutdated ? " stale" : ""}`, key: "list" }, runsTable(result)),
+    pager(result),
   ];
-}
-
-function heading([label, name, , kind]) {
-  if (!name) return h("th", { scope: "col" }, label);
-  const direction = { [name]: "ascending", [`-${name}`]: "descending" }[order()];
-  const first = kind === "figure" ? `-${name}` : name;
-  const sort = direction ? (direction === "ascending" ? `-${name}` : name) : first;
-  return h("th", { scope: "col", class: kind, "aria-sort": direction }, button(label, () => address.set({ sort })));
-}
-
-function picker(runs, label) {
-  const picked = new Set(address.params("run"));
-  const own = runs.filter((run) => picked.has(run.id)).length;
-  const onchange = (event) => {
-    for (const run of runs) picked[event.target.checked ? "add" : "delete"](run.id);
-    address.set({ run: [...picked] });
-  };
-  return h("input", { type: "checkbox", "aria-label": label, checked: own === runs.length, indeterminate: own > 0 && own < runs.length, onchange });
-}
-
-/** Where runs differ, only the keys in which they do. */
-function chips(run, varying) {
-  const keys = varying.length ? varying.filter((key) => run.config.has(key)) : [...run.config.keys()];
-  const shown = keys.slice(0, MOST_CHIPS);
-  const rest = run.config.size - shown.length;
-  const chip = (key) => h("span", { class: "chip", title: `${key} = ${run.config.get(key)}` }, h("span", { class: "muted" }, `${key} `), run.config.get(key));
-  return [shown.map(chip), rest > 0 && h("a", { class: "more", href: ownLink("run", run), "aria-label": `All of the config of ${run.name}` }, `+${rest}`)];
-}
-
-function drops(run) {
-  if (!run.dropped.length) return h("span", { class: "muted" }, "–");
-  const writers = new Map(run.dropped).get(WRITERS_LOST) ?? 0;
-  const parts = [dropCount(run) > writers && compact(dropCount(run) - writers), writers > 0 && `${plural(writers, "writer")} lost`];
-  return h("a", { class: "badge lost", href: ownLink("run", run), title: dropsText(run) }, parts.filter(Boolean).join(", "));
 }

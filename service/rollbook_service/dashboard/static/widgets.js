@@ -8,13 +8,14 @@ export const WRITERS_LOST = "writers lost"; // a count of processes, each of whi
 const STATE_HINTS = {
   exited: "The program asked to exit with a code that could not be learned, so it may have failed",
   lost: "The program vanished without saying how it ended",
+  damaged: "One of its records cannot be read, or its deletion was cut short. rollbook verify says what to do",
 };
 
 export const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
 export const loading = (what) => h("div", { class: "state loading", key: "loading" }, `Reading ${what}…`);
 export const empty = (title, ...advice) => h("div", { class: "state", key: "empty" }, h("strong", {}, title), h("p", {}, advice));
 export const button = (label, onclick, more) => h("button", { type: "button", onclick, ...more }, label);
-export const stateBadge = (state) => h("span", { class: `badge ${state}`, title: STATE_HINTS[state] }, state);
+export const stateBadge = (state, damage) => h("span", { class: `badge ${state}`, title: damage ? sentence(damage) : STATE_HINTS[state] }, state);
 
 export function failure(error, retry) {
   const action = retry && button("Try again", retry);
@@ -75,7 +76,7 @@ export function runHeader(run) {
     crumb(run.project, { project: run.project }),
     run.group && !run.group.includes('"') && crumb(run.group, siblings),
     h("h1", {}, run.name),
-    stateBadge(run.state),
+    stateBadge(run.state, run.damage),
     run.dropped.length > 0 && h("a", { class: "badge lost", href: address.link("run", own), title: dropsText(run) }, run.dropped.some(([reason]) => reason === WRITERS_LOST) ? "lost a writer" : "has drops"),
     h("nav", { class: "tabs", "aria-label": "Views of this run" }, tab("curves", "Curves"), tab("episodes", "Episodes"), tab("qtable", "Q-tables"), tab("run", "Details")),
   );
