@@ -29,7 +29,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from support.minio import Minio
 from support.s3_proxy import S3Proxy
 
-RECORDED, PAGE = 20, 200
+RECORDED = 20
 CURVE = {"runs": [["bench", f"real{number}"] for number in range(RECORDED)], "metric": "score"}
 SETTLING_SECONDS = 2.1  # the catalog does not rely on a file's time before that
 TARGET = {"at_most": 1.5, "stretch": 1.1}
@@ -62,7 +62,7 @@ def reads(url, ask):
         "a run by name": lambda: rollbook.open(url).run("name7"),
         "SQL on one run": lambda: rollbook.open(url).sql("select avg(length) from episodes where run = 'real7'"),
         "a dashboard curve of 20 runs": lambda: ask("curve", CURVE),
-        "the list's first page": lambda: ask("runs", {"limit": PAGE}),
+        "the list's first page": lambda: (ask("runs", {"limit": 1}), ask("table", {})),
     }
 
 

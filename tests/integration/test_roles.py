@@ -58,7 +58,7 @@ ROUTES = {
     "/static/plotly.min.js": ("read", ANY, "HEAD", "/static/plotly.min.js"),
     "/api/{query}": ("read", ANY, "POST", "/api/runs"),
 }
-QUERIES = {"runs": ANY} | dict.fromkeys(
+QUERIES = {"runs": ANY, "table": ANY} | dict.fromkeys(
     ["run", "metrics", "curve", "episodes", "episode", "steps", "qtables", "qtable"], OWN
 )
 ARGUMENTS = {"run": ["p", "r"], "runs": [["p", "r"]], "metric": "score", "stream": "s", "agent": "a", "episode": 0}

@@ -4,12 +4,13 @@ import itertools
 import random
 import statistics
 
+import gymnasium
 import numpy as np
 
 import rollbook
 
 ENVS, ALGORITHMS, RATES, SEEDS = ("Cart-v0", "Maze-v0"), ("dqn", "ppo"), (0.0003, 0.001, 0.01), range(5)
-# Each env has another winner, and neither has the single best run.
+# Each env has another winner, and the single best run belongs to a loser.
 WINNERS = {"Cart-v0": ("ppo", 0.001), "Maze-v0": ("dqn", 0.01)}
 
 
@@ -17,7 +18,7 @@ def final_scores():
     """By env, algorithm and rate, the final score of each seed. They are whole, and so are their IQMs."""
     draw, scores = random.Random(0), {}
     for place, (env, algorithm, rate) in enumerate(itertools.product(ENVS, ALGORITHMS, RATES)):
-        level = (300 if env == "Cart-v0" else -900) + (150 if WINNERS[env] == (algorithm, rate) else 9 * place)
+        level = (300 if env == "Cart-v0" else -900) + (500 if WINNERS[env] == (algorithm, rate) else 75 * (place % 6))
         scores[env, algorithm, rate] = [level + 3 * step for step in draw.sample(range(-12, 12), len(SEEDS))]
     scores["Cart-v0", "dqn", 0.0003][2] = 999
     return scores
@@ -27,13 +28,19 @@ def iqm_of_five(values):
     return statistics.mean(sorted(values)[1:4])
 
 
+def env_named(id):
+    env = gymnasium.Env()
+    env.spec = gymnasium.envs.registration.EnvSpec(id)
+    return env
+
+
 def record_sweep(url, project="sweep"):
     """Each run plays ten episodes of one step, and only the last has its final score."""
     for (env, algorithm, rate), scores in final_scores().items():
         for seed, score in enumerate(scores):
             config = {"algo": algorithm, "optim": {"lr": rate, "eps": 1e-5}, "seed": seed}
             with rollbook.init(project, id=f"{env[:4]}-{algorithm}-{rate}-{seed}", config=config, url=url) as run:
-                recorder = run.recorder(env_id=env)
+                recorder = run.recorder(env=env_named(env))
                 for reward in [0] * 9 + [score]:
                     recorder.reset(0)
                     recorder.step(0, 1, reward, True)

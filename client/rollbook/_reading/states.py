@@ -47,6 +47,7 @@ def summarise(writers: Sequence[StoredWriter], edits: Mapping[str, runs_pb2.Edit
         size_bytes=sum(writer.size_bytes for writer in writers),
         writers=[lifetime.writer for lifetime in lifetimes],
         writer_count=len(writers),
+        down_micros=_down_micros(lifetimes),
     )
     set_labels(run, edits)
     if not any(is_live(writer, now_micros) for writer in writers):
@@ -63,6 +64,15 @@ def lost_workers(writers: Sequence[StoredWriter], now_micros: int) -> list[Store
         for writer in writers
         if writer.record.writer.parent and _end(writer.record) == runs_pb2.END_LOST and not is_live(writer, now_micros)
     ]
+
+
+def _down_micros(lifetimes: Sequence[Lifetime]) -> int:
+    down, alive_until = 0, None
+    for lifetime in lifetimes:
+        if lifetime.writer.started_at_micros:
+            down += 0 if alive_until is None else max(lifetime.started - alive_until, 0)
+            alive_until = max(alive_until or lifetime.started, lifetime.started, lifetime.last)
+    return down
 
 
 def _latest_attempt(lifetimes: Sequence[Lifetime]) -> list[Lifetime]:

@@ -19,7 +19,7 @@ from rollbook_service.cli import output
 from rollbook_service.cli.cells import printed_csv_cell
 from rollbook_service.cli.options import json_option, open_book, project_option, url_option
 
-_LEAST_NEEDED = ("group", "user", "size", "episodes", "last heard", "phase", "steps", "project", "id")
+_LEAST_NEEDED = ("group", "user", "size", "episodes", "last heard", "tags", "phase", "steps", "project", "id")
 
 
 class _Column(NamedTuple):
@@ -160,6 +160,7 @@ def _run_columns(rows: Sequence[Row], metrics: Sequence[str]) -> list[_Column]:
         *map(fact, ("project", "name", "id", "group", "state")),
         *(fact(name, output.number_text) for name in ("steps", "episodes")),
         fact("user"),
+        fact("tags", ", ".join),
         _figures("score", [row.score for row in rows]),
         *_scale_columns([row.results for row in rows]),
         *map(config, columns.swept_keys(rows)),

@@ -22,6 +22,7 @@ FIELDS: dict[str, Callable[[Row], Any]] = {
     "project": lambda row: row.run.project,
     "group": lambda row: row.run.group,
     "user": lambda row: row.run.user,
+    "tag": lambda row: row.run.tags or None,
     "state": lambda row: state_name(row.summary),
     "steps": lambda row: row.summary.steps,
     "episodes": lambda row: row.summary.episodes,
@@ -50,7 +51,7 @@ def value_of(row: Row, column: str) -> Any:
 def steps_per_second(row: Row) -> float | None:
     """Over the time in which the run had a process."""
     run = row.summary
-    micros = (run.ended_at_micros or run.heard_at_micros) - run.started_at_micros
+    micros = (run.ended_at_micros or run.heard_at_micros) - run.started_at_micros - run.down_micros
     return run.steps / micros * 1e6 if micros > 0 else None
 
 

@@ -84,7 +84,7 @@ def _search(word: str) -> Callable[[Row], bool]:
     wanted = word.casefold()
 
     def test(row: Row) -> bool:
-        values = (*(FIELDS[field](row) or "" for field in _SEARCHED), *row.config.values())
+        values = (*(FIELDS[field](row) or "" for field in _SEARCHED), *row.run.tags, *row.config.values())
         return any(wanted in (str(one) if isinstance(one, float) else _text(one)).casefold() for one in values)
 
     return test
@@ -104,6 +104,8 @@ def _comparison(term: _Term, column: str) -> Callable[[Row], bool]:
     def is_equal(row: Row) -> bool:
         if (value := value_of(row, column)) is UNSET:
             return False
+        if column == "tag":
+            return any(tag.casefold() in texts for tag in value)
         if isinstance(value, (list, tuple)):
             return value_text(value).casefold().replace(" ", "").replace('"', "") in tight
         spellings = {_text(value).casefold(), *([str(value).casefold()] if value is None or value != value else [])}
@@ -130,8 +132,9 @@ def _number(value: Any) -> int | float | None:
 def _reason(term: _Term, column: str | None, rows: Sequence[Row], *, is_narrowed: bool) -> str:
     failure = f"{'none of the runs that the other terms leave' if is_narrowed else 'no run'} passes {term.text!r}"
     if column is None:
-        return f"{failure}; a word is looked for in names, ids, projects, groups, users, states and config values"
-    values = in_order((value_of(row, column) for row in rows), lambda value: value, falling=False)
+        return f"{failure}; a word is looked for in names, ids, projects, groups, tags, users, states and config values"
+    found = [tag for row in rows for tag in row.run.tags] if column == "tag" else [value_of(r, column) for r in rows]
+    values = in_order(found, lambda value: value, falling=False)
     texts = list(dict.fromkeys(value_texts([value for value in values if value is not UNSET])))
     shown = listed([text[:80] for text in texts]) if texts else "not set"
     return f"{failure}; {column} is {shown}"

@@ -1,6 +1,7 @@
 """One page of the list of runs, or of their groups."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,13 +30,13 @@ def page(book: Book, arguments: Arguments) -> dict[str, Any]:
     if sort.removeprefix("-") not in FIELDS and not sort.removeprefix("-").startswith((CONFIG, METRIC)):
         sort = ""
     if not (choice.is_narrowed or may_group) and sort in ("", _NEWEST_FIRST):
-        (rows, matches), reason = _newest(book, choice, arguments.whole("offset", 0)), None
+        (rows, counts), reason = _newest(book, choice, arguments.whole("offset", 0)), None
     else:
         is_scored = may_group or columns.needs_results(sort.removeprefix("-"))
         rows, reason = choice.rows(scored=is_scored)
         rows = with_results(rows, choice.scoring) if is_scored else rows
-        matches = len(rows)
-    by = grouping(arguments, rows)
+        counts = Counter(row.run.project for row in rows)
+    by, matches = grouping(arguments, rows), sum(counts.values())
     is_grouped = bool(by.columns or by.is_all_but_seed)
     sort = sort or ("-score" if is_grouped else _NEWEST_FIRST)
     column, falling = sort.removeprefix("-"), sort.startswith("-")
@@ -53,7 +54,7 @@ def page(book: Book, arguments: Arguments) -> dict[str, Any]:
     warn_of_unread(rows)
     return listed | {
         "run_count": matches,
-        "projects": sorted({row.run.project for row in rows}),
+        "projects": sorted(counts),
         "reason": reason,
         "sort": sort,
         "grouping": described,
@@ -63,13 +64,13 @@ def page(book: Book, arguments: Arguments) -> dict[str, Any]:
     }
 
 
-def _newest(book: Book, choice: Choice, offset: int) -> tuple[list[Row], int]:
-    """The runs up to the end of the page that holds `offset`, and how many there are in all."""
+def _newest(book: Book, choice: Choice, offset: int) -> tuple[list[Row], dict[str, int]]:
+    """The runs up to the end of the page that holds `offset`, and how many each project has."""
     source, count = source_of(book), min((offset // _PAGE + 1) * _PAGE, 2**31)
     scoring = choice.scoring if count == _PAGE else None  # or those of the earlier pages would be read too
     found = source.runs(service_pb2.ListRunsRequest(project=choice.project, newest=count, scoring=scoring))
     rows = [Row(StoredRun(source, run), has_results=scoring is not None) for run in found.runs]
-    return rows, max(sum(found.run_counts.values()), len(rows))
+    return rows, found.run_counts
 
 
 def _runs(rows: Sequence[Row], keys: Sequence[str], metrics: Sequence[str]) -> list[dict[str, Any]]:

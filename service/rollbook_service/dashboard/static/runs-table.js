@@ -31,7 +31,7 @@ export function runsTable(result) {
   };
   const columns = [
     [picker(top.flatMap(keysOf), "Select all"), (row) => picker(keysOf(row), `Select ${isGroup(row) ? `all of ${groupName(row, keys)}` : row.name}`), "pick"],
-    column("name", groups ? "Group" : "Run", (row) => (isGroup(row) ? groupCell(row, keys) : h("a", { href: ownLink("curves", row), title: row.id }, row.name)), "name"),
+    column("name", groups ? "Group" : "Run", (row) => (isGroup(row) ? groupCell(row, keys) : runCell(row)), "name"),
     result.projects.length > 1 && column("project", "Project", (row) => h("a", { href: address.here({ project: row.project, run: null, pick: null, offset: null }) }, row.project), "text"),
     !groups && has("group") && column("group", "Group", groupLink, "text"),
     (!groups || has("state")) && column("state", "State", ofRun((run) => stateBadge(run.state, run.damage))),
@@ -93,6 +93,13 @@ function intervalCell(groups) {
     const bar = h("span", { class: "bar" }, h("i", { style: { left: `${low}%`, width: `${high - low}%` } }), h("b", { style: { left: `${middle}%` } }));
     return h("div", {}, bar, h("span", { class: "bounds" }, row.interval ? row.interval.map((bound) => number(bound)).join(" to ") : "one run"));
   };
+}
+
+/** A tag leads to the runs that have it. */
+function runCell(run) {
+  const filter = (tag) => address.here({ q: /^[\w.-]+$/.test(tag) ? `tag=${tag}` : `tag="${tag}"`, offset: null });
+  const chip = (tag) => (tag.includes('"') ? h("span", { class: "chip" }, tag) : h("a", { class: "chip", href: filter(tag), title: tag }, tag));
+  return [h("a", { href: ownLink("curves", run), title: run.id }, run.name), run.tags.map(chip)];
 }
 
 function groupName(group, keys) {

@@ -56,7 +56,7 @@ function curvesLink({ run_count: runCount, projects, runs, groups }) {
     const project = picked.every(([own]) => own === picked[0][0]) ? picked[0][0] : null;
     return link(`${count(picked.length)} selected`, { project, q: null, state: null, ...pickParams(picked, project) });
   }
-  const { project } = (runs ?? groups)[0];
+  const project = (runs ?? groups)[0]?.project ?? projects[0];
   return link(projects.length > 1 ? project : plural(runCount, "run"), { project });
 }
 
