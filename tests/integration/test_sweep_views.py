@@ -73,7 +73,7 @@ def test_ticks_groups_and_filters_keep_to_their_project(server, store, page, exp
     expect(legend).to_have_text(["a = 1, b = x1", "a = 1, b = y2", "a = 2, b = y3"])
     page.get_by_label("Project").select_option("two/2")
     expect(legend).to_have_text(["r40"])
-    expect(page.locator(".caution")).to_contain_text("None of these runs has a or b")
+    expect(page.locator(".caution")).to_contain_text("Not grouped by “a” or “b”")
 
     page.goto(f"{server.http_url}/#/runs?project=one&q=a%3D3")
     expect(page.locator(".state")).to_contain_text("No run passes 'a=3'; config/a is '1', '2'.")

@@ -152,9 +152,9 @@ def _run_columns(rows: Sequence[Row], metrics: Sequence[str]) -> list[_Column]:
         return _Column(name, values, list(map(text, values)) if text else values, heading or name)
 
     def config(key: str) -> _Column:
-        values = [row.config.get(key, UNSET) for row in rows]
+        values = [value_of(row, key) for row in rows]
         cells = ["" if value is UNSET else text for value, text in zip(values, value_texts(values), strict=True)]
-        return _Column(CONFIG + key, [None if value is UNSET else value for value in values], cells, key)
+        return _Column(key, [None if value is UNSET else value for value in values], cells, _heading(key))
 
     return [
         *map(fact, ("project", "name", "id", "group", "state")),
@@ -163,7 +163,7 @@ def _run_columns(rows: Sequence[Row], metrics: Sequence[str]) -> list[_Column]:
         fact("tags", ", ".join),
         _figures("score", [row.score for row in rows]),
         *_scale_columns([row.results for row in rows]),
-        *map(config, columns.swept_keys(rows)),
+        *(config(CONFIG + key) for key in columns.swept_keys(rows)),
         *(_figures(name, [row.results.metrics.get(name.removeprefix(METRIC)) for row in rows]) for name in metrics),
         fact("size_bytes", output.size_text, "size"),
         fact("heard_at", output.age_text, "last heard"),
@@ -174,7 +174,7 @@ def _run_columns(rows: Sequence[Row], metrics: Sequence[str]) -> list[_Column]:
 def _group_columns(found: Sequence[groups.Group], metrics: Sequence[str]) -> list[_Column]:
     facts = [_group_facts(group, metrics) for group in found]
     keys = [
-        _Column(key, [one["by"][key] for one in facts], [one.labels[key] for one in found], key.removeprefix(CONFIG))
+        _Column(key, [one["by"][key] for one in facts], [one.labels[key] for one in found], _heading(key))
         for key in found[0].labels
         if key not in ("project", "env")
     ]
@@ -196,6 +196,12 @@ def _scale_columns(scales: Sequence[Any]) -> list[_Column]:
         _Column("phase", [one.phase for one in scales], phases, "phase"),
         _Column("transformed", [one.transformed for one in scales], (), ""),
     ]
+
+
+def _heading(column: str) -> str:
+    """A config key is written in full where it would read like another column."""
+    key = column.removeprefix(CONFIG)
+    return column if key in (*columns.FIELDS, *_LEAST_NEEDED) else key
 
 
 def _texts(name: str, values: list[str]) -> _Column:

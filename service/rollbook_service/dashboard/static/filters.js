@@ -50,8 +50,8 @@ export function groupControls({ swept, others, lacking }, usual, also) {
 }
 
 export function lackingNote({ lacking }) {
-  const names = lacking.map((key) => key.replace(/^config:/, "")).join(" or ");
-  return lacking.length > 0 && h("span", { class: "caution", key: "lacking" }, `None of these runs has ${names}, so they are not grouped by it.`);
+  const names = lacking.map((key) => `“${key.replace(/^config:/, "")}”`).join(" or ");
+  return lacking.length > 0 && h("span", { class: "caution", key: "lacking" }, `Not grouped by ${names}, which none of these runs has.`);
 }
 
 export const noRuns = () =>
