@@ -11,6 +11,7 @@ from rollbook._reading.source import find_runs
 from rollbook._reading.stored_run import overview
 from rollbook.analysis._sweeps.columns import steps_per_second
 from rollbook.v1 import service_pb2
+from rollbook_service.dashboard.queries import config_changes
 from rollbook_service.dashboard.queries.arguments import Arguments
 from rollbook_service.dashboard.queries.choice import Choice, grouping
 from rollbook_service.dashboard.queries.values import as_texts, text_of
@@ -48,7 +49,9 @@ def details(book: Book, arguments: Arguments) -> dict[str, Any]:
     streams = run.scan("streams", columns=[*described, "created_at"]).read_all().sort_by("created_at")
     writers = run.writers
     return _overview(run) | {
+        "notes": run.notes,
         "config": as_texts(run.config),
+        "config_changes": config_changes.listing(run),
         "streams": streams.select(described)[:_MOST_LISTED].to_pylist(),
         "stream_count": streams.num_rows,
         "writers": [writer | {"config": None} for writer in writers[:_MOST_LISTED]],
