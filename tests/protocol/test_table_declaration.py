@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[2]
 BATCH_FIELDS = service_pb2.Batch.DESCRIPTOR.fields_by_name
 PLAIN_TYPES = {
     FieldDescriptor.TYPE_BOOL: {ColumnType.BOOL},
+    FieldDescriptor.TYPE_BYTES: {ColumnType.BYTES},
     FieldDescriptor.TYPE_INT32: {ColumnType.INT32},
     FieldDescriptor.TYPE_UINT32: {ColumnType.UINT32},
     FieldDescriptor.TYPE_INT64: {ColumnType.INT64, ColumnType.TIME, ColumnType.INT64_LIST},
@@ -32,7 +33,7 @@ def column_fields(message):
 
 
 def test_every_table_of_a_batch_is_declared():
-    assert {table.batch_field for table in SPECS.values()} == set(BATCH_FIELDS) - {"number", "status"}
+    assert {table.batch_field for table in SPECS.values()} == set(BATCH_FIELDS) - {"number", "status", "config_updates"}
 
 
 @pytest.mark.parametrize("table", SPECS.values(), ids=SPECS)

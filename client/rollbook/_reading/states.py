@@ -36,7 +36,7 @@ def summarise(writers: Sequence[StoredWriter], edits: Mapping[str, runs_pb2.Edit
     run = runs_pb2.Run(
         project=first.project,
         id=first.run,
-        user=first.user,
+        user=next((record.writer.run_user for record in records if record.writer.HasField("run_user")), first.user),
         config=config,
         state=runs_pb2.RUN_STATE_RUNNING,
         started_at_micros=lifetimes[0].started if first.started_at_micros else records[0].heard_at_micros,

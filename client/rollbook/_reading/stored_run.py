@@ -1,6 +1,7 @@
 """A run as it is read back."""
 
 import datetime
+import hashlib
 import operator
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from rollbook._base.arguments import check_text
 from rollbook._base.errors import Damaged, NotFound, warn
 from rollbook._columns import codec
 from rollbook._reading.cards import run_card
@@ -16,6 +18,7 @@ from rollbook._reading.configs import config_changes
 from rollbook._reading.editing import UNCHANGED, Unchanged, edit_run
 from rollbook._reading.episode_rows import fetch_only
 from rollbook._reading.episode_steps import EpisodeSteps
+from rollbook._reading.files import StoredFile, StoredMedia, list_files, list_media
 from rollbook._reading.games import GAME_COLUMNS, RAW_COLUMNS, is_among, with_whole_games
 from rollbook._reading.qtable import QTable, list_qtables
 from rollbook._reading.rollout import Rollout
@@ -209,6 +212,25 @@ class StoredRun:
             raise NotFound(f"there is no version {version}; that agent has versions 0 to {len(by_agent[name]) - 1}")
         return by_agent[name][version]
 
+    def files(self, name: str | None = None, *, superseded: bool = False) -> list[StoredFile]:
+        """Every version of every file that `Run.save` was given, or of one, in order of name and step."""
+        return list_files(self._view(superseded), {"kind": "file"} | ({} if name is None else {"name": name}))
+
+    def file(self, name: str, step: int | None = None, *, superseded: bool = False) -> StoredFile:
+        """The latest version at or before `step`, by default of all."""
+        versions = self.files(check_text(name, "name"), superseded=superseded)
+        if not versions:
+            names = list(dict.fromkeys(saved.name for saved in self.files(superseded=superseded)))
+            remedy = f"it has {listed(names)}" if names else "save one with run.save"
+            raise NotFound(f"run {self.name!r} has no file {name!r}; {remedy}")
+        if step is not None and step < versions[0].step:
+            raise NotFound(f"{name!r} has no version up to step {step:,}; its first is at step {versions[0].step:,}")
+        return next(saved for saved in reversed(versions) if step is None or saved.step <= step)
+
+    def media(self, name: str | None = None, *, superseded: bool = False, **filters: Any) -> list[StoredMedia]:
+        """The histograms, images, videos and texts, of one name or of all, in order of name and step."""
+        return list_media(self._view(superseded), filters | ({} if name is None else {"name": name}))
+
     def _view(self, superseded: bool) -> RunTables:
         return replace(check_sound(self)._tables, superseded=bool(superseded))
 
@@ -220,6 +242,12 @@ class StoredRun:
 def summary_of(run: StoredRun) -> runs_pb2.Run:
     """Return the run as the store last described it, without asking again."""
     return run._summary
+
+
+def version_of(run: runs_pb2.Run) -> str:
+    """Return a text that changes with a batch, a late sync, a deleted table and a new run of the same id."""
+    facts = run.started_at_micros, run.heard_at_micros, run.size_bytes, run.writer_count, run.config
+    return hashlib.blake2b(repr(facts).encode(), digest_size=8).hexdigest()
 
 
 def tables_of(run: StoredRun) -> RunTables:
@@ -258,9 +286,13 @@ def check_sound(run: StoredRun) -> StoredRun:
 
 def without_damaged(runs: Sequence[StoredRun]) -> list[StoredRun]:
     """For a read of many runs. It warns of those that it leaves out."""
-    if damaged := [run.name for run in runs if summary_of(run).damage]:
-        warn(f"damaged runs are left out: {listed(damaged)}; `rollbook verify` says why")
+    warn_of_damaged([run for run in runs if summary_of(run).damage])
     return [run for run in runs if not summary_of(run).damage]
+
+
+def warn_of_damaged(runs: Sequence[StoredRun]) -> None:
+    if runs:
+        warn(f"damaged runs are left out: {listed([run.name for run in runs])}; `rollbook verify` says why")
 
 
 def listed(choices: Sequence[Any], most: int = 10) -> str:

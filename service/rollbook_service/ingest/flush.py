@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, wait
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -14,13 +14,14 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from rollbook._base.errors import Damaged
 from rollbook._log.crc import crc32
 from rollbook._log.frames import FrameKind, SegmentReader
 from rollbook._log.replay import MISSING, add_loss, replay
 from rollbook._protocol.tables import SPECS, STORED_TABLES, VALUE_COLUMNS
 from rollbook._store.arrow import LAYOUT_KEY
-from rollbook._store.episode_range import episode_range
 from rollbook._store.pages import flushed_bytes
+from rollbook._store.part_ranges import footer_ranges, list_ranges
 from rollbook._store.part_rows import PartRows, rows_by_part
 from rollbook._store.store import Store, expects_write, path_name
 from rollbook.v1 import runs_pb2, service_pb2
@@ -109,6 +110,13 @@ def restore_record(store: Store, record: runs_pb2.WriterRecord) -> runs_pb2.Writ
     """After something has removed files of the store: write `record` without the parts that are gone, and return it."""
     restored = runs_pb2.WriterRecord()
     restored.CopyFrom(store.with_pages(record, may_be_gone=True))
+    # A page that the stored record counts must never change, since the write of `restored` may fail. That record is
+    # ahead of `record` if a write took effect and yet reported a failure.
+    count = record.pages.count
+    with suppress(Damaged):
+        count = max(count, (store.read_record(store.record_key(record.writer)) or record).pages.count)
+    if count:
+        restored.pages.count = restored.pages.replaced_through = count
     detail = f"something removed their parts from {store.url}"
     found = store.run_files(record.writer, {part.table for part in restored.parts})
     kept = [part for part in restored.parts if store.part_key(record.writer, part) in found]
@@ -156,8 +164,7 @@ def _part(writer: runs_pb2.Writer, place: int, piece: PartRows) -> _Part:
     data, rows = encode(piece)
     folder = "/".join((piece.table, path_name(writer.run), *_schema_folder(piece)))
     part = runs_pb2.Part(table=piece.table, path=folder, rows=rows, size_bytes=len(data), crc32=crc32(data))
-    for name, episode in episode_range(pa.BufferReader(data)).items():
-        setattr(part, name, episode)
+    list_ranges(part, footer_ranges(pa.BufferReader(data)))
     if len(piece.qtables) <= _MOST_LISTED_QTABLES:
         part.qtables.extend(piece.qtables)
     return _Part(place, part, data)

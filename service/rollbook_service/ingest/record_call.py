@@ -16,7 +16,7 @@ from rollbook._log.disk import is_full
 from rollbook._log.locks import Locked
 from rollbook._protocol.batches import DecodedMessage, check_config_updates, check_status, check_writer, decode_batch
 from rollbook._protocol.fields import STORED_FIELDS, check_known
-from rollbook._protocol.tables import SPECS, ColumnType
+from rollbook._protocol.tables import SPECS
 from rollbook._protocol.wire import Malformed
 from rollbook._store.files import StoreUnavailable
 from rollbook._store.store import is_lost_name
@@ -24,7 +24,7 @@ from rollbook._transport.interface import BUSY, CallFailed
 from rollbook.v1 import runs_pb2, service_pb2
 from rollbook.v1.replicas_pb2 import Replica
 from rollbook_service.access.callers import UNCHECKED, WRITE, Caller
-from rollbook_service.access.run_owners import known_writer, sign
+from rollbook_service.access.run_owners import RunOwner, find_owner, is_signed, sign
 from rollbook_service.ingest.journal import Journal
 from rollbook_service.ingest.journals import Journals
 from rollbook_service.ingest.observer import Observer
@@ -33,7 +33,11 @@ from rollbook_service.ownership.owners import UnknownWriter
 
 FLUSHED = service_pb2.RecordResponse(flushed=service_pb2.Flushed())
 _COMPARISONS = 3  # of the time. The first also takes as long as connecting does, and any may be held up
-_OF_STREAMS = {name for name, table in SPECS.items() if "stream" in map(table.sent_as, table.names_of(ColumnType.TEXT))}
+_OF_STREAMS = {
+    name
+    for name, table in SPECS.items()
+    if any(table.sent_as(one.name) == "stream" and not one.nullable for one in table.columns)
+}
 _LOOK_SECONDS = 10.0
 _NAMED_STREAMS = 100  # in a refusal or an `Ack`
 
@@ -93,14 +97,20 @@ class RecordCall:
             OwnedElsewhere: Nothing has happened, and the same request may be given again.
         """
         steps = self.answer_in_steps(payload)
-        while (response := next(steps)) is None:
-            pass
+        try:
+            while (response := next(steps)) is None:
+                pass
+        finally:
+            self.wake_flush()
         return response
 
     def answer_in_steps(
         self, payload: bytes, *, is_hurried: bool = False
     ) -> Iterator[service_pb2.RecordResponse | None]:
-        """As `answer`, on one thread. Before the response, it gives None just before a sync and just after it.
+        """As `answer`, on one thread. Call `wake_flush` after the last step.
+
+        Before the response, it gives None once it has looked at the store, just before a sync, and just after it. The
+        first step may wait for a flush, so hold no journal's lock during it.
 
         A server that `is_hurried` looks only every few seconds whether the run or its files have been removed.
         """
@@ -117,6 +127,7 @@ class RecordCall:
                 journal = self._open(self.hello)
             if not is_hurried or time.monotonic() - self._looked_at > _LOOK_SECONDS:
                 self._look_at_store(journal)
+            yield None
             response = service_pb2.RecordResponse()
             yield from self._acknowledge(journal, request, payload, response.ack)
             yield response
@@ -125,6 +136,11 @@ class RecordCall:
         except OSError as error:
             code = grpc.StatusCode.RESOURCE_EXHAUSTED if is_full(error) else grpc.StatusCode.UNAVAILABLE
             raise CallFailed(code, f"the store cannot be written: {error}") from error
+
+    def wake_flush(self) -> None:
+        """Have the segment flushed that an answer has completed, if any. Hold no journal's lock."""
+        if self._journal is not None and self._journal.has_waiting:
+            self._journals.wake()
 
     def awaited_flush(self) -> "Future[None] | None":
         """Once, when the writer has ended: what to wait for before sending `FLUSHED`."""
@@ -177,7 +193,7 @@ class RecordCall:
 
     def _open(self, hello: service_pb2.Hello) -> Journal:
         with _refusals(hello):
-            sign(hello.writer, self._caller, self._known(hello.writer) if self._runs_have_owners() else None)
+            sign(hello.writer, self._caller, self._run_owner(hello.writer) if self._runs_have_owners() else None)
             # Finding a writer's owner has already shown that this is its store.
             must_exist = must_be_known(self._journals.store, hello) and self._other_owner is None
             self._journal = journal = self._journals.acquire(hello.writer, must_exist=must_exist)
@@ -186,13 +202,14 @@ class RecordCall:
             journal.skip_to(hello.acknowledged)
         return journal
 
-    def _known(self, writer: runs_pb2.Writer) -> runs_pb2.Writer | None:
+    def _run_owner(self, writer: runs_pb2.Writer) -> RunOwner | None:
         """Only the store can say whose a run is, so while it is away a new writer waits."""
-        if (known := self._journals.writer_here(writer)) is not None:
-            return known
-        if (outage := self._journals.outage) is not None:
+        known, outage = self._journals.writer_here(writer), self._journals.outage
+        if known is not None and (is_signed(known) or outage is not None):
+            return RunOwner.of(known)
+        if outage is not None:
             raise StoreUnavailable(outage)
-        return known_writer(self._journals.store, self._caller, writer)
+        return find_owner(self._journals.store, self._caller, writer)
 
     def _look_at_store(self, journal: Journal) -> None:
         began = self._looked_at = time.monotonic()
@@ -220,8 +237,6 @@ class RecordCall:
                 result = (yield from self._take(journal, request, payload, ack)) if is_new else "duplicate"
         finally:
             self._observer.answered(result, time.perf_counter() - began)
-            if journal.has_waiting:
-                self._journals.wake()
 
     def _take(
         self, journal: Journal, request: service_pb2.RecordRequest, payload: bytes, ack: service_pb2.Ack

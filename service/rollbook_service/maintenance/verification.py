@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 
 from rollbook._base.errors import Damaged, RollbookError
@@ -21,10 +21,11 @@ from rollbook._reading.stored_run import utc
 from rollbook._reading.unflushed import Unflushed
 from rollbook._reading.writers import StoredWriter
 from rollbook._store.edits import read_edits
-from rollbook._store.episode_range import episode_range
 from rollbook._store.files import Files, StoreUnavailable
-from rollbook._store.store import RunFolder, Store, folder_of, is_buried, writer_of
+from rollbook._store.part_ranges import footer_ranges, listed_ranges
+from rollbook._store.store import RunFolder, Store, folder_of, is_buried, is_record_key, writer_of
 from rollbook.v1 import runs_pb2, service_pb2
+from rollbook_service.maintenance.file_checks import broken_versions
 from rollbook_service.maintenance.row_checks import mismatches
 
 _Finding = tuple[str, str]  # its kind, and its detail
@@ -41,11 +42,18 @@ def verify(
         yield from _check_ownerless(store, run.project or None)
         return
     unflushed = unflushed or Unflushed(store, tell=lambda _: None)  # the findings say it
-    _, unreadable = read_edits(store, RunFolder.of(run.project, run.id), store.keys_of_runs(run.project, run.id))
-    yield from (service_pb2.VerifyResponse(kind="damage", detail=detail) for detail in unreadable)
     # Listed before the records are read: a part that is flushed in between is then in its record, or beyond it.
     unlisted = _parts(store.run_files(runs_pb2.Writer(project=run.project, run=run.id), STORED_TABLES))
-    for key in store.record_keys(run.project, run.id):
+    try:
+        keys = store.record_keys(run.project, run.id)
+        _, unreadable = read_edits(store, RunFolder.of(run.project, run.id), store.keys_of_runs(run.project, run.id))
+    except StoreUnavailable:
+        raise
+    except OSError as error:
+        yield service_pb2.VerifyResponse(kind="damage", detail=f"its records cannot be listed: {error}")
+        return
+    yield from (service_pb2.VerifyResponse(kind="damage", detail=detail) for detail in unreadable)
+    for key in keys:
         own = {part for part in unlisted if writer_of(part) == writer_of(key)}
         unlisted -= own
         try:
@@ -68,7 +76,12 @@ def _check_ownerless(store: Store, project: str | None) -> Iterator[service_pb2.
     files = store.files
     tables = [(name, table) for name in store.projects(project) for table in STORED_TABLES]
     runs = [(name, table, run) for name, table in tables for run in files.names(f"{name}/{table}")]
-    recorded = set(map(folder_of, store.record_keys(project, None)))
+    recorded = {folder_of(key) for key in list(store.unwritten)} | {
+        RunFolder(name, run).records
+        for name in store.projects(project)
+        for run, own in store.record_files_by_run(name).items()
+        if not own or any(map(is_record_key, own))  # one that cannot be listed is reported with its run
+    }
     for name, table, run in runs:
         if f"{name}/_writers/{run}" not in recorded:
             folder = f"{name}/{table}/{run}"
@@ -99,6 +112,10 @@ def _check_writer(store: Store, unflushed: Unflushed, writer: StoredWriter, part
         store.files, unlisted - set(store.unlisted_parts(record) if unlisted and may_be_flushing else ())
     )
     broken = list(filter(None, store.files.map(lambda key: _check_part(store.files, key, listed[key]), listed)))
+    for key, count in Counter(store.part_key(record.writer, part) for part in record.parts).items():
+        if count > 1:
+            cause = f"is listed {count} times by its writer's record and pages, so its rows are read as often"
+            broken.append(("damage", f"{store.files.url(key)} {cause}"))
     yield from broken
     yield from losses
     if segments is None and record.due_at_micros:
@@ -109,6 +126,7 @@ def _check_writer(store: Store, unflushed: Unflushed, writer: StoredWriter, part
         yield "dropped", f"{reason}: {count:,}"
     if not broken:
         yield from (("mismatch", detail) for detail in mismatches(writer, has_all_batches=not losses))
+        yield from (("file", detail) for detail in broken_versions(writer))
     with contextlib.suppress(Damaged):  # which has been reported with its file
         yield from _check_qtables(StoreSource(store, unflushed=unflushed), writer)
 
@@ -137,7 +155,7 @@ def _check_part(files: Files, key: str, part: runs_pb2.Part) -> _Finding | None:
             while block := file.read(4 * MIB):
                 crc, size = crc32(block, crc), size + len(block)
             is_sound = (crc, size) == (part.crc32, part.size_bytes)
-            episodes = episode_range(file) if is_sound and part.HasField("min_episode") else {}
+            ranges = footer_ranges(file) if is_sound and listed_ranges(part) else {}
     except FileNotFoundError:
         return "missing", f"{path}, with {part.rows:,} rows of {part.table}, is gone"
     except StoreUnavailable:
@@ -146,9 +164,10 @@ def _check_part(files: Files, key: str, part: runs_pb2.Part) -> _Finding | None:
         return "damage", f"{path} cannot be read: {os.strerror(error.errno) if error.errno else error}"
     if not is_sound:
         return "damage", f"{path}, with {part.rows:,} rows of {part.table}, fails its checksum"
-    if any(getattr(part, name) != value for name, value in episodes.items()):
-        held = "episodes {min_episode} to {max_episode}".format(**episodes)
-        return "mismatch", f"{path} has {held}, and its writer's record says {part.min_episode} to {part.max_episode}"
+    for name, listed in listed_ranges(part).items():
+        if (held := ranges.get(name, listed)) != listed:
+            said = f"its writer's record says {listed[0]} to {listed[1]}"
+            return "mismatch", f"{path} has {name}s {held[0]} to {held[1]}, and {said}"
     return None
 
 

@@ -23,7 +23,7 @@ function details(run, { tags, notes, config, config_changes: changes, streams, s
     ["Id", run.id],
     ["User", run.user],
     tags.length > 0 && ["Tags", h("span", { class: "run-tags" }, tags.map((tag) => h("span", { class: "badge" }, tag)))],
-    ["Started", moment(run.started_at)],
+    ["Started", run.started_at ? moment(run.started_at) : "unknown"],
     ["Took", duration(run.heard_at - run.started_at)],
     ["Steps", count(run.steps)],
     ["Episodes", count(run.episodes)],

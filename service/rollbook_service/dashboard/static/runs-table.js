@@ -57,7 +57,7 @@ function factColumns(column, runs) {
     column("rate", "Steps/s", (run) => figure(rateOf(run)), "figure"),
     runs.some((run) => run.dropped.length) && column("drops", "Drops", drops, "figure"),
     column("user", "User", (run) => run.user, "text"),
-    column("started", "Started", (run) => h("span", { title: moment(run.started_at) }, `${duration(store.now - run.started_at)} ago`), "figure"),
+    column("started", "Started", (run) => (run.started_at ? h("span", { title: moment(run.started_at) }, `${duration(store.now - run.started_at)} ago`) : "unknown"), "figure"),
   ];
 }
 
