@@ -64,7 +64,7 @@ ROUTES = {
 }
 # These are answered before any route is looked for.
 SESSION = [("read", ANY, "GET", "/session"), (None, ANY, "DELETE", "/session")]
-QUERIES = {"runs": ANY} | dict.fromkeys(
+QUERIES = {"runs": ANY, "table": ANY} | dict.fromkeys(
     ["run", "metrics", "curve", "episodes", "episode", "steps", "qtables", "qtable"], OWN
 )
 QUERIES |= dict.fromkeys(["run_episodes", "lives", "value", "matches"], OWN)

@@ -9,9 +9,10 @@ import { filesView } from "./files-view.js";
 import { choice } from "./filters.js";
 import { plural } from "./format.js";
 import { mediaView } from "./media-view.js";
+import { picks } from "./picks.js";
 import { qtableView } from "./qtable-view.js";
 import { runEpisodesView } from "./run-episodes-view.js";
-import { addressedRun, store, watch } from "./runs.js";
+import { addressedRun, followAddress, store, watch } from "./runs.js";
 import { runsView } from "./runs-view.js";
 import { setUpSignOut } from "./sign-out.js";
 import { setUpTheme } from "./theme.js";
@@ -27,7 +28,7 @@ const VIEWS = new Map([
   ["curves", { start: curvesView, title: "Curves", subject: [] }],
   ["run", { start: detailsView, title: "Details", subject: ["project", "run"] }],
   ["qtable", { start: qtableView, title: "Q-tables", subject: ["project", "run"] }],
-  ["media", { start: mediaView, title: "Media", subject: ["project", "run"] }],
+  ["media", { start: mediaView, title: "Media", subject: ["project", "run", "pick"] }],
   ["files", { start: filesView, title: "Files", subject: ["project", "run"] }],
   ["episodes", { start: runEpisodesView, title: "Episodes", subject: ["project", "run"] }],
   ["episode", { start: episodeView, title: "Episode", subject: ["project", "run", "stream", "episode"] }],
@@ -37,12 +38,14 @@ const main = document.getElementById("view");
 let shown = null;
 
 function draw() {
+  followAddress();
   const view = VIEWS.get(address.view()) ?? { start: unknownView, title: "No such page", subject: [] };
   const run = addressedRun();
   drawTop(view, run);
   let [identity, start] = [JSON.stringify([address.view(), view.subject.map(address.param)]), view.start];
-  if (!store.runs) [identity, start] = ["waiting", (root) => () => render(root, store.error ? failure(store.error) : loading("the runs"))];
-  else if (view.subject.includes("run") && !run) [identity, start] = ["missing", (root) => () => render(root, noSuchRun())];
+  const lacksRun = view.subject.includes("run") && !run;
+  if (!store.runs || (lacksRun && store.isOutdated)) [identity, start] = ["waiting", (root) => () => render(root, store.error ? failure(store.error) : loading("the runs"))];
+  else if (lacksRun) [identity, start] = ["missing", (root) => () => render(root, noSuchRun())];
   if (shown?.identity !== identity) {
     shown?.ending.abort();
     const [root, ending] = [h("div", { class: "view" }), new AbortController()];
@@ -55,12 +58,12 @@ function draw() {
 }
 
 function drawTop(view, run) {
-  const isOfRuns = ["runs", "curves"].includes(address.view()) || address.params("run").length > 1;
+  const isOfRuns = ["runs", "curves"].includes(address.view()) || picks().length > 1;
   const values = isOfRuns ? choice() : { project: address.param("project") };
   const tab = (name) =>
     h("a", { href: address.link(name, values), "aria-current": address.view() === name && "page" }, VIEWS.get(name).title);
-  render(document.getElementById("sections"), tab("runs"), tab("curves"), address.params("run").length > 1 && tab("media"));
-  const live = store.error ? 0 : store.runs?.filter((one) => one.state === "running").length;
+  render(document.getElementById("sections"), tab("runs"), tab("curves"), picks().length > 1 && tab("media"));
+  const live = store.error ? 0 : store.live;
   render(document.getElementById("live"), live > 0 && h("a", { class: "badge running", href: address.link("runs", { state: "running" }) }, plural(live, "live run")));
   const subject = address.params("run").length === 1 ? run?.name : address.param("project");
   const phase = address.view() === "curves" && address.param("phase");

@@ -6,6 +6,7 @@ import { h, render } from "./dom.js";
 import { clamp, count } from "./format.js";
 import { MediaCard, chosenStep, goTo } from "./media-card.js";
 import { FIRST_PAGE, pager } from "./paging.js";
+import { picks } from "./picks.js";
 import { addressedRun, store, versionOf } from "./runs.js";
 import { button, empty, placeholder, runHeader, search } from "./widgets.js";
 
@@ -18,8 +19,8 @@ export function mediaView(root, signal) {
 
   function draw() {
     const run = addressedRun();
-    const projectOf = (id) => address.param("project") ?? (store.runs.find((one) => one.id === id) ?? run).project;
-    const runs = address.params("run").map((id) => [projectOf(id), id]);
+    const projectOf = (id) => (store.runs.find((one) => one.id === id) ?? run).project;
+    const runs = picks().map(([project, id]) => [project ?? projectOf(id), id]);
     query.want({ runs, find: address.param("find"), offset: address.wholeParam("offset") }, `${versionOf([run])} ${query.result?.is_live && store.now}`);
     const result = query.error ? null : query.result;
     const heading = runs.length > 1 ? h("header", { class: "run-header", key: "runs" }, h("h1", {}, `Media of ${runs.length} runs`)) : runHeader(run);
