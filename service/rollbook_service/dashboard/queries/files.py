@@ -7,9 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollbook import Book
+from rollbook._base.natural import natural_key
 from rollbook._store.arrow import to_numpy
 from rollbook_service.dashboard.queries.arguments import Arguments
-from rollbook_service.dashboard.queries.paging import Page, natural_key, order_of, sorting
+from rollbook_service.dashboard.queries.paging import Page, order_of, sorting
 from rollbook_service.dashboard.queries.versions import described, versions_of
 
 _PAGE_VERSIONS = 50

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from rollbook import Book, StoredRun
 from rollbook._base.errors import BadQuery
+from rollbook._base.natural import natural_key
 from rollbook._columns.column import Array
 from rollbook._reading.files import media_of
 from rollbook._reading.stored_run import state_name, summary_of, tables_of
@@ -14,7 +15,7 @@ from rollbook._store.arrow import to_numpy
 from rollbook_service.dashboard.queries.arguments import Arguments
 from rollbook_service.dashboard.queries.media_contents import content_of, quantiles_of
 from rollbook_service.dashboard.queries.memory import remembered
-from rollbook_service.dashboard.queries.paging import Page, natural_key
+from rollbook_service.dashboard.queries.paging import Page
 from rollbook_service.dashboard.queries.versions import described, versions_of
 
 _KINDS = ("video", "image", "histogram", "text")  # in the order in which the page shows them
