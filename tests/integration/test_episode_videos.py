@@ -131,3 +131,32 @@ def test_an_env_that_cannot_render_costs_one_warning_and_its_videos(store, env, 
                 pass
     run = rollbook.open(store).run("r")
     assert (len(caught), len(run.media()), run.steps().num_rows) == (1, videos, 12)
+
+
+def test_an_evaluations_video_lies_where_it_was_played(run, store, require_module, monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    spread = require_module("mpe2.simple_spread.simple_spread").parallel_env(max_cycles=2, render_mode="rgb_array")
+    agents = run.wrap(spread, video_every=1, phase="eval", name="agents")
+    cut = run.wrap(Counter(), video_every=1, phase="eval", name="cut")
+    for step in (1000, 2000):
+        run.set_step(step)
+        agents.reset(), cut.reset(), cut.step(0)
+        while agents.agents:
+            agents.step(dict.fromkeys(agents.agents, 1))
+    run.flush()
+    found = [(video.name, video.step) for video in rollbook.open(store).run(run.id).media()]
+    assert found == [("video/agents", 1000), ("video/agents", 2000), ("video/cut", 1000)]
+
+
+def test_an_env_that_resets_in_the_same_step_shows_nothing_of_the_next_episode(run, read):
+    class Resetting(Counter):
+        def step(self, action):
+            obs, reward, ended, truncated, _ = super().step(action)
+            return self.reset()[0] if ended else obs, reward, ended, truncated, {"final_obs": obs} if ended else {}
+
+    env = run.wrap(Resetting(), video_every=9, autoreset="same_step")
+    env.reset()
+    for _ in range(5):
+        env.step(0)
+    [video] = read().media()
+    assert (video.step, shown(video)) == (3, [[0, 0], [0, 1], [0, 2]])

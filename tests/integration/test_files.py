@@ -160,11 +160,38 @@ def test_offline_files_wait_in_the_spool_and_do_not_crowd_out_steps(store, comma
         assert run.flush()
         record_steps(run.recorder(), 0, 50)
         with pytest.warns(RollbookWarning, match="full of earlier files"):
-            run.save(b"late", name="b")
-            run.flush()
+            for step in range(10):
+                run.save(b"late", name="b", step=step)
+            run.drain()
+            assert not run.flush()
     assert command("sync", "--url", store)[0] == 0
     run = stored(store)
-    assert ([saved.read() for saved in run.files()], run.steps().num_rows) == ([noise(9 * MIB)], 50)
+    assert (run.file("a").read(), run.steps().num_rows, run.dropped) == (noise(9 * MIB), 50, {"files and media": 2})
+    assert [saved.step for saved in run.files("b")] == [*range(2, 10)]
+
+
+def test_a_checkpoint_passes_videos_and_ctrl_c_counts_those_that_it_costs(store, require_module):
+    require_module("av")
+    body = """
+        import numpy, threading
+        run, video = start(), rollbook.Video(numpy.random.default_rng(0).integers(0, 255, (300, 200, 200), "uint8"))
+        run.log({"clips": [video] * 20})
+        run.save(b"weights", name="c")
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        run.finish()
+    """
+    assert "stopped before it was encoded" in trainer(body, store)[1]
+    run = stored(store)
+    assert (run.file("c").read(), len(run.media()) + run.dropped["files and media"]) == (b"weights", 20)
+
+
+def test_files_of_one_name_from_two_folders_are_warned_of(store, tmp_path):
+    with pytest.warns(RollbookWarning, match="pass name="), rollbook.init(id="r", url=store) as run:
+        for part in ("actor", "critic"):
+            (tmp_path / part).mkdir()
+            (tmp_path / part / "model.pt").write_text(part)
+            run.save(f"{part}/model.pt")
+    assert [saved.read() for saved in stored(store).files("model.pt")] == [b"actor", b"critic"]
 
 
 def test_a_version_that_lacks_a_chunk_is_not_shown_and_verify_names_it(server, command):

@@ -133,7 +133,7 @@ def test_a_wrong_argument_is_named(sweep, arguments, error, words):
         ("seed < 1  algo == PPO", lambda run: run["seed"] < 1 and run["algo"] == "ppo"),
         ("seed=0,1 -dqn", lambda run: run["seed"] in (0, 1) and run["algo"] != "dqn"),
         ("seed!=0, 4 -config:optim/lr>=0.001", lambda run: run["seed"] not in (0, 4) and run["lr"] < 0.001),
-        ('score>-800 env="maze-v0" gone!=1', lambda run: run["score"] > -800 and run["env"] == "Maze-v0"),
+        ('score>-800 env="maze-v0"', lambda run: run["score"] > -800 and run["env"] == "Maze-v0"),
         ("metric/loss>=4.5", lambda run: run["lr"] * 100 + run["seed"] >= 4.5),
         ('tag=keep tag="long tag"', lambda run: run is RUNS["Cart-ppo-0.01-3"]),
         ("-tag=keep", lambda run: run is not RUNS["Cart-ppo-0.01-3"]),
@@ -220,3 +220,22 @@ def test_users_text_is_never_a_formula_in_csv(store, command):
     ]
     (group,) = csv.DictReader(io.StringIO(printed(command, store, "--by", "group", "--csv")))
     assert (group["group"], group["iqm"], group["pooled"]) == ("'@g", "-2.5", "k")
+
+
+def test_a_run_counts_under_the_setting_that_earned_its_score_or_the_table_says_otherwise(tmp_path, command):
+    def attempt(id, lr, **options):
+        with rollbook.init(id=id, url=tmp_path / "own", config={"lr": lr}, **options) as run:
+            recorder = run.recorder()
+            recorder.reset(0)
+            recorder.step(0, 0, lr, True)
+            if id == "crashed":
+                raise KeyError
+
+    attempt("redone", 0.1), attempt("redone", 0.5, resume_step=0)
+    attempt("resumed", 0.2), attempt("resumed", 0.3, resume_step=1)
+    with pytest.raises(KeyError):
+        attempt("crashed", 0.4)
+    assert rollbook.open(tmp_path / "own").table()["config/lr"].to_pylist() == [0.5, 0.2, 0.4]
+    said = " ".join(command("runs", "--url", tmp_path / "own", "--by", "lr")[2].split())
+    assert ("had reached: 'crashed';" in said, said.endswith("under their first: 'resumed'")) == (True, True), said
+    assert "lrr" in command("runs", "--url", tmp_path / "own", "--filter", "lrr!=0.1")[2]

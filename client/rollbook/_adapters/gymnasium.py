@@ -14,6 +14,7 @@ from rollbook._adapters.factory import RecorderFactory
 from rollbook._adapters.passthrough import Passthrough
 from rollbook._capture.autoreset import FINAL_INFO_KEY, FINAL_OBS_KEYS
 from rollbook._capture.single_recorder import Recorder
+from rollbook._capture.video_recorders import VideoRecorder
 from rollbook._columns.plain import IMMUTABLE
 from rollbook._episodes.infos import MONITOR_KEY
 from rollbook._inspection.layers import is_named, layers, own, stacks
@@ -101,6 +102,8 @@ def _stepper(env: Any, recorder: Recorder, autoreset: str | None) -> _Stepper:
             autoreset = autoreset or "same_step"
     if autoreset == "next_step":
         return _NextStepResetter(env, recorder)
+    if isinstance(recorder, VideoRecorder):
+        recorder.resets_in_same_step = autoreset == "same_step"
     return (_SameStepResetter if autoreset == "same_step" else _QuickStepper)(env, recorder)
 
 

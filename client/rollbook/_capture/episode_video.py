@@ -49,6 +49,7 @@ class _Clip:
         if self._scratch.write(np.ascontiguousarray(frame).data) != frame.nbytes:
             raise OSError(f"there is no room in {self._folder}")
         self._frames += 1
+        self._version.content.disk_bytes += frame.nbytes
         self.note_step()
         return True
 
@@ -110,7 +111,7 @@ class EpisodeVideos:
         self._has_stepped = self._is_full = False
         is_due = is_in_view and self._episodes % self._every == 0 and not self._has_failed
         if is_due and (files := session.writer().files) is not None:
-            files.wait_for_room()
+            files.wait_for_room("video")
             self._attempt(session, start)
 
     def note_step(self) -> Callable[[str, int], None] | None:
@@ -121,9 +122,13 @@ class EpisodeVideos:
         self._episodes += 1
         return self._clip.tie if self._clip is not None and self._clip.is_open else None
 
-    def add_frame(self, session: Session) -> None:
+    def add_frame(self, session: Session, *, is_in_view: bool = True) -> None:
+        """After a step. Unless its outcome `is_in_view`, the env has gone on to the next episode."""
+
         def add(clip: _Clip) -> None:
-            if self._is_full or not clip.add(self._render()):
+            if not is_in_view:
+                clip.note_step()
+            elif self._is_full or not clip.add(self._render()):
                 self._is_full = True
                 clip.note_step()
                 session.problems.notice("an episode has over 4 GiB of frames, so its video shows only the first ones")
@@ -131,10 +136,13 @@ class EpisodeVideos:
         if (clip := self._clip) is not None and clip.is_open:
             self._attempt(session, lambda: add(clip))
 
+    def has_no_agent_left(self, ended: set[Any]) -> bool:
+        agents = getattr(self._env, "agents", None)
+        return "__all__" in ended or (agents is not None and ended.issuperset(agents))
+
     def end(self) -> None:
         clip, self._clip = self._clip, None
         if clip is not None and clip.is_open:
-            clip.note_step()
             clip.complete()
 
     def give_up(self, session: Session, cause: object) -> None:

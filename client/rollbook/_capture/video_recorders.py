@@ -1,6 +1,7 @@
 """The recorders for `video_every`. They are classes of their own, so that the others pay nothing for it."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,8 @@ class _WithVideos(BaseRecorder):
 
 
 class VideoRecorder(_WithVideos, Recorder):
+    resets_in_same_step = False  # its env does, as the adapter may know
+
     def reset(self, *arguments: Any, **keywords: Any) -> None:
         super().reset(*arguments, **keywords)
         self._videos.begin(self._session)
@@ -52,8 +55,9 @@ class VideoRecorder(_WithVideos, Recorder):
     ) -> None:
         self._before_step()
         super().step(action, obs, reward, terminated, truncated, info)
-        self._videos.add_frame(self._session)
-        if _in_first_lane(terminated, truncated):
+        has_ended = _in_first_lane(terminated, truncated)
+        self._videos.add_frame(self._session, is_in_view=not (has_ended and self.resets_in_same_step))
+        if has_ended:
             self._videos.end()
 
 
@@ -62,10 +66,18 @@ class VideoAgentRecorder(_WithVideos, AgentRecorder):
         super().reset(*arguments, **keywords)
         self._videos.begin(self._session)
 
-    def step(self, *arguments: Any, **keywords: Any) -> None:
+    def step(
+        self, action: Any, obs: Any, reward: Any, terminated: Any, truncated: Any = False, info: Any = None, **more: Any
+    ) -> None:
         self._before_step()
-        super().step(*arguments, **keywords)
+        super().step(action, obs, reward, terminated, truncated, info, **more)
         self._videos.add_frame(self._session)
+        by_agent = (flags if isinstance(flags, Mapping) else {"__all__": flags} for flags in (terminated, truncated))
+        ended = {
+            agent for flags in by_agent for agent, flag in flags.items() if flag is not False and _in_first_lane(flag)
+        }
+        if self._videos.has_no_agent_left(ended):
+            self._videos.end()
 
 
 class VideoVectorRecorder(_WithVideos, VectorRecorder):
@@ -93,11 +105,11 @@ class VideoVectorRecorder(_WithVideos, VectorRecorder):
             videos.begin(self._session, is_in_view=self.autoreset == "next_step")
         elif not _in_first_lane(terminated, truncated):
             videos.add_frame(self._session)
-        elif self.autoreset == "same_step":  # the env already shows the next episode
+        elif self.autoreset == "same_step":
+            videos.add_frame(self._session, is_in_view=False)
             videos.begin(self._session)
         else:
-            if self.autoreset is not None:
-                videos.add_frame(self._session)
+            videos.add_frame(self._session, is_in_view=self.autoreset is not None)
             self._has_ended = True
             videos.end()
 

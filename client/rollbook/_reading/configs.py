@@ -11,10 +11,12 @@ from rollbook.v1 import runs_pb2
 
 # Each writer keeps to the limit of a config, but a run may have any number of writers, and must fit in a message.
 _MOST_BYTES = 8 * limits.CONFIG_BYTES
+_MOST_CHANGED_KEYS = 50
 
 
 def run_config(lifetimes: Sequence[Lifetime]) -> tuple[str, int]:
     """Its tagged JSON, and how many entries had no room. Raises `ValueError` or `TypeError` for a damaged record."""
+    lifetimes = _since_restart(lifetimes)
     first = next((one.writer.config for one in lifetimes if _has_config(one.writer)), "{}")
     updates = [
         (update.time_micros + one.skew, update.values) for one in lifetimes for update in one.record.config_updates
@@ -44,6 +46,22 @@ def config_changes(
             before, after = ({key: one[key] for key in one if key not in same} for one in (before, after))
             if before or after:
                 yield later, before, after
+
+
+def changed_keys(lifetimes: Sequence[Lifetime]) -> list[str]:
+    """Some of the keys that the attempts which count were given different values for."""
+    changes = config_changes([one.writer for one in _since_restart(lifetimes)])
+    return sorted({key for _, before, after in changes for key in before.keys() & after.keys()})[:_MOST_CHANGED_KEYS]
+
+
+def _since_restart(lifetimes: Sequence[Lifetime]) -> Sequence[Lifetime]:
+    """An attempt that resumes at step 0 supersedes all that the earlier ones did, and so their config too."""
+    restarts = (
+        at
+        for at, one in enumerate(lifetimes)
+        if one.resume_step == 0 and not one.writer.parent and _has_config(one.writer)
+    )
+    return lifetimes[max(restarts, default=0) :]
 
 
 def _has_config(writer: runs_pb2.Writer) -> bool:

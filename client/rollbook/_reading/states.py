@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from rollbook._base.times import SILENCE_SECONDS
-from rollbook._reading.configs import run_config
+from rollbook._reading.configs import changed_keys, run_config
 from rollbook._reading.labels import set_labels
 from rollbook._reading.lifetimes import Lifetime, lifetimes_of
 from rollbook._reading.writers import StoredWriter
@@ -38,6 +38,7 @@ def summarise(writers: Sequence[StoredWriter], edits: Mapping[str, runs_pb2.Edit
         id=first.run,
         user=next((record.writer.run_user for record in records if record.writer.HasField("run_user")), first.user),
         config=config,
+        changed_keys=changed_keys(lifetimes),
         state=runs_pb2.RUN_STATE_RUNNING,
         started_at_micros=lifetimes[0].started if first.started_at_micros else records[0].heard_at_micros,
         heard_at_micros=max(record.heard_at_micros for record in records),

@@ -74,17 +74,22 @@ class Delivery:
         return not self._outbox.is_full
 
     @property
+    def is_sending(self) -> bool:
+        return self._sender is not None and self._sender.failure is None
+
+    @property
+    def is_full_of_files(self) -> bool:
+        return self._outbox.is_full_of_files
+
+    @property
     def wants_chunk(self) -> bool:
         """False while enough is on its way to a store that works. What waits too long goes to the spool."""
-        is_sending = self._sender is not None and self._sender.failure is None
-        return not is_sending or self._outbox.memory_bytes < _CHUNKS_IN_FLIGHT_BYTES
+        return not self.is_sending or self._outbox.memory_bytes < _CHUNKS_IN_FLIGHT_BYTES
 
-    def refuses_files(self, *, is_first_chunk: bool) -> str | None:
-        """Why, if it does. A file that has begun may pass the allowance, so that one of any size fits."""
+    def refuses_chunks(self) -> str | None:
+        """Why, if it does."""
         if self._outbox.spool_error is not None and self._outbox.memory_bytes > 2 * _CHUNKS_IN_FLIGHT_BYTES:
-            return f"the store takes nothing, and the spool cannot be written ({self._outbox.spool_error})"
-        if is_first_chunk and self._outbox.is_full_of_files:
-            return "the spool is full of earlier files. Raise ROLLBOOK_SPOOL_BYTES, or bring the server back"
+            return f"the store takes too little, and the spool cannot be written ({self._outbox.spool_error})"
         return None
 
     @property

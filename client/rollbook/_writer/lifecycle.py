@@ -235,6 +235,7 @@ def _finish_all(end: "runs_pb2.End", *, by_signal: bool = False) -> None:
     began = time.monotonic()
     for watched, own_end in ends.items():
         seconds = patience(watched.writer, FINISH_SECONDS) or 0
+        watched.writer.hurry(FINISH_SECONDS / 2 if by_signal else math.inf)
         watched.writer.end_soon(own_end, min(began + seconds, watched.wait_until))
     try:
         for watched in ends:
@@ -242,6 +243,7 @@ def _finish_all(end: "runs_pb2.End", *, by_signal: bool = False) -> None:
             watched.writer.join(began + FINISH_SECONDS + SPOOLING_SECONDS - time.monotonic() if by_signal else None)
     finally:  # after a Ctrl-C, this stops the wait for the server and spools the rest
         for watched, own_end in ends.items():
+            watched.writer.hurry(0)
             if not by_signal or watched.writer.is_over:
                 finish(watched.writer, 0, own_end)
 

@@ -67,6 +67,8 @@ def _flattened(values: Mapping[Any, Any], prefix: str, parents: tuple[int, ...])
         fields = None if isinstance(value, (float, int)) else _fields(value)
         if fields is not None and id(value) not in parents and len(parents) < limits.NESTING:
             yield from _flattened(fields, f"{prefix}{key}/", (*parents, id(value)))
+        elif isinstance(value, (list, tuple)) and value and isinstance(value[0], Media):
+            yield from ((f"{prefix}{key}/{index}", item) for index, item in enumerate(value))
         elif value is not None:
             yield f"{prefix}{key}", value
 

@@ -40,6 +40,7 @@ class Session:
         self.finished = finished
         self.updated_config: dict[Any, str] = {}  # `RunConfig` keeps its updates here, so that a copy has them too
         self.before_flush: Callable[[], object] = lambda: None
+        self.saved_from: dict[str, str] = {}  # by name, the first folder of a file that is named after its path
         self._origin = origin
         self._sharing: Sharing | None = None  # only in the process that called `init`
         self._resumed_by: Session | None = None

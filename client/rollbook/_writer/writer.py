@@ -239,6 +239,11 @@ class Writer:
         self.finished, self.ending_since = True, min(self.ending_since, time.monotonic())
         self.submit(lambda: self._end(end, deadline))
 
+    def hurry(self, seconds: float) -> None:
+        """As `FileQueue.hurry`."""
+        if self.files is not None:
+            self.files.hurry(seconds)
+
     def keep_asking(self, end_if_due: Callable[[], object]) -> None:
         """Seal now, and have the background worker call `end_if_due` at least once a second until the writer ends."""
         self.submit(self.seal)
@@ -250,6 +255,7 @@ class Writer:
         try:
             self.join(None)
         except BaseException:  # Ctrl-C: stop waiting for the server, but put the rest in the spool
+            self.hurry(0)
             self.end_soon(end, 0.0)
             self.join(SPOOLING_SECONDS)
             raise

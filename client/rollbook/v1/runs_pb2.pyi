@@ -174,7 +174,7 @@ class Results(_message.Message):
     def __init__(self, score: _Optional[float] = ..., phase: _Optional[str] = ..., env: _Optional[str] = ..., transformed: bool = ..., metrics: _Optional[_Mapping[str, float]] = ..., problem: _Optional[str] = ...) -> None: ...
 
 class Run(_message.Message):
-    __slots__ = ["config", "damage", "down_micros", "dropped", "edited_at_micros", "ended_at_micros", "episodes", "group", "heard_at_micros", "id", "name", "notes", "project", "results", "size_bytes", "started_at_micros", "state", "steps", "tags", "user", "writer_count", "writers"]
+    __slots__ = ["changed_keys", "config", "damage", "down_micros", "dropped", "edited_at_micros", "ended_at_micros", "episodes", "group", "heard_at_micros", "id", "name", "notes", "project", "results", "size_bytes", "started_at_micros", "state", "steps", "tags", "user", "writer_count", "writers"]
     class DroppedEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -182,6 +182,7 @@ class Run(_message.Message):
         key: str
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    CHANGED_KEYS_FIELD_NUMBER: _ClassVar[int]
     CONFIG_FIELD_NUMBER: _ClassVar[int]
     DAMAGE_FIELD_NUMBER: _ClassVar[int]
     DOWN_MICROS_FIELD_NUMBER: _ClassVar[int]
@@ -204,6 +205,7 @@ class Run(_message.Message):
     USER_FIELD_NUMBER: _ClassVar[int]
     WRITERS_FIELD_NUMBER: _ClassVar[int]
     WRITER_COUNT_FIELD_NUMBER: _ClassVar[int]
+    changed_keys: _containers.RepeatedScalarFieldContainer[str]
     config: str
     damage: str
     down_micros: int
@@ -226,7 +228,7 @@ class Run(_message.Message):
     user: str
     writer_count: int
     writers: _containers.RepeatedCompositeFieldContainer[Writer]
-    def __init__(self, project: _Optional[str] = ..., id: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., user: _Optional[str] = ..., config: _Optional[str] = ..., state: _Optional[_Union[RunState, str]] = ..., started_at_micros: _Optional[int] = ..., ended_at_micros: _Optional[int] = ..., heard_at_micros: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., size_bytes: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[Writer, _Mapping]]] = ..., writer_count: _Optional[int] = ..., damage: _Optional[str] = ..., results: _Optional[_Union[Results, _Mapping]] = ..., tags: _Optional[_Iterable[str]] = ..., notes: _Optional[str] = ..., edited_at_micros: _Optional[int] = ..., down_micros: _Optional[int] = ...) -> None: ...
+    def __init__(self, project: _Optional[str] = ..., id: _Optional[str] = ..., name: _Optional[str] = ..., group: _Optional[str] = ..., user: _Optional[str] = ..., config: _Optional[str] = ..., state: _Optional[_Union[RunState, str]] = ..., started_at_micros: _Optional[int] = ..., ended_at_micros: _Optional[int] = ..., heard_at_micros: _Optional[int] = ..., dropped: _Optional[_Mapping[str, int]] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., size_bytes: _Optional[int] = ..., writers: _Optional[_Iterable[_Union[Writer, _Mapping]]] = ..., writer_count: _Optional[int] = ..., damage: _Optional[str] = ..., results: _Optional[_Union[Results, _Mapping]] = ..., tags: _Optional[_Iterable[str]] = ..., notes: _Optional[str] = ..., edited_at_micros: _Optional[int] = ..., down_micros: _Optional[int] = ..., changed_keys: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Scoring(_message.Message):
     __slots__ = ["last", "phase", "stale_seconds"]

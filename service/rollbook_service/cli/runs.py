@@ -108,7 +108,7 @@ def _groups(rows: list[Row], by: Sequence[str]) -> list[groups.Group]:
     keys = groups.all_but_seed(rows) if is_all else []
     keys = list(dict.fromkeys(keys + [column_named(name, rows) for name in by if name != groups.ALL_BUT_SEED]))
     found = groups.groups_of(rows, keys, is_all_but_seed=is_all)
-    if is_all and (hint := groups.lone_runs_hint(found, keys)):
+    if hint := groups.cautions(found, keys, is_all_but_seed=is_all):
         output.print_problem(hint)
     return found
 

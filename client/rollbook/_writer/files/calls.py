@@ -13,6 +13,8 @@ from rollbook._writer.files.queue import Version, lose
 from rollbook._writer.session import Session
 from rollbook.v1 import files_pb2
 
+_MOST_REMEMBERED = 1000
+
 
 def save(session: Session, source: Any, name: Any, step: Any) -> None:
     files, is_path = session.writer().files, isinstance(source, (str, os.PathLike))
@@ -20,12 +22,12 @@ def save(session: Session, source: Any, name: Any, step: Any) -> None:
     try:
         if name is None and not is_path:
             raise ValueError("only a path has a name of its own; pass name=")
-        name = session.problems.name(Path(shown).name, "a file's name") if name is None else check_text(name, "name")
+        name = _name_of(session, Path(shown)) if name is None else check_text(name, "name")
         at = None if step is None else nearest_step(step)
         header = new_header(name, session.clock.value if at is None else at, at is None, now_micros())
         if files is None:
             return
-        files.wait_for_room()
+        files.wait_for_room("file")
         content = copies.of_path(Path(shown).expanduser(), session.settings.spool) if is_path else _of_buffer(source)
     except (OSError, TypeError, ValueError) as error:
         lose(session.problems, shown, error)
@@ -42,12 +44,22 @@ def log_media(session: Session, header: files_pb2.FileVersion, value: Media) -> 
     except (ValueError, NotInstalled) as error:
         lose(session.problems, header.name, error)
         return
-    files.wait_for_room()
+    files.wait_for_room(content.kind)
     files.add(Version(header, content))
 
 
 def new_header(name: str, step: int, at_own_count: bool, micros: int) -> files_pb2.FileVersion:
     return files_pb2.FileVersion(name=name, step=step, at_own_count=at_own_count, saved_at_micros=micros)
+
+
+def _name_of(session: Session, path: Path) -> str:
+    name, folder = session.problems.name(path.name, "a file's name"), os.path.abspath(path.parent)
+    if len(folders := session.saved_from) < _MOST_REMEMBERED and folders.setdefault(name, folder) != folder:
+        session.problems.notice(
+            f"files from {folders[name]} and other folders are saved as versions of {name!r}; "
+            "pass name= if they are different things"
+        )
+    return name
 
 
 def _of_buffer(source: Any) -> contents.Content:

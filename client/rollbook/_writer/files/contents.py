@@ -20,6 +20,7 @@ class Content:
     open: Callable[[], IO[bytes]]  # called once, in the background. The file is at its start.
     is_slow: bool = False  # so `open` gets a thread of its own
     memory_bytes: int = 0
+    disk_bytes: int = 0  # in a scratch file
     details: dict[str, Any] = field(default_factory=dict)
     is_complete: bool = True  # false for the video of an episode that goes on
     takes_room: bool = True  # false if its bytes stay in a file of the user's until they are sent
@@ -41,7 +42,7 @@ def of_media(value: Media, folder: Path) -> Content:
     require_video("a Video")
     frames, fps = value.frames, value.fps
     details = video_details(len(frames), frames[0], fps)
-    return Content("video", partial(encoded_video, frames, fps, folder), True, frames.nbytes, details)
+    return Content("video", partial(encoded_video, frames, fps, folder), True, frames.nbytes, details=details)
 
 
 def video_details(count: int, frame: Array, fps: float) -> dict[str, Any]:

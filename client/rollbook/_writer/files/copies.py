@@ -50,6 +50,7 @@ def of_path(path: Path, folder: Path) -> Content:
                 copy.seek(0)
                 content = Content("file", lambda: copy)
             on_failure.pop_all()
+            content.disk_bytes = status.st_size
             return content
 
 

@@ -36,10 +36,6 @@ FIELDS: dict[str, Callable[[Row], Any]] = {
 _CONFIG_FIRST = ("env", "rate", "drops", "started")
 
 
-class UnknownColumn(BadQuery):
-    """No run has it."""
-
-
 def value_of(row: Row, column: str) -> Any:
     """`UNSET` if the run has none. A config's value may be None."""
     if column.startswith(CONFIG):
@@ -64,7 +60,7 @@ def column_named(name: str, rows: Sequence[Row], *, fields_first: bool = False) 
     """The column that a person means. A nested key may be written with dots, or by its last parts alone.
 
     Raises:
-        UnknownColumn: No run has such a column.
+        BadQuery: No run has such a column.
         BadQuery: It fits several.
     """
     if name in FIELDS and (fields_first or name not in _CONFIG_FIRST or not any(name in row.config for row in rows)):
@@ -90,9 +86,9 @@ def _one_of(name: str, names: Collection[str], kind: str, advice: str) -> str:
     ends = set(difflib.get_close_matches(name, {path.rpartition("/")[2] for path in paths.values()}))
     near = [one for one, path in paths.items() if path.rpartition("/")[2] in ends]
     if near := near or difflib.get_close_matches(name, paths):
-        raise UnknownColumn(f"no run has the {kind} {name!r}; the nearest are {listed(near)}")
+        raise BadQuery(f"no run has the {kind} {name!r}; the nearest are {listed(near)}")
     choices = f"; they have {listed(list(paths))}" if paths else ""
-    raise UnknownColumn(f"no run has the {kind} {name!r}{choices}{advice}")
+    raise BadQuery(f"no run has the {kind} {name!r}{choices}{advice}")
 
 
 def config_keys(rows: Iterable[Row]) -> set[str]:

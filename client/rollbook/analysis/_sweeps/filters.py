@@ -11,7 +11,6 @@ from rollbook._measures.configs import UNSET, value_text, value_texts
 from rollbook._reading.stored_run import listed
 from rollbook.analysis._sweeps.columns import (
     FIELDS,
-    UnknownColumn,
     column_named,
     in_order,
     needs_results,
@@ -59,8 +58,6 @@ def filtered(rows: Sequence[Row], text: str, scoring: runs_pb2.Scoring) -> Filte
             column = None if term.key is None else column_named(term.key, left if is_of_results else rows)
             test = _search(term.values[0]) if column is None else _comparison(term, column)
         except BadQuery as error:
-            if isinstance(error, UnknownColumn) and term.is_negated:
-                continue
             return Filtered([], str(error))
         if not (passing := [row for row in left if test(row) != term.is_negated]):
             return Filtered([], _reason(term, column, left, is_narrowed=len(left) < len(rows)))

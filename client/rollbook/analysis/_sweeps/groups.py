@@ -11,6 +11,7 @@ import numpy as np
 from rollbook._base.natural import natural_key
 from rollbook._book.rows import Row
 from rollbook._measures.configs import UNSET, value_texts
+from rollbook._reading.stored_run import listed, state_name, summary_of
 from rollbook.analysis._bootstrap import CI, RESAMPLES, Bootstrap
 from rollbook.analysis._sweeps.columns import CONFIG, METRIC, in_order, swept_keys, value_of
 
@@ -98,7 +99,22 @@ def sorted_groups(groups: Sequence[Group], column: str, *, falling: bool) -> lis
     return in_order(groups, lambda group: value_of(group.rows[0], column), falling=falling)
 
 
-def lone_runs_hint(groups: Sequence[Group], columns: Sequence[str]) -> str | None:
+def cautions(groups: Sequence[Group], columns: Sequence[str], *, is_all_but_seed: bool) -> str | None:
+    """What would mislead whoever ranks these groups."""
+    scored = [(row.run.name, summary_of(row.run)) for group in groups for row in group.rows if row.score is not None]
+    keys = {column.removeprefix(CONFIG) for column in columns if column.startswith(CONFIG)}
+    cut_short = [name for name, run in scored if state_name(run) in ("failed", "lost")]
+    changed = [name for name, run in scored if keys.intersection(run.changed_keys)]
+    found = [
+        _lone_runs_hint(groups, columns) if is_all_but_seed else None,
+        cut_short
+        and f"runs that failed or were lost count with the score that they had reached: {listed(cut_short, 3)}",
+        changed and f"runs that were resumed with other settings count under their first: {listed(changed, 3)}",
+    ]
+    return "; ".join(one for one in found if isinstance(one, str)) or None
+
+
+def _lone_runs_hint(groups: Sequence[Group], columns: Sequence[str]) -> str | None:
     """A path or a time in the config makes each seed an experiment of its own."""
     if len(groups) < 3 or any(len(group.rows) > 1 for group in groups):
         return None

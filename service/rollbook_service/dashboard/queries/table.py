@@ -129,5 +129,5 @@ def _groups(
 
     return shown._asdict() | {
         "groups": list(map(described, groups.sorted_groups(found, column, falling=falling)[shown.rows])),
-        "hint": groups.lone_runs_hint(found, by.columns) if by.is_all_but_seed else None,
+        "hint": groups.cautions(found, by.columns, is_all_but_seed=by.is_all_but_seed),
     }
