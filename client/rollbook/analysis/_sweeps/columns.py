@@ -60,8 +60,7 @@ def column_named(name: str, rows: Sequence[Row], *, fields_first: bool = False) 
     """The column that a person means. A nested key may be written with dots, or by its last parts alone.
 
     Raises:
-        BadQuery: No run has such a column.
-        BadQuery: It fits several.
+        BadQuery: No run has such a column, or it fits several.
     """
     if name in FIELDS and (fields_first or name not in _CONFIG_FIRST or not any(name in row.config for row in rows)):
         return name
