@@ -19,7 +19,7 @@ from rollbook._transport.connect import connect
 from rollbook._transport.sync import send_spool, spools
 from rollbook_service.server import Settings, serving_in_thread
 from support.counting import flip, frames_of, globbed, read, record_steps
-from support.disks import files_of, restore
+from support.disks import files_of, lasting_files_of, restore
 from support.processes import eventually, rollbook_command
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*takes no batches")
@@ -259,7 +259,7 @@ def test_a_flush_after_every_step_and_many_short_streams_give_a_few_files(url, s
             record_steps(run.recorder(), number, number + 1)
             assert run.flush()
     assert globbed(store) == list(range(30))
-    assert len(files_of(store)) <= 8
+    assert len(lasting_files_of(store)) <= 8
 
 
 def test_short_runs_leave_threads_and_open_files_level(url):

@@ -16,7 +16,7 @@ import pytest
 
 import rollbook
 from rollbook_service.server import Settings, serving_in_thread
-from support.disks import files_of
+from support.disks import lasting_files_of
 from support.hosts import on_host
 from support.processes import ServerProcess, eventually, python
 
@@ -194,10 +194,10 @@ def test_a_copy_that_is_unpickled_after_its_run_has_ended_changes_nothing(place,
         pickled(run)
     # A server removes the writer's journal a moment after it has reported the flush.
     eventually(lambda: not list(place.folder.glob(f"_journal/*.{id}.*")))
-    before = files_of(place.folder)
+    before = lasting_files_of(place.folder)
     done = python(LOADER, ahead, input="")
     assert (done.returncode, done.stderr.count("RollbookWarning"), "had ended" in done.stderr) == (0, 1, True)
-    eventually(lambda: files_of(place.folder) == before)
+    eventually(lambda: lasting_files_of(place.folder) == before)
     assert not list(spool.rglob("*.seg"))
 
 

@@ -119,6 +119,11 @@ def files_of(root):
     return {path.relative_to(root): path.read_bytes() for path in root.rglob("*") if path.is_file()}
 
 
+def lasting_files_of(root):
+    """Without the empty notes for catalogs, which come and go."""
+    return {path: data for path, data in files_of(root).items() if "_changes" not in path.parts}
+
+
 def restore(files, root: Path):
     for name, data in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
