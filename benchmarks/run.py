@@ -174,6 +174,7 @@ def main():
         parser.error(f"cannot write {path}: {error.strerror}; choose another --json")
     for name in [name for name in os.environ if name.startswith("ROLLBOOK_")]:
         del os.environ[name]
+    os.environ["ROLLBOOK_QUIET"] = "1"
     with contextlib.suppress(KeyboardInterrupt):  # what was measured until then is still shown
         run(report)
 
