@@ -29,7 +29,9 @@ def assert_on_the_fast_path(step):
 
     for _ in range(40):  # in which the layout is learned
         step()
-    for _ in range(STEPS):
+    for count in range(25 * STEPS):  # on a busy machine, most steps look at the backlog
+        if count >= STEPS and found.total() > STEPS / 4:
+            break
         names.clear()
         sys.setprofile(note)
         try:
