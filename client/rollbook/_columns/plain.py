@@ -126,6 +126,13 @@ def as_array(value: Any) -> "np.ndarray[Any, Any] | None":
     return array.copy()
 
 
+def as_array_of_items(value: Any) -> "np.ndarray[Any, Any] | None":
+    """As `as_array`, and it also takes a list, a tuple or a range, whose items may be tensors that need gradients."""
+    if not isinstance(value, (list, tuple, range)):
+        return as_array(value)
+    return np.array([as_array(item) for item in value] if value and hasattr(value[0], "detach") else value)
+
+
 def is_named_tuple(value: tuple[Any, ...]) -> bool:
     names = getattr(type(value), "_fields", None)
     if type(names) is not tuple or not len(names) == len(set(names)) == len(value):

@@ -6,7 +6,7 @@ import numpy as np
 
 from rollbook._base import limits
 from rollbook._columns.column import Array
-from rollbook._columns.plain import as_array
+from rollbook._columns.plain import as_array_of_items
 
 _CHANNELS = (1, 3, 4)
 _ROUNDING = 1e-3  # a network's output may pass 0 or 1 by this much
@@ -14,11 +14,7 @@ _ROUNDING = 1e-3  # a network's output may pass 0 or 1 by this much
 
 def to_numbers(value: Any) -> Array:
     """A copy. Raises `ValueError` unless `value` is an array of real numbers, or a list of them or of such arrays."""
-    if isinstance(value, (list, tuple, range)):
-        has_tensors = bool(value) and hasattr(value[0], "detach")
-        numbers = np.array([as_array(item) for item in value] if has_tensors else value)
-    else:
-        numbers = np.array(value) if (found := as_array(value)) is None else found
+    numbers = np.array(value) if (found := as_array_of_items(value)) is None else found
     if numbers.dtype.kind not in "biuf":
         raise ValueError(f"it is of type {type(value).__name__}, and no array of real numbers")
     return numbers

@@ -8,7 +8,6 @@ import os
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -112,8 +111,8 @@ class _Together:
                     break
                 numbers.append(other["file"])
             fetched = {(row["writer"], number): [] for number in numbers}
-            for number, own in groupby(_chunk_rows(self._tables, row["writer"], numbers), lambda pair: pair[0]):
-                fetched[row["writer"], number] += [data for _, data in own]
+            for number, data in _chunk_rows(self._tables, row["writer"], numbers):
+                fetched[row["writer"], number].append(data)
             self._fetched = fetched
         return fetched[_key(row)]
 

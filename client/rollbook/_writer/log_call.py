@@ -10,7 +10,7 @@ from rollbook._base import limits
 from rollbook._base.arguments import as_number, nearest_step
 from rollbook._base.times import now_micros
 from rollbook._columns.column import Array
-from rollbook._columns.plain import as_array, is_named_tuple
+from rollbook._columns.plain import as_array_of_items, is_named_tuple
 from rollbook._media.values import Media
 from rollbook._writer.files.calls import log_media, new_header
 from rollbook._writer.logged import CLOCK_OR_COUNT, GIVEN_STEP, Series
@@ -127,9 +127,7 @@ def _is_array(value: Any) -> bool:
 def _numbers(value: Any, subject: str) -> Array:
     """A NumPy copy of an array of real numbers. `subject` is what a message calls it."""
     try:
-        if isinstance(value, (list, tuple)) and value and hasattr(value[0], "detach"):  # they may need gradients
-            value = [as_array(item) for item in value]
-        numbers = np.array(value) if isinstance(value, (list, tuple, range)) else as_array(value)
+        numbers = as_array_of_items(value)
     except Exception as error:  # a ragged list, a traced array, or whatever else a foreign `__array__` dislikes
         raise ValueError(f"{subject} cannot be read as an array ({type(error).__name__})") from None
     if numbers is None or numbers.dtype.kind not in "biuf":

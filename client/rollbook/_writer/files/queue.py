@@ -213,5 +213,8 @@ class FileQueue:
     def _end(self, version: Version) -> None:
         if version.opened is not None and not isinstance(version.opened, Exception):
             version.opened.close()
-        (waiting := self._waiting_for(version.content.kind)).versions.remove(version)
-        version.is_done, waiting.current = True, None if waiting.current is version else waiting.current
+        waiting = self._waiting_for(version.content.kind)
+        waiting.versions.remove(version)
+        version.is_done = True
+        if waiting.current is version:
+            waiting.current = None
