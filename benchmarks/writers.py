@@ -17,7 +17,7 @@ from unittest import mock
 
 import grpc
 import numpy as np
-from harness import check_rows, duration, peak_mib, ratio, result, scratch, server
+from harness import check_rows, cpu_of, duration, peak_mib, ratio, result, scratch, server
 
 import rollbook
 from rollbook._log.frames import FrameKind, SegmentReader
@@ -91,22 +91,17 @@ async def crowd(remote, plans, seconds, ends=True):
 
     async def conduct():
         await asyncio.gather(*connected)
-        cpu.append(cpu_seconds(remote.pid))
+        cpu.append(cpu_of(remote.pid))
         for number, start in enumerate(starts):
             start.set_result(time.monotonic() + number / len(starts))
         await asyncio.sleep(seconds)
-        cpu.append(cpu_seconds(remote.pid))
+        cpu.append(cpu_of(remote.pid))
 
     writers = (
         write(target, *plan, *signals, ends) for plan, *signals in zip(plans.items(), connected, starts, strict=True)
     )
     _, *delays = await asyncio.gather(conduct(), *writers)
-    return delays, [*cpu, cpu_seconds(remote.pid)]
-
-
-def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    return delays, [*cpu, cpu_of(remote.pid)]
 
 
 def load(writers, seconds, light, heavy):
