@@ -57,7 +57,9 @@ class RecordedParallelEnv(Passthrough, BaseParallelWrapper):  # type: ignore[mis
             recorder.skip(1, ODD_STEP)
             return result
 
-        if not dead and [*getattr(env, "agents", ())] == agents and _all_go_on(agents, *result):
+        if [*getattr(env, "agents", ())] == agents and _all_go_on(agents, *result):
+            if dead:
+                dead.difference_update(agents)
             recorder.step(given, obs, reward, terminated, truncated, info)
             return result
         before, after, flagged = set(agents), _agents(env), _flagged(terminated, truncated)

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from rollbook._adapters.calls import action_of
 from rollbook._adapters.factory import RecorderFactory
 from rollbook._adapters.passthrough import Passthrough
-from rollbook._inspection.layers import innermost, layers, own, stacks
+from rollbook._inspection.layers import layers, own, stacks
 from rollbook._inspection.rewards import Monitors
 
 _FINAL_OBS = "terminal_observation"
@@ -32,7 +33,7 @@ class RecordedVecEnv(Passthrough):
 
     def __init__(self, env: Any, run: RecorderFactory, options: Mapping[str, Any], autoreset: str | None) -> None:
         self._rollbook_env = env
-        self._rollbook_actions: Any = None
+        self._rollbook_actions: Any = None  # of `step_async`
         self._rollbook_detour: str | None = None  # why it has lost track of the lanes, until they are all reset
         self._rollbook_normalises = _normalises(env)
         mode = autoreset or "same_step"
@@ -49,9 +50,7 @@ class RecordedVecEnv(Passthrough):
         return f"<RecordedVecEnv {self._rollbook_env!r}>"
 
     def reset(self, *arguments: Any, **keywords: Any) -> Any:
-        # Only the innermost env has the seeds and the reset infos: nothing ever fills those of a `VecEnvWrapper`. It is
-        # looked up each time, because a `VecNormalize` is copied without it, and is then given another.
-        base, monitors = innermost(self._rollbook_env), self._rollbook_monitors()
+        base, monitors = _base(self._rollbook_env), self._rollbook_monitors()
         seeds = getattr(base, "_seeds", None)  # what `seed` left for this reset, even before the env was wrapped
         seeds = list(seeds) if isinstance(seeds, Sequence) else None
         self._rollbook_look_again()
@@ -63,15 +62,15 @@ class RecordedVecEnv(Passthrough):
         return obs
 
     def step(self, *arguments: Any, **keywords: Any) -> Any:
-        self._rollbook_actions = self.rollbook_recorder.snapshot(action_of(arguments, keywords))
-        return self._rollbook_record(self._rollbook_env.step(*arguments, **keywords))
+        actions = self.rollbook_recorder.snapshot(action_of(arguments, keywords))
+        return self._rollbook_record(actions, self._rollbook_env.step(*arguments, **keywords))
 
     def step_async(self, *arguments: Any, **keywords: Any) -> None:
         self._rollbook_actions = self.rollbook_recorder.snapshot(action_of(arguments, keywords))
         self._rollbook_env.step_async(*arguments, **keywords)
 
     def step_wait(self, *arguments: Any, **keywords: Any) -> Any:
-        return self._rollbook_record(self._rollbook_env.step_wait(*arguments, **keywords))
+        return self._rollbook_record(self._rollbook_actions, self._rollbook_env.step_wait(*arguments, **keywords))
 
     def env_method(self, method_name: str, *arguments: Any, **keywords: Any) -> Any:
         results = self._rollbook_env.env_method(method_name, *arguments, **keywords)
@@ -99,24 +98,37 @@ class RecordedVecEnv(Passthrough):
     def _rollbook_monitors(self) -> Monitors:
         return Monitors(stacks(self._rollbook_env), self.rollbook_recorder.lanes)
 
-    def _rollbook_record(self, result: Any) -> Any:
+    def _rollbook_record(self, actions: Any, result: Any) -> Any:
         obs, rewards, dones, infos = result
         recorder, ended = self.rollbook_recorder, np.asarray(dones, bool)
         if self._rollbook_detour:
             recorder.skip(len(ended), self._rollbook_detour)
             return result
-        infos = [dict(info) for info in infos]
+        infos, is_ended = list(map(dict, infos)), ended.tolist()
+        at_limit = [info.pop(_TRUNCATED, False) for info in infos]
         finals = [info.pop(_FINAL_OBS, None) for info in infos]
-        truncated = ended & [bool(info.pop(_TRUNCATED, False)) for info in infos]
-        any_ended = ended.any()
-        final_obs = finals if any_ended else None
-        recorder.step(self._rollbook_actions, obs, rewards, ended & ~truncated, truncated, infos, final_obs=final_obs)
-        if any_ended and recorder.autoreset == "same_step":
-            reset_infos = getattr(innermost(self._rollbook_env), "reset_infos", ())
-            fresh = [info if done else None for info, done in zip(reset_infos, ended, strict=False)]
-            if any(fresh):
+        if True not in is_ended:
+            recorder.step(actions, obs, rewards, ended, False, infos)
+            return result
+        truncated = ended & np.array(at_limit, bool) if any(at_limit) else False
+        terminated = ended if truncated is False else ended ^ truncated
+        recorder.step(actions, obs, rewards, terminated, truncated, infos, final_obs=finals)
+        if recorder.autoreset == "same_step":
+            reset_infos = getattr(_base(self._rollbook_env), "reset_infos", ())
+            if any(compress(reset_infos, is_ended)):
+                fresh = [info if done else None for info, done in zip(reset_infos, is_ended, strict=False)]
                 recorder.reset(obs, fresh, mask=ended)
         return result
+
+
+def _base(env: Any) -> Any:
+    """Only the innermost env has the seeds and the reset infos: nothing ever fills those of a `VecEnvWrapper`.
+
+    Look it up each time, because a `VecNormalize` is copied without it, and is then given another.
+    """
+    while (inner := own(env, "venv")) is not None:
+        env = inner
+    return env
 
 
 def _normalises(env: Any) -> bool:

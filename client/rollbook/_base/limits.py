@@ -4,7 +4,7 @@ MIB = 1 << 20
 
 MESSAGE_BYTES = 64 * MIB
 UNANNOUNCED_BYTES = 128 * 1024  # of a message that a server reads without first making room for it
-UNPACKED_BYTES = 128 * MIB  # of the images in one batch that travel as their changes
+UNPACKED_BYTES = 128 * MIB  # of the observations in one batch that travel packed
 QTABLE_BYTES = 2048 * MIB
 FILE_BYTES = 16 * 1024 * MIB
 CHUNK_BYTES = 4 * MIB  # of a file

@@ -5,10 +5,11 @@ from functools import partial
 from typing import Any
 
 from rollbook._base.problems import Complaints
+from rollbook._capture.agent_copies import copy_by_agent, quick_agent_step, quick_obs
 from rollbook._capture.buffer_reader import AgentReader
 from rollbook._capture.recorder import BaseRecorder, bits
 from rollbook._columns import codec
-from rollbook._columns.plain import quick_agent_step, quick_copy
+from rollbook._columns.plain import quick_copy
 from rollbook._episodes.accumulator import Accumulator
 from rollbook._episodes.agents import EVERY_REWARD_LOST, SEEN, AgentSplitter
 from rollbook._episodes.events import AgentStep, Call, Observe, Reset
@@ -118,7 +119,11 @@ class AgentRecorder(BaseRecorder):
         """A copy of a dict of actions by agent, to give to `step` later. The ids stay as they are."""
         if type(action) is not dict:
             return action
-        return quick_copy(action) or {agent: self._copy.action(own) for agent, own in action.items()}
+        return (
+            quick_copy(action)
+            or copy_by_agent(action)
+            or {agent: self._copy.action(own) for agent, own in action.items()}
+        )
 
     def _new_splitter(self, accumulator: Accumulator) -> AgentSplitter:
         problems = self._session.problems
@@ -154,7 +159,9 @@ class AgentRecorder(BaseRecorder):
         return rewards if rewards or reward is None or isinstance(reward, Mapping) else EVERY_REWARD_LOST
 
     def _observation(self, obs: Any) -> Any:
-        return self._copy.obs(obs) if self._keeps_obs else SEEN
+        if not self._keeps_obs:
+            return SEEN
+        return self._copy.obs(obs) if (quick := quick_obs(obs)) is None else quick
 
     def _observations(self, obs: Any) -> dict[Hashable, Any]:
         return self._each(obs, self._observation, self._copy.of_obs)

@@ -1,15 +1,17 @@
 """Copies a vector recorder's values, which hold all lanes at once, and makes them batched."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from rollbook._base.problems import Complaints
-from rollbook._capture.autoreset import FINAL_INFO_KEY, FINAL_OBS_KEYS
+from rollbook._capture.autoreset import FINAL_INFO_KEY, FINAL_KEYS, FINAL_OBS_KEYS
 from rollbook._capture.value_copier import ValueCopier
 from rollbook._columns.batched import Each, Shape, each_row
 from rollbook._columns.column import Array
+from rollbook._columns.plain import quick_copy
 from rollbook._episodes.events import LOST_REWARD
 from rollbook._episodes.flags import fitted, reward_vectors
 from rollbook._episodes.infos import MONITOR_KEY
@@ -37,16 +39,16 @@ class BatchCopier:
     def infos(self, info: Any) -> Any:
         return self._batched_infos(self._plain_infos(info))
 
-    def step_infos(self, info: Any, ended: Array) -> tuple[Any, Any, Any]:
-        """Takes apart the infos of a step in which the lanes `ended` may have been reset.
+    def step_infos(self, info: Any, flags: Array) -> tuple[Any, Any, Any]:
+        """Takes apart the infos of a step in which the lanes whose agents all have `flags` may have been reset.
 
         Returns the infos of the step and of those resets, and the final observations that were among them, unbatched.
         """
         info, reset_info, final_obs = self._plain_infos(info), None, None
-        if info:
+        if info and not FINAL_KEYS.isdisjoint(info if type(info) is dict else chain.from_iterable(filter(None, info))):
             final_obs = _pop_final_obs(info)
             if any(FINAL_INFO_KEY in each for each in ([info] if type(info) is dict else info) if each):
-                info, reset_info = self._split_final_info(info, ended)
+                info, reset_info = self._split_final_info(info, np.asarray(flags.all(axis=1)))
         return self._batched_infos(info), self._batched_infos(reset_info), final_obs
 
     def reward_rows(self, reward: Any, lanes: int) -> Array:
@@ -70,6 +72,13 @@ class BatchCopier:
     def _plain_infos(self, info: Any) -> Any:
         if info is None or (type(info) is dict and not info):
             return None
+        if (
+            type(info) is list
+            and self.info_keys is None
+            and {*map(type, info)} == {dict}
+            and (quick := quick_copy(info))
+        ):
+            return quick
         if isinstance(info, (list, tuple)) or (isinstance(info, np.ndarray) and info.ndim):
             return [None if lane is None else self._copy.info(lane) for lane in info]
         return self._copy.info(info)

@@ -138,20 +138,20 @@ class VectorRecorder(BaseRecorder):
             if not (unfit := self._buffer.add(0, *given)) or not self._retry(unfit, Call(*given)):
                 return
         self._find_room()
-        aside, may_be_next = _FLAGS_AND_INFO, self._autoreset is None and may_reset_next(truncated, info, final_obs)
-        batch, event = self._batch, None
-        terminated, truncated = batch.flags(terminated, "terminated"), batch.flags(truncated, "truncated")
-        flags, active = terminated | truncated, None if active is None else batch.active(active)
+        batch, aside, event = self._batch, _FLAGS_AND_INFO, None
+        ends = batch.flags(terminated, "terminated"), batch.flags(truncated, "truncated")
+        flags, active = ends[0] | ends[1], None if active is None else batch.active(active)
+        has_ends = bool(np.count_nonzero(flags))
         if self._autoreset is None:
             aside, reward = aside | bits("reward"), batch.rewards(reward)
-            self._weigh(may_be_next, flags, reward, active)
-        info, reset_info, final_in_info = batch.step_infos(info, flags.all(axis=1))
-        final_obs = self._kept_obs(final_in_info if final_obs is None or not flags.any() else final_obs)
+            self._weigh(may_reset_next(truncated, info, final_obs), flags, reward, active)
+        info, reset_info, final_in_info = batch.step_infos(info, flags)
+        final_obs = self._kept_obs(final_in_info if final_obs is None or not has_ends else final_obs)
         if active is not None or final_obs is not None or reset_info is not None:
             event = VectorStep(active, batch.obs(final_obs), reset_info)
             self._advance(self._tick * (self._lanes if active is None else int(np.count_nonzero(active))))
-        self._add(aside, Call(event, action, self._kept_obs(obs), reward, terminated, truncated, info, extras))
-        self._may_be_done |= bool(flags.any())
+        self._add(aside, Call(event, action, self._kept_obs(obs), reward, *ends, info, extras))
+        self._may_be_done |= has_ends
 
     def extend(
         self,

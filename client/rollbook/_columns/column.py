@@ -98,7 +98,7 @@ class Column:
         return Column(self.layout, len(rows), present, data, offsets)
 
     def decoded(self) -> Column:
-        """The same values, with `data` in memory. Only a column of encoded images differs from that."""
+        """The same values, with `data` in memory. Only an `EncodedColumn` differs from that."""
         return Column(self.layout, self.size, self.present, self.data, self.offsets, self.fields)
 
     def trimmed(self) -> Column:
@@ -132,6 +132,26 @@ class Column:
         lookup = np.full(self.size + 1, -1)
         lookup[self.present] = np.arange(self.count)
         return lookup[rows]
+
+
+class EncodedColumn(Column):
+    """Arrays of one shape, in a smaller form from which `data` is made on first use."""
+
+    __slots__ = ("_data",)
+
+    def __init__(self, layout: Layout, size: int, present: Array | None) -> None:
+        self.layout, self.size, self.present = layout, size, present
+        self.offsets, self.fields = None, ()
+        self._data: Array | None = None
+
+    @property
+    def data(self) -> Array:  # type: ignore[override]
+        if self._data is None:
+            self._data = self._decode()
+        return self._data
+
+    def _decode(self) -> Array:
+        raise NotImplementedError
 
 
 def nulls(size: int) -> Column:

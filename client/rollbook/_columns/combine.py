@@ -14,6 +14,7 @@ from rollbook._columns import unpack
 from rollbook._columns.column import Array, Column, bounds, coded, element_counts, nulls
 from rollbook._columns.images import ImageColumn, encoded_images
 from rollbook._columns.layout import CODED, MOST_VARIANTS, NUMERIC, RECORDS, TEXT, Join, Kind, Layout, holds, join_all
+from rollbook._columns.sparse import SparseColumn
 
 Variants: TypeAlias = list[Column]
 Placed: TypeAlias = tuple[int, Column]  # a column, and the row at which it starts
@@ -108,6 +109,9 @@ def _concatenated(layout: Layout, columns: Sequence[Column]) -> Column:
     dtype = layout.dtype if layout.kind in NUMERIC else np.uint8
     if any(type(column) is ImageColumn for column in columns) and all(column.layout == layout for column in columns):
         return ImageColumn(layout, [image for column in columns for image in encoded_images(column)])
+    is_mostly_packed = 2 * sum(column.count for column in columns if type(column) is SparseColumn) > count
+    if is_mostly_packed and all(column.layout == layout for column in columns):
+        return SparseColumn.joined(list(map(SparseColumn.of, columns)))
     if not layout.varies:
         arrays = [np.empty((0, *layout.shape), dtype), *(column.data for column in columns)]
         return Column(layout, count, None, np.concatenate(arrays, dtype=dtype, casting="unsafe"))

@@ -14,7 +14,7 @@ import numpy as np
 from rollbook._base import compiled, limits
 from rollbook._columns import changes
 from rollbook._columns.changes import PLACE, WORD
-from rollbook._columns.column import Array, Buffer, Column, is_number_dtype
+from rollbook._columns.column import Array, Buffer, Column, EncodedColumn, is_number_dtype
 from rollbook._columns.layout import Kind, Layout
 
 _LEAST_BYTES = 16_384  # a smaller image is quicker to copy
@@ -100,18 +100,16 @@ if _copies := compiled.load("_columns._copies"):
     _catch_up = _copies.catch_up
 
 
-class ImageColumn(Column):
+class ImageColumn(EncodedColumn):
     """A column that holds `images` in place of an array. Taking and joining rows leaves them encoded."""
 
-    __slots__ = ("_data", "images")
+    __slots__ = ("images",)
 
     def __init__(
         self, layout: Layout, images: Sequence[EncodedImage], size: int = -1, present: Array | None = None
     ) -> None:
-        self.layout, self.images, self.present = layout, images, present
-        self.size = len(images) if present is None else size
-        self.offsets, self.fields = None, ()
-        self._data: Array | None = None
+        super().__init__(layout, len(images) if present is None else size, present)
+        self.images = images
 
     @staticmethod
     def unpacked(changed: bytes, data: bytes, count: int, layout: Layout) -> Column:
@@ -124,20 +122,16 @@ class ImageColumn(Column):
             images.append(EncodedImage(layout, image.all_words().data, len(first)) if is_chain_full else image)
         return ImageColumn(layout, images)
 
-    @property
-    def data(self) -> Array:  # type: ignore[override]
-        """It decodes them all, on first use."""
-        if self._data is None:
-            arrays = np.empty((len(self.images), *self.layout.shape), self.layout.dtype)
-            for number, (array, image) in enumerate(zip(arrays, self.images, strict=True)):
-                words = array.reshape(-1).view(WORD)
-                if number and image.before is self.images[number - 1]:
-                    array[...] = arrays[number - 1]
-                    words[np.frombuffer(image.places, PLACE)] = np.frombuffer(image.words, WORD)
-                else:
-                    words[...] = image.all_words()
-            self._data = arrays
-        return self._data
+    def _decode(self) -> Array:
+        arrays = np.empty((len(self.images), *self.layout.shape), self.layout.dtype)
+        for number, (array, image) in enumerate(zip(arrays, self.images, strict=True)):
+            words = array.reshape(-1).view(WORD)
+            if number and image.before is self.images[number - 1]:
+                array[...] = arrays[number - 1]
+                words[np.frombuffer(image.places, PLACE)] = np.frombuffer(image.words, WORD)
+            else:
+                words[...] = image.all_words()
+        return arrays
 
     @property
     def nbytes(self) -> int:

@@ -27,10 +27,12 @@ from rollbook._columns.combine import Variants, merge, split
 from rollbook._columns.images import EncodedImage, ImageColumn
 from rollbook._columns.layout import Join, Kind, Layout
 from rollbook._columns.plain import NUMBER_SCALARS, plain_array
+from rollbook._columns.sparse import SparseColumn, SparseValue, as_arrays
 
 _MOST_FIELDS = 1024  # a dict or tuple with more entries than this is kept as tagged JSON
 _FEW_KEYS = 32
 dtype_and_shape = attrgetter("dtype", "shape")
+_form_of = attrgetter("form")
 
 
 def columns_of(values: Sequence[Any], info: bool = False) -> Variants:
@@ -101,6 +103,8 @@ def _of_type(kind: type, values: Sequence[Any], info: bool) -> Variants:
         return by_group(values, list(map(dtype_and_shape, values)), lambda _, group: _of_arrays(group, info), info)
     if kind is EncodedImage:
         return by_group(values, [image.layout for image in values], lambda *group: [ImageColumn(*group)], info)
+    if kind is SparseValue:
+        return by_group(values, list(map(_form_of, values)), lambda _, group: [SparseColumn.of_values(group)], info)
     if kind is str and is_unicode("".join(values)):
         return [texts(values)]
     if kind is bytes:
@@ -199,7 +203,7 @@ def _of_records(
     kind: Kind, keys: Sequence[str], fields: Iterable[Sequence[Any]], values: Sequence[Any], info: bool, type_name: str
 ) -> Variants:
     if not fits_a_record(keys, type_name):
-        return [_as_json(values)]
+        return [_as_json(list(map(as_arrays, values)))]
     return record_variants(kind, keys, [columns_of(field, info) for field in fields], len(values), info, type_name)
 
 

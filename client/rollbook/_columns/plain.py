@@ -27,9 +27,6 @@ IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes}) | NUM
 _copies = compiled.load("_columns._copies")
 # As `plain`, in compiled code. It gives None for what takes more than copying, and for everything without that code.
 quick_copy: Callable[[Any], Any] = partial(_copies.quick_copy, IMMUTABLE) if _copies else lambda _: None
-# Takes the action, obs, reward, terminated, truncated and info of agents, and gives quick copies of the first three.
-# It gives None unless those are dicts without None, each reward is a float, no flag is set and no info has an entry.
-quick_agent_step: Callable[..., Any] = partial(_copies.quick_agent_step, IMMUTABLE) if _copies else lambda *_: None
 
 
 class Unkeepable(Protocol):

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -11,9 +11,9 @@ import numpy as np
 from rollbook._base.problems import Problems
 from rollbook._columns import codec
 from rollbook._columns.column import coded, numbers, texts
-from rollbook._columns.combine import only
 from rollbook._columns.infer import columns_of
 from rollbook._episodes.accumulator import Accumulator
+from rollbook._episodes.agent_rows import AgentRows
 from rollbook._episodes.block import INTERRUPTED, OPEN, TERMINATED, TRUNCATED, Block, Lives, Spans
 from rollbook._episodes.events import LOST_REWARD, AgentStep, Annotate, Call, Observe, Position, Reset
 from rollbook._episodes.flags import ALL
@@ -27,7 +27,6 @@ SEEN = ...  # stands for an observation that is not kept, since it still gives i
 _NO_AGENTS = (ALL, "__common__")  # RLlib's keys
 _ByAgent = dict[Hashable, Any]
 _NOBODY: _ByAgent = {}
-_ROW_WIDTH = 9
 _MOST_LAST_REWARDS = 10_000  # how many ended lives keep their last reward, since an episode may never end
 
 
@@ -41,8 +40,6 @@ class _Life:
     started_at: float
     fresh: bool = True
     reset: tuple[int | None, Any] | None = None
-    rows: list[Any] = field(default_factory=list)  # flat, in the order in which `_block` takes them apart
-    last_reward: Any = None
     outcome: int = OPEN
     ended_itself: bool = False
     at_limit: bool = False
@@ -62,6 +59,7 @@ class AgentSplitter:
     ) -> None:
         """With `late_finals`, an agent whose life has ended observes its final observation afterwards."""
         self._teams = options.teams
+        self._keeps_obs = options.obs
         self._quota = options.quotas[0] if options.quotas else None
         self._accumulator = accumulator
         self._problems = problems
@@ -79,13 +77,15 @@ class AgentSplitter:
         self._holding: dict[Hashable, Any] = dict(start.obs) if start else {}  # new observations, not yet in a row
         self._owed_finals: dict[Hashable, _Life] = {}
         self._life_counts = LifeCounts()
+        self._paid: _ByAgent = {}  # the latest reward of each living agent that has had one
         self._last_rewards: OrderedDict[Hashable, Any] = OrderedDict()
         self._limit = TimeLimit()
         self._free_slots: list[int] = []
         self._slots = 1  # slot 0 is for the steps in which no agent has a row
         self._waiting: list[Annotate] = []
         # Gathered for the next block.
-        self._touched: dict[_Life, None] = {}
+        self._rows = AgentRows()
+        self._ended: list[_Life] = []
         self._finals: list[tuple[_Life, Any]] = []
         self._messages: list[tuple[Any, ...]] = []  # episode, t and index, and then as in the event
 
@@ -135,41 +135,40 @@ class AgentSplitter:
             self._begin_episode()
         assert self._episode is not None
         self._has_actions, self._stepped_at = self._has_actions or bool(action), (clock, time)
-        stage, holding, living, touched, t = event and event.stage, self._holding, self._living, self._touched, self._t
-        present, rows, all_terminated, all_truncated = {**holding, **action, **reward, **info}, 0, False, False
+        stage, holding, living, t = event and event.stage, self._holding, self._living, self._t
+        present, all_terminated, all_truncated = {**holding, **action, **reward, **info}, False, False
         if reward is EVERY_REWARD_LOST:
             reward = dict.fromkeys(chain(living, holding, action), LOST_REWARD)
             present = {**holding, **action, **reward, **info}
-        if has_ends := bool(terminated or truncated):
+        if terminated or truncated:
             all_terminated, all_truncated = ALL in terminated, ALL in truncated
             present |= {**terminated, **truncated, **(living if all_terminated or all_truncated else _NOBODY)}
         self._holding = dict(call.obs)
-        for agent in present:
-            if (life := living.get(agent)) is None:
-                if not self._is_born(agent, agent in holding or agent in action, reward, info, terminated, truncated):
+        self._paid |= reward
+        if not all(lives := list(map(living.get, present))):
+            for agent in [agent for agent in present if agent not in living]:
+                if self._is_born(agent, agent in holding or agent in action, reward, info, terminated, truncated):
+                    self._begin_life(agent, time)
+                else:
+                    del present[agent]
                     self._holding.pop(agent, None)
-                    continue
-                life = self._begin_life(agent, time)
-            is_terminated = has_ends and (all_terminated or agent in terminated)
-            is_truncated = has_ends and (all_truncated or agent in truncated)
-            if (held := holding.get(agent)) is SEEN:
-                held = None
-            if (paid := reward.get(agent)) is not None:
-                life.last_reward = paid
-            acted, told, attached = action.get(agent), info.get(agent), extras.pop(agent, None) if extras else None
-            life.rows += (t, stage, held, acted, paid, is_terminated, is_truncated, told, attached)
-            touched[life] = None
-            rows += 1
-            if is_terminated or is_truncated:
-                life.ended_itself = True
-                self._end_life(agent, TERMINATED if is_terminated else TRUNCATED, clock, time)
-        if extras:
-            message = f"what was attached for {next(iter(extras))!r} was not recorded, as that is no agent of its step"
-            self._problems.lose("extras", f"{message}. Give each value as a dict by agent", len(extras))
-        if not rows:
-            nobody = _Life(None, None, self._episode, 0, 0, time)
-            nobody.rows += (self._t, stage, None, None, None, all_terminated, all_truncated, None, None)
-            self._touched[nobody] = None
+                    self._paid.pop(agent, None)
+            lives = list(map(living.get, present))
+        if extras and (strangers := [agent for agent in extras if agent not in present]):
+            message = f"what was attached for {strangers[0]!r} was not recorded, as that is no agent of its step"
+            self._problems.lose("extras", f"{message}. Give each value as a dict by agent", len(strangers))
+        if not lives:
+            present, lives = {ALL: None}, [_Life(None, None, self._episode, 0, 0, time)]
+            holding = action = reward = info = extras = _NOBODY
+        first = self._rows.add(t, stage, present, lives, holding, action, reward, info, extras)
+        if terminated or truncated:
+            for row, agent in enumerate(present, first):
+                is_terminated, is_truncated = all_terminated or agent in terminated, all_truncated or agent in truncated
+                if is_terminated or is_truncated:
+                    self._rows.flag(row, is_terminated, is_truncated)
+                    if agent in living:
+                        living[agent].ended_itself = True
+                        self._end_life(agent, TERMINATED if is_terminated else TRUNCATED, clock, time)
         if event is not None:
             self._messages += [(self._episode, t, index, *sent) for index, sent in enumerate(event.messages)]
         self._t += 1
@@ -254,7 +253,7 @@ class AgentSplitter:
     def _name(self, agent: Hashable) -> str:
         return self._problems.name(codec.id_text(agent), "an agent's id")
 
-    def _begin_life(self, agent: Hashable, time: float) -> _Life:
+    def _begin_life(self, agent: Hashable, time: float) -> None:
         assert self._episode is not None
         name, team = self._name(agent), None
         try:
@@ -272,14 +271,13 @@ class AgentSplitter:
         if agent in self._owed_finals:
             self._finals.append((self._owed_finals.pop(agent), None))
         self._living[agent] = life
-        return life
 
     def _end_life(self, agent: Hashable, outcome: int, clock: int, time: float) -> None:
         life = self._living.pop(agent)
         life.outcome, life.clock, life.ended_at, life.has_actions = outcome, clock, time, self._has_actions
-        self._touched[life] = None
+        self._ended.append(life)
         self._free_slots.append(life.slot)
-        self._last_rewards[agent] = life.last_reward
+        self._last_rewards[agent] = self._paid.pop(agent, None)
         if len(self._last_rewards) > _MOST_LAST_REWARDS:
             self._last_rewards.popitem(last=False)
         if self._late_finals and life.ended_itself:
@@ -299,8 +297,8 @@ class AgentSplitter:
             self._problems.lose("annotations", "annotate(ended=True) came before any episode had ended")
 
     def _send(self, in_doubt: Sequence[int] = ()) -> None:
-        touched, finals, messages = list(self._touched), self._finals, self._messages
-        self._touched, self._finals, self._messages = {}, [], []
+        rows, ended, finals, messages = self._rows, self._ended, self._finals, self._messages
+        self._rows, self._ended, self._finals, self._messages = AgentRows(), [], [], []
         if finals:
             observations = [None if obs is SEEN else obs for _, obs in finals]
             self._accumulator.add_finals(_identities([life for life, _ in finals]), columns_of(observations))
@@ -312,10 +310,12 @@ class AgentSplitter:
                 | {"sender": texts(sender), "receiver": texts(receiver), "payload": coded(payload)}
                 | {"payload_type": texts(payload_type)}
             )
-        if touched:
-            block = _block(touched, in_doubt)
+        with_rows = dict.fromkeys(rows.lives)
+        # A life that was cut with no row here is older than the others.
+        if touched := [*(life for life in ended if life not in with_rows), *with_rows]:
+            block = _block(touched, rows, self._keeps_obs, in_doubt)
             for life in touched:
-                life.rows, life.fresh, life.reset = [], False, None
+                life.fresh, life.reset = False, None
             self._accumulator.add(block)
 
 
@@ -329,19 +329,15 @@ def _identities(lives: list[_Life]) -> Lives:
     )
 
 
-def _block(lives: list[_Life], in_doubt: Sequence[int]) -> Block:
-    flat = list(chain.from_iterable(life.rows for life in lives))
-    t, stage, obs, action, paid, terminated, truncated, info, extras = (
-        flat[at::_ROW_WIDTH] for at in range(_ROW_WIDTH)
-    )
-    reward, reward_vector = numbers_and_vectors(columns_of(paid), len(t))
-    rows = np.array([len(life.rows) // _ROW_WIDTH for life in lives])
+def _block(lives: list[_Life], gathered: AgentRows, keeps_obs: bool, in_doubt: Sequence[int]) -> Block:
+    by_life = gathered.by_life(lives, keeps_obs)
+    reward, reward_vector = numbers_and_vectors(by_life.reward, len(by_life.t))
     identities = _identities(lives)
     return Block(
         lives=identities,
         teams=[life.team for life in lives],
         slot=np.array([life.slot for life in lives]),
-        rows=rows,
+        rows=np.bincount(by_life.life, minlength=len(lives)),
         fresh=np.array([life.fresh for life in lives]),
         started_at=np.array([life.started_at for life in lives]),
         outcome=np.array([life.outcome for life in lives]),
@@ -351,15 +347,15 @@ def _block(lives: list[_Life], in_doubt: Sequence[int]) -> Block:
         clock=np.array([life.clock for life in lives]),
         has_actions=np.array([life.has_actions for life in lives]),
         resets={index: life.reset for index, life in enumerate(lives) if life.reset is not None},
-        spans=Spans.of_rows(identities, np.repeat(np.arange(len(lives)), rows), np.array(t, np.int64)),
-        obs=columns_of(obs),
-        action=columns_of(action),
+        spans=Spans.of_rows(identities, by_life.life, by_life.t),
+        obs=by_life.obs,
+        action=by_life.action,
         reward=reward,
         reward_vector=reward_vector,
-        terminated=np.array(terminated, bool),
-        truncated=np.array(truncated, bool),
-        info=only(columns_of(info, True), len(t)),
-        extras=only(columns_of(extras, True), len(t)),
-        others={"stage": texts(stage)},
+        terminated=by_life.terminated,
+        truncated=by_life.truncated,
+        info=by_life.info,
+        extras=by_life.extras,
+        others={"stage": by_life.stage},
         in_doubt=in_doubt,
     )

@@ -107,7 +107,7 @@ def decode_batch(batch: service_pb2.Batch, tables: Collection[str] = STORED_TABL
     """
     unpacked = sum(wire.unpacked_bytes(message.obs) for message in batch.steps[:] + batch.finals[:])
     if unpacked > limits.UNPACKED_BYTES:
-        raise Malformed(f"its changed observations stand for {unpacked:,} bytes; the limit is 128 MiB")
+        raise Malformed(f"its packed observations stand for {unpacked:,} bytes; the limit is 128 MiB")
     for table in tables:
         spec = SPECS[table]
         for number, message in enumerate(getattr(batch, spec.batch_field)[:]):

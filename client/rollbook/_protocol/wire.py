@@ -1,7 +1,7 @@
 """Columns as `rollbook.v1.Column` messages, with every check that makes a stranger's safe to use."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import takewhile
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rollbook._base import limits
-from rollbook._columns import changes, codec
+from rollbook._columns import changes, codec, sparse
 from rollbook._columns.column import (
     EXACT_IN_FLOAT,
     Array,
@@ -26,12 +26,14 @@ from rollbook._columns.column import (
 from rollbook._columns.images import ImageColumn
 from rollbook._columns.layout import NUMERIC, RECORDS, STRINGS, Kind, Layout
 from rollbook._columns.plain import NUMBER_DTYPES
+from rollbook._columns.sparse import SparseColumn
 from rollbook.v1 import columns_pb2
 
 _MOST_CELLS = 8 * limits.MESSAGE_BYTES  # what a message could describe at one bit a cell
 _MOST_EMPTY_LISTS = 1 << 22
 _DATA = columns_pb2.Column.DESCRIPTOR.fields_by_name["data"]
 _KINDS = {kind.value: kind for kind in Kind}
+_ITEM_BYTES = {name: np.dtype(name).itemsize for name in NUMBER_DTYPES}
 _STRING_LAYOUTS = {kind: Layout(kind) for kind in STRINGS}
 
 
@@ -40,13 +42,13 @@ class Malformed(ValueError):
 
 
 def encode(column: Column, message: columns_pb2.Column, *, is_obs: bool = False) -> None:
-    """Write `column` into the empty `message`. Observations travel as their changes where that pays."""
+    """Write `column` into the empty `message`. Observations travel packed where that pays."""
     for name, value in encode_all_but_bulk(column, message, is_obs=is_obs).items():
         setattr(message, name, bytes(value))
 
 
 def encode_all_but_bulk(column: Column, message: columns_pb2.Column, *, is_obs: bool = False) -> dict[str, Buffer]:
-    """As `encode`, but what belongs in the fields `data` and `changed` is returned instead, by their names."""
+    """As `encode`, but what belongs in `data`, `changed` and `nonzero` is returned instead, by those names."""
     if not column.count:
         return {}
     layout = column.layout
@@ -61,7 +63,7 @@ def encode_all_but_bulk(column: Column, message: columns_pb2.Column, *, is_obs: 
     message.dtype = layout.dtype
     message.shape.extend(layout.shape)
     if is_obs and column.offsets is None and (packed := _packed(column)):
-        return {"changed": packed[0], "data": packed[1]}
+        return packed
     if column.offsets is not None:
         message.lengths = lengths_bytes(column)
     # A bool array that is a view of other bytes may hold more than 0 and 1.
@@ -69,17 +71,28 @@ def encode_all_but_bulk(column: Column, message: columns_pb2.Column, *, is_obs: 
     return {"data": data.ravel().view(np.uint8).data}
 
 
-def _packed(column: Column) -> tuple[Buffer, Buffer] | None:
-    return column.packed() if isinstance(column, ImageColumn) else changes.pack(column.data)
+def _packed(column: Column) -> dict[str, Buffer] | None:
+    """As their changes, or else without their zeros."""
+    if not isinstance(column, SparseColumn):
+        if found := column.packed() if isinstance(column, ImageColumn) else changes.pack(column.data):
+            return {"changed": found[0], "data": found[1]}
+        if not sparse.is_worth_packing(column):
+            return None
+    return dict(zip(("nonzero", "data"), SparseColumn.of(column).packed(), strict=True))
 
 
 def lengths_bytes(column: Column) -> bytes:
     return b"" if column.offsets is None else np.diff(column.offsets).astype("<u4").tobytes()
 
 
-def unpacked_bytes(message: columns_pb2.Column) -> int:
-    """The bytes that the changes in `message`, and in the columns within it, stand for."""
-    return changes.stands_for(message.changed) + sum(map(unpacked_bytes, message.fields[:]))
+def unpacked_bytes(message: columns_pb2.Column, bulk: Mapping[str, Buffer] | None = None) -> int:
+    """The bytes that the packed values in `message`, and in the columns within it, stand for.
+
+    `bulk` is from `encode_all_but_bulk`, if `message` still lacks that.
+    """
+    changed, nonzero = (bulk.get(name, b"") if bulk else getattr(message, name) for name in ("changed", "nonzero"))
+    own = changes.stands_for(changed) + (8 * len(nonzero) * _ITEM_BYTES.get(message.dtype, 0) if nonzero else 0)
+    return own + sum(map(unpacked_bytes, message.fields[:]))
 
 
 def decode(message: columns_pb2.Column, size: int, where: str, *, is_obs: bool = False) -> Column:
@@ -154,8 +167,9 @@ def check_empty_values(shape: Sequence[int], count: int, where: str) -> None:
 def _decode(message: columns_pb2.Column, size: int, where: str, depth: int, is_obs: bool) -> Column:
     if (kind := _KINDS.get(message.kind)) is None:
         raise Malformed(f"{where} has the unknown kind {message.kind}")
-    if message.changed and not (is_obs and kind in NUMERIC and message.dtype != "bool" and -1 not in message.shape):
-        raise Malformed(f"{where}.changed is only for observations that are numbers of a fixed shape")
+    packing = "changed" if message.changed else "nonzero" if message.nonzero else None
+    if packing and not (is_obs and kind in NUMERIC and message.dtype != "bool" and -1 not in message.shape):
+        raise Malformed(f"{where}.{packing} is only for observations that are numbers of a fixed shape")
     if kind is Kind.NULL:
         if message.data or message.fields:
             raise Malformed(f"{where} has values but no kind")
@@ -195,6 +209,13 @@ def _numeric(message: columns_pb2.Column, kind: Kind, count: int, where: str) ->
         _expect(len(data), int(lengths.sum()) * dtype.itemsize, where, "data")
         check_empty_values(shape, int((lengths == 0).sum()), where)
         column = ragged(np.frombuffer(data, dtype), lengths, shape, kind)
+    elif nonzero := message.nonzero:
+        if message.changed:
+            raise Malformed(f"{where} may have changed or nonzero, and not both")
+        try:
+            column = SparseColumn.unpacked(nonzero, data, count, layout)
+        except ValueError as error:
+            raise Malformed(f"{where}.nonzero {error}") from None
     elif changed := message.changed:
         try:
             column = ImageColumn.unpacked(changed, data, count, layout)

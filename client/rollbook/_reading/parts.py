@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from rollbook._base.errors import Damaged, RollbookError
 from rollbook._protocol.tables import SPECS
 from rollbook._reading.filters import Condition, RowTest, matching, with_tested
-from rollbook._store.arrow import to_numpy
+from rollbook._store.arrow import as_read, to_numpy
 from rollbook._store.files import StoreUnavailable
 from rollbook._store.part_ranges import listed_ranges
 from rollbook._store.schemas import stored_schema
@@ -110,7 +110,7 @@ def read_part(
                 for name in absent:
                     field = stored_schema(part.table).field(name)
                     rows = rows.append_column(field, pa.nulls(rows.num_rows, field.type))
-                yield _spelled_out(matching(rows, in_doubt, columns))
+                yield as_read(_spelled_out(matching(rows, in_doubt, columns)))
 
 
 def _statistics(group: pq.RowGroupMetaData, leaves: dict[str, int], column: str) -> Any:

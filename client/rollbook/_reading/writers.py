@@ -13,6 +13,7 @@ from rollbook._log.replay import replay
 from rollbook._reading.filters import RowTest, matching, with_tested
 from rollbook._reading.parts import PartFiles, part_schema, read_part
 from rollbook._reading.unflushed import Unflushed
+from rollbook._store.arrow import as_read
 from rollbook._store.pages import flushed_bytes
 from rollbook._store.part_rows import PartRows, rows_by_part
 from rollbook._store.store import Store
@@ -103,4 +104,4 @@ def _read_live(
     for group in piece.row_groups:
         arrays = [group[field.name] for field in schema]
         plain = [array.cast(pa.string()) if pa.types.is_dictionary(array.type) else array for array in arrays]
-        yield matching(pa.Table.from_arrays(plain, schema=schema), conditions, columns)
+        yield as_read(matching(pa.Table.from_arrays(plain, schema=schema), conditions, columns))

@@ -46,10 +46,10 @@ def _bare_schema(table: str, is_stored: bool) -> pa.Schema:
 
 def _schema(table: str, layouts: Mapping[str, Layout], is_stored: bool) -> pa.Schema:
     columns = (*WRITER_COLUMNS, *SPECS[table].columns)
-    return pa.schema(_field(column, layouts) for column in columns if is_stored or not column.is_internal)
+    return pa.schema(_field(column, layouts, is_stored) for column in columns if is_stored or not column.is_internal)
 
 
-def _field(column: ColumnSpec, layouts: Mapping[str, Layout]) -> pa.Field:
+def _field(column: ColumnSpec, layouts: Mapping[str, Layout], is_stored: bool) -> pa.Field:
     if column.name in VALUE_COLUMNS:
-        return value_field(column.name, layouts.get(column.name, NULL))
+        return value_field(column.name, layouts.get(column.name, NULL), is_stored)
     return pa.field(column.name, _ARROW_TYPES[column.type])

@@ -8,7 +8,6 @@ import numpy as np
 
 from rollbook._base import limits
 from rollbook._base.problems import Complaints, Problems
-from rollbook._columns import changes
 from rollbook._columns.column import Column, nulls
 from rollbook._episodes.block import Spans
 from rollbook._protocol import qtable, splice, wire
@@ -28,7 +27,7 @@ _SPLICED_BYTES = 16_384
 class EncodedMessage:
     pieces: Pieces
     size: int
-    unpacked_bytes: int  # the size of its images once they are decoded
+    unpacked_bytes: int  # the size of its packed observations once they are decoded
     table: str
     stream: str  # the id of the stream that it is about, or empty
 
@@ -38,13 +37,13 @@ def encode_message(table: str, message: Any, columns: Mapping[str, Column] | Non
     large: Pieces = []
     unpacked = 0
     for name, column in (columns or {}).items():
-        for field, bulk in wire.encode_all_but_bulk(column, getattr(message, name), is_obs=name == "obs").items():
+        bulks = wire.encode_all_but_bulk(column, getattr(message, name), is_obs=name == "obs")
+        unpacked += wire.unpacked_bytes(message.obs, bulks) if name == "obs" else 0
+        for field, bulk in bulks.items():
             if len(bulk) >= _SPLICED_BYTES:
                 large += splice.field(message, name, splice.field(columns_pb2.Column, field, [bulk]))
-                unpacked += changes.stands_for(bulk) if field == "changed" else 0
             else:
                 setattr(getattr(message, name), field, bytes(bulk))
-        unpacked += wire.unpacked_bytes(message.obs) if name == "obs" else 0
     batch = splice.field(service_pb2.Batch, table, [message.SerializeToString(), *large])
     pieces = splice.field(service_pb2.RecordRequest, "batch", batch)
     stream = message.id if table == "streams" else getattr(message, "stream", "")

@@ -16,7 +16,7 @@ KIND_TUPLE: Kind
 KIND_UNSPECIFIED: Kind
 
 class Column(_message.Message):
-    __slots__ = ["changed", "data", "dtype", "fields", "key", "kind", "lengths", "present", "shape", "type_name"]
+    __slots__ = ["changed", "data", "dtype", "fields", "key", "kind", "lengths", "nonzero", "present", "shape", "type_name"]
     CHANGED_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
@@ -24,6 +24,7 @@ class Column(_message.Message):
     KEY_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
+    NONZERO_FIELD_NUMBER: _ClassVar[int]
     PRESENT_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     TYPE_NAME_FIELD_NUMBER: _ClassVar[int]
@@ -34,10 +35,11 @@ class Column(_message.Message):
     key: str
     kind: Kind
     lengths: bytes
+    nonzero: bytes
     present: bytes
     shape: _containers.RepeatedScalarFieldContainer[int]
     type_name: str
-    def __init__(self, kind: _Optional[_Union[Kind, str]] = ..., present: _Optional[bytes] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., lengths: _Optional[bytes] = ..., fields: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., key: _Optional[str] = ..., type_name: _Optional[str] = ..., changed: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, kind: _Optional[_Union[Kind, str]] = ..., present: _Optional[bytes] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., lengths: _Optional[bytes] = ..., fields: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., key: _Optional[str] = ..., type_name: _Optional[str] = ..., changed: _Optional[bytes] = ..., nonzero: _Optional[bytes] = ...) -> None: ...
 
 class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []

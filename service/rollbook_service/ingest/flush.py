@@ -19,7 +19,7 @@ from rollbook._log.crc import crc32
 from rollbook._log.frames import FrameKind, SegmentReader
 from rollbook._log.replay import MISSING, add_loss, replay
 from rollbook._protocol.tables import SPECS, STORED_TABLES, VALUE_COLUMNS
-from rollbook._store.arrow import LAYOUT_KEY
+from rollbook._store.arrow import LAYOUT_KEY, is_stored_otherwise
 from rollbook._store.pages import flushed_bytes
 from rollbook._store.part_ranges import footer_ranges, list_ranges
 from rollbook._store.part_rows import PartRows, rows_by_part
@@ -171,7 +171,8 @@ def _part(writer: runs_pb2.Writer, place: int, piece: PartRows) -> _Part:
 
 
 def _schema_folder(piece: PartRows) -> list[str]:
-    """The files of one folder agree in their schema, so the name also covers the columns that older parts lack."""
+    """The files of one folder agree in their schema, so the name also covers what older parts lack or keep as lists."""
     schema, added = piece.schema, sorted(name.encode() for name in SPECS[piece.table].added)
-    layouts = [schema.field(name).metadata[LAYOUT_KEY] for name in VALUE_COLUMNS if name in schema.names]
+    fields = [schema.field(name) for name in VALUE_COLUMNS if name in schema.names]
+    layouts = [field.metadata[LAYOUT_KEY] + (b"binary" if is_stored_otherwise(field) else b"") for field in fields]
     return [hashlib.sha256(b"\n".join([*layouts, *added])).hexdigest()[:12]] if layouts else []
