@@ -15,6 +15,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 from harness import seconds
+from loggers import LOGGERS, logged
 
 
 def play(env, actions, **reset):
@@ -195,5 +196,5 @@ def pair(name, steps, folder, bare_first):
 
 if __name__ == "__main__":
     answers, sys.stdout = sys.stdout, sys.stderr
-    for request in sys.stdin:
-        print(json.dumps(pair(**json.loads(request))), file=answers, flush=True)
+    for request in map(json.loads, sys.stdin):
+        print(json.dumps((logged if request["name"] in LOGGERS else pair)(**request)), file=answers, flush=True)

@@ -1,6 +1,8 @@
-"""The time that Rollbook, Rerun, EnvLogger and Minari each add to a CartPole step, and their bytes on disk.
+"""The time that Rollbook, Rerun, EnvLogger and Minari each add to a CartPole step, and their bytes on disk. Then the
+time that a logged value takes in Rollbook, TensorBoard's writer and Trackio.
 
-Each peer has a virtual environment of its own under .tools/peers, made on first use. contenders.py has the loops.
+Each peer has a virtual environment of its own under .tools/peers, made on first use. contenders.py and loggers.py have
+the loops.
 """
 
 import contextlib
@@ -24,6 +26,8 @@ REQUIREMENTS = {
     "rerun": ["rerun-sdk==0.47.0"],
     "envlogger": ["envlogger==1.2", "numpy<2"],  # 1.3 needs a newer glibc than Debian 12 has
     "minari": ["minari[create,hdf5]==0.5.4", "pillow"],  # its HDF5 storage imports Pillow without asking for it
+    "tensorboard": ["tensorboard==2.22.0"],
+    "trackio": ["trackio==0.47.0"],
 }
 
 
@@ -45,6 +49,12 @@ CONTENDERS = (
     Contender("rerun_columns", "Rerun, given whole episodes that the loop gathers", "rerun", 10_000),
     Contender("envlogger", "EnvLogger", "envlogger", 10_000, is_rival=True),
     Contender("minari", "Minari", "minari", 3_000, is_rival=True),
+)
+# Their steps are values, ten to a call.
+LOGGERS = (
+    Contender("rollbook_values", "Rollbook through gRPC", None, 200_000),
+    Contender("tensorboard", "TensorBoard's writer", "tensorboard", 10_000),
+    Contender("trackio", "Trackio", "trackio", 100_000),
 )
 
 
@@ -122,7 +132,10 @@ def rounds(contenders, quick):
 def measure(quick):
     with ThreadPoolExecutor() as threads:
         failures = dict(zip(REQUIREMENTS, threads.map(install, REQUIREMENTS), strict=True))
-    pairs = rounds([one for one in CONTENDERS if not failures.get(one.peer)], quick)
+    pairs = rounds([one for one in (*CONTENDERS, *LOGGERS) if not failures.get(one.peer)], quick)
+    for one in (one for one in LOGGERS if one in pairs):
+        costs = [1e6 * pair["recorded"] for pair in pairs.pop(one)]
+        yield result(f"a logged value: {one.label}", statistics.median(costs), "µs", note=f"{spread(costs)} rounds")
     added = {one: [1e6 * (pair["recorded"] - pair["bare"]) for pair in own] for one, own in pairs.items()}
     for one, own in pairs.items():
         slowdown = statistics.median(pair["recorded"] / pair["bare"] for pair in own)
