@@ -7,6 +7,7 @@ import subprocess
 import warnings
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 import rollbook
@@ -139,3 +140,22 @@ def test_its_store_stays_format_1_until_something_is_recorded(old, store, comman
     with rollbook.init(url=store) as run:
         assert (run.flush(), marker(store)) == (True, 2)
     assert "has format 2" in rollbook_command("runs", "--url", store, env=old).stderr
+
+
+def test_a_run_whose_large_arrays_it_stored_as_lists_goes_on_with_binary_ones(old, store):
+    trainer = """
+        import sys, numpy as np, rollbook
+
+        with rollbook.init(id="grid", url=sys.argv[1]) as run:
+            recorder = run.recorder()
+            recorder.reset(np.eye(32, dtype="float32") * int(sys.argv[2]))
+            recorder.step(0, None, 1.0, True)
+    """
+    for scale, environment in (("1", old), ("2", os.environ)):
+        assert python(trainer, store, scale, env=environment).returncode == 0
+    assert sorted(str(pq.read_table(folder)["obs"].type)[:4] for folder in store.glob("*/steps/*/*")) == [
+        "bina",
+        "list",
+    ]
+    sums = rollbook.open(store).sql("select list_sum(obs) as sum from steps order by sum")
+    assert sums["sum"].to_pylist() == [32, 64]
