@@ -41,11 +41,16 @@ def config_changes(
     """Each `init` whose config is not that of the one before it, with the entries that differ, before and after."""
     for earlier, later in pairwise(writer for writer in writers if not writer.parent and _has_config(writer)):
         if earlier.config != later.config:
-            before, after = (dict(_leaves(codec.loads(writer.config))) for writer in (earlier, later))
-            same = {key for key in before.keys() & after.keys() if codec.dumps(before[key]) == codec.dumps(after[key])}
-            before, after = ({key: one[key] for key in one if key not in same} for one in (before, after))
+            before, after = differing_entries(codec.loads(earlier.config), codec.loads(later.config))
             if before or after:
                 yield later, before, after
+
+
+def differing_entries(a: Mapping[Any, Any], b: Mapping[Any, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The entries of each config that the other lacks or has another value for, with nested keys as `a/b`."""
+    own, other = dict(_leaves(a)), dict(_leaves(b))
+    same = {key for key in own.keys() & other.keys() if codec.dumps(own[key]) == codec.dumps(other[key])}
+    return {key: own[key] for key in own if key not in same}, {key: other[key] for key in other if key not in same}
 
 
 def changed_keys(lifetimes: Sequence[Lifetime]) -> list[str]:

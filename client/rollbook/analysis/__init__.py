@@ -9,6 +9,8 @@ _require_whole("rollbook.analysis")
 from rollbook.analysis._compare import compare
 from rollbook.analysis._curves import curves
 from rollbook.analysis._dataframe import to_dataframe
+from rollbook.analysis._diff.difference import Difference
+from rollbook.analysis._diff.runs import diff
 from rollbook.analysis._improvement import probability_of_improvement
 from rollbook.analysis._jsonl import to_jsonl
 from rollbook.analysis._lives import lives
@@ -19,8 +21,10 @@ from rollbook.analysis._score_matrix import score_matrix
 from rollbook.analysis._teams import team_report
 
 __all__ = [
+    "Difference",
     "compare",
     "curves",
+    "diff",
     "lives",
     "performance_profile",
     "plot",

@@ -21,6 +21,7 @@ _COMMANDS = (
     "runs",
     "show",
     "edit",
+    "diff",
     "sql",
     "plot",
     "import",
