@@ -84,9 +84,9 @@ def _verdict(found: Difference) -> list[str]:
         else:
             element = f"{list(found.element)} is {np.asarray(value)[found.element]!s}"
             lines.append(f"  {name}: {element} in {_brief(value)}")
-    if found.a is None or found.b is None or found.column in ("info", "reset_info"):
-        if found.column in ("obs", "extras", "info", "reset_info"):
-            return [*lines, f"If that is to be expected, ignore {found.path} to look further."]
+    is_absent = found.column in ("obs", "action", "extras") and (found.a is None or found.b is None)
+    if is_absent or found.column in ("info", "reset_info"):
+        return [*lines, f"If that is to be expected, ignore {found.path} to look further."]
     return [*lines, _CAUSES[found.column]] if found.column in _CAUSES else lines
 
 

@@ -64,6 +64,7 @@ def compare_runs(a: StoredRun, b: StoredRun, comparer: Comparer, stream: str | N
     results = list(search.results(pairing.pairs))
 
     gaps = list(_gaps(search.coverage, streams, states, losses))
+    live = [f"{name} is still running" for name, state in zip("AB", states, strict=True) if state == "running"]
     notes = [
         f"several processes recorded a stream {name!r}, and no seeds tell them apart, so they were paired in order of "
         "start; give each its own name"
@@ -74,6 +75,10 @@ def compare_runs(a: StoredRun, b: StoredRun, comparer: Comparer, stream: str | N
         notes += [f"{name} was resumed, and what that superseded is left out"] * was_resumed
         if unpaired and pairing.pairs:
             notes.append(f"these streams of {name} have no counterpart: {listed([one.name for one in unpaired])}")
+    if comparer.ignored:
+        notes.append(f"these are ignored: {', '.join(sorted(comparer.ignored))}")
+    if comparer.tolerance is not None:
+        notes.append("floats are compared with atol {:g} and rtol {:g}".format(*comparer.tolerance))
     if search.coverage.steps and not search.coverage.observations and not comparer.ignores("obs"):
         notes.append("no observations were compared, as none were kept")
 
@@ -84,11 +89,11 @@ def compare_runs(a: StoredRun, b: StoredRun, comparer: Comparer, stream: str | N
     elif len(longer) == 1 and search.coverage.steps and not gaps:
         found = _longer(longer[0], beyond[longer[0]], pairing.unpaired[longer[0]], a, streams[0])
     else:
-        found = Difference("incomplete" if longer or gaps or not search.coverage.steps else "same")
+        found = Difference("incomplete" if longer or gaps or live or not search.coverage.steps else "same")
         if pairing.pairs:
             notes += [f"{'AB'[side]} has steps that {'BA'[side]} lacks" for side in longer]
     setup = setup_differences(runs, writers, results)
-    return replace(found, setup=setup, steps_compared=search.coverage.steps, notes=(*gaps, *notes))
+    return replace(found, setup=setup, steps_compared=search.coverage.steps, notes=(*gaps, *live, *notes))
 
 
 def comparer_for(atol: float | None, rtol: float | None, ignore: str | Iterable[str]) -> Comparer:
@@ -118,11 +123,9 @@ def _gaps(
     coverage: Coverage, streams: Sequence[list[Stream]], states: Sequence[str], losses: Sequence[dict[str, int]]
 ) -> Iterator[str]:
     """The reasons for which runs cannot be called the same, though no difference may have been found."""
-    for name, own, state, lost in zip("AB", streams, states, losses, strict=True):
+    for name, own, lost in zip("AB", streams, losses, strict=True):
         if not own:
             yield f"{name} has no steps"
-        if state == "running":
-            yield f"{name} is still running"
         if lost:
             yield f"{name} could not record some values: {', '.join(f'{why} ({n:,})' for why, n in lost.items())}"
     if all(streams) and not {one.phase for one in streams[0]} & {one.phase for one in streams[1]}:
@@ -151,7 +154,8 @@ def _earliest(findings: Sequence[Finding], run: StoredRun, streams: Sequence[Str
                 pieces = tables_of(run).scan("episodes", ["stream"], meanwhile)
                 others = {id for piece in pieces for id in piece["stream"].unique().to_pylist()}
                 pace = sum(training.get(id, 0) for id in others | {stream.id})
-            step += (found.order[1] - tick) * pace
+            is_placed = found.t is not None or found.times is None  # or else it lies at its episode's end
+            step += (found.order[1] - tick) * pace * is_placed
         return max(step, 0), stream.phase != "train", found.times[0] if found.times else math.inf, stream.created_at
 
     placed = [(place(found, True), found) for found in sorted(findings, key=place)[:_MOST_CONTENDERS]]

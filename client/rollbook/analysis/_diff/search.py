@@ -27,6 +27,7 @@ _ORDER = (
 _FIRST_WIDTH = 256  # episodes. Most runs that part do so early, and are then not read to their ends
 _MOST_LIVES = 2**16  # in one window
 _NEVER = np.iinfo(np.int64).max
+_END_OF_EPISODE = 2**61  # a `t` after all steps, since the length of an agent's life counts only its actions
 _Order = tuple[int, int, int, int, str, int]  # turn, tick, place in `_ORDER`, lane, agent and member
 
 
@@ -120,7 +121,6 @@ class _WindowSearch:
             for side in (0, 1)
         ]
         self._unplaced: dict[int, tuple[Finding, int]] = {}  # with their slots
-        self._limits: dict[int, tuple[int, int]] = {}  # by pair, a turn and a tick by which the runs have parted
 
     def run(self) -> None:
         window, ignores = self._window, self._comparer.ignores
@@ -138,15 +138,11 @@ class _WindowSearch:
 
     def _in_time(self, rows: Rows) -> Rows:
         """Without those that happened after a difference that is already known."""
-        if not self._limits and all(result.first is None for result in self._results):
+        if all(result.first is None for result in self._results):
             return rows
-        limits = np.array([self._limit(pair) for pair in range(len(self._results))])
+        limits = np.array([(_NEVER, _NEVER) if one.first is None else one.first.order[:2] for one in self._results])
         turn, (last_turn, last_tick) = self._window.turn[rows.slot], limits[self._window.pair[rows.slot]].T
         return rows.where((turn < last_turn) | ((turn == last_turn) & (self._window.ticks(rows) <= last_tick)))
-
-    def _limit(self, pair: int) -> tuple[int, int]:
-        limit, first = self._limits.get(pair, (_NEVER, _NEVER)), self._results[pair].first
-        return limit if first is None else min(limit, first.order[:2])
 
     def _with_steps_in_both(self, rows: Rows) -> Rows:
         for lives in self._lives:
@@ -188,12 +184,10 @@ class _WindowSearch:
             suspects = self._comparer.suspects(a.values[name], b.values[name], name)
             offer(name, suspects & ~has_steps & (is_whole | (lengths[0] == lengths[1])), self._comparer)
         # The steps will show where these part. Knowing that they do keeps later rows with no match from piling up.
-        parting = np.flatnonzero(is_whole & has_steps & (lengths[0] != lengths[1]))
-        last_ticks = window.first_tick[a.slot] + np.maximum(*lengths)
-        turns = window.turn[a.slot]
-        for at in parting[np.lexsort((last_ticks[parting], turns[parting]))][::-1] if len(parting) else ():
-            pair = window.pair[a.slot[at]]
-            self._limits[pair] = turns[at], _NEVER if window.pairs[pair].streams[0].lanes == 1 else last_ticks[at]
+        differ, longest = is_whole & has_steps & (lengths[0] != lengths[1]), np.maximum(*lengths)
+        has_one_lane = np.array([pair.streams[0].lanes == 1 for pair in window.pairs])[window.pair[a.slot]]
+        latest = Rows(a.slot, a.member, np.where(has_one_lane, _END_OF_EPISODE, longest), a.lane, {})
+        self._offer(latest, differ, "episode", partial(_mismatch, exactly, a, b, "length", "length"))
         for side, (lives, at) in enumerate(((own, at_a), (other, at_b))):
             lone = lives.rows.without(at)
             lone = lone.where(~lives.has_steps[lives.find(lone.slot, lone.member)])
@@ -225,11 +219,20 @@ class _WindowSearch:
                 agent = window.agents[rows.member[row]]
                 a, b = _by_side(side, None if agent is None else codec.id_value(agent))
                 return Mismatch("agent", a, b, f"only in {'AB'[side]} does this agent take part in the step")
-            a, b = (int(last[rows.slot[row]]) + 1 for last in window.last_t)
+            if window.last_t[other][rows.slot[row]] < 0:
+                return Mismatch(
+                    "episode", side == 0, side == 1, f"only {'AB'[side]} has this episode, or this life in it"
+                )
             cut = f"{'AB'[other]} was reset before this step, and the episode goes on in {'AB'[side]}"
-            return Mismatch("reset", side == 1, side == 0, cut if (a, b)[other] else f"only {'AB'[side]} has this life")
+            return Mismatch("reset", side == 1, side == 0, cut)
 
-        self._offer(rows, went_on & ~is_hole, "row", describe)
+        # An agent's row may be there only for its reward, which comes after the other agents' actions.
+        differs, is_placed = went_on & ~is_hole, ~has_step
+        self._offer(rows, differs & is_placed, "row", describe)
+        for name in (name for name in ("obs", "action") if name in rows.values):
+            is_placed = is_placed | rows.values[name].is_present()
+            self._offer(rows, differs & is_placed, name, describe)
+        self._offer(rows, differs, "reward", describe)
         self._offer_beyond(side, rows, ~went_on | is_hole)
 
     def _placed_finals(self, side: int, rows: Rows) -> Rows:

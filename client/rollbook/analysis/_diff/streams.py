@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -112,10 +112,7 @@ def micros(times: pa.ChunkedArray) -> Array:
 
 
 def _overlap(streams: Sequence[Stream]) -> bool:
-    return any(
-        one.writer != later.writer and later.created_at < one.ended_at
-        for one, later in zip(streams, streams[1:], strict=False)
-    )
+    return any(one.writer != later.writer and later.created_at < one.ended_at for one, later in pairwise(streams))
 
 
 def _pair_in_order(queues: list[deque[Stream]], pairing: Pairing) -> None:

@@ -23,7 +23,7 @@ class Mismatch(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparer:
-    """`suspects` looks at whole columns and misses no difference. `mismatch` has the last word on one pair of values."""
+    """`suspects` looks at whole columns and misses no difference. `mismatch` decides for one pair of values."""
 
     tolerance: tuple[float, float] | None  # absolute and relative. With None, the sign of a zero counts too
     ignored: frozenset[str]
