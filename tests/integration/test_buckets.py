@@ -87,6 +87,7 @@ def test_a_bucket_reads_as_its_server_does_with_every_command(minio, server, sto
         ]
         assert answers[0] == answers[1]
         assert answers[0][0] == 0
+    assert command("diff", "a", "a", "--url", store, "--url-b", server.url)[0] == 0
     assert command("export", "a", "--format", "jsonl", "--out", tmp_path / "a.jsonl", "--url", store)[0] == 0
     assert (tmp_path / "a.jsonl").stat().st_size
 
