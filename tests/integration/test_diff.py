@@ -321,6 +321,20 @@ def test_agents_that_come_and_go_are_compared_step_by_step(record, changes, expe
     assert found.step == 5 + found.t
 
 
+def test_an_idle_agents_last_observation_and_a_step_of_no_agent_lie_where_they_happened(record):
+    def loop(run, action, stage):
+        recorder = run.agent_recorder()
+        recorder.reset({"idle": 0, "busy": 0})
+        recorder.step({"idle": 0}, {}, {}, {})
+        recorder.step({"busy": action}, {"idle": action}, {}, {})
+        recorder.reset({})
+        recorder.step({}, {}, {}, {}, stage=stage)
+
+    a = record(loop, 0, "night")
+    assert place(diff(a, record(loop, 1, "night"))) == ("value", 0, 1, "action")
+    assert place(diff(a, record(loop, 0, "day"))) == ("value", 1, 0, "stage")
+
+
 def test_sampled_runs_are_compared_where_both_have_steps_and_are_never_called_the_same(record):
     whole, sampled = record(walk, 20), record(walk, 20, sample=0.5)
     kept = sampled.episodes(has_steps=True)["episode"].to_pylist()

@@ -128,13 +128,16 @@ class _WindowSearch:
         columns = [name for name in STEP_COLUMNS if not ignores(name)]
         steps = (map(self._with_steps_in_both, window.read(side, "steps", columns)) for side in (0, 1))
         join(next(steps), next(steps), self._in_time, self._compare_steps, self._lone_steps)
+        ends = window.end_t(0), window.end_t(1)
         if not ignores("final_obs"):
-            finals = (map(partial(self._placed_finals, side), window.read(side, "finals", ["obs"])) for side in (0, 1))
+            finals = (
+                map(partial(self._placed_finals, side, ends), window.read(side, "finals", ["obs"])) for side in (0, 1)
+            )
             join(next(finals), next(finals), self._in_time, self._compare_finals, self._lone_finals)
         if not ignores("messages"):
             sent = (map(self._in_shared_steps, window.read(side, "messages", _MESSAGE_COLUMNS)) for side in (0, 1))
             join(next(sent), next(sent), self._in_time, self._compare_messages, self._lone_messages)
-        self._place_on_clock()
+        self._place_on_clock(ends)
 
     def _in_time(self, rows: Rows) -> Rows:
         """Without those that happened after a difference that is already known."""
@@ -235,14 +238,14 @@ class _WindowSearch:
         self._offer(rows, differs, "reward", describe)
         self._offer_beyond(side, rows, ~went_on | is_hole)
 
-    def _placed_finals(self, side: int, rows: Rows) -> Rows:
+    def _placed_finals(self, side: int, ends: Sequence[Array], rows: Rows) -> Rows:
         """Those of the lives that ended at the same step in both runs, with that step as their `t`."""
         own, other = self._lives[side], self._lives[1 - side]
         at, theirs = own.find(rows.slot, rows.member), other.find(rows.slot, rows.member)
         kept = np.flatnonzero((at >= 0) & (theirs >= 0) & rows.values["obs"].is_present())
-        kept = kept[(own.last_t[at[kept]] == other.last_t[theirs[kept]]) & other.has_steps[theirs[kept]]]
+        kept = kept[(ends[side][at[kept]] == ends[1 - side][theirs[kept]]) & other.has_steps[theirs[kept]]]
         rows = rows.take(kept)
-        return Rows(rows.slot, rows.member, own.last_t[at[kept]], own.rows.lane[at[kept]], rows.values)
+        return Rows(rows.slot, rows.member, ends[side][at[kept]], own.rows.lane[at[kept]], rows.values)
 
     def _compare_finals(self, a: Rows, b: Rows) -> None:
         self._compare(a, b, "obs", "final_obs")
@@ -316,7 +319,7 @@ class _WindowSearch:
                         setattr(result, into, found)
                     break
 
-    def _place_on_clock(self) -> None:
+    def _place_on_clock(self, ends: Sequence[Array]) -> None:
         window, episodes = self._window, self._window.episodes
         last_ticks = window.first_tick + episodes["length"] - 1
         known = np.flatnonzero(episodes["is_known"])
@@ -327,7 +330,7 @@ class _WindowSearch:
             for side, lives in reversed(list(enumerate(self._lives))):
                 if len(own := np.flatnonzero(lives.rows.slot == slot)):
                     last = own[lives.step[own].argmax()]
-                    found.anchor = int(window.first_tick[slot] + lives.last_t[last]), int(lives.step[last])
+                    found.anchor = int(window.first_tick[slot] + ends[side][last]), int(lives.step[last])
                     found.times = None if side else (int(lives.started_at[own].min()), int(lives.ended_at[last]))
 
 

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -70,10 +70,15 @@ def streams_of(run: StoredRun, name: str | None) -> list[Stream]:
         for row, created_at in zip(described.to_pylist(), micros(described["created_at"]).tolist(), strict=True)
         if name in (None, row["name"])
     }
-    pieces = tables.scan("episodes", ["stream", "episode", "lane", "seed", "ended_at"], {})
-    if state_name(summary) != "finished" or summary.writer_count > 1 or summary.dropped or not summary.episodes:
-        pieces = chain(pieces, tables.scan("steps", ["stream", "episode", "lane"], {"t": 0}))  # some may be open
-    for stream, rows in (share for piece in pieces for share in _by_stream(piece, streams)):
+
+    def pieces() -> Iterator[pa.Table]:
+        yield from tables.scan("episodes", ["stream", "episode", "lane", "seed", "ended_at"], {})
+        # An episode has no row there while it is open, or if no agent took part in it.
+        may_be_open = state_name(summary) != "finished" or summary.writer_count > 1 or summary.dropped
+        first = 0 if may_be_open else min((stream.episodes for stream in streams.values()), default=0)
+        yield from tables.scan("steps", ["stream", "episode", "lane"], {"t": 0, "episode": slice(first, None)})
+
+    for stream, rows in (share for piece in pieces() for share in _by_stream(piece, streams)):
         episode = to_numpy(rows["episode"])
         np.maximum.at(stream.last_episodes, to_numpy(rows["lane"]), episode)
         if "seed" in rows.column_names:

@@ -118,6 +118,17 @@ class Window:
         later: Array = self._last_numbers[side][self._lane_edges[pair] + lane] > self.number[slot]
         return later | is_continued[pair]
 
+    def end_t(self, side: int) -> Array:
+        """The step at which each of that run's lives ended, once its steps have been read.
+
+        An agent that was idle when its episode was cut has its last row before that.
+        """
+        lives, slot = self.lives[side], self.lives[side].rows.slot
+        latest = np.zeros(len(self.pair), np.int64)
+        np.maximum.at(latest, slot, lives.ended_at)
+        is_cut = (lives.ended_at == latest[slot]) & ~lives.is_terminated
+        return np.where(is_cut, np.maximum(self.last_t[side][slot], lives.last_t), lives.last_t)
+
     def read(self, side: int, table: str, columns: Sequence[str]) -> Iterator[Rows]:
         for piece in self._scan(side, table, columns):
             if piece.num_rows:
