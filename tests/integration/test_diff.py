@@ -259,7 +259,11 @@ def test_among_streams_the_first_is_the_earliest_on_the_clock(record, in_trainin
         first,
         3 * in_training[0] + in_training[1] + 1 if first == "train" else 6,
     )
-    assert diff(a, b, stream="eval").step == 6
+    found = diff(a, b, stream="eval")
+    assert (found.step, found.notes) == (
+        6,
+        (f"that is number 2 of 4 streams of its name, and has the id {found.stream}",),
+    )
 
 
 def test_envs_that_train_side_by_side_are_put_in_order(record):
@@ -346,8 +350,11 @@ def test_sampled_runs_are_compared_where_both_have_steps_and_are_never_called_th
     assert place(diff(sampled, record(walk, 20, (kept[-1], 1)))) == ("value", kept[-1], 1, "action")
     found = diff(whole, record(walk, 20, length=4, sample=0))
     assert (*place(found), found.a, found.b) == ("value", 0, None, "length", 3, 4)
-    found = diff(record(play, reward=[1.0], sample=0), record(play, reward=[2.0], sample=0))
-    assert (found.column, found.a, found.b) == ("total_reward", 1, 2)
+    a, b = (record(play, reward=[reward] * 4, sample=0) for reward in (1.0, 1.25))
+    assert ((found := diff(a, b)).column, found.a, found.b) == ("total_reward", 4, 5)
+    assert diff(a, b, atol=0.25).kind == "incomplete"
+    blind = record(walk, 1, obs=False)
+    assert (diff(blind, blind).kind, diff(blind, blind, ignore="obs")) == ("incomplete", None)
 
 
 def test_runs_without_steps_are_not_the_same_and_still_show_their_set_up(record):

@@ -64,6 +64,8 @@ def compare_runs(a: StoredRun, b: StoredRun, comparer: Comparer, stream: str | N
     results = list(search.results(pairing.pairs))
 
     gaps = list(_gaps(search.coverage, streams, states, losses))
+    if search.coverage.steps and not search.coverage.observations and not comparer.ignores("obs"):
+        gaps.append("no observations were compared, as none were kept; ignore obs to do without them")
     live = [f"{name} is still running" for name, state in zip("AB", states, strict=True) if state == "running"]
     notes = [
         f"several processes recorded a stream {name!r}, and no seeds tell them apart, so they were paired in order of "
@@ -79,10 +81,8 @@ def compare_runs(a: StoredRun, b: StoredRun, comparer: Comparer, stream: str | N
         notes.append(f"these are ignored: {', '.join(sorted(comparer.ignored))}")
     if comparer.tolerance is not None:
         notes.append("floats are compared with atol {:g} and rtol {:g}".format(*comparer.tolerance))
-    if search.coverage.steps and not search.coverage.observations and not comparer.ignores("obs"):
-        notes.append("no observations were compared, as none were kept")
 
-    beyond = [[found for result in results if (found := result.beyond[side])] for side in (0, 1)]
+    beyond = [[one for result in results if (one := result.beyond[side])] for side in (0, 1)]
     longer = [side for side in (0, 1) if beyond[side] or pairing.unpaired[side]]
     if firsts := [result.first for result in results if result.first is not None]:
         found = _parting(*_earliest(firsts, a, streams[0]))
@@ -92,6 +92,10 @@ def compare_runs(a: StoredRun, b: StoredRun, comparer: Comparer, stream: str | N
         found = Difference("incomplete" if longer or gaps or live or not search.coverage.steps else "same")
         if pairing.pairs:
             notes += [f"{'AB'[side]} has steps that {'BA'[side]} lacks" for side in longer]
+    namesakes = [one.id for one in streams[found.longer == "b"] if one.name == found.stream_name]
+    if found.stream is not None and len(namesakes) > 1:
+        number = namesakes.index(found.stream) + 1
+        notes.append(f"that is number {number} of {len(namesakes)} streams of its name, and has the id {found.stream}")
     setup = setup_differences(runs, writers, results)
     return replace(found, setup=setup, steps_compared=search.coverage.steps, notes=(*gaps, *live, *notes))
 

@@ -178,7 +178,10 @@ class _WindowSearch:
             self._offer_beyond(side, Rows(a.slot, a.member, ends.t + 1, a.lane, {}), outlasts)
 
         def offer(name: str, suspects: Array, comparer: Comparer = exactly) -> None:
-            self._offer(ends, suspects, "episode", partial(_mismatch, comparer, a, b, name, name))
+            def describe(row: int) -> Mismatch | None:
+                return _mismatch(comparer.for_sum(max(1, int(lengths[0][row]))), a, b, name, name, row)
+
+            self._offer(ends, suspects, "episode", describe)
 
         offer("length", is_whole & ~has_steps & (lengths[0] != lengths[1]))
         if not self._comparer.ignores("terminated"):
@@ -199,7 +202,7 @@ class _WindowSearch:
 
     def _compare_steps(self, a: Rows, b: Rows) -> None:
         self._coverage.steps += len(a)
-        self._coverage.observations += a.values["obs"].count if "obs" in a.values else 0
+        self._coverage.observations += a.values["obs"].count + b.values["obs"].count if "obs" in a.values else 0
 
         def lanes(row: int) -> Mismatch:
             return Mismatch("lane", int(a.lane[row]), int(b.lane[row]), "the episode is in different lanes")

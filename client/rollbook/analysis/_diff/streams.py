@@ -62,7 +62,8 @@ def streams_of(run: StoredRun, name: str | None) -> list[Stream]:
     described = tables.read("streams", ["stream", "writer", "name", "phase", "created_at", *FACTS], {})
     streams = {
         row["stream"]: Stream(
-            *(row[key] for key in ("stream", "writer", "name", "phase", "lanes")),
+            id=row["stream"],
+            **{key: row[key] for key in ("writer", "name", "phase", "lanes")},
             facts={key: row[key] for key in FACTS},
             created_at=created_at,
             last_episodes=np.full(max(row["lanes"], 1), -1),

@@ -35,6 +35,12 @@ class Comparer:
         is_info = name in ("info", "reset_info")
         return replace(self, by_type=self.by_type and not is_info and name != "extras", in_info=is_info)
 
+    def for_sum(self, terms: int) -> "Comparer":
+        """For a total, each of whose terms may be off by the absolute tolerance."""
+        return (
+            self if self.tolerance is None else replace(self, tolerance=(self.tolerance[0] * terms, self.tolerance[1]))
+        )
+
     def ignores(self, path: str) -> bool:
         """A path within `obs` or `info` also covers the final observation or the reset's info."""
         return path in self.ignored or path.removeprefix("final_").removeprefix("reset_") in self.ignored
@@ -75,13 +81,13 @@ class Comparer:
             return next(filter(None, inner), None)
         if a is None or b is None:
             return Mismatch(path, a, b, f"only {'B' if a is None else 'A'} has a value")
-        if (x := _as_numbers(a)) is not None and (y := _as_numbers(b)) is not None:
-            return self._mismatch_of_numbers(x, y, Mismatch(path, a, b, "the values differ"))
+        if (own := _as_numbers(a)) is not None and (other := _as_numbers(b)) is not None:
+            return self._mismatch_of_numbers(own, other, Mismatch(path, a, b, "the values differ"))
         if isinstance(a, (list, tuple)) and isinstance(b, (list, tuple)):
             if len(a) != len(b):
                 return Mismatch(path, a, b, f"the lengths differ: {len(a):,} and {len(b):,}")
             names = getattr(a, "_fields", range(len(a)))
-            inner = (self.mismatch(*pair, f"{path}/{name}") for name, *pair in zip(names, a, b, strict=True))
+            inner = (self.mismatch(x, y, f"{path}/{name}") for name, x, y in zip(names, a, b, strict=True))
             return next(filter(None, inner), None)
         return None if codec.dumps(a) == codec.dumps(b) else Mismatch(path, a, b, "the values differ")
 

@@ -115,8 +115,8 @@ class Window:
         """Whether that run has an episode after each of these in the same lane."""
         pair = self.pair[slot]
         is_continued = np.array([one.are_continued[side] for one in self.pairs])
-        later: Array = self._last_numbers[side][self._lane_edges[pair] + lane] > self.number[slot]
-        return later | is_continued[pair]
+        later = self._last_numbers[side][self._lane_edges[pair] + lane] > self.number[slot]
+        return np.asarray(later | is_continued[pair])
 
     def end_t(self, side: int) -> Array:
         """The step at which each of that run's lives ended, once its steps have been read.
