@@ -113,7 +113,7 @@ def _tagged(value: Any, dtypes: bool = False) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else {"$float": non_finite_name(value)}
     if isinstance(value, dict):
-        has_text_keys = all(type(key) is str and is_unicode(key) for key in value)
+        has_text_keys = {*map(type, value)} <= {str} and is_unicode("".join(value))
         if not has_text_keys or (len(value) == 1 and next(iter(value)).startswith("$")):
             return {"$dict": [[_tagged_key(key), _tagged(item, dtypes)] for key, item in value.items()]}
         return {key: _tagged(item, dtypes) for key, item in value.items()}
@@ -126,8 +126,8 @@ def _tagged(value: Any, dtypes: bool = False) -> Any:
         return {"$tuple": items}
     if isinstance(value, np.ndarray):
         return {"$array": _tagged_array(value)}
-    if isinstance(value, np.generic) and value.dtype.name in NUMBER_DTYPES:
-        number, dtype = _tagged(value.item()), value.dtype.name
+    if isinstance(value, np.generic) and (dtype := _dtype_name(value.dtype)) in NUMBER_DTYPES:
+        number = _tagged(value.item())
         return {"$scalar": [dtype, number]} if dtypes and dtype not in _PYTHON_DTYPES else number
     if isinstance(value, bytes):
         return {"$bytes": _base64(value)}
@@ -136,6 +136,11 @@ def _tagged(value: Any, dtypes: bool = False) -> Any:
     if isinstance(value, complex):
         return {"$complex": [_tagged(value.real), _tagged(value.imag)]}
     raise TypeError(f"{type(value).__name__} is not a plain value")
+
+
+@lru_cache(64)  # NumPy works it out anew each time, in Python
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    return dtype.name
 
 
 def _base64(data: bytes) -> str:
@@ -147,10 +152,10 @@ def _tagged_key(key: Any) -> Any:
 
 
 def _tagged_array(array: "np.ndarray[Any, Any]") -> dict[str, Any]:
-    if array.size <= _LISTED_ELEMENTS and array.dtype.name in NUMBER_DTYPES:
+    if array.size <= _LISTED_ELEMENTS and (dtype := _dtype_name(array.dtype)) in NUMBER_DTYPES:
         data = array.ravel().tolist()
-        listed = _tagged(data) if array.dtype.kind == "f" else data
-        return {"dtype": array.dtype.name, "shape": list(array.shape), "data": listed}
+        listed = data if all(map(math.isfinite, data)) else _tagged(data)
+        return {"dtype": dtype, "shape": list(array.shape), "data": listed}
     described = _tagged(np.lib.format.dtype_to_descr(array.dtype))
     return {"dtype": described, "shape": list(array.shape), "base64": _base64(array.tobytes())}
 

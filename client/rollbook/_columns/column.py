@@ -80,6 +80,8 @@ class Column:
 
         With `share`, large values that lie in a row are not copied, so the result may keep all of this column alive.
         """
+        if self.layout.kind is Kind.NULL:
+            return nulls(len(rows))
         slots, present = self._taken(rows)
         if self.layout.kind in RECORDS:
             fields = tuple(field.take(slots, share=share) for field in self.fields)
@@ -91,7 +93,9 @@ class Column:
         starts = self.offsets[slots]
         lengths = self.offsets[slots + 1] - starts
         offsets = bounds(lengths)
-        if offsets[-1] > 256 * len(slots):  # an index for each element would be larger than the data
+        if self.count == 1:  # as the name of a lone agent is
+            data = np.tile(self.data, len(slots))
+        elif offsets[-1] > 256 * len(slots):  # an index for each element would be larger than the data
             data = np.concatenate([self.data[start : start + n] for start, n in zip(starts, lengths, strict=True)])
         else:
             data = self.data[ranges(starts, lengths)]

@@ -110,7 +110,7 @@ class Accumulator:
         self._extras_keys = infos.InfoFilter("extras", None, problems)
         self._vector_sums = VectorSums(problems)
         # What is carried from block to block, by slot.
-        self._open = np.zeros(0, _LIFE)
+        self._open = np.zeros(1, _LIFE)  # the last stays blank, for the lives that begin
         self._open_sums: dict[str, tuple[Array, Array]] = {}  # a key's slots, and their sums
         self._open_resets: dict[int, tuple[int | None, dict[Any, Any] | None]] = {}
 
@@ -121,12 +121,11 @@ class Accumulator:
         block's rows are sent.
         """
         count, stays = len(block.slot), block.outcome == OPEN
-        if block.slot.max() >= len(self._open):
+        if block.slot.max() >= len(self._open) - 1:
             self._open = np.concatenate([self._open, np.zeros(block.slot.max() + 1, _LIFE)])
         owner = np.repeat(np.arange(count), block.rows)
         info = self._info_keys.kept(block.info)
-        lives = np.zeros(count, _LIFE)
-        lives[~block.fresh] = self._open[block.slot[~block.fresh]]
+        lives = self._open.take(np.where(block.fresh, -1, block.slot))  # an index would copy a field at a time
         lives["started_at"][block.fresh] = block.started_at[block.fresh]
         if block.reward.count and (lost := is_lost(block.reward.data)).any():
             lives["lost_reward"][owner[block.reward.rows[lost]]] = True
@@ -149,7 +148,7 @@ class Accumulator:
         self._drop_unless_taken(block, lives, kept)
         self._send_steps(block, info, kept)
         sums, resets = self._info_sums(block, info, owner), self._resets(block)
-        self._open[block.slot[stays]] = lives[stays]
+        self._open.put(block.slot[stays], lives.compress(stays))
         if not stays.all():
             self._end(block, np.flatnonzero(~stays), lives, lengths, scores, vectors, kept, sums, resets)
 
@@ -157,8 +156,10 @@ class Accumulator:
         if not self._outlet.takes_rows:
             return
         kept = np.flatnonzero(sampled(self._options, self._number, lives))
-        identity = {name: column.take(kept) for name, column in lives.columns.items() if name != "lane"}
-        for rows, (values,) in split([obs if len(kept) == len(lives.agent) else take(obs, kept)], len(kept)):
+        if len(kept) < len(lives.agent):
+            lives, obs = lives.take(kept), take(obs, kept)
+        identity = {name: column for name, column in lives.columns.items() if name != "lane"}
+        for rows, (values,) in split([obs], len(kept)):
             self._send("finals", _taken(identity, rows) | {"obs": values})
 
     def add_messages(self, columns: Mapping[str, Column]) -> None:
@@ -285,7 +286,7 @@ class Accumulator:
         sums: Mapping[str, tuple[Array, Array]],
         resets: Mapping[int, tuple[int | None, dict[Any, Any] | None]],
     ) -> None:
-        lives, outcome = lives[ended], block.outcome[ended]
+        lives, outcome = lives.take(ended), block.outcome[ended]
         teams = [block.teams[agent] for agent in block.lives.agent[ended].tolist()] if self._options.teams else []
         win, has_win, rank, has_rank = self._results(block.last_infos.take(ended), teams)
         totals, has_total, length = np.ascontiguousarray(lives["reward"]), ~lives["lacks_total"], lengths[ended]

@@ -153,7 +153,7 @@ class LaneSplitter:
         lanes, agents, count = self._setup.lanes, self._agents, len(pieces.first)
         at = ranges(pieces.first + ~pieces.fresh, pieces.last - pieces.first + pieces.fresh)
         lane, call, counts = entries.lane[at], entries.first_call(at), entries.count[at]
-        own = self._by_agent(ranges(np.searchsorted(entries.stepped, call) * lanes + lane, counts, lanes))
+        own = self._by_agent(ranges((np.cumsum(calls.is_step) - 1)[call] * lanes + lane, counts, lanes))
         acted_on = self._by_agent(ranges(self._obs_calls(entries, at - 1, call - 1) * lanes + lane, counts, lanes))
         values = {name: take(given, own) for name, given in calls.values.items()}
         reward, reward_vector = numbers_and_vectors(values.pop("reward"), len(own))
