@@ -18,6 +18,9 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 # The tests start many processes, each of which would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
+# The quick tests make and sync many small files, which is faster in memory. The integration tests use the disk.
+QUICK_TMPDIR = $(or $(TMPDIR),$(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 4e6 { print "/dev/shm" }'),/tmp)
+
 .PHONY: help demo test lint protos check-protos bench integration install-all
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
@@ -29,7 +32,8 @@ demo: $(INSTALLED)-base ## Train on Taxi, record it, and read it back
 	$(BIN)/rollbook demo
 
 test: $(INSTALLED)-test ## Run the quick tests, which need no outside program or heavy library
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal --ignore tests/integration $(PYTEST_ARGS)
+	TMPDIR="$(QUICK_TMPDIR)" $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal \
+		-o tmp_path_retention_count=1 --ignore tests/integration $(PYTEST_ARGS)
 
 lint: $(INSTALLED)-test $(INSTALLED)-lint ## Run ruff on all code, and check the imports and types of the source
 	$(BIN)/ruff check .

@@ -1,6 +1,10 @@
 """Fixtures for every test: a clean environment, a store, and real servers on free loopback ports."""
 
+import gc
 import os
+
+# The threads of NumPy and torch spin in every process that starts. OMP_NUM_THREADS would take Arrow's threads too.
+os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -33,6 +37,13 @@ def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ROLLBOOK_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _short_collections():
+    """The garbage collector need not search the libraries that earlier files have loaded, which takes up to a second."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -20,6 +20,9 @@ from support.minio import Minio
 
 PATIENCE_MILLISECONDS = 90_000
 
+# Tianshou would compile its buffers' functions at every import, for far longer than the tests use them.
+os.environ["NUMBA_DISABLE_JIT"] = "1"
+
 
 def _missing(reason: str) -> NoReturn:
     if os.environ.get("CI") == "true":
@@ -114,7 +117,8 @@ def expect(playwright_api):
 
 @pytest.fixture(scope="module")
 def browser(playwright_api, require_program):
-    program = require_program("chromium")
+    # The headless shell has the same engine, and does not draw a browser's window and menus around each page.
+    program = shutil.which("chromium-headless-shell") or require_program("chromium")
     with playwright_api.sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
 

@@ -22,11 +22,21 @@ def run(*command: str | Path, cwd: Path) -> None:
     assert result.returncode == 0, result.stdout
 
 
-def rows_stored_by_demo(requirement: str | Path, folder: Path) -> dict[str, int]:
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory) -> Path:
+    """It starts empty, and keeps the dependencies that the first install brings."""
+    folder = tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", "--without-pip", folder, cwd=folder)
+    return folder
+
+
+def rows_stored_by_demo(requirement: str | Path, venv: Path, folder: Path) -> dict[str, int]:
     """Install `requirement`, run the demo in `folder`, and return the number of Parquet rows in each main table."""
-    run(sys.executable, "-m", "venv", "venv", cwd=folder)
-    run(folder / "venv/bin/python", "-m", "pip", "install", "--quiet", "--no-compile", requirement, cwd=folder)
-    run(folder / "venv/bin/rollbook", "demo", cwd=folder)
+    pip = (sys.executable, "-m", "pip", "--python", venv / "bin/python", "--quiet")
+    run(*pip, "uninstall", "--yes", "rollbook", cwd=folder)
+    assert not list(venv.glob("lib/*/site-packages/rollbook*"))
+    run(*pip, "install", "--no-compile", requirement, cwd=folder)
+    run(venv / "bin/rollbook", "demo", cwd=folder)
     return {
         table: sum(pq.read_metadata(part).num_rows for part in folder.glob(f"rollbook-data/*/{table}/**/*.parquet"))
         for table in ("steps", "episodes", "qtables")
@@ -52,13 +62,13 @@ def test_wheel_holds_both_packages_with_type_markers_and_the_licence(wheel):
     assert any(name.endswith(".dist-info/licenses/LICENSE") for name in names)
 
 
-def test_demo_runs_when_installed_from_a_wheel(wheel, tmp_path):
-    rows = rows_stored_by_demo(wheel, tmp_path)
+def test_demo_runs_when_installed_from_a_wheel(wheel, venv, tmp_path):
+    rows = rows_stored_by_demo(wheel, venv, tmp_path)
     assert all(rows.values()), rows
 
 
-def test_demo_runs_when_installed_from_a_git_url(require_program, tmp_path):
+def test_demo_runs_when_installed_from_a_git_url(require_program, venv, tmp_path):
     """pip clones the repository, so this tests the last commit and not the work tree."""
     require_program("git")
-    rows = rows_stored_by_demo(f"git+{ROOT.as_uri()}", tmp_path)
+    rows = rows_stored_by_demo(f"git+{ROOT.as_uri()}", venv, tmp_path)
     assert all(rows.values()), rows
