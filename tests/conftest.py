@@ -41,7 +41,7 @@ def _own_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True, scope="module")
 def _short_collections():
-    """The garbage collector need not search the libraries that earlier files have loaded, which takes up to a second."""
+    """The garbage collector need not search the libraries that earlier files loaded, which takes up to a second."""
     gc.collect()
     gc.freeze()
 

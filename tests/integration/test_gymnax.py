@@ -16,7 +16,10 @@ from support.docs import BLOCK, ROOT
 @pytest.fixture(scope="module")
 def jax(require_module):
     require_module("gymnax")
-    return require_module("jax")
+    jax = require_module("jax")
+    jax.config.update("jax_disable_most_optimizations", True)  # they take longer than these short scans do
+    yield jax
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture(scope="module")
