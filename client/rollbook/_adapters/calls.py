@@ -12,6 +12,11 @@ def argument(arguments: Sequence[Any], keywords: Mapping[str, Any], place: int, 
     return keywords.get(name, arguments[place] if place < len(arguments) else None)
 
 
+def seed_and_options(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, Any]:
+    """Of a `reset`."""
+    return argument(arguments, keywords, 0, "seed"), argument(arguments, keywords, 1, "options")
+
+
 def positional(first: Any, rest: tuple[Any, ...]) -> tuple[Any, ...]:
     """The positional arguments that `step` was given."""
     return () if first is NOT_GIVEN else (first, *rest)

@@ -9,11 +9,21 @@ from typing import Any
 
 import gymnasium
 
-from rollbook._adapters.calls import NOT_GIVEN, ODD_STEP, action_of, argument, is_set, is_step, obs_and_info, positional
+from rollbook._adapters.calls import (
+    NOT_GIVEN,
+    ODD_STEP,
+    action_of,
+    is_set,
+    is_step,
+    obs_and_info,
+    positional,
+    seed_and_options,
+)
 from rollbook._adapters.factory import RecorderFactory
 from rollbook._adapters.passthrough import Passthrough
 from rollbook._capture.autoreset import FINAL_INFO_KEY, FINAL_OBS_KEYS
 from rollbook._capture.single_recorder import Recorder
+from rollbook._capture.starts import Starts
 from rollbook._capture.video_recorders import VideoRecorder
 from rollbook._columns.plain import IMMUTABLE
 from rollbook._episodes.infos import MONITOR_KEY
@@ -27,6 +37,7 @@ class _Stepper:
 
     env: Any
     recorder: Recorder
+    starts: Starts
     has_ended: bool = False  # at the latest step that went through `_record`, with no reset since
 
     def step(self, *arguments: Any, **keywords: Any) -> Any:
@@ -70,8 +81,10 @@ class _NextStepResetter(_Stepper):
     def step(self, *arguments: Any, **keywords: Any) -> Any:
         if not (self.has_ended if self.layer is None else self.layer.autoreset):
             return super().step(*arguments, **keywords)
+        starts = self.starts.before_reset(self.env, None, None)
         result = self.env.step(*arguments, **keywords)
         self.recorder.reset(result[0], result[-1], counted=True)
+        self.starts.keep(starts)
         self.has_ended = False
         return result
 
@@ -94,17 +107,18 @@ class _SameStepResetter(_Stepper):
 
 
 def _stepper(env: Any, recorder: Recorder, autoreset: str | None) -> _Stepper:
+    starts = Starts(recorder)
     for layer in layers(env):
         is_next = is_named(layer, {"Autoreset", "AutoresetV0"}) and own(layer, "autoreset") is not None
         if is_next and autoreset in (None, "next_step"):
-            return _NextStepResetter(env, recorder, layer=layer)
+            return _NextStepResetter(env, recorder, starts, layer=layer)
         if is_named(layer, {"AutoResetWrapper"}):
             autoreset = autoreset or "same_step"
     if autoreset == "next_step":
-        return _NextStepResetter(env, recorder)
+        return _NextStepResetter(env, recorder, starts)
     if isinstance(recorder, VideoRecorder):
         recorder.resets_in_same_step = autoreset == "same_step"
-    return (_SameStepResetter if autoreset == "same_step" else _QuickStepper)(env, recorder)
+    return (_SameStepResetter if autoreset == "same_step" else _QuickStepper)(env, recorder, starts)
 
 
 class RecordedEnv(Passthrough, gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -136,13 +150,16 @@ class RecordedEnv(Passthrough, gymnasium.Wrapper[Any, Any, Any, Any]):
         return self.env.spec
 
     def reset(self, *args: Any, **kwargs: Any) -> Any:  # `check_env` looks for the name `kwargs`
-        monitors, recorder = self._rollbook_monitors, self.rollbook_recorder
+        monitors, recorder, stepper = self._rollbook_monitors, self.rollbook_recorder, self._rollbook_stepper
         before = monitors.read() if monitors else None
+        seed, options = seed_and_options(args, kwargs) if args or kwargs else (None, None)
+        starts = stepper.starts.before_reset(self.env, seed, options)
         result = self.env.reset(*args, **kwargs)
-        seed = argument(args, kwargs, 0, "seed") if args or kwargs else None
         forgotten = monitors.forgotten_since(before) if monitors else None
         recorder.reset(*obs_and_info(result), seed=seed, forgotten=forgotten)
-        self._rollbook_stepper.has_ended = False
+        if starts:
+            stepper.starts.keep(starts)
+        stepper.has_ended = False
         return result
 
     def step(self, *arguments: Any, **keywords: Any) -> Any:

@@ -15,6 +15,7 @@ from rollbook._adapters.factory import RecorderFactory
 from rollbook._adapters.passthrough import Passthrough
 from rollbook._adapters.pools import is_pool, recorded_pool
 from rollbook._capture.blocks import block_length
+from rollbook._capture.starts import LaneStarts, Start
 from rollbook._columns.column import Array
 from rollbook._inspection.layers import innermost, is_named, own, stacks
 from rollbook._inspection.rewards import Monitors
@@ -47,7 +48,9 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         self._rollbook_is_plain = self._rollbook_spaces == [None, None]
         self._rollbook_detour: str | None = None  # why it has lost track of the lanes, until they are all reset
         mode = autoreset or _named_autoreset(env)
-        self.rollbook_recorder = run.vector_recorder(base.num_envs, autoreset=mode, env=env, **options)
+        recorder = run.vector_recorder(base.num_envs, autoreset=mode, env=env, **options)
+        self._rollbook_starts = LaneStarts(recorder, env)
+        self.rollbook_recorder = recorder
 
     def __del__(self) -> None:
         """Some versions close the env here, though the loop may still hold it."""
@@ -77,6 +80,7 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         given, result = recorder.snapshot(actions), self.env.step(actions)
         if self._rollbook_is_plain and not self._rollbook_detour and type(result) is tuple and len(result) == 5:
             recorder.step(given, *result)
+            self._rollbook_starts.after_step(result[2], result[3])
             return result
         return self._rollbook_step(given, result)
 
@@ -105,14 +109,21 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         recorder.skip(steps, self._rollbook_detour)
         return result
 
-    def _rollbook_start(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, Any, Array | None]:
-        """A reset's seeds and mask, and its monitors' sums. They are read before it, because the env pops the mask."""
+    def _rollbook_start(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
+        """What `_rollbook_reset` needs to know from before the reset, which pops the mask and wipes the monitors."""
         options = argument(arguments, keywords, 1, "options")
         mask = options.get("reset_mask") if isinstance(options, Mapping) else None
         seeds = _lane_seeds(self.env.unwrapped, argument(arguments, keywords, 0, "seed"))
-        return seeds, mask, self._rollbook_monitors.read()
+        return seeds, mask, self._rollbook_monitors.read(), self._rollbook_starts.before_reset(seeds, options, mask)
 
-    def _rollbook_reset(self, result: Any, seeds: Any = None, mask: Any = None, before: Array | None = None) -> Any:
+    def _rollbook_reset(
+        self,
+        result: Any,
+        seeds: Any = None,
+        mask: Any = None,
+        before: Array | None = None,
+        starts: Sequence[Start] = (),
+    ) -> Any:
         (obs, info), recorder = obs_and_info(result), self.rollbook_recorder
         if type(info) is list and is_named(self.env, {"ProcConcatVec"}):
             info = _infos_of_workers(info, self.env.idx_starts, recorder.lanes)
@@ -120,6 +131,7 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
             self._rollbook_detour = None
         forgotten = self._rollbook_monitors.forgotten_since(before)
         recorder.reset(_by_lane(self._rollbook_spaces[0], obs), info, seed=seeds, mask=mask, forgotten=forgotten)
+        self._rollbook_starts.keep(starts)
         return result
 
     def _rollbook_step(self, actions: Any, result: Any) -> Any:
@@ -131,6 +143,7 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         if obs_space is not None or action_space is not None:
             actions, obs = _by_lane(action_space, actions), _by_lane(obs_space, obs)
         recorder.step(actions, obs, reward, terminated, truncated, info)
+        self._rollbook_starts.after_step(terminated, truncated)
         return result
 
 

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper  # type: ignore[import-untyped]
 
-from rollbook._adapters.calls import NOT_GIVEN, ODD_STEP, action_of, argument, is_set, obs_and_info, positional
+from rollbook._adapters.calls import NOT_GIVEN, ODD_STEP, action_of, is_set, obs_and_info, positional, seed_and_options
 from rollbook._adapters.factory import RecorderFactory
 from rollbook._adapters.passthrough import Passthrough
 from rollbook._capture.agent_recorder import AgentRecorder
+from rollbook._capture.starts import Starts
 
 # How many dead agents are remembered after the env has stopped mentioning them. An endless episode has ever more.
 _MOST_FORGOTTEN_DEAD = 10_000
@@ -29,17 +30,22 @@ class RecordedParallelEnv(Passthrough, BaseParallelWrapper):  # type: ignore[mis
         _check_autoreset(autoreset)
         super().__init__(env)
         self._rollbook_dead: set[Hashable] = set()
-        self.rollbook_recorder = run.agent_recorder(env=env, **options)
+        recorder = run.agent_recorder(env=env, **options)
+        self._rollbook_starts = Starts(recorder)
+        self.rollbook_recorder = recorder
 
     def __str__(self) -> str:
         return str(self.env)
 
     def reset(self, *arguments: Any, **keywords: Any) -> Any:
+        seed, options = seed_and_options(arguments, keywords)
+        starts = self._rollbook_starts.before_reset(self.env, seed, options)
         result = self.env.reset(*arguments, **keywords)
         obs, info = obs_and_info(result)
         present = _agents(self.env)
         self._rollbook_dead = set(obs) - present if isinstance(obs, Mapping) else set()
-        self.rollbook_recorder.reset(_of(present, obs), _of(present, info), seed=_seed(arguments, keywords))
+        self.rollbook_recorder.reset(_of(present, obs), _of(present, info), seed=seed)
+        self._rollbook_starts.keep(starts)
         return result
 
     def step(self, actions: Any = NOT_GIVEN, /, *more: Any, **keywords: Any) -> Any:
@@ -89,7 +95,9 @@ class RecordedAECEnv(Passthrough, BaseWrapper):  # type: ignore[misc]
         _check_autoreset(autoreset)
         super().__init__(env)
         self._rollbook_owed: set[Hashable] = set()  # agents that have ended, and not yet seen their final observation
-        self.rollbook_recorder = run.agent_recorder(env=env, turn_based=True, **options)
+        recorder = run.agent_recorder(env=env, turn_based=True, **options)
+        self._rollbook_starts = Starts(recorder)
+        self.rollbook_recorder = recorder
 
     def __str__(self) -> str:
         return str(self.env)
@@ -98,9 +106,12 @@ class RecordedAECEnv(Passthrough, BaseWrapper):  # type: ignore[misc]
         return self.env.agent_iter(*arguments, **keywords)
 
     def reset(self, *arguments: Any, **keywords: Any) -> Any:
+        seed, options = seed_and_options(arguments, keywords)
+        starts = self._rollbook_starts.before_reset(self.env, seed, options)
         result = self.env.reset(*arguments, **keywords)
         self._rollbook_owed.clear()
-        self.rollbook_recorder.reset(None, _of(_agents(self.env), self.env.infos), seed=_seed(arguments, keywords))
+        self.rollbook_recorder.reset(None, _of(_agents(self.env), self.env.infos), seed=seed)
+        self._rollbook_starts.keep(starts)
         return result
 
     def last(self, *arguments: Any, **keywords: Any) -> Any:
@@ -162,10 +173,6 @@ class RecordedAECEnv(Passthrough, BaseWrapper):  # type: ignore[misc]
             recorder.observe(agent, None)  # it is alive again, and this is its new life's
         if agent == getattr(env, "agent_selection", None) and agent in _agents(env) and agent not in _ended(env):
             recorder.observe(agent, obs)
-
-
-def _seed(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    return argument(arguments, keywords, 0, "seed")
 
 
 def _agents(env: Any) -> set[Hashable]:

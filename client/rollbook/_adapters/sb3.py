@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from rollbook._adapters.calls import action_of
 from rollbook._adapters.factory import RecorderFactory
 from rollbook._adapters.passthrough import Passthrough
+from rollbook._capture.starts import LaneStarts
 from rollbook._inspection.layers import innermost, layers, own, stacks
 from rollbook._inspection.rewards import Monitors
 
@@ -36,7 +37,9 @@ class RecordedVecEnv(Passthrough):
         self._rollbook_detour: str | None = None  # why it has lost track of the lanes, until they are all reset
         self._rollbook_normalises = _normalises(env)
         mode = autoreset or "same_step"
-        self.rollbook_recorder = run.vector_recorder(env.num_envs, autoreset=mode, env=env, **options)
+        recorder = run.vector_recorder(env.num_envs, autoreset=mode, env=env, **options)
+        self._rollbook_starts = LaneStarts(recorder, env)
+        self.rollbook_recorder = recorder
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -56,10 +59,12 @@ class RecordedVecEnv(Passthrough):
         seeds = list(seeds) if isinstance(seeds, Sequence) else None
         self._rollbook_look_again()
         before = monitors.read()
+        starts = self._rollbook_starts.before_reset(seeds, getattr(base, "_options", None))
         obs = self._rollbook_env.reset(*arguments, **keywords)
         self._rollbook_detour = None
         infos = getattr(base, "reset_infos", None)
         self.rollbook_recorder.reset(obs, infos, seed=seeds, forgotten=monitors.forgotten_since(before))
+        self._rollbook_starts.keep(starts)
         return obs
 
     def step(self, *arguments: Any, **keywords: Any) -> Any:
@@ -116,6 +121,7 @@ class RecordedVecEnv(Passthrough):
             fresh = [info if done else None for info, done in zip(reset_infos, ended, strict=False)]
             if any(fresh):
                 recorder.reset(obs, fresh, mask=ended)
+        self._rollbook_starts.after_step(ended, False)
         return result
 
 

@@ -20,3 +20,5 @@ DIMENSIONS = 16
 NESTED_COLUMNS = 16384
 DROP_REASONS = 64
 OBJECTIVES = 1024  # of a vector reward
+ENV_ARGUMENT_BYTES = 64 * 1024  # of the arguments of an env, a wrapper or a reset
+BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")  # NumPy's, whose states are kept

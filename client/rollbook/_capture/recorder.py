@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from rollbook._base import hooks
 from rollbook._capture.buffer import NO_ROOM, StepBuffer
+from rollbook._capture.env_spec import spec_text
 from rollbook._capture.pacer import Pacer
 from rollbook._capture.row_layout import RowLayout
 from rollbook._capture.stream import Reader, Splitter, Stream
@@ -54,6 +55,8 @@ class BaseRecorder:
     _autoreset: str | None = None  # of many lanes, once it is known
     _lives_per_episode = 1
     _seal_entries: float = math.inf  # as in `Pacer`
+    _spec: str | None = None  # as in the table `streams`
+    _stream_number = 0
     _stream: Stream
     _buffer: StepBuffer
     _copiers: Mapping[str, Callable[[Any], Any]]  # by field: what to set aside for a value that does not fit
@@ -65,6 +68,7 @@ class BaseRecorder:
     def __init__(self, session: Session, options: Options, env: Any, reader: Reader) -> None:
         self._options = options
         self._facts = describe(env, options, session.problems)
+        self._spec = None if session.settings.mode == "disabled" else spec_text(env, self._lanes)
         self._reader = reader
         self._keeps_obs = options.obs
         self._tick = int(options.phase == "train")
@@ -161,6 +165,7 @@ class BaseRecorder:
     def describe(self, env: Any) -> None:
         """Begin a new stream for an env whose wrappers have changed. `env` is as when the recorder was made."""
         self._facts = describe(env, self._options, self._session.problems)
+        self._spec = self._spec and spec_text(env, self._lanes)
         self._begin_stream(Reset())
 
     def drain(self) -> None:
@@ -291,6 +296,7 @@ class BaseRecorder:
         self._writer: Writer = self._session.writer()
         options, facts, outlet = self._options, self._facts, self._writer.outlet
         stream_id, number = self._writer.next_stream(options.name)
+        self._stream_number = number
         self._writer.submit(self._summary.settle)  # episode numbers start again
         games = Games(options, facts, self._session.problems, self._has_lanes)
         accumulator = Accumulator(stream_id, number, options, games, self._summary, outlet, self._session.problems)
@@ -308,6 +314,7 @@ class BaseRecorder:
             teams=options.teams.names,
             autoreset=self._autoreset,
             transformed=facts.transformed,
+            spec=self._spec,
         )
         self._writer.add_stream(self._stream, described, outlet)
 

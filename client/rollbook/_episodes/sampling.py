@@ -11,15 +11,19 @@ from rollbook._episodes.options import Options
 
 def sampled(options: Options, stream_number: int, lives: Lives) -> Array:
     """For each life, whether its steps are kept. The episodes of one game are kept or left out together."""
+    return kept_lives(options.sample, options.sample_by, stream_number, lives)
+
+
+def kept_lives(sample: float, sample_by: str, stream_number: int, lives: Lives) -> Array:
     game = lives.episode if lives.game is None else lives.game
-    if options.sample in (0.0, 1.0):
-        return np.full(len(game), options.sample == 1.0)
+    if sample in (0.0, 1.0):
+        return np.full(len(game), sample == 1.0)
     # Without the stream's number in the hash, a thousand streams of one episode each would all be kept, or none.
     hashes = _mixed(_mixed(np.full(len(game), stream_number, np.uint64)) ^ game.astype(np.uint64))
-    if options.sample_by == "life":
+    if sample_by == "life":
         agents = np.array([zlib.crc32((name or "").encode()) for name in lives.names], np.uint64)
         hashes = _mixed(hashes ^ (agents[lives.agent] << np.uint64(32) | lives.life.astype(np.uint64)))
-    chosen: Array = (hashes >> np.uint64(11)) < np.uint64(options.sample * 2**53)
+    chosen: Array = (hashes >> np.uint64(11)) < np.uint64(sample * 2**53)
     return chosen
 
 

@@ -22,6 +22,7 @@ from rollbook._inspection.layers import (
     stand_in,
 )
 from rollbook._inspection.rewards import RewardPath, is_envpool, is_monitor, reward_path
+from rollbook._inspection.workers import worker_caller
 
 _NAMED_IN_METADATA = {"ParallelEnv", "AECEnv", "ProcConcatVec"}  # PettingZoo's, and SuperSuit's copy of theirs
 
@@ -114,13 +115,7 @@ def _remote_stacks(base: Any) -> tuple[list[list[Any]], list[str]]:
     An error in a worker would end it, so workers are asked only what cannot fail. That gives the names of their
     wrappers, as `<Outer<Inner<Env<id>>>>`, and this process has the classes of those names.
     """
-    if is_named(base, {"SubprocVecEnv"}) and not (base.waiting or base.closed):
-        ask = base.env_method
-    elif (
-        is_named(base, {"AsyncVectorEnv"}) and getattr(own(base, "_state"), "name", "") == "DEFAULT" and not base.closed
-    ):
-        ask = base.call
-    else:
+    if (ask := worker_caller(base)) is None:
         return [], []
     printed = list(dict.fromkeys(ask("__str__")))
     ids = [found[1] for text in printed if (found := re.search(r"<\w+<([^<>\s]+)>>+$", text))]

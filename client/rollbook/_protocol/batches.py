@@ -284,6 +284,18 @@ def _check_stream(rows: DecodedMessage, where: str) -> None:
     _check_time(stream.created_at_micros, f"{where}.created_at_micros")
     if stream.lanes < 1 or not 0 <= stream.sample <= 1:
         raise Malformed(f"{where} must have at least 1 lane, and a sample from 0 to 1")
+    if stream.HasField("spec"):
+        check_name(stream.spec, f"{where}.spec", most=limits.CONFIG_BYTES)
+        _check_json(stream.spec, f"{where}.spec", dict)
+
+
+def _check_start(rows: DecodedMessage, where: str) -> None:
+    start: rollouts_pb2.Start = rows.message
+    if start.episode < 0:
+        raise Malformed(f"{where}.episode must be at least 0")
+    for name in ("options", "generator"):
+        if start.HasField(name):
+            _check_json(getattr(start, name), f"{where}.{name}", dict)
 
 
 def _check_annotation(rows: DecodedMessage, where: str) -> None:
@@ -335,6 +347,7 @@ _CHECKS = {
     "metrics": lambda rows, where: _check_lengths(rows.columns["name"], f"{where}.name"),
     "streams": _check_stream,
     "annotations": _check_annotation,
+    "starts": _check_start,
     "qtables": _check_chunk,
     "files": _check_file,
     "file_chunks": _check_file_chunk,

@@ -197,6 +197,7 @@ _STREAMS = TableSpec(
         ColumnSpec("created_at", _Type.TIME),
         ColumnSpec("autoreset", _Type.TEXT, nullable=True, words=AUTORESET_MODES, is_added=True),
         ColumnSpec("transformed", _Type.BOOL, is_added=True),
+        ColumnSpec("spec", _Type.JSON, nullable=True, is_added=True),
     ),
     order=("created_at", "stream"),
     has_one_row_per_message=True,
@@ -214,6 +215,20 @@ _ANNOTATIONS = TableSpec(
         ColumnSpec("metrics", _Type.JSON, nullable=True),
         ColumnSpec("win", _Type.BOOL, nullable=True),
         ColumnSpec("team_ranking", _Type.INT64_LIST, nullable=True),
+    ),
+    order=("stream", "episode", "index"),
+    has_one_row_per_message=True,
+)
+_STARTS = TableSpec(
+    "starts",
+    (
+        _STREAM,
+        _EPISODE,
+        _INDEX,
+        ColumnSpec("seed", _Type.UINT64, nullable=True),
+        ColumnSpec("options", _Type.JSON, nullable=True),
+        ColumnSpec("generator", _Type.JSON, nullable=True),
+        ColumnSpec("left_out", _Type.TEXT_LIST),
     ),
     order=("stream", "episode", "index"),
     has_one_row_per_message=True,
@@ -320,7 +335,7 @@ _AMENDMENTS = TableSpec(
 
 _ALL = (
     *(_STEPS, _FINALS, _EPISODES, _STREAMS, _ANNOTATIONS, _MESSAGES, _METRICS, _QTABLES, _FILES, _FILE_CHUNKS),
-    *(_CLOCK, _AMENDMENTS),
+    *(_STARTS, _CLOCK, _AMENDMENTS),
 )
 SPECS = {table.name: table for table in _ALL}
 STORED_TABLES = tuple(SPECS)

@@ -28,7 +28,7 @@ from rollbook.v1 import runs_pb2
 _EPISODE = ["stream", "episode"]
 _NAMES_OF_VERSIONS = {"qtables": ["agent", "version"], "files": ["file", "size"]}
 _OF_LIVES = ("steps", "finals")
-_OF_EPISODES = (*_OF_LIVES, "annotations", "messages")  # these have no `step`, and lie where their episode or life ends
+_OF_EPISODES = (*_OF_LIVES, "annotations", "messages", "starts")  # with no `step`, they lie where their episode ends
 
 
 class Overlay:

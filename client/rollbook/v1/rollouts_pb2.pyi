@@ -93,3 +93,21 @@ class Episodes(_message.Message):
     total_reward_vector: _columns_pb2.Column
     win: _columns_pb2.Column
     def __init__(self, stream: _Optional[str] = ..., phase: _Optional[str] = ..., rows: _Optional[int] = ..., episode: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., lane: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., agent: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., life: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., team: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., total_reward: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., length: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., raw_reward: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., raw_length: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., outcome: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., seed: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., win: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., rank: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., info_sums: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., reset_info: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., has_steps: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., step: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., started_at: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., ended_at: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., game: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., total_reward_vector: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ...) -> None: ...
+
+class Start(_message.Message):
+    __slots__ = ["episode", "generator", "index", "left_out", "options", "seed", "stream"]
+    EPISODE_FIELD_NUMBER: _ClassVar[int]
+    GENERATOR_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    episode: int
+    generator: str
+    index: int
+    left_out: _containers.RepeatedScalarFieldContainer[str]
+    options: str
+    seed: int
+    stream: str
+    def __init__(self, stream: _Optional[str] = ..., episode: _Optional[int] = ..., index: _Optional[int] = ..., seed: _Optional[int] = ..., options: _Optional[str] = ..., generator: _Optional[str] = ..., left_out: _Optional[_Iterable[str]] = ...) -> None: ...

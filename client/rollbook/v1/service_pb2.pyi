@@ -40,7 +40,7 @@ class Ack(_message.Message):
     def __init__(self, number: _Optional[int] = ..., refusal: _Optional[str] = ..., undeclared: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Batch(_message.Message):
-    __slots__ = ["amendments", "annotations", "clock", "config_updates", "episodes", "file_chunks", "files", "finals", "messages", "metrics", "number", "qtable_chunks", "status", "steps", "streams"]
+    __slots__ = ["amendments", "annotations", "clock", "config_updates", "episodes", "file_chunks", "files", "finals", "messages", "metrics", "number", "qtable_chunks", "starts", "status", "steps", "streams"]
     AMENDMENTS_FIELD_NUMBER: _ClassVar[int]
     ANNOTATIONS_FIELD_NUMBER: _ClassVar[int]
     CLOCK_FIELD_NUMBER: _ClassVar[int]
@@ -53,6 +53,7 @@ class Batch(_message.Message):
     METRICS_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     QTABLE_CHUNKS_FIELD_NUMBER: _ClassVar[int]
+    STARTS_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     STREAMS_FIELD_NUMBER: _ClassVar[int]
@@ -68,10 +69,11 @@ class Batch(_message.Message):
     metrics: _containers.RepeatedCompositeFieldContainer[_metrics_pb2.Metrics]
     number: int
     qtable_chunks: _containers.RepeatedCompositeFieldContainer[_qtables_pb2.QTableChunk]
+    starts: _containers.RepeatedCompositeFieldContainer[_rollouts_pb2.Start]
     status: _runs_pb2.WriterStatus
     steps: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Steps]
     streams: _containers.RepeatedCompositeFieldContainer[_steps_pb2.Stream]
-    def __init__(self, number: _Optional[int] = ..., status: _Optional[_Union[_runs_pb2.WriterStatus, _Mapping]] = ..., streams: _Optional[_Iterable[_Union[_steps_pb2.Stream, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[_steps_pb2.Steps, _Mapping]]] = ..., finals: _Optional[_Iterable[_Union[_steps_pb2.Finals, _Mapping]]] = ..., episodes: _Optional[_Iterable[_Union[_rollouts_pb2.Episodes, _Mapping]]] = ..., annotations: _Optional[_Iterable[_Union[_rollouts_pb2.Annotation, _Mapping]]] = ..., messages: _Optional[_Iterable[_Union[_steps_pb2.Messages, _Mapping]]] = ..., metrics: _Optional[_Iterable[_Union[_metrics_pb2.Metrics, _Mapping]]] = ..., qtable_chunks: _Optional[_Iterable[_Union[_qtables_pb2.QTableChunk, _Mapping]]] = ..., file_chunks: _Optional[_Iterable[_Union[_files_pb2.FileChunk, _Mapping]]] = ..., files: _Optional[_Iterable[_Union[_files_pb2.FileVersion, _Mapping]]] = ..., clock: _Optional[_Iterable[_Union[_clock_pb2.ClockSamples, _Mapping]]] = ..., amendments: _Optional[_Iterable[_Union[_rollouts_pb2.Amendment, _Mapping]]] = ..., config_updates: _Optional[_Union[_runs_pb2.ConfigUpdates, _Mapping]] = ...) -> None: ...
+    def __init__(self, number: _Optional[int] = ..., status: _Optional[_Union[_runs_pb2.WriterStatus, _Mapping]] = ..., streams: _Optional[_Iterable[_Union[_steps_pb2.Stream, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[_steps_pb2.Steps, _Mapping]]] = ..., finals: _Optional[_Iterable[_Union[_steps_pb2.Finals, _Mapping]]] = ..., episodes: _Optional[_Iterable[_Union[_rollouts_pb2.Episodes, _Mapping]]] = ..., annotations: _Optional[_Iterable[_Union[_rollouts_pb2.Annotation, _Mapping]]] = ..., messages: _Optional[_Iterable[_Union[_steps_pb2.Messages, _Mapping]]] = ..., metrics: _Optional[_Iterable[_Union[_metrics_pb2.Metrics, _Mapping]]] = ..., qtable_chunks: _Optional[_Iterable[_Union[_qtables_pb2.QTableChunk, _Mapping]]] = ..., file_chunks: _Optional[_Iterable[_Union[_files_pb2.FileChunk, _Mapping]]] = ..., files: _Optional[_Iterable[_Union[_files_pb2.FileVersion, _Mapping]]] = ..., clock: _Optional[_Iterable[_Union[_clock_pb2.ClockSamples, _Mapping]]] = ..., amendments: _Optional[_Iterable[_Union[_rollouts_pb2.Amendment, _Mapping]]] = ..., starts: _Optional[_Iterable[_Union[_rollouts_pb2.Start, _Mapping]]] = ..., config_updates: _Optional[_Union[_runs_pb2.ConfigUpdates, _Mapping]] = ...) -> None: ...
 
 class CreateTokenRequest(_message.Message):
     __slots__ = ["token"]

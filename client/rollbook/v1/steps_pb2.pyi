@@ -93,7 +93,7 @@ class Steps(_message.Message):
     def __init__(self, stream: _Optional[str] = ..., phase: _Optional[str] = ..., rows: _Optional[int] = ..., spans: _Optional[_Union[Spans, _Mapping]] = ..., stage: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., obs: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., action: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., reward: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., terminated: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., truncated: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., info: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., extras: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ..., reward_vector: _Optional[_Union[_columns_pb2.Column, _Mapping]] = ...) -> None: ...
 
 class Stream(_message.Message):
-    __slots__ = ["action_space", "autoreset", "created_at_micros", "env_id", "id", "lanes", "name", "observation_space", "phase", "sample", "teams", "transformed", "wrappers"]
+    __slots__ = ["action_space", "autoreset", "created_at_micros", "env_id", "id", "lanes", "name", "observation_space", "phase", "sample", "spec", "teams", "transformed", "wrappers"]
     ACTION_SPACE_FIELD_NUMBER: _ClassVar[int]
     AUTORESET_FIELD_NUMBER: _ClassVar[int]
     CREATED_AT_MICROS_FIELD_NUMBER: _ClassVar[int]
@@ -104,6 +104,7 @@ class Stream(_message.Message):
     OBSERVATION_SPACE_FIELD_NUMBER: _ClassVar[int]
     PHASE_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
     TEAMS_FIELD_NUMBER: _ClassVar[int]
     TRANSFORMED_FIELD_NUMBER: _ClassVar[int]
     WRAPPERS_FIELD_NUMBER: _ClassVar[int]
@@ -117,7 +118,8 @@ class Stream(_message.Message):
     observation_space: str
     phase: str
     sample: float
+    spec: str
     teams: _containers.RepeatedScalarFieldContainer[str]
     transformed: bool
     wrappers: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., phase: _Optional[str] = ..., env_id: _Optional[str] = ..., wrappers: _Optional[_Iterable[str]] = ..., observation_space: _Optional[str] = ..., action_space: _Optional[str] = ..., lanes: _Optional[int] = ..., sample: _Optional[float] = ..., teams: _Optional[_Iterable[str]] = ..., created_at_micros: _Optional[int] = ..., autoreset: _Optional[str] = ..., transformed: bool = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., phase: _Optional[str] = ..., env_id: _Optional[str] = ..., wrappers: _Optional[_Iterable[str]] = ..., observation_space: _Optional[str] = ..., action_space: _Optional[str] = ..., lanes: _Optional[int] = ..., sample: _Optional[float] = ..., teams: _Optional[_Iterable[str]] = ..., created_at_micros: _Optional[int] = ..., autoreset: _Optional[str] = ..., transformed: bool = ..., spec: _Optional[str] = ...) -> None: ...

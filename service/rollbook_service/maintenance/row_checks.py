@@ -15,7 +15,7 @@ from rollbook.v1 import runs_pb2
 
 _EPISODE = ["stream", "episode"]
 _LIFE = [*_EPISODE, "agent", "life"]
-_OF_STREAMS = ("steps", "episodes", "finals", "annotations", "messages")
+_OF_STREAMS = ("steps", "episodes", "finals", "annotations", "messages", "starts")
 _EXAMPLES = 3
 # What is gathered of each life's steps, and how. Gathering what was gathered of its parts gives the same.
 _GATHERED = {"rows": "sum", "actions": "sum", "rewards": "sum", "reward": "sum", "size": "sum"}

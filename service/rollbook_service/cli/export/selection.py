@@ -30,7 +30,14 @@ Life = tuple[str, int]  # id text of the agent, and `life`
 _EPISODE = ["stream", "episode"]
 _LIFE = [*_EPISODE, "agent", "life"]
 # The tables whose rows belong to a life or to an episode, and the columns that say to which.
-_OWNERS = {"steps": _LIFE, "finals": _LIFE, "episodes": _LIFE, "annotations": _EPISODE, "messages": _EPISODE}
+_OWNERS = {
+    "steps": _LIFE,
+    "finals": _LIFE,
+    "episodes": _LIFE,
+    "annotations": _EPISODE,
+    "messages": _EPISODE,
+    "starts": _EPISODE,
+}
 WITHOUT_STEPS, WITHOUT_FINAL = "without all steps", "without a final observation"
 WITHOUT_REWARDS = "with a reward that could not be kept"
 _FLAWS = (None, WITHOUT_STEPS, "interrupted", "not ended")  # by the number in the column `flaw`

@@ -1,0 +1,237 @@
+"""Keeps the rows of `starts`: the resets from which episodes can be played again.
+
+Most resets need no row. A replay goes back to the latest one that has a seed or a generator's state, and plays forward
+through the lane's actions. A sampled stream lacks those actions, so there each episode that is kept has its own row.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from rollbook._capture.env_arguments import Arguments, copy_arguments
+from rollbook._capture.recorder import BaseRecorder
+from rollbook._capture.single_recorder import LONE_AGENT
+from rollbook._columns import codec
+from rollbook._episodes.block import Lives
+from rollbook._episodes.events import Annotate
+from rollbook._episodes.sampling import kept_lives
+from rollbook._inspection.generators import State, generator_state, state_before_reset, stop_watching, watch_resets
+from rollbook._inspection.layers import innermost
+from rollbook._inspection.workers import SubEnvs, answer
+from rollbook._writer.writer import Writer
+from rollbook.v1 import rollouts_pb2
+
+_STEPS_APART = 10_000  # in each lane. A replay takes seconds for so many, and a row costs as much as 20 quick steps
+_BLOCK = 4096  # episodes whose sampling is worked out at once
+
+
+@dataclass(slots=True)
+class Start:
+    lane: int
+    seed: Any = None
+    options: Arguments | None = None
+    generator: State | None = None
+    expected: int | None = None  # the keeper's count for its episode
+
+
+class _Keeper:
+    """To know which episodes a sampled stream will keep, it counts them as the background worker will."""
+
+    def __init__(self, recorder: BaseRecorder) -> None:
+        options = recorder._options
+        self._recorder = recorder
+        self._is_on = options.sample > 0 and recorder._session.settings.mode != "disabled"
+        self._is_sampled = options.sample < 1
+        self._stream: Any = None
+        self._rows = 0
+        self._episodes = 0  # that have had a step
+        self._miscount = 0  # as the background worker last found it
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_stream": None, "_buffer": None}
+
+    def keep(self, starts: Iterable[Start]) -> None:
+        """Call it once the recorder has been told of their resets."""
+        recorder = self._recorder
+        for start in starts:
+            recorder._find_room()
+            if recorder._stream is not self._stream:
+                self._stream, self._episodes, self._miscount = recorder._stream, 0, 0
+            send = partial(self._send, start, self._rows, recorder._writer, recorder._stream_number)
+            recorder._add_event(Annotate(send, False, [start.lane]))
+            self._rows += 1
+
+    @property
+    def _is_new_stream(self) -> bool:
+        stream = self._recorder._stream
+        return stream is not self._stream or stream.retired
+
+    def _will_be_kept(self, expected: int) -> bool:
+        recorder = self._recorder
+        is_countable = recorder._options.quotas is None
+        return not is_countable or self._is_kept(recorder._stream_number, expected + self._miscount)
+
+    def _is_kept(self, stream_number: int, episode: int) -> bool:
+        options = self._recorder._options
+        return _kept(options.sample, options.sample_by, stream_number, episode // _BLOCK)[episode % _BLOCK]
+
+    def _send(self, start: Start, index: int, writer: Writer, stream_number: int, stream: str, episode: int) -> None:
+        """On the background worker, once the episode has a number."""
+        if start.expected is not None and stream_number == self._recorder._stream_number:
+            self._miscount = episode - start.expected
+        if self._is_sampled and not self._is_kept(stream_number, episode):
+            return
+        row = rollouts_pb2.Start(stream=stream, episode=episode, index=index)
+        if isinstance(start.seed, (int, np.integer)) and 0 <= start.seed < 2**64:
+            row.seed = int(start.seed)
+        elif start.seed is not None:
+            row.left_out.append("seed")
+        if start.options is not None:
+            options, left_out = start.options.without_secrets()
+            row.options = codec.dumps(options, dtypes=True)
+            row.left_out.extend(left_out)
+        if start.generator is not None:
+            row.generator = codec.dumps(start.generator)
+        writer.outlet.send_message("starts", row)
+
+
+class Starts(_Keeper):
+    """For one env, whose loop resets it."""
+
+    def __init__(self, recorder: BaseRecorder) -> None:
+        super().__init__(recorder)
+        self._buffer: Any = None
+        # By the buffer's count of calls: where the last reset left it, and when a row is due.
+        self._reset_at = self._due = 0
+        self._seed: Any = None  # of the last reset
+        self._was_kept = False  # that reset
+
+    def before_reset(self, env: Any, seed: Any, options: Any) -> Sequence[Start]:
+        """What to pass to `keep` afterwards, which is mostly nothing."""
+        buffer = self._recorder._buffer
+        calls = buffer.calls
+        if self._reset_at < calls < self._due and options is None and buffer is self._buffer and buffer.room:
+            self._reset_at, self._seed, self._was_kept = calls + 1, seed, False
+            return ()
+        return self._starts(env, seed, options, buffer) if self._is_on else ()
+
+    def _starts(self, env: Any, seed: Any, options: Any, buffer: Any) -> Sequence[Start]:
+        calls, is_new = buffer.calls, self._is_new_stream
+        is_repeated = not is_new and buffer is self._buffer and calls <= self._reset_at
+        self._episodes += not is_repeated
+        is_due = self._will_be_kept(self._episodes) if self._is_sampled else calls >= self._due
+        starts = [Start(0, self._seed)] if is_repeated and not self._was_kept else []
+        self._reset_at, self._seed, self._buffer = calls + 1, seed, buffer
+        copy = _copied(options)
+        self._was_kept = is_new or is_repeated or is_due or copy is not None
+        if not self._was_kept:
+            return ()
+        self._due = 0 if self._is_sampled else calls + _STEPS_APART
+        generator = answer(generator_state, env) if seed is None else None
+        return [*starts, Start(0, seed, copy, generator, 0 if is_new else self._episodes)]
+
+
+class LaneStarts(_Keeper):
+    """For a vector env whose lanes are envs of their own. The vector env resets them, unless the loop does."""
+
+    def __init__(self, recorder: BaseRecorder, env: Any) -> None:
+        super().__init__(recorder)
+        self._sub_envs = SubEnvs(innermost(env))
+        self._lanes = recorder._lanes
+        self._is_on = self._is_on and recorder._spec is not None
+        # Each question to Gymnasium's workers goes to all of them.
+        self._apart = _STEPS_APART * (1 + self._lanes // 32 * self._sub_envs.are_in_workers)
+        self._left = 0 if self._is_sampled else self._apart  # steps until `after_step` has to look
+        self._due: set[int] = set()  # the lanes whose next reset gets a row
+        self._is_watching = False
+        self._fresh: set[int] = set()  # those whose next step is the first of an episode
+        self._ended: dict[int, Start | None] = {}  # those that the next step resets
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Stable-Baselines3 pickles a `VecNormalize` without the env beneath it, which is then out of reach."""
+        return super().__getstate__() | {"_sub_envs": SubEnvs(None), "_is_on": False}
+
+    def before_reset(self, seeds: Any, options: Any, mask: Any = None) -> Sequence[Start]:
+        """What to pass to `keep` afterwards. `seeds` and `options` are one for all, or lists with one for each lane."""
+        return (self._is_on and answer(lambda _: self._starts(seeds, options, mask), None)) or ()
+
+    def after_step(self, terminated: Any, truncated: Any) -> None:
+        self._left -= 1
+        if self._left <= 0 and self._is_on:
+            try:
+                ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
+            except Exception:  # the recorder has warned of such flags
+                return
+            if ended or self._ended or self._fresh or not self._is_watching:
+                self._look(ended)
+
+    def _starts(self, seeds: Any, options: Any, mask: Any) -> list[Start]:
+        lanes = range(self._lanes) if mask is None else np.flatnonzero(mask).tolist()
+        if isinstance(seeds, (int, np.integer)):
+            seeds = range(int(seeds), int(seeds) + self._lanes)
+        if isinstance(options, Mapping):
+            options = {name: value for name, value in options.items() if name != "reset_mask"}
+        copies = list(map(_copied, options)) if isinstance(options, list) else [_copied(options)] * self._lanes
+        starts = [Start(lane, None if seeds is None else seeds[lane], copies[lane]) for lane in lanes]
+        # A loop that resets each lane as it ends does the work of autoreset, and needs as few rows.
+        if mask is not None and not (self._is_sampled or self._is_new_stream):
+            starts = [one for one in starts if one.lane in self._due or one.seed is not None or one.options]
+        self._read_states([start for start in starts if start.seed is None], generator_state)
+        self._ended = {lane: start for lane, start in self._ended.items() if lane not in lanes}
+        self._fresh.update(lanes if self._is_sampled else ())
+        if mask is not None:
+            self._due.difference_update(lanes)
+        return starts
+
+    def _look(self, ended: list[int]) -> None:
+        mode = self._recorder._autoreset
+        if not self._is_watching:
+            self._is_watching, self._due = True, set(range(self._lanes))
+            if mode == "same_step":
+                self._sub_envs.ask(watch_resets, range(self._lanes))
+        self._episodes += len(self._fresh)
+        self._fresh = set(self._ended)
+        self.keep(start for start in self._ended.values() if start is not None)
+        self._ended = {}
+        if mode in ("same_step", "next_step"):
+            starts = self._wanted(ended)
+            if mode == "next_step":
+                self._read_states(starts, generator_state)
+                self._ended = dict.fromkeys(ended) | {start.lane: start for start in starts}
+            else:
+                self._read_states(starts, state_before_reset if self._is_sampled else stop_watching)
+                self._fresh = set(ended)
+                self.keep(starts)
+        if not (self._is_sampled or self._due or self._ended):
+            self._is_watching, self._left = False, self._apart
+
+    def _wanted(self, ended: list[int]) -> list[Start]:
+        if self._is_sampled:
+            numbered = enumerate(ended, self._episodes + len(self._fresh))
+            return [Start(lane, expected=number) for number, lane in numbered if self._will_be_kept(number)]
+        starts = [Start(lane) for lane in ended if lane in self._due]
+        self._due.difference_update(ended)
+        return starts
+
+    def _read_states(self, starts: list[Start], question: Any) -> None:
+        if starts:
+            for start, state in zip(starts, self._sub_envs.ask(question, [one.lane for one in starts]), strict=True):
+                start.generator = state
+
+
+def _copied(options: Any) -> Arguments | None:
+    if options is None or (type(options) is dict and not options):
+        return None
+    copy: Arguments = answer(copy_arguments, options) or Arguments({}, ["all"])
+    return copy
+
+
+@lru_cache(maxsize=64)
+def _kept(sample: float, sample_by: str, stream_number: int, block: int) -> list[bool]:
+    episodes, zeros = np.arange(_BLOCK) + block * _BLOCK, np.zeros(_BLOCK, np.int64)
+    lives = Lives([LONE_AGENT], zeros, episodes, zeros, zeros)
+    kept: list[bool] = kept_lives(sample, sample_by, stream_number, lives).tolist()
+    return kept
