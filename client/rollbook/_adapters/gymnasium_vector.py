@@ -114,7 +114,8 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         options = argument(arguments, keywords, 1, "options")
         mask = options.get("reset_mask") if isinstance(options, Mapping) else None
         seeds = _lane_seeds(self.env.unwrapped, argument(arguments, keywords, 0, "seed"))
-        return seeds, mask, self._rollbook_monitors.read(), self._rollbook_starts.before_reset(seeds, options, mask)
+        starts = self._rollbook_starts.before_reset(self.env, seeds, options, mask)
+        return seeds, mask, self._rollbook_monitors.read(), starts
 
     def _rollbook_reset(
         self,

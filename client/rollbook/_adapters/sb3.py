@@ -59,7 +59,7 @@ class RecordedVecEnv(Passthrough):
         seeds = list(seeds) if isinstance(seeds, Sequence) else None
         self._rollbook_look_again()
         before = monitors.read()
-        starts = self._rollbook_starts.before_reset(seeds, getattr(base, "_options", None))
+        starts = self._rollbook_starts.before_reset(base, seeds, getattr(base, "_options", None))
         obs = self._rollbook_env.reset(*arguments, **keywords)
         self._rollbook_detour = None
         infos = getattr(base, "reset_infos", None)

@@ -1,4 +1,4 @@
-"""Copies the arguments of an env, a wrapper or a reset. Unlike a config they are used again, so only exact copies do."""
+"""Copies the arguments of an env, a wrapper or a reset. They will be used again, so only exact copies will do."""
 
 import os
 from collections.abc import Mapping

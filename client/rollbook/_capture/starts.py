@@ -14,6 +14,7 @@ import numpy as np
 from rollbook._capture.env_arguments import Arguments, copy_arguments
 from rollbook._capture.recorder import BaseRecorder
 from rollbook._capture.single_recorder import LONE_AGENT
+from rollbook._capture.stream import Stream
 from rollbook._columns import codec
 from rollbook._episodes.block import Lives
 from rollbook._episodes.events import Annotate
@@ -21,7 +22,6 @@ from rollbook._episodes.sampling import kept_lives
 from rollbook._inspection.generators import State, generator_state, state_before_reset, stop_watching, watch_resets
 from rollbook._inspection.layers import innermost
 from rollbook._inspection.workers import SubEnvs, answer
-from rollbook._writer.writer import Writer
 from rollbook.v1 import rollouts_pb2
 
 _STEPS_APART = 10_000  # in each lane. A replay takes seconds for so many, and a row costs as much as 20 quick steps
@@ -37,54 +37,25 @@ class Start:
     expected: int | None = None  # the keeper's count for its episode
 
 
-class _Keeper:
-    """To know which episodes a sampled stream will keep, it counts them as the background worker will."""
+class _Rows:
+    """Sends one stream's rows. It must not refer to the recorder, whose stream ends when nothing else does."""
 
     def __init__(self, recorder: BaseRecorder) -> None:
-        options = recorder._options
-        self._recorder = recorder
-        self._is_on = options.sample > 0 and recorder._session.settings.mode != "disabled"
-        self._is_sampled = options.sample < 1
-        self._stream: Any = None
-        self._rows = 0
-        self._episodes = 0  # that have had a step
-        self._miscount = 0  # as the background worker last found it
+        self.miscount = 0  # how far the latest episode's number was from the expected one
+        self._writer, self._number, self._options = recorder._writer, recorder._stream_number, recorder._options
+        self._sent = 0
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_stream": None, "_buffer": None}
+    def is_kept(self, episode: int) -> bool:
+        sample, sample_by = self._options.sample, self._options.sample_by
+        return sample == 1 or _kept(sample, sample_by, self._number, episode // _BLOCK)[episode % _BLOCK]
 
-    def keep(self, starts: Iterable[Start]) -> None:
-        """Call it once the recorder has been told of their resets."""
-        recorder = self._recorder
-        for start in starts:
-            recorder._find_room()
-            if recorder._stream is not self._stream:
-                self._stream, self._episodes, self._miscount = recorder._stream, 0, 0
-            send = partial(self._send, start, self._rows, recorder._writer, recorder._stream_number)
-            recorder._add_event(Annotate(send, False, [start.lane]))
-            self._rows += 1
-
-    @property
-    def _is_new_stream(self) -> bool:
-        stream = self._recorder._stream
-        return stream is not self._stream or stream.retired
-
-    def _will_be_kept(self, expected: int) -> bool:
-        recorder = self._recorder
-        is_countable = recorder._options.quotas is None
-        return not is_countable or self._is_kept(recorder._stream_number, expected + self._miscount)
-
-    def _is_kept(self, stream_number: int, episode: int) -> bool:
-        options = self._recorder._options
-        return _kept(options.sample, options.sample_by, stream_number, episode // _BLOCK)[episode % _BLOCK]
-
-    def _send(self, start: Start, index: int, writer: Writer, stream_number: int, stream: str, episode: int) -> None:
+    def send(self, start: Start, stream: str, episode: int) -> None:
         """On the background worker, once the episode has a number."""
-        if start.expected is not None and stream_number == self._recorder._stream_number:
-            self._miscount = episode - start.expected
-        if self._is_sampled and not self._is_kept(stream_number, episode):
+        if start.expected is not None:
+            self.miscount = episode - start.expected
+        if not self.is_kept(episode):
             return
-        row = rollouts_pb2.Start(stream=stream, episode=episode, index=index)
+        row = rollouts_pb2.Start(stream=stream, episode=episode, index=self._sent)
         if isinstance(start.seed, (int, np.integer)) and 0 <= start.seed < 2**64:
             row.seed = int(start.seed)
         elif start.seed is not None:
@@ -95,7 +66,42 @@ class _Keeper:
             row.left_out.extend(left_out)
         if start.generator is not None:
             row.generator = codec.dumps(start.generator)
-        writer.outlet.send_message("starts", row)
+        self._sent += 1
+        self._writer.outlet.send_message("starts", row)
+
+
+class _Keeper:
+    """To know which episodes a sampled stream will keep, it counts them as the background worker will."""
+
+    def __init__(self, recorder: BaseRecorder) -> None:
+        self._recorder = recorder
+        self._is_on = recorder._options.sample > 0 and recorder._session.settings.mode != "disabled"
+        self._is_sampled = recorder._options.sample < 1
+        self._stream: Stream | None = None
+        self._rows: _Rows | None = None
+        self._episodes = 0  # that have had a step
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_stream": None, "_rows": None}
+
+    def keep(self, starts: Iterable[Start]) -> None:
+        """Call it once the recorder has been told of their resets."""
+        recorder = self._recorder
+        for start in starts:
+            recorder._find_room()
+            if recorder._stream is not self._stream or self._rows is None:
+                self._stream, self._rows, self._episodes = recorder._stream, _Rows(recorder), 0
+            recorder._add_event(Annotate(partial(self._rows.send, start), False, [start.lane]))
+
+    @property
+    def _is_new_stream(self) -> bool:
+        stream = self._recorder._stream
+        return stream is not self._stream or stream.retired
+
+    def _will_be_kept(self, expected: int) -> bool:
+        """Episodes beyond a lane's quota get no number, so with quotas it cannot tell."""
+        rows = self._rows
+        return rows is None or self._recorder._options.quotas is not None or rows.is_kept(expected + rows.miscount)
 
 
 class Starts(_Keeper):
@@ -108,6 +114,9 @@ class Starts(_Keeper):
         self._reset_at = self._due = 0
         self._seed: Any = None  # of the last reset
         self._was_kept = False  # that reset
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_buffer": None}
 
     def before_reset(self, env: Any, seed: Any, options: Any) -> Sequence[Start]:
         """What to pass to `keep` afterwards, which is mostly nothing."""
@@ -151,11 +160,13 @@ class LaneStarts(_Keeper):
         self._ended: dict[int, Start | None] = {}  # those that the next step resets
 
     def __getstate__(self) -> dict[str, Any]:
-        """Stable-Baselines3 pickles a `VecNormalize` without the env beneath it, which is then out of reach."""
-        return super().__getstate__() | {"_sub_envs": SubEnvs(None), "_is_on": False}
+        """Stable-Baselines3 pickles a `VecNormalize` without the env beneath it. The next reset finds one again."""
+        return super().__getstate__() | {"_sub_envs": SubEnvs(None)}
 
-    def before_reset(self, seeds: Any, options: Any, mask: Any = None) -> Sequence[Start]:
+    def before_reset(self, env: Any, seeds: Any, options: Any, mask: Any = None) -> Sequence[Start]:
         """What to pass to `keep` afterwards. `seeds` and `options` are one for all, or lists with one for each lane."""
+        if (base := innermost(env)) is not self._sub_envs.base:
+            self._sub_envs, self._is_watching = SubEnvs(base), False
         return (self._is_on and answer(lambda _: self._starts(seeds, options, mask), None)) or ()
 
     def after_step(self, terminated: Any, truncated: Any) -> None:

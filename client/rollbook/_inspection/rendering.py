@@ -1,12 +1,10 @@
 """Finds how an env draws itself."""
 
 from collections.abc import Callable
-from numbers import Real
 from typing import Any
 
 from rollbook._inspection.layers import sub_envs
-
-_DEFAULT_FPS = 30.0
+from rollbook._media.mp4 import frame_rate
 
 
 def first_lane_renderer(env: Any, has_lanes: bool) -> Callable[[], Any]:
@@ -26,5 +24,4 @@ def first_lane_renderer(env: Any, has_lanes: bool) -> Callable[[], Any]:
 
 def frames_a_second(env: Any) -> float:
     metadata = env.get_attr("metadata", [0])[0] if hasattr(env, "env_method") else getattr(env, "metadata", None)
-    fps = metadata.get("render_fps") if isinstance(metadata, dict) else None
-    return float(fps) if isinstance(fps, Real) and 1 <= float(fps) <= 1000 else _DEFAULT_FPS
+    return frame_rate(metadata)

@@ -23,12 +23,12 @@ class SubEnvs:
     """The envs within `base`, which is the innermost layer of a vector env."""
 
     def __init__(self, base: Any) -> None:
-        self._base = base
+        self.base = base
         self._is_prepared = False
 
     @property
     def are_in_workers(self) -> bool:
-        return is_named(self._base, {"SubprocVecEnv", "AsyncVectorEnv"})
+        return is_named(self.base, {"SubprocVecEnv", "AsyncVectorEnv"})
 
     def ask(self, question: Callable[[Any], Any], lanes: Sequence[int]) -> list[Any]:
         """`question(sub_env)` for each of `lanes`, or None where it fails or cannot be put.
@@ -37,15 +37,15 @@ class SubEnvs:
         So the question runs in the worker. It must be a function of a module, and answer with plain values.
         """
         if not self.are_in_workers:
-            envs = sub_envs(self._base)
+            envs = sub_envs(self.base)
             return [answer(question, envs[lane]) if lane < len(envs) else None for lane in lanes]
         try:
-            if (call := worker_caller(self._base)) is None:
+            if (call := worker_caller(self.base)) is None:
                 return [None] * len(lanes)
             if not self._is_prepared:
                 call("__setattr__", _ANSWERER, _answer_in_worker)
                 self._is_prepared = True
-            if is_named(self._base, {"SubprocVecEnv"}):
+            if is_named(self.base, {"SubprocVecEnv"}):
                 return list(call(_ANSWERER, question, indices=list(lanes)))
             answers = call(_ANSWERER, question, lanes=frozenset(lanes))
             return [answers[lane] for lane in lanes]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from fractions import Fraction
+from numbers import Real
 from typing import IO, Any
 
 import numpy as np
@@ -11,10 +12,17 @@ from rollbook._columns.column import Array
 
 # Without B-frames and with frequent key frames, a player can go to any step at once.
 _OPTIONS = {"preset": "veryfast", "crf": "20", "bf": "0", "g": "30"}
+_DEFAULT_FPS = 30.0
 
 
 def require_video(feature: str) -> None:
     require_extra(feature, "video", "av")
+
+
+def frame_rate(metadata: Any) -> float:
+    """From an env's metadata."""
+    fps = metadata.get("render_fps") if isinstance(metadata, dict) else None
+    return float(fps) if isinstance(fps, Real) and 1 <= float(fps) <= 1000 else _DEFAULT_FPS
 
 
 def encode_mp4(frames: Iterable[Array], fps: float, target: IO[bytes]) -> None:

@@ -2,21 +2,26 @@
 
 import enum
 import operator
+import os
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple, overload
 
 import numpy as np
 
 from rollbook._base.errors import NotFound
 from rollbook._columns import codec, unpack
+from rollbook._columns.column import Array
 from rollbook._protocol.tables import ID_COLUMNS, VALUE_COLUMNS
 from rollbook._reading.cards import rollout_card
 from rollbook._reading.episode_rows import EpisodeRows
 from rollbook._reading.episode_steps import EpisodeSteps
 from rollbook._reading.filters import check_columns
+from rollbook._reading.replay.render import render
+from rollbook._reading.run_tables import RunTables
 from rollbook._reading.transitions import transitions
 
 _WINDOW_STEPS = 512
@@ -77,14 +82,18 @@ class Rollout:
         run, stream, episode: Which it is.
     """
 
-    def __init__(self, run: str, steps: EpisodeSteps, first: int = 0) -> None:
+    def __init__(self, run: str, steps: EpisodeSteps, first: int = 0, tables: RunTables | None = None) -> None:
         self.run = run
         self.stream = steps.rows.stream
         self.episode = steps.rows.episode
         self._steps = steps
+        self._tables = tables  # for `render`, which reads earlier episodes too
         self._first = first  # above 0 only in a window
         self._windows: dict[int, Rollout] = {}  # a long episode's steps become Python's values a few at a time
         self._columns: dict[str, list[Any]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_tables": None}  # which may hold a token
 
     def __repr__(self) -> str:
         return f"<rollbook.Rollout: episode {self.episode} of {self.stream}, {len(self)} steps>"
@@ -186,6 +195,25 @@ class Rollout:
         if name not in self._agent_texts:
             raise NotFound(f"episode {self.episode} has no agent {agent!r}; its agents are {self.agents}")
         return transitions(self._rows, name)
+
+    @overload
+    def render(self, path: None = None, *, make: Callable[[], Any] | None = None) -> Array: ...
+    @overload
+    def render(self, path: str | os.PathLike[str], *, make: Callable[[], Any] | None = None) -> Path: ...
+    def render(self, path: str | os.PathLike[str] | None = None, *, make: Callable[[], Any] | None = None) -> Any:
+        """Play the episode again from its actions, and check each step against the record. See docs/render.md.
+
+        Args:
+            path: The `.mp4` or `.gif` file to write, which is then returned. Without it the frames are returned as
+                one array: the reset's, and one for each step.
+            make: Returns one lane's env, with its wrappers and `render_mode="rgb_array"`. By default it is built from
+                the recorded spec. If the env draws text, as with `render_mode="ansi"`, the frames are texts.
+
+        Raises:
+            RollbookError: The env cannot be made, its start is not on record, or it does not repeat the episode.
+                Nothing is written then.
+        """
+        return render(self._tables, self._rows, path, make)
 
     @property
     def _rows(self) -> EpisodeRows:

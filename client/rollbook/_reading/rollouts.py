@@ -59,6 +59,6 @@ class Rollouts(Sequence[Rollout]):
         for index, (run, key) in enumerate(keys, start):
             rows = by_run[run][key]
             exists = rows.pieces["episodes"] or rows.pieces["steps"]
-            self._group[index] = Rollout(run.id, EpisodeSteps(rows)) if exists else None
+            self._group[index] = Rollout(run.id, EpisodeSteps(rows), tables=run) if exists else None
         size = sum(rows.nbytes for found in by_run.values() for rows in found.values())
         self._group_size = max(1, min(_MOST_GROUP, 16 * count, count * _GROUP_BYTES // (size + 1)))

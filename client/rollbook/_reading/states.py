@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from rollbook._base.times import SILENCE_SECONDS
+from rollbook._protocol.activity import Activity
 from rollbook._reading.configs import changed_keys, run_config
 from rollbook._reading.labels import set_labels
 from rollbook._reading.lifetimes import Lifetime, lifetimes_of
@@ -25,6 +26,7 @@ _STATES = {
 def summarise(writers: Sequence[StoredWriter], edits: Mapping[str, runs_pb2.Edit], now_micros: int) -> runs_pb2.Run:
     """The run that `writers` make up, with its `edits` by field."""
     lifetimes = lifetimes_of([writer.record for writer in writers])
+    at_work = _at_work(lifetimes)
     records, first = [lifetime.record for lifetime in lifetimes], lifetimes[0].writer
     dropped = Counter({WRITERS_LOST: count} if (count := len(lost_workers(writers, now_micros))) else {})
     for record in records:
@@ -48,13 +50,13 @@ def summarise(writers: Sequence[StoredWriter], edits: Mapping[str, runs_pb2.Edit
         size_bytes=sum(writer.size_bytes for writer in writers),
         writers=[lifetime.writer for lifetime in lifetimes],
         writer_count=len(writers),
-        down_micros=_down_micros(lifetimes),
+        down_micros=_down_micros(at_work),
     )
     set_labels(run, edits)
     if not any(is_live(writer, now_micros) for writer in writers):
         ends = {_end(lifetime.record) for lifetime in _latest_attempt(lifetimes)}
         run.state = next(state for end, state in _STATES.items() if end in ends)
-        run.ended_at_micros = max(lifetime.last for lifetime in lifetimes)
+        run.ended_at_micros = max(lifetime.last for lifetime in at_work)
     return run
 
 
@@ -65,6 +67,17 @@ def lost_workers(writers: Sequence[StoredWriter], now_micros: int) -> list[Store
         for writer in writers
         if writer.record.writer.parent and _end(writer.record) == runs_pb2.END_LOST and not is_live(writer, now_micros)
     ]
+
+
+def _at_work(lifetimes: Sequence[Lifetime]) -> list[Lifetime]:
+    """Without those that only added a file once their original had ended, as `rollbook render --save` does."""
+    ends = {lifetime.writer.id: lifetime.last for lifetime in lifetimes if lifetime.record.status.end}
+    return [
+        lifetime
+        for lifetime in lifetimes
+        if lifetime.started <= ends.get(lifetime.writer.parent, lifetime.started)
+        or Activity.of(lifetime.writer, lifetime.record.status) != Activity()
+    ] or list(lifetimes)
 
 
 def _down_micros(lifetimes: Sequence[Lifetime]) -> int:

@@ -185,7 +185,7 @@ class StoredRun:
         filters = {"episode": episode} | ({} if stream is None else {"stream": stream})
         if (found := fetch_only(tables, filters)) is not None:
             rows, has_steps = found
-            return Rollout(self.id, EpisodeSteps(rows, None if has_steps else tables))
+            return Rollout(self.id, EpisodeSteps(rows, None if has_steps else tables), tables=tables)
         pieces = (piece for table in ("episodes", "steps") for piece in tables.scan(table, ["stream"], filters))
         streams = list(dict.fromkeys(name for piece in pieces for name in piece["stream"].unique().to_pylist()))
         if len(streams) > 1:

@@ -20,6 +20,7 @@ _COMMANDS = (
     "serve",
     "runs",
     "show",
+    "render",
     "edit",
     "sql",
     "plot",

@@ -2,14 +2,17 @@
 
 import contextlib
 import os
+import tempfile
 import time
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 import click
 import numpy as np
 
 import rollbook
+from rollbook._book.episode_videos import render_and_save
 from rollbook._transport.address import DEFAULT_FOLDER
 from rollbook_service.cli import output, taxi
 from rollbook_service.cli.options import address_of
@@ -40,7 +43,7 @@ def command(url: str) -> None:
     output.print_line(f"Read back from the Parquet files in {url}, {time.monotonic() - began:.1f} s later", bold=True)
     header = ("run", "train steps", "episodes", "Q-tables", "first 100", "learning curve", "last 100", "greedy")
     output.print_table(header, map(_result, runs), indent="  ", optional=("episodes", "Q-tables"))
-    _print_ride(runs[0])
+    _show_rides(folder, runs[0])
     is_default = url == DEFAULT_FOLDER and not os.environ.get("ROLLBOOK_URL")
     _suggest(runs[0], () if is_default else ("--url", url))
     _suggest_dashboard(url or DEFAULT_FOLDER)
@@ -88,11 +91,32 @@ def _result(run: rollbook.StoredRun) -> tuple[str, ...]:
     return (run.name, *map(output.number_text, counts), first, "".join(_BARS[h] for h in heights), last, best)
 
 
-def _print_ride(run: rollbook.StoredRun) -> None:
-    ride = run.rollout(0, "eval").arrays()
-    output.print_line()
-    output.print_line(f"A greedy ride of {run.name}, replayed from its steps", bold=True)
-    output.print_line(f"  {' '.join(taxi.ACTIONS[action] for action in ride['action'])}   {ride['reward'].sum():+.0f}")
+def _show_rides(folder: Path, run: rollbook.StoredRun) -> None:
+    """Nothing was drawn during training. Each ride is played again from its actions."""
+    columns = ["stream", "episode", "total_reward"]
+    rides = sorted(run.episodes(columns=columns, phase="train").to_pylist(), key=lambda ride: ride["total_reward"])
+    for label, ride in (("best", rides[-1]), ("worst", rides[0])):
+        rollout = run.rollout(ride["episode"], ride["stream"])
+        output.print_line()
+        output.print_line(
+            f"The {label} ride of {run.name}, played again: episode {rollout.episode:,}, "
+            f"{output.counted(len(rollout), 'step')}, {ride['total_reward']:+.0f}",
+            bold=True,
+        )
+        for line in taxi.ride_as_text(rollout):
+            click.echo(f"  {line}")
+        if find_spec("av") and find_spec("pygame"):
+            _save_video(folder, run, rollout)
+
+
+def _save_video(folder: Path, run: rollbook.StoredRun, rollout: rollbook.Rollout) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            render_and_save(str(folder), run, rollout, Path(scratch, "ride.mp4"))
+        except rollbook.RollbookError as error:
+            output.print_problem(str(error))
+        else:
+            output.print_line("  Its video is saved with the episode, and is in the dashboard's Media tab.")
 
 
 def _suggest(run: rollbook.StoredRun, where: tuple[str, ...]) -> None:

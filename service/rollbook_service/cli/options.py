@@ -3,6 +3,8 @@
 import os
 import sys
 from dataclasses import replace
+from importlib import import_module
+from types import ModuleType
 
 import click
 
@@ -20,6 +22,27 @@ admin_token_option = click.option(
     "--admin-token", metavar="TOKEN", help="For a server.  [default: ROLLBOOK_ADMIN_TOKEN]"
 )
 superseded_option = click.option("--superseded", is_flag=True, help="Include what a resumed run has replaced.")
+
+
+def imported(module: str) -> ModuleType:
+    """A module that the user has named. As with `python -m`, it may lie in the working directory."""
+    if "" not in sys.path:
+        sys.path.append("")
+    try:
+        return import_module(module)
+    except Exception as error:  # a module may raise anything
+        raise rollbook.RollbookError(f"{module!r} cannot be imported ({error!r})") from error
+
+
+import_option = click.option(
+    "--import",
+    "modules",
+    metavar="MODULE",
+    multiple=True,
+    expose_value=False,
+    callback=lambda context, option, modules: list(map(imported, modules)),
+    help="Import what registers the env, such as ale_py. May be repeated.",
+)
 
 
 def address_of(url: str | None) -> Address:

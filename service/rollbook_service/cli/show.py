@@ -45,7 +45,7 @@ def command(
         if episode is None:
             described = _describe_run(stored, superseded)
         else:
-            described = _describe_rollout(_find(stored, episode, stream, superseded))
+            described = _describe_rollout(find_rollout(stored, episode, stream, superseded))
     if as_json and episode is not None:
         output.print_json(described | {"steps": list(map(step_document, described["steps"]))})
     elif as_json:
@@ -151,7 +151,7 @@ def _print_section(
         output.print_table(header, rows, indent=_INDENT, optional=optional)
 
 
-def _find(run: StoredRun, episode: int, stream: str | None, superseded: bool) -> Rollout:
+def find_rollout(run: StoredRun, episode: int, stream: str | None, superseded: bool) -> Rollout:
     try:
         return run.rollout(episode, stream, superseded=superseded)
     except NotFound as error:  # its remedy is worded for Python

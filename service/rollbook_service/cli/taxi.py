@@ -1,10 +1,12 @@
 """The demo's training job: tabular Q-learning on Gymnasium's Taxi, recorded as any user's would be."""
 
 import random
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import click
 import gymnasium
 import numpy as np
 
@@ -14,6 +16,8 @@ ACTIONS = ("↓", "↑", "→", "←", "pick up", "drop off")
 _REPORT_EPISODES = 50
 _SAVE_EPISODES = 400
 _GREEDY_EPISODES = 50
+_SHOWN_FRAMES = 6
+_FRAME_WIDTH, _BOARD_LINES = 12, 7
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,19 @@ def train(run: rollbook.Run, config: Config) -> Iterator[tuple[int, float]]:
             yield episode, float(np.mean(scores[-100:]))
     env.close()
     _play_greedily(run.wrap(gymnasium.make(env_id()), name="eval", phase="eval"), np.argmax(q, axis=1), config.seed)
+
+
+def ride_as_text(rollout: rollbook.Rollout) -> list[str]:
+    """Some of its frames side by side, from the first to the last, each above its step's number and action."""
+    frames = rollout.render(make=lambda: gymnasium.make(env_id(), render_mode="ansi"))
+    actions = ["start", *(ACTIONS[action] for action in rollout.values("action"))]
+    columns = []
+    for t in np.unique(np.linspace(0, len(rollout), _SHOWN_FRAMES).round().astype(int)):
+        # Taxi marks the cab by a background colour alone, which a file or a pipe would lose.
+        board = re.sub(r"(\x1b\[4[23]m)((?:\x1b\[[\d;]+m)*).", r"\1\2@", str(frames[t])).splitlines()[:_BOARD_LINES]
+        columns.append([*board, f"{t} {actions[t]}"])
+    padded = ([line + " " * (_FRAME_WIDTH - len(click.unstyle(line))) for line in column] for column in columns)
+    return [" ".join(lines).rstrip() for lines in zip(*padded, strict=True)]
 
 
 def _play_greedily(env: Any, policy: Any, seed: int) -> None:

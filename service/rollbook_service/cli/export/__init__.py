@@ -11,7 +11,7 @@ from rollbook._protocol.tables import TABLES
 from rollbook._reading.stored_run import listed
 from rollbook_service.cli.export.job import Job, Plan
 from rollbook_service.cli.export.selection import Selection
-from rollbook_service.cli.options import open_book, project_option, url_option
+from rollbook_service.cli.options import import_option, open_book, project_option, url_option
 from rollbook_service.cli.output import counted, print_line, progress
 
 # Each format, and the options that it takes.
@@ -34,6 +34,7 @@ _FORMATS = {
 @click.option("--table", type=click.Choice(TABLES), help="For parquet and csv.  [default: steps]")
 @click.option("--keep-incomplete", is_flag=True, help="Also write episodes that were interrupted or are still open.")
 @click.option("--force", is_flag=True, help="Replace files that exist.")
+@import_option
 @url_option
 @project_option
 def command(

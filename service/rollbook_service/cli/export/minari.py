@@ -14,11 +14,13 @@ from rollbook import RollbookError
 from rollbook._base.extras import require_extra
 from rollbook._columns import codec
 from rollbook._columns.strict_json import jsonable
+from rollbook._reading.replay.spec import MAKE
+from rollbook_service.cli.export.env_spec import env_spec_json
 from rollbook_service.cli.export.job import Job, Plan, drafts
 from rollbook_service.cli.export.selection import Advance
 from rollbook_service.cli.export.spaces import Printed, parse_space, space_of
 from rollbook_service.cli.export.trajectories import Trajectory, mismatch, trajectories
-from rollbook_service.cli.output import printable
+from rollbook_service.cli.output import print_line, printable
 
 _EPISODES_AT_ONCE = 1024
 _DATASET_ID = re.compile(r"([-\w][-\w/]*[-\w]/)?[-\w]+-v\d+")
@@ -66,11 +68,25 @@ def _write(job: Job, lives: Iterator[Trajectory], folder: Path) -> int:
         {"project": run.project, "id": run.id, "name": run.name, "config": jsonable(run.config)}
         for run in job.selection.runs
     ]
+    try:
+        recoverable = {"env_spec": env_spec_json(declared.specs)}
+    except RollbookError as error:
+        recoverable = {}
+        print_line(
+            f"Minari's recover_environment will not work on this dataset: {str(error).removesuffix(f'; {MAKE}')}."
+        )
     origin = {"runs": runs, "env_ids": sorted(declared.env_ids)}
     storage.update_metadata(
         {"dataset_id": _dataset_id(job.out), "minari_version": minari.__version__, "rollbook": origin}
     )
+    _add_metadata(folder, recoverable)
     return count
+
+
+def _add_metadata(folder: Path, entries: dict[str, str]) -> None:
+    """Minari's own `update_metadata` refuses a spec, which is known only once all episodes are written."""
+    path = folder / "metadata.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | entries))
 
 
 class _Declared:
@@ -82,12 +98,14 @@ class _Declared:
         self._checked: set[tuple[str, str]] = set()
         self.spaces = self._of(first)
         self.env_ids: set[str] = set()
+        self.specs: set[str | None] = set()
 
     def check(self, life: Trajectory) -> None:
         if (owner := (life.rollout.stream, life.agent)) not in self._checked:
             if self._of(life) != self.spaces:
                 raise mismatch(f"{self._first} was declared with one", f"{life} with another")
             self._checked.add(owner)
+            self.specs.add(self._streams.get(owner[0], {}).get("spec"))
             if env_id := self._streams.get(owner[0], {}).get("env_id"):
                 self.env_ids.add(env_id)
 

@@ -1,5 +1,6 @@
 """Which media some runs have, and the one version of each that a step shows."""
 
+import shlex
 from typing import Any
 
 import numpy as np
@@ -84,8 +85,22 @@ def histograms(book: Book, arguments: Arguments) -> list[dict[str, Any]]:
 
 def episode_video(book: Book, arguments: Arguments) -> dict[str, Any]:
     filters = {"kind": "video", "stream": arguments.text("stream"), "episode": arguments.whole("episode")}
-    rows = tables_of(arguments.run(book)).read("files", None, filters).to_pylist()
-    return {"version": described(rows[-1]) if rows else None}
+    run = arguments.run(book)
+    if rows := tables_of(run).read("files", None, filters).to_pylist():
+        return {"version": described(rows[-1]), "command": None}
+    return {"version": None, "command": _render_command(run, arguments.text("stream"), arguments.whole("episode"))}
+
+
+def _render_command(run: StoredRun, stream: str, episode: int) -> str | None:
+    """None for a stream that names no env, and where a name has a character that a terminal would act on."""
+    found = tables_of(run).read("streams", ["env_id", "lanes", "spec"], {"stream": stream}).to_pylist()
+    if not found or not (found[0]["spec"] or (found[0]["env_id"] and found[0]["lanes"] == 1)):
+        return None
+    words = ["rollbook", "render", f"--project={run.project}", f"--stream={stream}", f"--episode={episode}"]
+    words += [f"--out=episode-{episode}.mp4", "--save", *["--make=MODULE:FUNCTION"] * (not found[0]["spec"])]
+    words += ["--", run.id] if run.id.startswith("-") else [run.id]
+    # Within quotes, fish reads a backslash as an escape, and other shells do not.
+    return shlex.join(words) if all(word.isprintable() and "\\" not in word for word in words) else None
 
 
 def with_videos(run: StoredRun, episodes: list[dict[str, Any]]) -> list[dict[str, Any]]:

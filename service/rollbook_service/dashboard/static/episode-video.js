@@ -6,6 +6,16 @@ import { count } from "./format.js";
 import { VideoSource, downloadLink } from "./stored-files.js";
 import { placeholder } from "./widgets.js";
 
+const offer = (command) =>
+  command &&
+  h(
+    "details",
+    { class: "card render-command", key: "command" },
+    h("summary", {}, "Make a video of this episode"),
+    h("pre", {}, command),
+    h("p", { class: "muted" }, "Run it where the env is installed, with ROLLBOOK_URL set to this store. If a package registers the env, name it, as in --import ale_py."),
+  );
+
 /** Returns what looks for the video, given the run's version and whether the episode has no steps to replay. */
 export function episodeVideo(element, subject, playhead, signal) {
   const query = new Query("episode_video", signal, draw);
@@ -20,7 +30,7 @@ export function episodeVideo(element, subject, playhead, signal) {
 
   function draw() {
     const version = found();
-    if (!version || !(playhead.range || isAlone)) return render(element, playhead.range && query.error && placeholder(query));
+    if (!version || !(playhead.range || isAlone)) return render(element, playhead.range && (query.error ? placeholder(query) : offer(query.result?.command)));
     source.want(subject.run, version);
     const isInStep = playhead.range && isTimed();
     const isOver = isInStep && playhead.t >= version.frames;

@@ -1,0 +1,1 @@
+"""Plays a recorded episode again in an env, and checks it against the record."""
