@@ -42,7 +42,8 @@ class _Rows:
 
     def __init__(self, recorder: BaseRecorder) -> None:
         self.miscount = 0  # how far the latest episode's number was from the expected one
-        self._writer, self._number, self._options = recorder._writer, recorder._stream_number, recorder._options
+        self._outlet = recorder._writer.outlet
+        self._number, self._options = recorder._stream_number, recorder._options
         self._sent = 0
 
     def is_kept(self, episode: int) -> bool:
@@ -67,7 +68,7 @@ class _Rows:
         if start.generator is not None:
             row.generator = codec.dumps(start.generator)
         self._sent += 1
-        self._writer.outlet.send_message("starts", row)
+        self._outlet.send_message("starts", row)
 
 
 class _Keeper:

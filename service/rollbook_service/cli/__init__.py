@@ -62,6 +62,7 @@ def _rollbook(context: click.Context) -> None:
 def main() -> None:
     # gRPC would print a line for each failed handshake, which the commands report once and in plainer words.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # pygame would look for a display, and no command opens a window
     if sys.argv[1:2] == ["serve"]:  # here, since its module loads pyarrow
         keep_arrow_on_the_heap()
     for stream in (sys.stdout, sys.stderr):
