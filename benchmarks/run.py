@@ -25,6 +25,7 @@ from rich.text import Text
 
 BENCHMARKS = (
     "overhead",
+    "render",
     "attach",
     "ingest",
     "peers",

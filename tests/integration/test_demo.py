@@ -33,6 +33,8 @@ def test_the_demo_learns_and_what_it_suggests_runs(tmp_path, capsys):
     versions = duckdb.sql("select count(distinct version) from 'rollbook-data/taxi/qtables/*/*.parquet' group by run")
     assert versions.fetchall() == [(5,)] * 3
 
+    best, worst = re.findall(r"ride of \S+, played again: episode [\d,]+, \d+ steps, (\S+)\n.*\+-{9}\+", done.stdout)
+    assert int(best) > 0 > int(worst) and done.stdout.count("@") == 12
     suggestions, _, dashboard = done.stdout.partition("\nNext\n")[2].partition("\n\n")
     assert shlex.split(dashboard.splitlines()[-1])[1:] == ["serve", "--store", "rollbook-data"]
     first, *others = suggestions.splitlines()

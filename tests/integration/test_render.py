@@ -112,9 +112,9 @@ def test_a_late_episode_of_a_vector_env_above_cleanrls_wrappers(name, store, tmp
 @pytest.mark.parametrize("name", ["Hopper", "Pong"])
 def test_a_recorder_beneath_cleanrls_wrappers_needs_none_of_them(name, store, tmp_path, require_module):
     camera = Camera(tmp_path / "frames", _LATE)
-    with rollbook.init(url=store) as run:
-        with _cleanrl(name, camera.on(_maker(name, require_module)()), run.wrap) as env:
-            _play(env, _LATE + 1)
+    bare = camera.on(_maker(name, require_module)())
+    with rollbook.init(url=store) as run, _cleanrl(name, bare, run.wrap) as env:
+        _play(env, _LATE + 1)
     _assert_filmed(_in_lane(store, run, 0, _LATE), camera, _LATE)
 
 
@@ -127,6 +127,21 @@ def test_sticky_actions_are_played_from_a_seed_that_a_second_reset_hid(store, tm
     _assert_filmed(_in_lane(store, run, 0, 3), camera, 3)
     with pytest.raises(rollbook.RollbookError, match="step 0 has no seed, which sticky actions need"):
         _in_lane(store, run, 0, 1).render()
+
+
+def test_a_later_life_of_a_sampled_atari_game_is_played_from_the_games_start(store, tmp_path, require_module):
+    require_module("ale_py")
+    atari, camera = require_module("stable_baselines3.common.atari_wrappers"), Camera(tmp_path / "frames")
+
+    def make():
+        env = wrappers.RecordEpisodeStatistics(gym.make("BreakoutNoFrameskip-v4", render_mode="rgb_array"))
+        return atari.FireResetEnv(atari.EpisodicLifeEnv(atari.MaxAndSkipEnv(atari.NoopResetEnv(env), skip=16)))
+
+    with rollbook.init(url=store) as run, run.wrap(camera.on(make()), sample=0.5) as env:
+        _play(env, 20)
+    kept = rollbook.open(store).run(run.id).episodes(has_steps=True).to_pylist()[-1]
+    assert kept["episode"] > kept["game"] > 0
+    _assert_filmed(_in_lane(store, run, 0, kept["episode"]), camera, kept["episode"], make=make)
 
 
 def _lambda_drift():
@@ -192,7 +207,8 @@ def test_each_episode_that_a_sampled_env_keeps_is_rendered(store):
             env.reset()  # this one has no step, and so no number
             _play(env, 10, seed=None)
     stored = rollbook.open(store).run(run.id)
-    assert len(kept := stored.rollouts(has_steps=True)) > 5
+    kept = stored.rollouts(has_steps=True)
+    assert len(kept) > 5
     for rollout in kept:
         _assert_shows_its_observations(rollout)
     with pytest.raises(rollbook.RollbookError, match="not sampled"):
@@ -219,7 +235,8 @@ def test_options_other_generators_an_autoreset_and_an_open_episode(url):
         env.step(0)
         run.flush()
         stored = rollbook.open(url).run(run.id)
-        assert len(rollouts := stored.rollouts()) > 3
+        rollouts = stored.rollouts()
+        assert len(rollouts) > 3
         for rollout in rollouts:
             _assert_shows_its_observations(rollout)
         assert len(stored.rollout(len(rollouts)).render()) == 2

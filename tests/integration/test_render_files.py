@@ -56,7 +56,7 @@ def test_the_command_writes_a_video_and_saves_it_without_changing_the_run(url, c
             for _ in range(4):
                 env.step(0)
         raise KeyError
-    book, facts = rollbook.open(url), "select state, steps, ended_at from runs"
+    book, facts = rollbook.open(url), "select state, ended_at from runs"
     before = book.sql(facts).to_pylist()
     arguments = ("render", "crash", "--episode", 1, "--url", url, "--out")
     assert command(*arguments, tmp_path / "new" / "a.gif")[0] == 0

@@ -70,8 +70,8 @@ def lost_workers(writers: Sequence[StoredWriter], now_micros: int) -> list[Store
 
 
 def _at_work(lifetimes: Sequence[Lifetime]) -> list[Lifetime]:
-    """Without those that only added a file once their original had ended, as `rollbook render --save` does."""
-    ends = {lifetime.writer.id: lifetime.last for lifetime in lifetimes if lifetime.record.status.end}
+    """Without those that only added a file after their original was last heard, as `rollbook render --save` does."""
+    ends = {lifetime.writer.id: lifetime.last for lifetime in lifetimes}
     return [
         lifetime
         for lifetime in lifetimes

@@ -55,7 +55,9 @@ class Lane:
         self._lives: dict[int, dict[str, Any]] = {}
         for life in tables.read("episodes", columns, until | {"lane": self.number}).to_pylist():
             self._lives.setdefault(life["episode"], life)["has_steps"] &= life["has_steps"]
-        self._lives.setdefault(rows.episode, {"seed": None, "game": None})["has_steps"] = True
+        # An open episode has no row yet. It may be a later life of the game before it.
+        game = next((life["game"] for life in reversed(self._lives.values())), None)
+        self._lives.setdefault(rows.episode, {"seed": None, "game": game})["has_steps"] = True
         self._starts: dict[int, list[dict[str, Any]]] = {}
         for start in tables.read("starts", None, until).to_pylist():
             self._starts.setdefault(start["episode"], []).append(start)
