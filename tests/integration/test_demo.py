@@ -1,6 +1,7 @@
 """`rollbook demo`."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys

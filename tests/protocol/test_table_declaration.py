@@ -18,6 +18,7 @@ PLAIN_TYPES = {
     FieldDescriptor.TYPE_BYTES: {ColumnType.BYTES},
     FieldDescriptor.TYPE_INT32: {ColumnType.INT32},
     FieldDescriptor.TYPE_UINT32: {ColumnType.UINT32},
+    FieldDescriptor.TYPE_UINT64: {ColumnType.UINT64},
     FieldDescriptor.TYPE_INT64: {ColumnType.INT64, ColumnType.TIME, ColumnType.INT64_LIST},
     FieldDescriptor.TYPE_DOUBLE: {ColumnType.FLOAT64},
     FieldDescriptor.TYPE_STRING: {ColumnType.TEXT, ColumnType.ID, ColumnType.JSON, ColumnType.TEXT_LIST},

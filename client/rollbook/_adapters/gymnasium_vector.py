@@ -80,7 +80,10 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         given, result = recorder.snapshot(actions), self.env.step(actions)
         if self._rollbook_is_plain and not self._rollbook_detour and type(result) is tuple and len(result) == 5:
             recorder.step(given, *result)
-            self._rollbook_starts.after_step(result[2], result[3])
+            starts = self._rollbook_starts
+            starts.steps_left -= 1
+            if starts.steps_left <= 0:
+                starts.after_step(result[2], result[3])
             return result
         return self._rollbook_step(given, result)
 
@@ -144,7 +147,10 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         if obs_space is not None or action_space is not None:
             actions, obs = _by_lane(action_space, actions), _by_lane(obs_space, obs)
         recorder.step(actions, obs, reward, terminated, truncated, info)
-        self._rollbook_starts.after_step(terminated, truncated)
+        starts = self._rollbook_starts
+        starts.steps_left -= 1
+        if starts.steps_left <= 0:
+            starts.after_step(terminated, truncated)
         return result
 
 

@@ -121,7 +121,10 @@ class RecordedVecEnv(Passthrough):
             fresh = [info if done else None for info, done in zip(reset_infos, ended, strict=False)]
             if any(fresh):
                 recorder.reset(obs, fresh, mask=ended)
-        self._rollbook_starts.after_step(ended, False)
+        starts = self._rollbook_starts
+        starts.steps_left -= 1
+        if starts.steps_left <= 0:
+            starts.after_step(ended, False)
         return result
 
 

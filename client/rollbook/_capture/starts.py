@@ -4,6 +4,7 @@ Most resets need no row. A replay goes back to the latest one that has a seed or
 through the lane's actions. A sampled stream lacks those actions, so there each episode that is kept has its own row.
 """
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -154,7 +155,7 @@ class LaneStarts(_Keeper):
         self._is_on = self._is_on and recorder._spec is not None
         # Each question to Gymnasium's workers goes to all of them.
         self._apart = _STEPS_APART * (1 + self._lanes // 32 * self._sub_envs.are_in_workers)
-        self._left = 0 if self._is_sampled else self._apart  # steps until `after_step` has to look
+        self.steps_left = (0 if self._is_sampled else self._apart) if self._is_on else sys.maxsize
         self._due: set[int] = set()  # the lanes whose next reset gets a row
         self._is_watching = False
         self._fresh: set[int] = set()  # those whose next step is the first of an episode
@@ -171,14 +172,13 @@ class LaneStarts(_Keeper):
         return (self._is_on and answer(lambda _: self._starts(seeds, options, mask), None)) or ()
 
     def after_step(self, terminated: Any, truncated: Any) -> None:
-        self._left -= 1
-        if self._left <= 0 and self._is_on:
-            try:
-                ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
-            except Exception:  # the recorder has warned of such flags
-                return
-            if ended or self._ended or self._fresh or not self._is_watching:
-                self._look(ended)
+        """The adapter counts `steps_left` down, and calls this while it is 0 or less. So most steps make no call."""
+        try:
+            ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
+        except Exception:  # the recorder has warned of such flags
+            return
+        if ended or self._ended or self._fresh or not self._is_watching:
+            self._look(ended)
 
     def _starts(self, seeds: Any, options: Any, mask: Any) -> list[Start]:
         lanes = range(self._lanes) if mask is None else np.flatnonzero(mask).tolist()
@@ -218,7 +218,7 @@ class LaneStarts(_Keeper):
                 self._fresh = set(ended)
                 self.keep(starts)
         if not (self._is_sampled or self._due or self._ended):
-            self._is_watching, self._left = False, self._apart
+            self._is_watching, self.steps_left = False, self._apart
 
     def _wanted(self, ended: list[int]) -> list[Start]:
         if self._is_sampled:
