@@ -36,11 +36,10 @@ class Player:
         try:
             for reset in episode.resets:
                 result = self._reset(reset)
-            if hasattr(self._env, "agent_iter"):
+            has_agents = hasattr(getattr(self._env, "unwrapped", self._env), "possible_agents")
+            if hasattr(type(self._env), "agent_iter"):
                 yield from self._play_turns(episode)
-            elif {agent for step in episode.steps for agent in step} == {_LONE_AGENT} and not hasattr(
-                self._env, "possible_agents"
-            ):
+            elif not has_agents and all(step.keys() == {_LONE_AGENT} for step in episode.steps):
                 yield from self._play_alone(episode, result[0])
             else:
                 yield from self._play_together(episode, result[0])

@@ -133,7 +133,7 @@ class _Replay:
             env = self._make()
         except Exception as error:  # a foreign env may raise anything
             raise RollbookError(f"its env could not be made ({error!r})") from error
-        if not hasattr(env, "step") or hasattr(env, "num_envs"):
+        if not hasattr(env, "step") or hasattr(getattr(env, "unwrapped", env), "num_envs"):
             raise RollbookError(f"make must return the env of one lane, not a {type(env).__name__}")
         try:
             yield env
