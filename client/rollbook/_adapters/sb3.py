@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from rollbook._adapters.calls import action_of
 from rollbook._adapters.factory import RecorderFactory
 from rollbook._adapters.passthrough import Passthrough
+from rollbook._capture.starts import LaneStarts
 from rollbook._inspection.layers import layers, own, stacks
 from rollbook._inspection.rewards import Monitors
 
@@ -37,7 +38,9 @@ class RecordedVecEnv(Passthrough):
         self._rollbook_detour: str | None = None  # why it has lost track of the lanes, until they are all reset
         self._rollbook_normalises = _normalises(env)
         mode = autoreset or "same_step"
-        self.rollbook_recorder = run.vector_recorder(env.num_envs, autoreset=mode, env=env, **options)
+        recorder = run.vector_recorder(env.num_envs, autoreset=mode, env=env, **options)
+        self._rollbook_starts = LaneStarts(recorder, env)
+        self.rollbook_recorder = recorder
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -55,10 +58,12 @@ class RecordedVecEnv(Passthrough):
         seeds = list(seeds) if isinstance(seeds, Sequence) else None
         self._rollbook_look_again()
         before = monitors.read()
+        starts = self._rollbook_starts.before_reset(base, seeds, getattr(base, "_options", None))
         obs = self._rollbook_env.reset(*arguments, **keywords)
         self._rollbook_detour = None
         infos = getattr(base, "reset_infos", None)
         self.rollbook_recorder.reset(obs, infos, seed=seeds, forgotten=monitors.forgotten_since(before))
+        self._rollbook_starts.keep(starts)
         return obs
 
     def step(self, *arguments: Any, **keywords: Any) -> Any:
@@ -109,15 +114,18 @@ class RecordedVecEnv(Passthrough):
         finals = [info.pop(_FINAL_OBS, None) for info in infos]
         if True not in is_ended:
             recorder.step(actions, obs, rewards, ended, False, infos)
-            return result
-        truncated = ended & np.array(at_limit, bool) if any(at_limit) else False
-        terminated = ended if truncated is False else ended ^ truncated
-        recorder.step(actions, obs, rewards, terminated, truncated, infos, final_obs=finals)
-        if recorder.autoreset == "same_step":
+        else:
+            truncated = ended & np.array(at_limit, bool) if any(at_limit) else False
+            terminated = ended if truncated is False else ended ^ truncated
+            recorder.step(actions, obs, rewards, terminated, truncated, infos, final_obs=finals)
             reset_infos = getattr(_base(self._rollbook_env), "reset_infos", ())
-            if any(compress(reset_infos, is_ended)):
+            if recorder.autoreset == "same_step" and any(compress(reset_infos, is_ended)):
                 fresh = [info if done else None for info, done in zip(reset_infos, is_ended, strict=False)]
                 recorder.reset(obs, fresh, mask=ended)
+        starts = self._rollbook_starts
+        starts.steps_left -= 1
+        if starts.steps_left <= 0:
+            starts.after_step(ended, False)
         return result
 
 
