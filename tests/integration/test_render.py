@@ -271,6 +271,33 @@ def test_wrappers_around_a_whole_vector_env(store, tmp_path, require_module):
     _assert_filmed(_in_lane(store, run, 0, 1), camera, 1)
 
 
+@pytest.mark.parametrize("seed", [5, None])
+def test_a_vector_env_that_steps_all_its_lanes_itself(seed, store):
+    """Its loop resets it twice. The frames are those of a single CartPole that is put in the lane's state."""
+    make, choices = partial(gym.make_vec, "CartPole-v1", 3, max_episode_steps=12), np.random.default_rng(0)
+    single, states = gym.make("CartPole-v1", render_mode="rgb_array").unwrapped, []
+    with rollbook.init(url=store) as run:
+        envs = wrappers.vector.RecordEpisodeStatistics(make())
+        envs = run.wrap(envs if seed else wrappers.vector.NormalizeReward(wrappers.vector.NormalizeObservation(envs)))
+        for steps in (5, 80):
+            envs.reset(seed=seed, options={"low": -0.15, "high": 0.15})
+            states.append([envs.unwrapped.state[:, 1].copy()])
+            for _ in range(steps):
+                ended = np.logical_or(*envs.step(choices.integers(2, size=3))[2:4])
+                states[-1].append(envs.unwrapped.state[:, 1].copy())
+                states += [[]] * int(ended[1])
+    rollout, expected = _in_lane(store, run, 1, 5), []
+    for single.state in states[5]:
+        expected.append(single.render())
+    assert digests(rollout.render()) == digests(expected) and len(expected) == len(rollout) + 1
+    if seed:
+        assert digests(rollout.render(make=partial(make, render_mode="rgb_array"))) == digests(expected)
+        with pytest.raises(rollbook.RollbookError, match="whole vector env of 3"):
+            rollout.render(make=lambda: single)
+        with pytest.raises(rollbook.RollbookError, match="does not repeat it: at step"):
+            rollout.render(make=partial(make, max_episode_steps=9))
+
+
 def test_a_hand_written_loop_is_rendered_from_its_seed(store):
     with rollbook.init(url=store) as run:
         env = drift()

@@ -122,12 +122,13 @@ def test_an_episode_with_no_seed_or_state_is_refused(store, tmp_path):
         env = run.wrap(env)
         env.reset()
         env.step(0)
-        lanes = run.wrap(gym.make_vec("CartPole-v1", 2), name="native")
+        lanes = run.wrap(gym.make_vec("CartPole-v1", 2), name="native", sample=0.5)
         lanes.reset(seed=0)
-        lanes.step(np.zeros(2, int))
+        for _ in range(100):
+            lanes.step(np.zeros(2, int))
     stored = rollbook.open(store).run(run.id)
     assert "step 0 has no seed or generator state on record" in _refusal(stored.rollout(0, "env"), tmp_path)
-    assert 'vectorization_mode="sync"' in _refusal(stored.rollout(0, "native"), tmp_path)
+    assert "were not kept" in _refusal(stored.rollouts(has_steps=True, outcome="terminated")[-1], tmp_path)
 
 
 @pytest.mark.parametrize(

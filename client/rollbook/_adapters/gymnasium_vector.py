@@ -3,6 +3,7 @@
 >>> envs = run.wrap(gymnasium.make_vec("CartPole-v1", num_envs=8))
 """
 
+import multiprocessing
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -69,7 +70,9 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         self._rollbook_pending = start
 
     def reset_wait(self, *arguments: Any, **keywords: Any) -> Any:
-        return self._rollbook_reset(self.env.reset_wait(*arguments, **keywords), *self._rollbook_pending or ())
+        return self._rollbook_reset(
+            self._rollbook_wait(self.env.reset_wait, arguments, keywords), *self._rollbook_pending or ()
+        )
 
     def step(self, actions: Any = NOT_GIVEN, /, *more: Any, **keywords: Any) -> Any:
         recorder = self.rollbook_recorder
@@ -93,11 +96,18 @@ class RecordedVectorEnv(Passthrough, _Wrapper):  # type: ignore[misc]
         self._rollbook_pending = given
 
     def step_wait(self, *arguments: Any, **keywords: Any) -> Any:
-        return self._rollbook_step(self._rollbook_pending, self.env.step_wait(*arguments, **keywords))
+        return self._rollbook_step(self._rollbook_pending, self._rollbook_wait(self.env.step_wait, arguments, keywords))
 
     def close(self, *arguments: Any, **keywords: Any) -> Any:
         self.rollbook_recorder.close(forgotten=self._rollbook_monitors.read())
         return self.env.close(*arguments, **keywords)
+
+    def _rollbook_wait(self, wait: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        try:
+            return wait(*arguments, **keywords)
+        except multiprocessing.TimeoutError:
+            self._rollbook_starts.stop()
+            raise
 
     def _rollbook_take_detour(self, method: str, /, *arguments: Any, **keywords: Any) -> Any:
         result = getattr(self.env, method)(*arguments, **keywords)

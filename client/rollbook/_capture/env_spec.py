@@ -1,6 +1,7 @@
 """The column `spec` of `streams`: how each lane's env was made. docs/tables.md has its form."""
 
 import sys
+from types import CodeType, FunctionType
 from typing import Any
 
 from rollbook._base import limits
@@ -8,7 +9,7 @@ from rollbook._capture.env_arguments import Arguments, copy_arguments
 from rollbook._columns import codec
 from rollbook._inspection.layers import is_named, layers, own, own_recorder
 from rollbook._inspection.rewards import changes_rewards, is_monitor
-from rollbook._inspection.workers import SubEnvs, answer
+from rollbook._inspection.workers import answer, ask, has_sub_envs
 
 _MOST_BYTES = limits.CONFIG_BYTES // 4
 # These change nothing that an episode has. A replay does its own resets, and takes its own frames.
@@ -24,16 +25,17 @@ _NORMALISERS = {"NormalizeObservation", "NormalizeReward"}
 
 
 def spec_text(env: Any, lanes: int) -> str | None:
-    """None unless each lane is a Gymnasium env of its own. It never raises."""
+    """None unless each lane is a Gymnasium env, or `make_vec` made the whole. It never raises."""
     text: str | None = None if env is None else answer(lambda env: _spec_text(env, lanes), env)
     return text if text is not None and len(text.encode()) <= _MOST_BYTES else None
 
 
 def _spec_text(env: Any, lanes: int) -> str | None:
     *above, base = layers(env)
-    if is_named(base, {"SyncVectorEnv", "AsyncVectorEnv", "DummyVecEnv", "SubprocVecEnv"}):
-        made = SubEnvs(base).ask(_describe_env, range(lanes))
-        shared = _describe_wrappers(above, is_vector=True)
+    if has_sub_envs(base):
+        made, shared = ask(base, _describe_env, range(lanes)), _describe_wrappers(above, is_vector=True)
+    elif is_named(base, {"VectorEnv"}):
+        made, shared = [_describe_whole(base)], _describe_wrappers(above, is_vector=True)
     else:
         made, shared = [_describe_env(env)], []
     if None in made:
@@ -53,21 +55,32 @@ def _describe_env(env: Any) -> dict[str, Any] | None:
     gymnasium = sys.modules.get("gymnasium")
     if gymnasium is None or not isinstance(base, gymnasium.Env) or is_named(base, {"VectorEnv"}):
         return None
-    spec = own(base, "spec")
-    env_id = spec.id if type(getattr(spec, "id", None)) is str else None
-    registered = getattr(gymnasium.registry.get(env_id), "kwargs", {})
-    given = {name: value for name, value in getattr(spec, "kwargs", {}).items() if name != "render_mode"}
-    kwargs, left_out = copy_arguments(given)
-    # The caller's registry will supply such a class or function again.
-    left_out = [name for name in left_out if name not in registered or registered[name] is not given[name]]
     ale = own(base, "ale")
-    return {
-        "id": env_id,
-        "kwargs": kwargs,
-        "left_out": left_out,
+    return _describe_call(own(base, "spec"), {"render_mode"}) | {
         "needs_seed": ale is not None and bool(ale.getFloat("repeat_action_probability")),
         "wrappers": _describe_wrappers(above, is_vector=False),
     }
+
+
+def _describe_whole(base: Any) -> dict[str, Any] | None:
+    """A vector env from its id's vector entry point. Its time limit is noted as that of a single env is."""
+    given = getattr(spec := own(base, "spec"), "kwargs", {})
+    if given.get("vectorization_mode") != "vector_entry_point":
+        return None
+    described = _describe_call(spec, {"render_mode", "num_envs", "vectorization_mode"})
+    limit = described["kwargs"].pop("max_episode_steps", None)
+    wrapper = {"name": "TimeLimit", "changes": ["anything"], "kwargs": {"max_episode_steps": limit}}
+    return described | {"needs_seed": False, "is_vector": True, "wrappers": [wrapper] if limit else []}
+
+
+def _describe_call(spec: Any, ignored: set[str]) -> dict[str, Any]:
+    env_id = spec.id if type(getattr(spec, "id", None)) is str else None
+    registered = getattr(sys.modules["gymnasium"].registry.get(env_id), "kwargs", {})
+    given = {name: value for name, value in getattr(spec, "kwargs", {}).items() if name not in ignored}
+    kwargs, left_out = copy_arguments(given)
+    # The caller's registry will supply such a class or function again.
+    left_out = [name for name in left_out if name not in registered or registered[name] is not given[name]]
+    return {"id": env_id, "kwargs": kwargs, "left_out": left_out}
 
 
 def _describe_wrappers(above: list[Any], is_vector: bool) -> list[dict[str, Any]]:
@@ -91,7 +104,27 @@ def _describe_wrapper(layer: Any, is_vector: bool) -> dict[str, Any]:
         saved = own(layer, "_saved_kwargs")
         kwargs, left_out = copy_arguments(saved and {name: value for name, value in saved.items() if name != "env"})
         described |= {} if left_out else {"kwargs": kwargs}
+    if changes and described.keys() == {"name", "changes"} and _may_do_more(layer):
+        changes.append("anything")
     return described
+
+
+def _may_do_more(layer: Any) -> bool:
+    """Whether a wrapper of observations or rewards has its own `step` or `reset`, or names the env's generator.
+
+    A replay without it would then be another episode, which the rewards and the flags alone may not show.
+    """
+    kinds = [kind for kind in type(layer).__mro__ if not kind.__module__.startswith("gymnasium.")]
+    methods = {(name, value) for kind in kinds for name, value in vars(kind).items() if type(value) is FunctionType}
+    functions = [*(method for _, method in methods), own(layer, "func"), own(layer, "f")]
+    return any(name in ("step", "reset") for name, _ in methods) or any(
+        _names_generator(function.__code__) for function in functions if hasattr(function, "__code__")
+    )
+
+
+def _names_generator(code: CodeType) -> bool:
+    inner = (constant for constant in code.co_consts if type(constant) is CodeType)
+    return any(name.endswith("np_random") for name in code.co_names) or any(map(_names_generator, inner))
 
 
 def _without_secrets(env: dict[str, Any], shared: list[dict[str, Any]]) -> dict[str, Any]:

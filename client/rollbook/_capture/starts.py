@@ -5,7 +5,7 @@ through the lane's actions. A sampled stream lacks those actions, so there each 
 """
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -20,9 +20,17 @@ from rollbook._columns import codec
 from rollbook._episodes.block import Lives
 from rollbook._episodes.events import Annotate
 from rollbook._episodes.sampling import kept_lives
-from rollbook._inspection.generators import State, generator_state, state_before_reset, stop_watching, watch_resets
+from rollbook._inspection.generators import (
+    UNMADE,
+    State,
+    first_state,
+    generator_state,
+    state_before_reset,
+    stop_watching,
+    watch_resets,
+)
 from rollbook._inspection.layers import innermost
-from rollbook._inspection.workers import SubEnvs, answer
+from rollbook._inspection.workers import answer, ask, has_sub_envs, has_workers
 from rollbook.v1 import rollouts_pb2
 
 _STEPS_APART = 10_000  # in each lane. A replay takes seconds for so many, and a row costs as much as 20 quick steps
@@ -79,21 +87,31 @@ class _Keeper:
         self._recorder = recorder
         self._is_on = recorder._options.sample > 0 and recorder._session.settings.mode != "disabled"
         self._is_sampled = recorder._options.sample < 1
+        self._base: Any = None  # the env that is asked for its generators
         self._stream: Stream | None = None
         self._rows: _Rows | None = None
         self._episodes = 0  # that have had a step
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_stream": None, "_rows": None}
+        """Stable-Baselines3 pickles a `VecNormalize` without the env beneath it. The next reset finds one again."""
+        return vars(self) | {"_base": None, "_stream": None, "_rows": None}
 
-    def keep(self, starts: Iterable[Start]) -> None:
+    def keep(self, starts: Sequence[Start]) -> None:
         """Call it once the recorder has been told of their resets."""
+        if not starts:
+            return
         recorder = self._recorder
+        self._read_states([start for start in starts if start.generator == UNMADE], first_state)
         for start in starts:
             recorder._find_room()
             if recorder._stream is not self._stream or self._rows is None:
                 self._stream, self._rows, self._episodes = recorder._stream, _Rows(recorder), 0
             recorder._add_event(Annotate(partial(self._rows.send, start), False, [start.lane]))
+
+    def _read_states(self, starts: list[Start], question: Any) -> None:
+        if starts:
+            for start, state in zip(starts, ask(self._base, question, [one.lane for one in starts]), strict=True):
+                start.generator = state
 
     @property
     def _is_new_stream(self) -> bool:
@@ -141,34 +159,38 @@ class Starts(_Keeper):
         if not self._was_kept:
             return ()
         self._due = 0 if self._is_sampled else calls + _STEPS_APART
-        generator = answer(generator_state, env) if seed is None else None
+        self._base, generator = env, answer(generator_state, env) if seed is None else None
         return [*starts, Start(0, seed, copy, generator, 0 if is_new else self._episodes)]
 
 
 class LaneStarts(_Keeper):
-    """For a vector env whose lanes are envs of their own. The vector env resets them, unless the loop does."""
+    """For a vector env, which resets its lanes unless the loop does.
+
+    One that has no sub-envs has one generator for all lanes, whose state tells nothing unless they are all reset.
+    """
 
     def __init__(self, recorder: BaseRecorder, env: Any) -> None:
         super().__init__(recorder)
-        self._sub_envs = SubEnvs(innermost(env))
+        self._base = innermost(env)
         self._lanes = recorder._lanes
         self._is_on = self._is_on and recorder._spec is not None
         # Each question to Gymnasium's workers goes to all of them.
-        self._apart = _STEPS_APART * (1 + self._lanes // 32 * self._sub_envs.are_in_workers)
-        self.steps_left = (0 if self._is_sampled else self._apart) if self._is_on else sys.maxsize
+        self._apart = _STEPS_APART * (1 + self._lanes // 32 * has_workers(self._base))
+        is_looking = self._is_on and has_sub_envs(self._base)
+        self.steps_left = (0 if self._is_sampled else self._apart) if is_looking else sys.maxsize
         self._due: set[int] = set()  # the lanes whose next reset gets a row
         self._is_watching = False
         self._fresh: set[int] = set()  # those whose next step is the first of an episode
         self._ended: dict[int, Start | None] = {}  # those that the next step resets
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Stable-Baselines3 pickles a `VecNormalize` without the env beneath it. The next reset finds one again."""
-        return super().__getstate__() | {"_sub_envs": SubEnvs(None)}
+    def stop(self) -> None:
+        """Ask the workers nothing more. After a wait that timed out, one of them may never reply."""
+        self._is_on, self.steps_left = False, sys.maxsize
 
     def before_reset(self, env: Any, seeds: Any, options: Any, mask: Any = None) -> Sequence[Start]:
         """What to pass to `keep` afterwards. `seeds` and `options` are one for all, or lists with one for each lane."""
-        if (base := innermost(env)) is not self._sub_envs.base:
-            self._sub_envs, self._is_watching = SubEnvs(base), False
+        if (base := innermost(env)) is not self._base:
+            self._base, self._is_watching = base, False
         return (self._is_on and answer(lambda _: self._starts(seeds, options, mask), None)) or ()
 
     def after_step(self, terminated: Any, truncated: Any) -> None:
@@ -203,10 +225,10 @@ class LaneStarts(_Keeper):
         if not self._is_watching:
             self._is_watching, self._due = True, set(range(self._lanes))
             if mode == "same_step":
-                self._sub_envs.ask(watch_resets, range(self._lanes))
+                ask(self._base, watch_resets, range(self._lanes))
         self._episodes += len(self._fresh)
         self._fresh = set(self._ended)
-        self.keep(start for start in self._ended.values() if start is not None)
+        self.keep([start for start in self._ended.values() if start is not None])
         self._ended = {}
         if mode in ("same_step", "next_step"):
             starts = self._wanted(ended)
@@ -227,11 +249,6 @@ class LaneStarts(_Keeper):
         starts = [Start(lane) for lane in ended if lane in self._due]
         self._due.difference_update(ended)
         return starts
-
-    def _read_states(self, starts: list[Start], question: Any) -> None:
-        if starts:
-            for start, state in zip(starts, self._sub_envs.ask(question, [one.lane for one in starts]), strict=True):
-                start.generator = state
 
 
 def _copied(options: Any) -> Arguments | None:

@@ -1,5 +1,6 @@
 """Reads the state of an env's random generator. Each function takes one env, so that it can be put to a worker."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,25 @@ from rollbook._inspection.layers import own
 from rollbook._inspection.workers import answer
 
 State = dict[str, Any]
+UNMADE: State = {}  # stands for the state of a generator that the env has yet to make
 
 
 def generator_state(env: Any) -> State | None:
-    """None unless it is one of NumPy's own. An env that has none yet makes it now, as its reset would."""
+    """Before a reset. It makes no generator, since an env that finds none may seed one of its own."""
+    base, gymnasium = env.unwrapped, sys.modules.get("gymnasium")
+    kinds = (gymnasium.Env, gymnasium.vector.VectorEnv) if gymnasium else ()
+    is_made_on_demand = any(getattr(type(base), "np_random", None) is kind.np_random for kind in kinds)
+    return UNMADE if is_made_on_demand and base._np_random is None else _state(base.np_random.bit_generator)
+
+
+def first_state(env: Any) -> State | None:
+    """After a reset that began with `UNMADE`: where the generator stood when it was made."""
     bits = env.unwrapped.np_random.bit_generator
+    return _state(bits) and _state(type(bits)(bits._seed_seq))
+
+
+def _state(bits: Any) -> State | None:
+    """None unless it is one of NumPy's own."""
     name = type(bits).__name__
     return dict(bits.state) if name in BIT_GENERATORS and type(bits) is getattr(np.random, name) else None
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from rollbook._inspection.layers import is_named, own, sub_envs
 
-_ANSWERER = "_rollbook_answer"
+_REPLY = "_rollbook_reply"
+_OF_SUB_ENVS = {"SyncVectorEnv", "AsyncVectorEnv", "DummyVecEnv", "SubprocVecEnv"}
 
 
 def worker_caller(base: Any) -> Callable[..., Sequence[Any]] | None:
@@ -19,38 +20,40 @@ def worker_caller(base: Any) -> Callable[..., Sequence[Any]] | None:
     return caller
 
 
-class SubEnvs:
-    """The envs within `base`, which is the innermost layer of a vector env."""
+def has_sub_envs(base: Any) -> bool:
+    """Whether each lane of that vector env is an env of its own."""
+    return is_named(base, _OF_SUB_ENVS)
 
-    def __init__(self, base: Any) -> None:
-        self.base = base
-        self._is_prepared = False
 
-    @property
-    def are_in_workers(self) -> bool:
-        return is_named(self.base, {"SubprocVecEnv", "AsyncVectorEnv"})
+def has_workers(base: Any) -> bool:
+    return is_named(base, {"SubprocVecEnv", "AsyncVectorEnv"})
 
-    def ask(self, question: Callable[[Any], Any], lanes: Sequence[int]) -> list[Any]:
-        """`question(sub_env)` for each of `lanes`, or None where it fails or cannot be put.
 
-        An error in a worker would end it, and so would an answer that cannot be pickled, as a spec with a lambda is.
-        So the question runs in the worker. It must be a function of a module, and answer with plain values.
-        """
-        if not self.are_in_workers:
-            envs = sub_envs(self.base)
-            return [answer(question, envs[lane]) if lane < len(envs) else None for lane in lanes]
-        try:
-            if (call := worker_caller(self.base)) is None:
-                return [None] * len(lanes)
-            if not self._is_prepared:
-                call("__setattr__", _ANSWERER, _answer_in_worker)
-                self._is_prepared = True
-            if is_named(self.base, {"SubprocVecEnv"}):
-                return list(call(_ANSWERER, question, indices=list(lanes)))
-            answers = call(_ANSWERER, question, lanes=frozenset(lanes))
-            return [answers[lane] for lane in lanes]
-        except Exception:  # a worker has died, which the loop's next call will find
+def ask(base: Any, question: Callable[[Any], Any], lanes: Sequence[int]) -> list[Any]:
+    """`question(env)` for the env of each of `lanes`, or None where it fails or cannot be put.
+
+    `base` is the innermost layer. If it has no sub-envs, it answers for every lane itself.
+
+    An error in a worker would end it, and so would an answer that cannot be pickled, as a spec with a lambda is. That
+    rules out `get_attr`. So the question runs in the worker. It must be a function of a module, and answer with plain
+    values.
+    """
+    if not has_sub_envs(base):
+        return [answer(question, base)] * len(lanes)
+    if not has_workers(base):
+        envs = sub_envs(base)
+        return [answer(question, envs[lane]) if lane < len(envs) else None for lane in lanes]
+    try:
+        if (call := worker_caller(base)) is None:
             return [None] * len(lanes)
+        if is_named(base, {"SubprocVecEnv"}):
+            replies = call(_MethodName(question, None), indices=list(lanes))
+        else:
+            everyones = call(_MethodName(question, frozenset(lanes)))
+            replies = [everyones[lane] for lane in lanes]
+        return [reply[0] if type(reply) is list else None for reply in replies]
+    except Exception:  # a worker has died, which the loop's next call will find
+        return [None] * len(lanes)
 
 
 def answer(question: Callable[[Any], Any], env: Any) -> Any:
@@ -60,7 +63,30 @@ def answer(question: Callable[[Any], Any], env: Any) -> Any:
         return None
 
 
-def _answer_in_worker(question: Callable[[Any], Any], lanes: frozenset[int] | None = None) -> Any:
-    """Neither library passes the env to what it calls. Both call from a function that holds it as `env`."""
-    worker = sys._getframe(1).f_locals
-    return answer(question, worker.get("env")) if lanes is None or worker.get("index") in lanes else None
+class _MethodName:
+    """A worker only calls methods of its env, by name. This turns into such a name when the worker unpickles it."""
+
+    def __init__(self, question: Callable[[Any], Any], lanes: frozenset[int] | None) -> None:
+        self._arguments = question, lanes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _lend_method, self._arguments
+
+
+def _lend_method(question: Callable[[Any], Any], lanes: frozenset[int] | None) -> str:
+    """Gives the worker's env a method for one call, and returns its name. Failing that, it names a harmless one.
+
+    Both libraries call `recv` from a function that holds the env as `env`.
+    """
+    try:
+        worker = sys._getframe(2).f_locals
+        env, is_asked = worker["env"], lanes is None or worker["index"] in lanes
+
+        def reply() -> list[Any]:
+            object.__delattr__(env, _REPLY)
+            return [answer(question, env) if is_asked else None]
+
+        object.__setattr__(env, _REPLY, reply)  # the env's own `__setattr__` may refuse
+    except Exception:  # the worker is the user's own
+        return "__str__"
+    return _REPLY

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rollbook._base.errors import RollbookError
 from rollbook._base.limits import BIT_GENERATORS
 from rollbook._columns import codec
 from rollbook._columns.plain import plain
@@ -43,7 +44,7 @@ class Player:
                 yield from self._play_alone(episode, result[0])
             else:
                 yield from self._play_together(episode, result[0])
-        except Difference:
+        except (Difference, RollbookError):
             raise
         except Exception as error:  # a foreign env may raise anything
             raise self._difference(f"the env raised {error!r}") from error

@@ -1,7 +1,8 @@
 """What the store has of an episode, and of those before it in its lane, in the form that a replay needs."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,6 +84,8 @@ class Lane:
                 known.append(number)
             elif not needs_seed and any(start["generator"] for start in starts):
                 known.append(number)
+        if known and spec is not None and spec.is_vector:  # only a reset of all lanes has either
+            return known[:1]
         if known:
             return list(dict.fromkeys([known[0], *seeded[:1], *known[-1:] * (known[-1] == min(self._lives))]))
         wanted = "seed, which sticky actions need," if needs_seed else "seed or generator state"
@@ -96,16 +99,28 @@ class Lane:
         )
 
     def episodes(self, first: int) -> Iterator[Episode]:
-        """From that one to the one that is wanted. They are read a group at a time."""
-        numbers, size = sorted(number for number in self._lives if first <= number < self._rows.episode), 4
-        while numbers:
-            group, numbers = numbers[:size], numbers[size:]
-            found = fetch(self._tables, [(self._rows.stream, number) for number in group]).values()
-            size = max(1, min(_MOST_GROUP, 16 * size, size * _GROUP_BYTES // (sum(one.nbytes for one in found) + 1)))
-            for rows in found:
-                _check_whole(rows, f"episode {rows.episode} leads to it, and its")
-                yield self._episode(rows)
+        """From that one to the one that is wanted."""
+        for rows in self._fetch(sorted(number for number in self._lives if first <= number < self._rows.episode)):
+            _check_whole(rows, f"episode {rows.episode} leads to it, and its")
+            yield self._episode(rows)
         yield self._episode(self._rows)
+
+    def others(self, first: int) -> Iterator[tuple[int, list[Any]]]:
+        """The lane and the actions of each episode of the other lanes, from the reset of all that began `first`."""
+        for rows in self._fetch(number for number in count(first - self.number) if number not in self._lives):
+            if not (rows.pieces["steps"] or rows.lives):
+                return
+            _check_whole(rows, f"episode {rows.episode} shares its vector env's generator, and its")
+            order = np.argsort(rows.column("steps", "t").to_pylist())
+            actions = unpack.variant_values(rows.variants("steps", "action"), len(order))
+            yield rows.column("steps", "lane")[0].as_py(), [actions[row] for row in order]
+
+    def _fetch(self, numbers: Iterable[int]) -> Iterator[EpisodeRows]:
+        keys, size = ((self._rows.stream, number) for number in numbers), 4
+        while group := list(islice(keys, size)):
+            found = fetch(self._tables, group).values()
+            size = max(1, min(_MOST_GROUP, 16 * size, size * _GROUP_BYTES // (sum(one.nbytes for one in found) + 1)))
+            yield from found
 
     def _episode(self, rows: EpisodeRows) -> Episode:
         plain = rows.rows("steps", ["t", "agent", "reward", "reward_vector", "terminated", "truncated"])

@@ -2,22 +2,25 @@
 
 import contextlib
 import os
+import random
 import secrets
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from rollbook._base.errors import RollbookError
+from rollbook._columns import codec
 from rollbook._columns.column import Array
 from rollbook._media.mp4 import encode_mp4, frame_rate, require_video
 from rollbook._media.pixels import to_pixels
 from rollbook._reading.episode_rows import EpisodeRows
 from rollbook._reading.replay.player import Difference, Player
 from rollbook._reading.replay.record import Episode, Lane
-from rollbook._reading.replay.spec import MAKE, lane_spec
+from rollbook._reading.replay.spec import MAKE, Spec, lane_spec
 from rollbook._reading.run_tables import RunTables
 
 Make = Callable[[], Any]
@@ -77,7 +80,7 @@ def write_video(tables: RunTables | None, rows: EpisodeRows, path: Path, make: M
 
 
 def replay(tables: RunTables | None, rows: EpisodeRows, make: Make | None, take: _Take[_Result]) -> _Result:
-    if make is not None and (not callable(make) or hasattr(make, "step")):
+    if make is not None and (not callable(make) or (hasattr(make, "step") and not isinstance(make, type))):
         raise TypeError(f"make must be a function that returns a new env, not a {type(make).__name__}")
     try:
         if tables is None:
@@ -98,11 +101,12 @@ class _Replay:
                 raise
             self._spec = spec = None
         wrappers = spec.wrappers if spec else ()
+        self._make = make
         if make is not None:
-            self._make, self._left_out = make, [wrapper for wrapper in wrappers if not wrapper.repeats]
+            self._left_out = [wrapper for wrapper in wrappers if not wrapper.repeats]
         elif spec is not None:
             spec.registered()  # an env that is missing is the first thing to know
-            self._make, self._left_out = spec.build, spec.split_wrappers()[1]
+            self._left_out = spec.split_wrappers()[1]
         else:
             raise RollbookError(_without_spec(lane.stream))
         self._unchecked = {change for wrapper in self._left_out for change in wrapper.changes} - {"anything"}
@@ -118,8 +122,10 @@ class _Replay:
             try:
                 # With no observations to compare, only a second play can show that the env draws on something else.
                 expected = None if self._sees_obs else self._rehearse(first)
-                with self._new_env() as env:
-                    return take(self._frames(env, first, expected), frame_rate(getattr(env, "metadata", None)))
+                shared = _global_generators()
+                with self._new_env(first) as env:
+                    frames = self._confirmed(self._frames(env, first, expected), first, shared)
+                    return take(frames, frame_rate(getattr(env, "metadata", None)))
             except Difference as difference:
                 differences.append(difference)
         cause = "It may use a generator other than np_random, or have changed since or during the run"
@@ -128,21 +134,50 @@ class _Replay:
         raise RollbookError(f"the env does not repeat it: {differences[0]}. {cause}") from differences[0].__cause__
 
     @contextlib.contextmanager
-    def _new_env(self) -> Iterator[Any]:
+    def _new_env(self, first: int) -> Iterator[Any]:
         try:
-            env = self._make()
+            env = self._lane_of_vector(self._spec, first) if self._spec and self._spec.is_vector else self._single_env()
+        except RollbookError:
+            raise
         except Exception as error:  # a foreign env may raise anything
             raise RollbookError(f"its env could not be made ({error!r})") from error
-        if not hasattr(env, "step") or hasattr(getattr(env, "unwrapped", env), "num_envs"):
-            raise RollbookError(f"make must return the env of one lane, not a {type(env).__name__}")
         try:
             yield env
         finally:
             with contextlib.suppress(Exception):
                 env.close()
 
+    def _single_env(self) -> Any:
+        env = self._spec.build() if self._spec and not self._make else cast(Make, self._make)()
+        if not hasattr(env, "step") or _lanes_of(env) is not None:
+            remedy = "; its .envs[0] is one" if hasattr(getattr(env, "unwrapped", None), "envs") else ""
+            raise RollbookError(f"make must return the env of one lane, not a {type(env).__name__}{remedy}")
+        return env
+
+    def _lane_of_vector(self, spec: Spec, first: int) -> Any:
+        from rollbook._reading.replay.one_lane import OneLane
+
+        lanes = self._lane.stream["lanes"]
+        envs = self._make() if self._make else spec.build_vector(lanes)
+        if _lanes_of(envs) != lanes:
+            raise RollbookError(f"its lanes share a generator, so make must return the whole vector env of {lanes}")
+        env = OneLane(envs, self._lane.number, self._lane.others(first))
+        return env if self._make else spec.wrap(env, [one for one in spec.split_wrappers()[0] if not one.changes])
+
+    def _confirmed(self, frames: Iterator[Any], first: int, shared: object) -> Iterator[Any]:
+        """An env that has drawn from a global generator may show what no observation has. A second play tells."""
+        seen = []
+        for frame in frames:
+            seen.append(_checksum(frame))
+            yield frame
+        if _global_generators() != shared:
+            with self._new_env(first) as env:
+                for t, frame in enumerate(self._frames(env, first, None)):
+                    if _checksum(frame) != seen[t]:
+                        raise Difference(f"at step {t}, two plays of the same actions draw different frames")
+
     def _rehearse(self, first: int) -> int:
-        with self._new_env() as env:
+        with self._new_env(first) as env:
             player = Player(env, self._unchecked)
             for episode in self._lane.episodes(first):
                 deque(player.play(episode), maxlen=0)
@@ -178,6 +213,18 @@ def _frame(env: Any, t: int) -> Any:
     raise RollbookError(f'at step {t} its env drew nothing; make it with render_mode="rgb_array"')
 
 
+def _checksum(frame: Any) -> int:
+    return zlib.crc32(np.asarray(frame).tobytes())
+
+
+def _global_generators() -> object:
+    return random.getstate(), codec.dumps(np.random.get_state(legacy=False))
+
+
+def _lanes_of(env: Any) -> int | None:
+    return getattr(getattr(env, "unwrapped", env), "num_envs", None)
+
+
 def _has_rewards(episode: Episode) -> bool:
     return any(row.reward is not None for step in episode.steps for row in step.values())
 
@@ -185,8 +232,8 @@ def _has_rewards(episode: Episode) -> bool:
 def _without_spec(stream: dict[str, Any]) -> str:
     if stream.get("lanes", 1) > 1 and stream.get("env_id"):
         return (
-            "its lanes are not on record as envs of their own. A vector env that steps them all itself cannot be "
-            'played again one lane at a time; record make_vec(..., vectorization_mode="sync") instead'
+            "its lanes are not on record as envs of their own, and gymnasium.make_vec did not make the whole; "
+            'record make_vec(..., vectorization_mode="sync") instead'
         )
     return f"no Gymnasium spec of its env is on record; {MAKE}"
 

@@ -43,13 +43,15 @@ class Spec:
     left_out: tuple[str, ...]
     needs_seed: bool
     wrappers: tuple[Wrapper, ...]  # innermost first
+    is_vector: bool  # it steps all lanes itself, and came from its id's vector entry point
 
     def split_wrappers(self) -> tuple[list[Wrapper], list[Wrapper]]:
         """Those that `build` puts around the env, and those that it must leave out."""
         built, left_out = list[Wrapper](), list[Wrapper]()
         for wrapper in self.wrappers:
             lacks_input = any(wrapper.changes & other.changes - {"anything"} for other in left_out)
-            is_built = not wrapper.changes or (wrapper.can_be_built and not lacks_input)
+            is_outside = self.is_vector and wrapper.name != "TimeLimit"  # it would reach only the lane that is shown
+            is_built = not wrapper.changes or (wrapper.can_be_built and not lacks_input and not is_outside)
             (built if is_built else left_out).append(wrapper)
         return built, left_out
 
@@ -78,8 +80,23 @@ class Spec:
 
         bare = replace(self.registered(), order_enforce=False, disable_env_checker=True)
         env = gymnasium.make(bare, render_mode="rgb_array")
-        wrappers, has_monitor = self.split_wrappers()[0], False
-        for wrapper in self._beyond(env, wrappers):
+        return self.wrap(env, self._beyond(env, self.split_wrappers()[0]))
+
+    def build_vector(self, lanes: int) -> Any:
+        """Without wrappers. Its time limit is the first of them."""
+        import gymnasium
+
+        bare = self.registered()
+        limit = self.wrappers[0].kwargs if self.wrappers and self.wrappers[0].name == "TimeLimit" else None
+        own = {"num_envs": lanes, "vectorization_mode": "vector_entry_point", "render_mode": "rgb_array"}
+        return gymnasium.make_vec(replace(bare, kwargs=bare.kwargs | (limit or {}) | own))
+
+    @staticmethod
+    def wrap(env: Any, wrappers: list[Wrapper]) -> Any:
+        import gymnasium
+
+        has_monitor = False
+        for wrapper in wrappers:
             if wrapper.changes:
                 env = getattr(gymnasium.wrappers, wrapper.name)(env, **wrapper.kwargs or {})
             elif not has_monitor:  # one will do, and a second would refuse to replace its figures
@@ -128,4 +145,4 @@ def _spec(one: dict[str, Any]) -> Spec:
     )
     env_id = None if one["id"] is None else str(one["id"])
     kwargs = {name: value for name, value in one["kwargs"].items() if name != "render_mode"}
-    return Spec(env_id, kwargs, tuple(one["left_out"]), bool(one["needs_seed"]), wrappers)
+    return Spec(env_id, kwargs, tuple(one["left_out"]), bool(one["needs_seed"]), wrappers, bool(one.get("is_vector")))
