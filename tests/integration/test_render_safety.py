@@ -168,3 +168,47 @@ def test_what_only_the_frames_show_must_not_come_from_a_global_generator(draw, s
     with pytest.raises(rollbook.RollbookError, match="at step 0, two plays of the same actions draw different frames"):
         stored.rollout(0, "shown").render(make=Hidden)
     assert len(stored.rollout(0, "unused").render(make=partial(Hidden, scale=0))) == 2
+
+
+@pytest.mark.parametrize("sample", [1, 0.9])
+def test_a_state_is_kept_though_a_lane_ends_in_the_step_in_which_it_falls_due(sample, store, monkeypatch):
+    monkeypatch.setattr("rollbook._capture.starts._STEPS_APART", 10)
+    with rollbook.init(url=store) as run:
+        envs = gym.vector.SyncVectorEnv([partial(drift, end=1.0)] * 2, autoreset_mode="SameStep")
+        _observations(run.wrap(envs, sample=sample))
+    starts = rollbook.open(store).run(run.id).scan("starts").read_all()
+    assert starts.num_rows >= 8 and starts["generator"].null_count == 0
+
+
+def test_an_env_from_make_that_lacks_a_wrapper_is_refused(store):
+    class Mirror(gym.ActionWrapper):
+        def action(self, action):
+            return 1 - action
+
+    bare = partial(drift, noise="constant rewards", end=0.0)
+    with rollbook.init(url=store) as run:
+        for name in ("seen", "unseen"):
+            env = run.wrap(Mirror(bare()), name=name, obs=name == "seen")
+            env.reset()
+            env.step(1)
+    stored = rollbook.open(store).run(run.id)
+    for name in ("seen", "unseen"):
+        with pytest.raises(rollbook.RollbookError, match=r"make returns lacks the recorded wrappers \['Mirror'\]"):
+            stored.rollout(0, name).render(make=bare)
+    with pytest.warns(rollbook.RollbookWarning, match="can be checked only by its length") as warned:
+        stored.rollout(0, "unseen").render(make=lambda: Mirror(bare()))
+    assert warned[0].filename == __file__
+
+
+def test_a_large_observation_is_shown_where_it_differs(store):
+    def make(mark):
+        board = np.zeros((5, 5), int)
+        board[2, 3] = mark
+        return wrappers.TransformObservation(drift(), lambda _: board, gym.spaces.Box(0, 9, (5, 5), int))
+
+    with rollbook.init(url=store) as run:
+        env = run.wrap(make(1))
+        env.reset()
+        env.step(1)
+    with pytest.raises(rollbook.RollbookError, match=r"the observation at \[2, 3\] is 2, and the record has 1\."):
+        rollbook.open(store).run(run.id).rollout(0).render(make=partial(make, 2))

@@ -98,9 +98,11 @@ def _describe_wrapper(layer: Any, is_vector: bool) -> dict[str, Any]:
     if own(layer, "norm_obs") is False:
         changes.remove("obs")
     described: dict[str, Any] = {"name": type(layer).__name__, "changes": changes or ["anything"]}
-    if (is_vector and changes) or is_named(layer, _NORMALISERS):
+    if is_vector and not changes:
+        described["is_vector"] = True
+    elif is_vector or is_named(layer, _NORMALISERS):
         described["repeats"] = False
-    elif not is_vector and type(layer).__module__.startswith("gymnasium.wrappers."):
+    elif type(layer).__module__.startswith("gymnasium.wrappers."):
         saved = own(layer, "_saved_kwargs")
         kwargs, left_out = copy_arguments(saved and {name: value for name, value in saved.items() if name != "env"})
         described |= {} if left_out else {"kwargs": kwargs}

@@ -218,14 +218,21 @@ class LaneStarts(_Keeper):
         self._fresh.update(lanes if self._is_sampled else ())
         if mask is not None:
             self._due.difference_update(lanes)
+        if self._is_sampled and not self._is_watching and has_sub_envs(self._base):
+            self._watch()  # the very first step may end an episode
         return starts
+
+    def _watch(self) -> None:
+        self._is_watching, self._due = True, set(range(self._lanes))
+        if self._recorder._autoreset == "same_step":
+            ask(self._base, watch_resets, range(self._lanes))
 
     def _look(self, ended: list[int]) -> None:
         mode = self._recorder._autoreset
         if not self._is_watching:
-            self._is_watching, self._due = True, set(range(self._lanes))
-            if mode == "same_step":
-                ask(self._base, watch_resets, range(self._lanes))
+            self._watch()
+            if mode == "same_step":  # the resets in this step were not watched
+                return
         self._episodes += len(self._fresh)
         self._fresh = set(self._ended)
         self.keep([start for start in self._ended.values() if start is not None])

@@ -15,6 +15,7 @@ from rollbook._columns.plain import plain
 from rollbook._reading.replay.record import Episode, Reset, Row
 
 _LONE_AGENT = "agent"
+_MOST_SHOWN = 12  # numbers of an array
 _SCORE_TOLERANCE = 1e-4  # monitors round their returns, or add them up as float32
 
 
@@ -27,6 +28,8 @@ class Player:
         """`unchecked` has "obs" or "reward" if the env cannot be expected to give those as they were recorded."""
         self.digest = 0  # of the observations that were not compared with the record
         self.has_checked_score = False  # of the latest episode
+        self.has_varied_rewards = False  # in the latest episode
+        self._first_reward: bytes | None = None
         self._env = env
         self._unchecked = unchecked
         self._episode = self._t = 0
@@ -34,6 +37,7 @@ class Player:
     def play(self, episode: Episode) -> Iterator[None]:
         """Yields when the env shows its first state, and again after each step."""
         self._episode, self._t, self.has_checked_score = episode.number, 0, False
+        self._first_reward, self.has_varied_rewards = None, False
         try:
             for reset in episode.resets:
                 result = self._reset(reset)
@@ -116,11 +120,13 @@ class Player:
             self._check_outcome(agent, row, rewards.get(agent, 0), terminated, truncated)
 
     def _check_outcome(self, agent: Hashable, row: Row, reward: Any, terminated: Any, truncated: Any) -> None:
-        if row.reward is not None and "reward" not in self._unchecked:
-            played = np.asarray(reward, np.float64)
-            # Stable-Baselines3 passes rewards on as float32.
-            if not (_same(row.reward, played) or _same(row.reward, played.astype(np.float32))):
-                raise self._differs("the reward", agent, played, row.reward)
+        played = np.asarray(reward, np.float64)
+        self._first_reward = self._first_reward or played.tobytes()
+        self.has_varied_rewards |= played.tobytes() != self._first_reward
+        is_checked = row.reward is not None and "reward" not in self._unchecked
+        # Stable-Baselines3 passes rewards on as float32.
+        if is_checked and not (_same(row.reward, played) or _same(row.reward, played.astype(np.float32))):
+            raise self._differs("the reward", agent, played, row.reward)
         if bool(terminated) != row.terminated:
             raise self._differs("terminated", agent, bool(terminated), row.terminated)
         if truncated and not (row.truncated or row.terminated):
@@ -138,6 +144,9 @@ class Player:
 
     def _differs(self, what: str, agent: Hashable, played: Any, recorded: Any) -> Difference:
         whose = "" if agent is None else f" of {agent!r}"
+        if _are_large_and_alike(played, recorded):  # their texts would leave out where they differ
+            place = tuple(np.argwhere(~np.isclose(played, recorded, 0, 0, equal_nan=True))[0].tolist())
+            whose, played, recorded = f"{whose} at {list(place)}", played[place], recorded[place]
         return self._difference(f"{what}{whose} is {_brief(played)}, and the record has {_brief(recorded)}")
 
     def _difference(self, how: str) -> Difference:
@@ -188,7 +197,12 @@ def _same(recorded: Any, played: Any) -> bool:
     return bool(np.array_equal(old, new, equal_nan=old.dtype.kind == "f"))
 
 
+def _are_large_and_alike(one: Any, other: Any) -> bool:
+    are_numbers = all(isinstance(each, np.ndarray) and each.dtype.kind in "biuf" for each in (one, other))
+    return are_numbers and one.shape == other.shape and one.size > _MOST_SHOWN
+
+
 def _brief(value: Any) -> str:
-    with np.printoptions(threshold=12, edgeitems=2, floatmode="unique"):
+    with np.printoptions(threshold=_MOST_SHOWN, edgeitems=2, floatmode="unique"):
         text = " ".join((str(value) if isinstance(value, (np.ndarray, np.generic)) else repr(value)).split())
     return text if len(text) <= 120 else f"{text[:120]}…"

@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import secrets
+import warnings
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +13,7 @@ from typing import IO, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from rollbook._base.errors import RollbookError
+from rollbook._base.errors import RollbookError, RollbookWarning
 from rollbook._columns import codec
 from rollbook._columns.column import Array
 from rollbook._media.mp4 import encode_mp4, frame_rate, require_video
@@ -101,7 +102,7 @@ class _Replay:
                 raise
             self._spec = spec = None
         wrappers = spec.wrappers if spec else ()
-        self._make = make
+        self._make, self._missing = make, list[str]()
         if make is not None:
             self._left_out = [wrapper for wrapper in wrappers if not wrapper.repeats]
         elif spec is not None:
@@ -131,6 +132,8 @@ class _Replay:
         cause = "It may use a generator other than np_random, or have changed since or during the run"
         if self._unknown:
             cause = f"Its wrappers {self._unknown} cannot be built from the record; {MAKE}"
+        elif self._missing:
+            cause = f"The env that make returns lacks the recorded wrappers {self._missing}"
         raise RollbookError(f"the env does not repeat it: {differences[0]}. {cause}") from differences[0].__cause__
 
     @contextlib.contextmanager
@@ -152,6 +155,9 @@ class _Replay:
         if not hasattr(env, "step") or _lanes_of(env) is not None:
             remedy = "; its .envs[0] is one" if hasattr(getattr(env, "unwrapped", None), "envs") else ""
             raise RollbookError(f"make must return the env of one lane, not a {type(env).__name__}{remedy}")
+        self._missing = self._spec.missing_from(env) if self._spec and self._make else []
+        if self._missing and not self._sees_obs:
+            raise RollbookError(f"the env that make returns lacks the recorded wrappers {self._missing}")
         return env
 
     def _lane_of_vector(self, spec: Spec, first: int) -> Any:
@@ -186,6 +192,14 @@ class _Replay:
                 "no step of it can be checked, since its observations and rewards were changed or not kept, and no "
                 "monitor has reported its return; choose an episode that has ended above a RecordEpisodeStatistics"
             )
+        if not player.has_varied_rewards:
+            warnings.warn(
+                f"episode {self._wanted} can be checked only by its length, since its observations were changed or not "
+                "kept, and its rewards are all equal. If its env was changed since or during the run, the frames are "
+                "wrong; record beneath the wrappers of observations to rule that out",
+                RollbookWarning,
+                stacklevel=6,
+            )
         return player.digest
 
     def _frames(self, env: Any, first: int, digest: int | None) -> Iterator[Any]:
@@ -209,7 +223,8 @@ def _frame(env: Any, t: int) -> Any:
         if frame is not None:
             return frame if isinstance(frame, str) else to_pixels(frame)
     except Exception as error:  # a renderer without a display may raise anything
-        raise RollbookError(f"at step {t} its env could not draw itself ({error!r})") from error
+        if getattr(env, "render_mode", "") is not None:
+            raise RollbookError(f"at step {t} its env could not draw itself ({error!r})") from error
     raise RollbookError(f'at step {t} its env drew nothing; make it with render_mode="rgb_array"')
 
 

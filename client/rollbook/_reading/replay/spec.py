@@ -9,6 +9,7 @@ from typing import Any
 
 from rollbook._base.errors import RollbookError
 from rollbook._columns import codec
+from rollbook._inspection.layers import layers
 
 # Those of Gymnasium's wrappers, in any release, that take plain arguments, write no file and open no window.
 _WRAPPERS = {
@@ -28,6 +29,7 @@ class Wrapper:
     changes: frozenset[str]  # "obs", "reward" or "anything"; nothing for a monitor
     kwargs: dict[str, Any] | None
     repeats: bool  # false if what it does depends on all that came before, or on the other lanes
+    is_vector: bool  # it may change anything, and lay around the whole vector env
 
     @property
     def can_be_built(self) -> bool:
@@ -54,6 +56,12 @@ class Spec:
             is_built = not wrapper.changes or (wrapper.can_be_built and not lacks_input and not is_outside)
             (built if is_built else left_out).append(wrapper)
         return built, left_out
+
+    def missing_from(self, env: Any) -> list[str]:
+        """The names of the lane's wrappers that may change what happens, and that `env` lacks."""
+        wanted = (one.name for one in self.wrappers if "anything" in one.changes and not one.is_vector)
+        present = {"TimeLimit", *(type(layer).__name__ for layer in layers(env))}
+        return [name for name in wanted if name not in present]
 
     def registered(self) -> Any:
         """Gymnasium's `EnvSpec` of the bare env, with the recorded arguments."""
@@ -140,6 +148,7 @@ def _spec(one: dict[str, Any]) -> Spec:
             frozenset(each["changes"]),
             dict(each["kwargs"]) if "kwargs" in each else None,
             bool(each.get("repeats", True)),
+            bool(each.get("is_vector")),
         )
         for each in one["wrappers"]
     )
