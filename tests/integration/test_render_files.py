@@ -212,6 +212,18 @@ def test_minari_recovers_the_env_of_an_export(store, command, tmp_path, monkeypa
     assert "come from several envs" in command("export", run.id, other.id, *arguments)[1]
     assert minari.load_dataset("both-v0").env_spec is None
 
+    reshaped = _record(store, wrappers.ReshapeObservation(gym.make("CartPole-v1"), (2, 2)))
+    arguments = ("--format", "minari", "--out", tmp_path / "square-v0", "--url", store)
+    assert "['shape'] must be tuples" in command("export", reshaped.id, *arguments)[1]
+
+    with rollbook.init(url=store) as run:
+        lanes = run.wrap(gym.make_vec("CartPole-v1", 2, max_episode_steps=3))
+        lanes.reset()
+        for _ in range(3):
+            lanes.step(np.zeros(2, int))
+    assert command("export", run.id, "--format", "minari", "--out", tmp_path / "lanes-v0", "--url", store)[0] == 0
+    assert minari.load_dataset("lanes-v0").recover_environment().spec.max_episode_steps == 3
+
 
 def test_the_dashboard_gives_the_command_and_then_shows_its_video(server, command, page, expect, require_module):
     require_module("av")

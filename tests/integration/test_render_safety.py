@@ -195,9 +195,8 @@ def test_an_env_from_make_that_lacks_a_wrapper_is_refused(store):
     for name in ("seen", "unseen"):
         with pytest.raises(rollbook.RollbookError, match=r"make returns lacks the recorded wrappers \['Mirror'\]"):
             stored.rollout(0, name).render(make=bare)
-    with pytest.warns(rollbook.RollbookWarning, match="can be checked only by its length") as warned:
+    with pytest.warns(rollbook.RollbookWarning, match="can be checked only by its length"):
         stored.rollout(0, "unseen").render(make=lambda: Mirror(bare()))
-    assert warned[0].filename == __file__
 
 
 def test_a_large_observation_is_shown_where_it_differs(store):

@@ -4,7 +4,6 @@ import contextlib
 import os
 import random
 import secrets
-import warnings
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -13,7 +12,7 @@ from typing import IO, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from rollbook._base.errors import RollbookError, RollbookWarning
+from rollbook._base.errors import RollbookError, warn
 from rollbook._columns import codec
 from rollbook._columns.column import Array
 from rollbook._media.mp4 import encode_mp4, frame_rate, require_video
@@ -193,12 +192,10 @@ class _Replay:
                 "monitor has reported its return; choose an episode that has ended above a RecordEpisodeStatistics"
             )
         if not player.has_varied_rewards:
-            warnings.warn(
+            warn(
                 f"episode {self._wanted} can be checked only by its length, since its observations were changed or not "
                 "kept, and its rewards are all equal. If its env was changed since or during the run, the frames are "
-                "wrong; record beneath the wrappers of observations to rule that out",
-                RollbookWarning,
-                stacklevel=6,
+                "wrong; record beneath the wrappers of observations to rule that out"
             )
         return player.digest
 

@@ -37,6 +37,10 @@ def _json(spec: Spec) -> str:
         raise RollbookError(f"the wrappers {[wrapper.name for wrapper in left_out]} cannot be built from the record")
     wrappers = [wrapper for wrapper in spec.wrappers if wrapper.changes]
     limit = (wrappers.pop(0).kwargs or {}) if wrappers and wrappers[0].name == "TimeLimit" else {}
+    # Most envs take a list for a tuple. Gymnasium's wrappers and Atari's random frame skip do not.
+    strict = [{"frameskip": bare.kwargs.get("frameskip")}, *(one.kwargs or {} for one in wrappers)]
+    if tuples := [name for kwargs in strict for name, value in kwargs.items() if isinstance(value, tuple)]:
+        raise RollbookError(f"the arguments {tuples} must be tuples, which Gymnasium's JSON turns into lists")
     entries = tuple(WrapperSpec(one.name, f"gymnasium.wrappers:{one.name}", _as_json(one.kwargs)) for one in wrappers)
     whole = replace(
         bare,
