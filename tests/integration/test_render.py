@@ -290,6 +290,7 @@ def test_a_vector_env_that_steps_all_its_lanes_itself(seed, store):
     for single.state in states[5]:
         expected.append(single.render())
     assert digests(rollout.render()) == digests(expected) and len(expected) == len(rollout) + 1
+    assert rollbook.open(store).run(run.id).scan("starts").read_all().num_rows == 2
     if seed:
         assert digests(rollout.render(make=partial(make, render_mode="rgb_array"))) == digests(expected)
         with pytest.raises(rollbook.RollbookError, match="whole vector env of 3"):

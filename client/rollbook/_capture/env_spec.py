@@ -63,9 +63,12 @@ def _describe_env(env: Any) -> dict[str, Any] | None:
 
 
 def _describe_whole(base: Any) -> dict[str, Any] | None:
-    """A vector env from its id's vector entry point. Its time limit is noted as that of a single env is."""
+    """A vector env from its id's vector entry point. Its time limit is noted as that of a single env is.
+
+    ale-py's draws nothing.
+    """
     given = getattr(spec := own(base, "spec"), "kwargs", {})
-    if given.get("vectorization_mode") != "vector_entry_point":
+    if given.get("vectorization_mode") != "vector_entry_point" or is_named(base, {"AtariVectorEnv"}):
         return None
     described = _describe_call(spec, {"render_mode", "num_envs", "vectorization_mode"})
     limit = described["kwargs"].pop("max_episode_steps", None)

@@ -167,6 +167,7 @@ class LaneStarts(_Keeper):
     """For a vector env, which resets its lanes unless the loop does.
 
     One that has no sub-envs has one generator for all lanes, whose state tells nothing unless they are all reset.
+    Lane 0 then gets the row for all.
     """
 
     def __init__(self, recorder: BaseRecorder, env: Any) -> None:
@@ -204,6 +205,8 @@ class LaneStarts(_Keeper):
 
     def _starts(self, seeds: Any, options: Any, mask: Any) -> list[Start]:
         lanes = range(self._lanes) if mask is None else np.flatnonzero(mask).tolist()
+        if not has_sub_envs(self._base):
+            lanes = [0] if mask is None else []
         if isinstance(seeds, (int, np.integer)):
             seeds = range(int(seeds), int(seeds) + self._lanes)
         if isinstance(options, Mapping):

@@ -49,8 +49,8 @@ class OneLane(gymnasium.Env[Any, Any]):
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         lanes = range(self._envs.num_envs)
         self._latest = [action if lane == self._lane else self._next_action(lane) for lane in lanes]
-        batch = concatenate(self.action_space, self._latest, create_empty_array(self.action_space, len(lanes)))
-        obs, rewards, terminated, truncated, _ = self._envs.step(batch)
+        batch: Any = create_empty_array(self.action_space, len(lanes))
+        obs, rewards, terminated, truncated, _ = self._envs.step(concatenate(self.action_space, self._latest, batch))
         self._ended = [bool(terminated[lane] or truncated[lane]) for lane in lanes]
         return self._own(obs), rewards[self._lane], bool(terminated[self._lane]), bool(truncated[self._lane]), {}
 

@@ -64,6 +64,10 @@ class Lane:
             self._starts.setdefault(start["episode"], []).append(start)
         self.stream: dict[str, Any] = next(iter(tables.read("streams", None, {"stream": rows.stream}).to_pylist()), {})
 
+    def share_starts(self) -> None:
+        """A vector env that steps all its lanes itself has rows for lane 0 alone. The others' episodes follow it."""
+        self._starts = {number + self.number: starts for number, starts in self._starts.items()}
+
     def beginnings(self, spec: Spec | None) -> list[int]:
         """The episodes from which a replay may begin, the nearest first.
 

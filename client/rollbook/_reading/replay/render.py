@@ -100,6 +100,8 @@ class _Replay:
             if make is None:
                 raise
             self._spec = spec = None
+        if spec is not None and spec.is_vector:
+            lane.share_starts()
         wrappers = spec.wrappers if spec else ()
         self._make, self._missing = make, list[str]()
         if make is not None:
@@ -244,7 +246,7 @@ def _has_rewards(episode: Episode) -> bool:
 def _without_spec(stream: dict[str, Any]) -> str:
     if stream.get("lanes", 1) > 1 and stream.get("env_id"):
         return (
-            "its lanes are not on record as envs of their own, and gymnasium.make_vec did not make the whole; "
+            "its lanes are not on record as envs of their own, and its vector env cannot be made again and drawn; "
             'record make_vec(..., vectorization_mode="sync") instead'
         )
     return f"no Gymnasium spec of its env is on record; {MAKE}"

@@ -33,6 +33,8 @@ def _json(spec: Spec) -> str:
     if spec.id is not None and spec.id not in gymnasium.registry:
         raise RollbookError(f"{spec.id!r} is not registered here; name the package that registers it with --import")
     bare = spec.registered()
+    if spec.is_vector and not str(bare.vector_entry_point).startswith("gymnasium."):
+        raise RollbookError(f"the vector env of {spec.id!r} may differ from its single env")
     if left_out := spec.split_wrappers()[1]:
         raise RollbookError(f"the wrappers {[wrapper.name for wrapper in left_out]} cannot be built from the record")
     wrappers = [wrapper for wrapper in spec.wrappers if wrapper.changes]
