@@ -13,7 +13,7 @@ from unittest import mock
 import gymnasium as gym
 import numpy as np
 from harness import CLOSE_PAIRS, alternate, duration, ratio, result, scratch
-from overhead import drawn, play_single
+from loops import drawn, play_single
 
 import rollbook
 from rollbook._capture import recorder, starts
