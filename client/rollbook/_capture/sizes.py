@@ -7,10 +7,12 @@ import numpy as np
 
 from rollbook._columns.batched import Each, Masked
 from rollbook._columns.images import EncodedImage
+from rollbook._columns.sparse import SparseValue
 from rollbook._episodes.events import AgentStep
 
 _SCALAR_BYTES = {type(None): 1, bool: 1, int: 8, float: 8}
 _SAMPLE = 16
+_MOST_SHRINKING = 8  # of a `SparseValue`, since a seal unpacks those that differ in shape or are kept as JSON
 
 
 def size_of(values: Collection[Any]) -> tuple[int, int]:
@@ -24,6 +26,9 @@ def size_of(values: Collection[Any]) -> tuple[int, int]:
             size += value.nbytes
         elif isinstance(value, (str, bytes)):
             size += len(value)
+        elif type(value) is SparseValue:
+            size += max(sum(map(len, value)), value.full_bytes // _MOST_SHRINKING)
+            entries += len(value)
         else:
             parts = _parts(value)
             inner_size, inner_entries = size_of(parts) if parts else (0, 0)

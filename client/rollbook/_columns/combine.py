@@ -131,7 +131,7 @@ def _recoded(column: Column) -> Column:
 def _unparsed(column: Column) -> Column:
     if column.layout == CODED:
         return replace(column, layout=TEXT)
-    return replace(column, fields=tuple(map(_unparsed, column.fields)))
+    return replace(column.decoded(), fields=tuple(map(_unparsed, column.fields)))
 
 
 def _concatenated_fields(layout: Layout, columns: Sequence[Column], count: int) -> tuple[Column, ...]:

@@ -30,6 +30,11 @@ class SparseValue(NamedTuple):
     bits: bytes
     kept: bytes
 
+    @property
+    def full_bytes(self) -> int:
+        """About those of the array."""
+        return 8 * len(self.bits) * np.dtype(chr(np.frombuffer(self.form, np.intp)[0])).itemsize
+
 
 def as_arrays(value: Any) -> Any:
     """`value` with an array for each `SparseValue`. Those lie only in dicts."""
