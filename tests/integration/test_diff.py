@@ -434,6 +434,66 @@ def test_the_set_up_has_the_config_the_commit_the_versions_and_the_seeds(record,
     assert (*place(found), found.element) == ("value", 0, 0, "obs", (0,))
 
 
+def lakes(run, steps, *lanes):
+    """Each lane is a function that wraps its env, and the env's arguments."""
+    makers = [lambda wrap=wrap, given=given: wrap(gym.make("FrozenLake-v1", **given)) for wrap, given in lanes]
+    envs = run.wrap(gym.vector.SyncVectorEnv(makers))
+    envs.reset(seed=0)
+    for _ in range(steps):
+        envs.step([0] * len(lanes))
+
+
+def test_the_set_up_has_the_arguments_of_envs_and_wrappers_by_lane(record):
+    def bare(env):
+        return env
+
+    def limited(steps):
+        return lambda env: gym.wrappers.TimeLimit(env, steps)
+
+    def setup(a, b):
+        return diff(record(lakes, 1, *a), record(lakes, 2, *b)).setup
+
+    usual, firm = (bare, {"is_slippery": True}), (bare, {"is_slippery": False, "max_episode_steps": 7})
+    assert setup([usual, firm], [usual, firm]) == {}
+    changes = {"kwargs/is_slippery": (True, False), "wrappers/TimeLimit/max_episode_steps": (100, 7)}
+    assert setup([usual] * 2, [firm] * 2) == {f"streams/env/{key}": pair for key, pair in changes.items()}
+    assert setup([usual] * 3, [usual, firm, firm]) == {f"streams/env/lane/1/{key}": two for key, two in changes.items()}
+    assert setup([(limited(5), {})], [(limited(6), {})]) == {
+        "streams/env/wrappers/TimeLimit#2/max_episode_steps": (5, 6)
+    }
+    assert setup([usual] * 2, [usual, (limited(5), usual[1])]) == {
+        "streams/env/lane/1/wrappers": (["TimeLimit"], ["TimeLimit", "TimeLimit"]),
+        "streams/env/lane/1/wrappers/TimeLimit#2/max_episode_steps": (None, 5),
+    }
+
+
+@pytest.mark.filterwarnings("ignore::rollbook.RollbookWarning")
+def test_the_set_up_shows_no_secret_of_an_env_and_needs_no_spec(record):
+    def loop(run, **arguments):
+        spec = gym.envs.registration.EnvSpec("Any-v0", lambda **_: gym.make("CartPole-v1").unwrapped)
+        env = run.wrap(gym.make(spec, **arguments))
+        env.reset(seed=0)
+        env.step(len(arguments) % 2)
+
+    plain, odd = record(loop, hook=1), record(loop, hook=object(), api_key="hunter2")
+    assert diff(plain, odd).setup == {
+        "streams/env/kwargs/api_key": (None, "***"),
+        "streams/env/kwargs/hook": (1, "(not kept)"),
+    }
+    assert not [key for key in diff(plain, record(walk, 1)).setup if "kwargs" in key]
+
+
+def test_long_values_are_shown_where_they_part_and_none_is_as_nothing(record):
+    def config(odd):
+        return {"text": "x" * 500 + f"<{odd}>" + "y" * 500, "weights": np.append(np.zeros(300), odd)}
+
+    a = record(walk, 1, init={"config": config(7)})
+    found = diff(a, record(walk, 2, init={"config": config(8) | {"unset": None}}))
+    assert list(found.setup) == ["config/text", "config/weights"]
+    assert all(part in str(found) for part in ("x<7>y", "x<8>y", "0.0, 7.0] in A", "0.0, 8.0] in B"))
+    assert max(map(len, str(found).splitlines())) < 500
+
+
 def test_the_command_says_it_in_words_in_json_and_in_its_status(url, command, tmp_path):
     runs = {"a": (3,), "same": (3,), "astray": (3, (1, 2)), "long": (4,), "empty": (0,)}
     for name, arguments in runs.items():

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 _MOST_CHARACTERS = 200
+_MOST_ELEMENTS = 12
 _BY_POLICY = "All before it agrees, so look at the policy: its seed, its weights or its arithmetic."
 _BY_ENV = "The actions before it agree, so look at the env: its seed, its version or its wrappers."
 _BY_LOOP = "The steps before it agree, so look at where the loop resets the env."
@@ -63,7 +64,9 @@ def lines_of(found: Difference) -> list[str]:
     lines = _verdict(found) + [f"Note: {note}." for note in found.notes]
     if not found.setup:
         return [*lines, "Nothing that was recorded of their set-up differs."]
-    entries = (f"  {key}: {_brief(a)} in A, {_brief(b)} in B" for key, (a, b) in found.setup.items())
+    entries = (
+        "  {}: {} in A, {} in B".format(key, *_briefs(*map(_listed, values))) for key, values in found.setup.items()
+    )
     return [*lines, "Their set-up differs:", *entries]
 
 
@@ -78,12 +81,9 @@ def _verdict(found: Difference) -> list[str]:
     if found.longer is not None:
         return [f"The runs agree in {steps}, and {found.longer.upper()} is only longer: it goes on at {_place(found)}."]
     lines = [f"The runs part at {_place(found)}.", f"  {found.path}: {found.detail}"]
-    for name, value in (("A", found.a), ("B", found.b)):
-        if found.element is None:
-            lines.append(f"  {name}: {_brief(value)}")
-        else:
-            element = f"{list(found.element)} is {np.asarray(value)[found.element]!s}"
-            lines.append(f"  {name}: {element} in {_brief(value)}")
+    for name, value, brief in zip("AB", (found.a, found.b), _briefs(found.a, found.b), strict=True):
+        element = "" if found.element is None else f"{list(found.element)} is {np.asarray(value)[found.element]!s} in "
+        lines.append(f"  {name}: {element}{brief}")
     is_absent = found.column in ("obs", "action", "extras") and (found.a is None or found.b is None)
     if is_absent or found.column in ("info", "reset_info"):
         return [*lines, f"If that is to be expected, ignore {found.path} to look further."]
@@ -97,11 +97,23 @@ def _place(found: Difference) -> str:
     return ", ".join(parts) + ("" if found.step is None else f" (near step {found.step:,})")
 
 
-def _brief(value: Any) -> str:
-    if isinstance(value, np.ndarray) and value.size > 12:
+def _briefs(a: Any, b: Any) -> list[str]:
+    """Long values are cut so that the place at which they part stays in sight."""
+    texts = [_text(a), _text(b)]
+    shared = next((at for at, (x, y) in enumerate(zip(*texts, strict=False)) if x != y), min(map(len, texts)))
+    if max(map(len, texts)) > _MOST_CHARACTERS and shared > _MOST_CHARACTERS // 2:
+        texts = ["..." + text[shared - _MOST_CHARACTERS // 4 :] for text in texts]
+    return [text if len(text) <= _MOST_CHARACTERS else text[: _MOST_CHARACTERS - 3] + "..." for text in texts]
+
+
+def _listed(value: Any) -> Any:
+    """A large array of the set-up has no line that names the element which differs, so it must show its elements."""
+    return value.tolist() if isinstance(value, np.ndarray) and value.size > _MOST_ELEMENTS else value
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, np.ndarray) and value.size > _MOST_ELEMENTS:
         return f"{value.dtype}{list(value.shape)}"
     if isinstance(value, np.ndarray):
-        text = " ".join(np.array2string(value, separator=", ", floatmode="unique").split())
-    else:
-        text = "nothing" if value is None else str(value) if isinstance(value, np.generic) else repr(value)
-    return text if len(text) <= _MOST_CHARACTERS else text[: _MOST_CHARACTERS - 3] + "..."
+        return " ".join(np.array2string(value, separator=", ", floatmode="unique").split())
+    return "nothing" if value is None else str(value) if isinstance(value, np.generic) else repr(value)

@@ -24,6 +24,7 @@ class Stream:
     phase: str
     lanes: int
     facts: dict[str, Any]
+    spec: str | None
     created_at: int
     last_episodes: Array  # of each lane, or -1
     lives: int = 0
@@ -59,11 +60,11 @@ class Pairing:
 def streams_of(run: StoredRun, name: str | None) -> list[Stream]:
     """Those that have a step or an episode which is not superseded, in order of creation."""
     tables, summary = tables_of(run), summary_of(run)
-    described = tables.read("streams", ["stream", "writer", "name", "phase", "created_at", *FACTS], {})
+    described = tables.read("streams", ["stream", "writer", "name", "phase", "spec", "created_at", *FACTS], {})
     streams = {
         row["stream"]: Stream(
             id=row["stream"],
-            **{key: row[key] for key in ("writer", "name", "phase", "lanes")},
+            **{key: row[key] for key in ("writer", "name", "phase", "lanes", "spec")},
             facts={key: row[key] for key in FACTS},
             created_at=created_at,
             last_episodes=np.full(max(row["lanes"], 1), -1),
