@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from rollbook import analysis as analysis
     from rollbook import compat as compat
     from rollbook._book.book import Book, open
+    from rollbook._minibatches.dataset import Transitions
     from rollbook._reading.files import StoredFile, StoredMedia
     from rollbook._reading.qtable import QTable
     from rollbook._reading.rollout import Rollout
@@ -54,6 +55,7 @@ __all__ = [
     "Summary",
     "Text",
     "Timer",
+    "Transitions",
     "VectorRecorder",
     "Video",
     "__version__",
@@ -71,6 +73,7 @@ _READER = {
     "StoredMedia": "_reading.files",
     "Rollout": "_reading.rollout",
     "QTable": "_reading.qtable",
+    "Transitions": "_minibatches.dataset",
 }
 
 

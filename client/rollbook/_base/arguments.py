@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 from numbers import Real
 from typing import Any
 
@@ -60,6 +61,13 @@ def check_flag(value: Any, name: str) -> bool:
     if value is not True and value is not False and type(value).__name__ not in ("bool", "bool_"):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
+
+
+def parse_size(text: str) -> int:
+    """The bytes of a size as Kubernetes writes one, with or without a B. Raises `ValueError`."""
+    if (match := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", text.strip().lower())) is None:
+        raise ValueError(f"{text!r} is no size; write it as in 512MiB or 2GiB")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
 def as_number(value: Any) -> float:

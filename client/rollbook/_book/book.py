@@ -13,12 +13,15 @@ from rollbook._base.errors import BadQuery, NotFound, RollbookError
 from rollbook._base.labels import check_tag
 from rollbook._book.table import run_table
 from rollbook._catalog.source import StoreSource
+from rollbook._minibatches.dataset import Transitions
+from rollbook._minibatches.options import check_options
+from rollbook._minibatches.plan import make_plan
 from rollbook._reading.cards import MOST_ROWS, book_card
 from rollbook._reading.remote import RemoteSource
 from rollbook._reading.rollout import Rollout
 from rollbook._reading.rollouts import Rollouts
 from rollbook._reading.source import Source, find_runs
-from rollbook._reading.stored_run import STATES, StoredRun, listed, overview, state_name
+from rollbook._reading.stored_run import STATES, StoredRun, check_sound, listed, overview, state_name, without_damaged
 from rollbook._store.store import Store
 from rollbook._transport.address import DEFAULT_FOLDER, parse_address
 from rollbook.v1.service_pb2 import ListRunsRequest
@@ -141,6 +144,60 @@ class Book:
             raise BadQuery("keys has a null run, stream or episode; leave those rows out")
         runs = {run: self.run(run)._view(superseded) for run in set(ids)}
         return Rollouts([(runs[run], key) for run, key in zip(ids, zip(streams, episodes, strict=True), strict=True)])
+
+    def transitions(
+        self,
+        runs: StoredRun | str | Iterable[StoredRun | str] | None = None,
+        *,
+        batch_size: int,
+        where: str | None = None,
+        n_step: int = 1,
+        gamma: float = 0.99,
+        length: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        shard: tuple[int, int] | None = None,
+        memory: str | int = "512MiB",
+    ) -> Transitions:
+        """Minibatches with the keys of `Rollout.arrays`, and `discount`. Each pass gives each transition once.
+
+        The lives are chosen now, and their steps are read during each pass. A PyTorch `DataLoader` takes the result as
+        an iterable dataset, with `batch_size=None` and any number of workers.
+
+        Args:
+            runs: Runs, ids or names; by default all.
+            where: A DuckDB condition on the table `episodes`, which chooses lives. It may use windows.
+            n_step: `reward` sums this many steps, or those left in the life, and `next_obs` follows the last of them.
+            gamma: Discounts those rewards. `discount` is `gamma` to the power of their number, or 0 after a
+                termination and where there is no `next_obs`.
+            length: Gives sequences of this many transitions of one life. A `mask` is false in their padding.
+            seed: Decides the order of each pass.
+            shard: `(i, n)` keeps the `i`th of `n` equal shares. All must have the same options, but for `seed`.
+            memory: What each process that iterates may hold of the steps, in bytes or as in `"2GiB"`.
+
+        Raises:
+            TypeError, ValueError: An argument is wrong.
+            RollbookError: No transition is chosen, or no one array can hold the values of the chosen ones.
+        """
+        from rollbook._book.choosing import chosen_lives
+
+        options = check_options(batch_size, n_step, gamma, length, shuffle, seed, shard, memory)
+        chosen = self._sound_runs(runs)
+        lives = chosen_lives(self._source, chosen, where)
+        return Transitions(self._source, make_plan(self._source, chosen, lives, options, with_open=where is None))
+
+    def _sound_runs(self, runs: StoredRun | str | Iterable[StoredRun | str] | None) -> list[StoredRun]:
+        """Each once and as it is now, in order of start. A damaged one raises if it was asked for."""
+        if runs is None:
+            return without_damaged(self.runs())
+        given = [runs] if isinstance(runs, str) or not isinstance(runs, Iterable) else list(runs)
+        if wrong := [run for run in given if not isinstance(run, (str, StoredRun))]:
+            raise TypeError(f"runs must be stored runs, ids or names, not {type(wrong[0]).__name__}")
+        wanted = {(run.project, run.id) for run in (self.run(one) if isinstance(one, str) else one for one in given)}
+        found = find_runs(self._source, self._project, ids={id for _, id in wanted}) if wanted else []
+        if missing := wanted - {(run.project, run.id) for run in found}:
+            raise NotFound(f"{self._where} has no run with the id {min(missing)[1]!r}")
+        return [check_sound(StoredRun(self._source, run)) for run in found if (run.project, run.id) in wanted]
 
     @property
     def _where(self) -> str:

@@ -76,17 +76,7 @@ class EpisodeRows:
         If any is a vector, each row has an entry for each objective. A scalar zero then stands for a vector of zeros,
         and any other reward that is too short is NaN in the objectives that it lacks.
         """
-        numbers, vectors = (self.column("steps", name).take(flat(rows)) for name in ("reward", "reward_vector"))
-        rewards, is_given = to_numpy(numbers.fill_null(0.0)), to_numpy(numbers.is_valid())
-        if vectors.null_count == len(vectors):
-            return rewards, is_given
-        lengths = to_numpy(pc.list_value_length(vectors).fill_null(0)).astype(np.int64)
-        wide = np.zeros((len(rewards), lengths.max()))
-        wide[(rewards != 0) | (lengths > 0)] = np.nan
-        wide[np.repeat(np.arange(len(wide)), lengths), ranges(lengths * 0, lengths)] = to_numpy(
-            pc.list_flatten(vectors)
-        )
-        return wide, is_given | (lengths > 0)
+        return rewards_of(*(self.column("steps", name).take(flat(rows)) for name in ("reward", "reward_vector")))
 
     def has_open_life_with_null_reward(self) -> bool:
         unrewarded = (
@@ -118,6 +108,18 @@ class EpisodeRows:
         starts = bounds(np.array([piece.num_rows for piece in pieces], np.int64)).tolist()
         columns = [from_arrow(piece[name], recorded_layout(piece.schema, name)).trimmed() for piece in pieces]
         return merge(list(zip(starts, columns, strict=False)), starts[-1], join_mode(name in INFO_COLUMNS))
+
+
+def rewards_of(numbers: pa.ChunkedArray, vectors: pa.ChunkedArray, objectives: int = 0) -> tuple[Array, Array]:
+    """See `EpisodeRows.rewards`. With `objectives`, each row has at least that many."""
+    rewards, is_given = to_numpy(numbers.fill_null(0.0)), to_numpy(numbers.is_valid())
+    if vectors.null_count == len(vectors) and not objectives:
+        return rewards, is_given
+    lengths = to_numpy(pc.list_value_length(vectors).fill_null(0)).astype(np.int64)
+    wide = np.zeros((len(rewards), lengths.max(initial=objectives)))
+    wide[(rewards != 0) | (lengths > 0)] = np.nan
+    wide[np.repeat(np.arange(len(wide)), lengths), ranges(lengths * 0, lengths)] = to_numpy(pc.list_flatten(vectors))
+    return wide, is_given | (lengths > 0)
 
 
 def fetch(tables: RunTables, keys: Iterable[Key]) -> dict[Key, EpisodeRows]:

@@ -1,5 +1,6 @@
 """An agent's rows as the arrays that a learner takes."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,7 @@ def transitions(episode: EpisodeRows, agent: str) -> dict[str, Any]:
         "next_obs_valid": following >= 0,
         "terminated": totals(to_numpy(episode.column("steps", "terminated"))[rows]) > 0,
         "truncated": totals(episode.truncated[rows]) > 0,
-    } | ({"extras": _stacked_column(extras[0])} if extras else {})
+    } | ({"extras": stacked(_with_regular_fields(extras[0]))} if extras else {})
 
 
 def unknown_rewards(episode: EpisodeRows, agent: str, rows: Array) -> Array:
@@ -86,7 +87,19 @@ def _is_present(variants: Variants, size: int) -> Array:
 def _stacked(variants: Variants, rows: Array) -> Any:
     if len(variants) > 1:
         return _objects(unpack.variant_values([variant.take(rows) for variant in variants], len(rows)))
-    return _stacked_column(_regular(variants[0]).take(rows)) if variants else None
+    return stacked(_with_regular_fields(_regular(variants[0]).take(rows))) if variants else None
+
+
+def regular(column: Column) -> Column:
+    """With a fixed shape wherever all its values have one, at any depth."""
+    return _with_regular_fields(_regular(column))
+
+
+def _with_regular_fields(column: Column) -> Column:
+    if not column.fields:
+        return column
+    fields = tuple(map(regular, column.fields))
+    return replace(column, layout=replace(column.layout, fields=tuple(field.layout for field in fields)), fields=fields)
 
 
 def _regular(column: Column) -> Column:
@@ -97,7 +110,8 @@ def _regular(column: Column) -> Column:
     return column
 
 
-def _stacked_column(column: Column) -> Any:
+def stacked(column: Column) -> Any:
+    """An array with an entry for each row, or a dict or a tuple of such arrays."""
     layout = column.layout
     if layout.kind in (Kind.DICT, Kind.TUPLE):
         return unpack.record_maker(layout)([_stacked_field(field, column) for field in column.fields])
@@ -112,14 +126,14 @@ def _stacked_key(parent: Column, key: str) -> Any:
     """The values under one key of extras. Where some steps lack it, they are objects, with None there."""
     fields = [field.spread(parent.present, parent.size) for name, field in parent.items() if name == key]
     if len(fields) == 1 and fields[0].count == parent.size:
-        return _stacked_column(_regular(fields[0]))
+        return stacked(fields[0])
     return _objects(unpack.variant_values(fields, parent.size))
 
 
 def _stacked_field(field: Column, parent: Column) -> Any:
-    spread = _regular(field).spread(parent.present, parent.size)
+    spread = field.spread(parent.present, parent.size)
     # Zeros in place of a None that was recorded would be values that never were.
-    return _objects(unpack.values(spread)) if field.count < field.size else _stacked_column(spread)
+    return _objects(unpack.values(spread)) if field.count < field.size else stacked(spread)
 
 
 def _objects(values: list[Any]) -> Array:

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import logging
-import re
 import signal
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 import click
 
 from rollbook import RollbookError
+from rollbook._base.arguments import parse_size
 from rollbook._transport.address import DEFAULT_FOLDER, bucket_url
 from rollbook_service.cli.heap import give_back_beyond, share_one_heap
 from rollbook_service.cli.output import print_line
@@ -60,10 +60,10 @@ def _drain_seconds(context: click.Context, option: click.Parameter, seconds: flo
 
 
 def _size(context: click.Context, option: click.Parameter, text: str) -> int:
-    """As Kubernetes writes one, with or without a B."""
-    if (match := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", text.strip().lower())) is None:
-        raise click.BadParameter(f"{text!r} is no size; write it as in 512MiB or 2GiB")
-    size = int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+    try:
+        size = parse_size(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
     if size < LEAST_BYTES:
         raise click.BadParameter(f"{text} is too little; it must be at least {LEAST_BYTES // 2**20}MiB")
     return size

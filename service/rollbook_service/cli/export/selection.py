@@ -12,16 +12,12 @@ import pyarrow.compute as pc
 from rollbook import Book, Rollout, StoredRun
 from rollbook._base.errors import BadQuery, NotFound, RollbookError
 from rollbook._book.book import source_of
-from rollbook._book.sql import run_query
-from rollbook._reading.games import GAME_COLUMNS, RAW_COLUMNS, with_whole_games
+from rollbook._book.condition import LifeCondition, SomeRuns
 from rollbook._reading.ordering import in_order
 from rollbook._reading.rollouts import Rollouts
 from rollbook._reading.run_tables import scan_request
-from rollbook._reading.source import Listing, Source, asked_for
-from rollbook._reading.stored_run import summary_of, tables_of
+from rollbook._reading.stored_run import tables_of
 from rollbook._store.arrow import flat, to_numpy
-from rollbook.v1 import service_pb2
-from rollbook_service.cli.export.condition import columns_in
 from rollbook_service.cli.output import counted
 
 Advance = Callable[[int, int, str], None]  # what is done, of how much, and of what
@@ -42,14 +38,13 @@ class Selection:
     """Nothing is read until rows or rollouts are asked for. Only the keys of lives are ever held whole."""
 
     def __init__(self, book: Book, runs: Sequence[StoredRun], where: str | None, keep_incomplete: bool) -> None:
-        if where is not None and not where.strip():
-            raise BadQuery('--where is empty; pass a condition, such as --where "total_reward > 100"')
+        self._condition = LifeCondition(where, "--where")
         if len({run.id for run in runs}) < len(runs):
             raise RollbookError("runs of different projects have the same id; export one --project at a time")
         self.runs = runs
         self.keep_incomplete = keep_incomplete
         self.left_out: Counter[str] = Counter()  # by reason
-        self._source = _SomeRuns(source_of(book), runs)
+        self._source = SomeRuns(source_of(book), runs)
         self._where = where
         self._nouns = ("episode", "episodes")
         self._chosen_streams: set[str] = set()
@@ -157,46 +152,10 @@ class Selection:
         return lives
 
     def _ended(self, need_steps: bool) -> pa.Table:
-        named, ranked = columns_in(self._where or "true")
-        columns = GAME_COLUMNS if named & RAW_COLUMNS else [*_LIFE, "length"]
-        # A life without a reward has no place in a ranking by it, and must not count toward the size of a tenth.
-        among = " or ".join(f"{name} is not null" for name in sorted(ranked & {"total_reward", *RAW_COLUMNS})) or "true"
-        lives = self._judged(columns, need_steps, among)
-        is_interrupted = pc.equal(lives["flaw"], _FLAWS.index("interrupted"))
-        if self._where is not None and not self.keep_incomplete and pc.any(is_interrupted).as_py():
-            # Where every step costs, those cut short have the best rewards, and would take the places in a best tenth.
-            completed = self._judged(columns, need_steps, f"({among}) and outcome != 'interrupted'")
-            lives = pa.concat_tables([completed, lives.filter(is_interrupted)])
-        if among != "true":
-            lives = pa.concat_tables([lives, self._judged(columns, need_steps, f"not ({among})", "false")])
-        if named & RAW_COLUMNS:
-            chosen = to_numpy(lives["chosen"])
-            # What an interrupted game had scored by then is not its score.
-            counts = to_numpy(pc.not_equal(lives["outcome"], "interrupted")) | self.keep_incomplete
-            chosen = chosen | with_whole_games(lives, chosen & counts)
-            lives = lives.set_column(lives.num_columns - 1, "chosen", flat(chosen))
+        is_cut = "outcome = 'truncated' and has_steps as is_cut"
+        flaw = f"if(outcome = 'interrupted', 2, if({need_steps} and not has_steps, 1, 0))::tinyint as flaw"
+        lives = self._condition.judge(self._source, [is_cut, flaw], ranks_interrupted=self.keep_incomplete)
         return lives.select(["run", *_LIFE, "length", "is_cut", "flaw", "chosen"])
-
-    def _judged(self, columns: Sequence[str], need_steps: bool, among: str, where: str | None = None) -> pa.Table:
-        """The rows of `episodes` that pass `among`, which are all that a window of `--where` sees."""
-        # The condition is a column, where unlike in a WHERE clause it may use a window.
-        query = f"""
-            select run, {", ".join(columns)}, outcome = 'truncated' and has_steps as is_cut,
-                if(outcome = 'interrupted', 2, if({need_steps} and not has_steps, 1, 0))::tinyint as flaw,
-                ({where or self._where or "true"}
-                ) as chosen
-            from episodes where {among}"""
-        try:
-            lives = run_query(self._source, None, query, False)
-        except BadQuery as error:
-            if self._where is None:
-                raise
-            raise BadQuery(f'--where must be a condition on episodes, such as "length > 9": {error}') from None
-        if lives.column_names[-2:] != ["flaw", "chosen"] or lives["chosen"].type != pa.bool_():
-            raise BadQuery(
-                f'--where must be true or false for each episode, as "length > 9" is; {self._where!r} is not'
-            )
-        return lives.set_column(lives.num_columns - 1, "chosen", lives["chosen"].fill_null(False))
 
     def _open(self, ended: pa.Table) -> Iterator[pa.Table]:
         """The lives that have steps and no row of `episodes`. No condition holds for them."""
@@ -229,20 +188,6 @@ class Selection:
         self, runs: Sequence[StoredRun], table: str, columns: Sequence[str] | None, filters: dict[str, Any]
     ) -> Iterator[pa.Table]:
         return self._source.scan(scan_request([tables_of(run) for run in runs], table, columns, filters))
-
-
-class _SomeRuns:
-    """A source with only the runs to export, so that a subquery of `--where` sees no others."""
-
-    def __init__(self, source: Source, runs: Sequence[StoredRun]) -> None:
-        self._source = source
-        self._runs = [summary_of(run) for run in runs]
-
-    def runs(self, request: service_pb2.ListRunsRequest) -> Listing:
-        return Listing(asked_for([own for own in self._runs if request.project in ("", own.project)], request), {})
-
-    def scan(self, request: service_pb2.ScanRequest) -> Iterator[pa.Table]:
-        return self._source.scan(request)
 
 
 class _Index:

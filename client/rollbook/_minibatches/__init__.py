@@ -1,0 +1,1 @@
+"""Minibatches of transitions from a store that is larger than memory."""
