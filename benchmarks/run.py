@@ -31,6 +31,7 @@ BENCHMARKS = (
     "latency",
     "startup",
     "lookup",
+    "transitions",
     "catalog",
     "long_runs",
     "writers",

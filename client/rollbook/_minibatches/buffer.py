@@ -1,5 +1,6 @@
 """One pass: fills a buffer with chunks from all over the store, draws batches until it is empty, and repeats."""
 
+import contextlib
 import heapq
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from rollbook._columns.column import Array, bounds, ranges
+from rollbook._columns.column import Array, Column, bounds, ranges
 from rollbook._columns.combine import concat
+from rollbook._minibatches.loading import load
 from rollbook._minibatches.plan import Chunk, Plan
-from rollbook._minibatches.samples import POINTERS, Samples, load
+from rollbook._minibatches.samples import Samples
 from rollbook._reading.source import Source
 from rollbook._reading.transitions import stacked
+from rollbook._store.prefetch import Prefetch
 
 Batch = dict[str, Any]
 _KEYS = ("obs", "action", "reward", "next_obs", "next_obs_valid", "terminated", "truncated", "discount")
@@ -22,20 +25,28 @@ _KEYS = ("obs", "action", "reward", "next_obs", "next_obs_valid", "terminated", 
 @dataclass
 class _Waiting:
     samples: Samples
-    order: Array  # of those that have not been drawn
+    drawn: int = 0
 
-    def draw(self, count: int) -> Array:
-        drawn, self.order = self.order[:count], self.order[count:]
-        return drawn
+    @property
+    def left(self) -> int:
+        return len(self.samples) - self.drawn
+
+    def draw(self, count: int) -> tuple[Samples, int, int]:
+        self.drawn += count
+        return self.samples, self.drawn - count, self.drawn
 
 
-def one_pass(source: Source, plan: Plan, chunks: Sequence[Chunk], random: np.random.Generator) -> Iterator[Batch]:
-    buffer, budget = _Buffer(plan, random if plan.options.shuffle else None), plan.budget
-    for filling in _fillings(chunks, plan, random) if plan.options.shuffle else ([chunk] for chunk in chunks):
-        for chunk in filling:
-            if buffer.nbytes + _rows(chunk) * budget.row_bytes > 1.1 * budget.buffer_rows * budget.row_bytes:
-                yield from buffer.drain()  # values that vary in size have been larger than expected
-            buffer.add(load(source, chunk, plan))
+def one_pass(source: Source, plan: Plan, chunks: Sequence[Chunk], seeds: list[int], readers: int) -> Iterator[Batch]:
+    """`readers` threads read the chunks. The order of the samples depends on `seeds` alone."""
+    budget, random = plan.budget, np.random.default_rng(seeds) if plan.options.shuffle else None
+    buffer = _Buffer(plan, random)
+    for filling in ([chunk] for chunk in chunks) if random is None else _fillings(chunks, plan, random):
+        jobs = [(chunk, random and np.random.default_rng(random.integers(2**63))) for chunk in filling]
+        with contextlib.closing(Prefetch(lambda job: load(source, job[0], plan, job[1]), jobs, readers)) as loaded:
+            for at in range(len(jobs)):
+                if buffer.nbytes > budget.buffer_rows * budget.row_bytes:
+                    yield from buffer.drain()  # values that vary in size have been larger than expected
+                buffer.add(loaded.result(at))
         yield from buffer.drain()
     yield from buffer.drain(is_last=True)
 
@@ -61,73 +72,71 @@ def _rows(chunk: Chunk) -> int:
 
 
 class _Buffer:
-    """With `random`, every order of the samples that it holds is equally likely. Otherwise they keep theirs."""
+    """With `random`, each batch draws on all the chunks that it holds. Otherwise their samples keep their order."""
 
     def __init__(self, plan: Plan, random: np.random.Generator | None) -> None:
         self.nbytes = 0
         self._plan = plan
         self._random = random
         self._waiting: list[_Waiting] = []
+        self._order = np.arange(0)
 
     def add(self, samples: Samples | None) -> None:
         if samples is not None and len(samples):
-            order = np.arange(len(samples)) if self._random is None else self._random.permutation(len(samples))
-            self._waiting.append(_Waiting(samples, order.astype(np.int32)))
+            self._waiting.append(_Waiting(samples))
             self.nbytes += samples.nbytes
 
     def drain(self, *, is_last: bool = False) -> Iterator[Batch]:
         """Whole batches. What is left stays for the next, unless there is none."""
         size = self._plan.options.batch_size
-        left = sum(len(one.order) for one in self._waiting)
+        left = sum(one.left for one in self._waiting)
         while count := min(self._plan.budget.block_samples, left if is_last else left - left % size):
             left -= count
             yield from _batches(self._block(count), count, size)
-        rest = [one.samples.only(one.order) for one in self._waiting if len(one.order)]
-        self._waiting = [_Waiting(samples, np.arange(len(samples))) for samples in rest]
+        rest = [one.samples.only(np.arange(one.drawn, len(one.samples))) for one in self._waiting if one.left]
+        self._waiting = list(map(_Waiting, rest))
         self.nbytes = sum(samples.nbytes for samples in rest)
 
     def _block(self, count: int) -> Batch:
         """The next `count` samples. Drawing many batches at once spares each the work for every chunk."""
-        sizes = np.array([len(one.order) for one in self._waiting])
+        sizes = np.array([one.left for one in self._waiting])
         if self._random is None:
             shares, order = np.diff(bounds(sizes).clip(max=count)), np.arange(count)
         else:
-            shares, order = self._random.multivariate_hypergeometric(sizes, count), self._random.permutation(count)
-        giving = [(one, share) for one, share in zip(self._waiting, shares.tolist(), strict=True) if share]
-        drawn = [(one.samples, *one.samples.records_of(one.draw(share))) for one, share in giving]
+            if len(self._order) != count:  # each chunk is shuffled already, so one order will do to interleave them
+                self._order = self._random.permutation(count)
+            shares = self._random.multivariate_hypergeometric(sizes, count)
+            order = np.roll(self._order, self._random.integers(count))
+        drawn = [one.draw(share) for one, share in zip(self._waiting, shares.tolist(), strict=True) if share]
         mask = None
         if (length := self._plan.options.length) is not None:
-            lengths = np.concatenate([own for _, _, own in drawn if own is not None])
+            edges = (own.edges[start : stop + 1] for own, start, stop in drawn if own.edges is not None)
+            lengths = np.concatenate(list(map(np.diff, edges)))
             mask = np.arange(length) < lengths[order, None]
             order = ranges(bounds(lengths)[order], lengths[order])
-        records = _joined([own for _, own, _ in drawn]).take(order)
         block: Batch = dict.fromkeys(_KEYS)
-        block |= {key: records[key].copy() for key in ("reward", "terminated", "truncated", "discount")}
-        block["next_obs_valid"] = records["next_obs"] >= 0
-        block = _padded(block, mask)
-        for key, name in POINTERS.items():
-            if (layout := self._plan.types.layouts.get(name)) is not None:
-                column = concat(layout, [samples.column(key, own) for samples, own, _ in drawn]).take(order)
-                block[key] = _padded(stacked(column), mask)
+        for key in drawn[0][0].columns:
+            block[key] = _padded(stacked(_joined([own.column(key, *span) for own, *span in drawn]).take(order)), mask)
         return block if mask is None else block | {"mask": mask}
 
 
-def _joined(records: Sequence[Array]) -> Array:
-    """NumPy would copy them field by field."""
-    return np.concatenate([own.view(np.uint8) for own in records]).view(records[0].dtype)
+def _joined(columns: list[Column]) -> Column:
+    joined = concat(columns[0].layout, columns)
+    columns.clear()  # so that no more than two copies exist at once
+    return joined
 
 
 def _batches(block: Batch, count: int, size: int) -> Iterator[Batch]:
-    if count <= size:
-        yield block
-        return
-    # Copies, so that a batch that is kept does not keep its whole block.
-    for start in range(0, count, size):
-        cut = itemgetter(slice(start, start + size))
-        yield {
-            key: cut(value).copy() if type(value) is np.ndarray else _mapped(np.array, _mapped(cut, value))
-            for key, value in block.items()
-        }
+    parts = [_cut(values, count, size) for values in block.values()]
+    return (dict(zip(block, values, strict=True)) for values in zip(*parts, strict=True))
+
+
+def _cut(values: Any, count: int, size: int) -> list[Any]:
+    """Each batch's part of `count` values."""
+    if not isinstance(values, np.ndarray):
+        return [_mapped(itemgetter(slice(start, start + size)), values) for start in range(0, count, size)]
+    whole = count - count % size
+    return [*values[:whole].reshape(whole // size, size, *values.shape[1:]), *[values[whole:]] * (whole < count)]
 
 
 def _padded(values: Any, mask: Array | None) -> Any:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from rollbook._base.errors import NotFound, warn
 from rollbook._columns.column import Array
+from rollbook._log.replay import DAMAGED, MISSING
 from rollbook._minibatches.lives import ANY_T, KEY, LIFE, LifeIndex, Lives, agents_in, in_order, life_table
 from rollbook._reading.run_tables import scan_request
 from rollbook._reading.source import Source, find_runs
@@ -125,6 +126,9 @@ def _open(source: Source, lives: Lives, stepped: pa.Table, has_actions: bool) ->
     # The count is asked for after the steps, since a writer counts a loss before it sends the row.
     runs = find_runs(source, lives.project, ids=[lives.run])
     dropped = {reason for run in runs for reason, count in run.dropped.items() if count}
+    if dropped & {DAMAGED, MISSING}:  # only a life that has ended can be checked for gaps, by its length
+        warn(f"run {lives.run!r} has lost batches, so its lives that have not ended are left out")
+        return np.zeros(0, LIFE)
     return life_table(
         stepped,
         lives.agents,

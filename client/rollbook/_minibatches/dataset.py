@@ -4,10 +4,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from rollbook._minibatches.buffer import one_pass
-from rollbook._minibatches.plan import Chunk, Plan, share_of
+from rollbook._minibatches.plan import READERS, Chunk, Plan, share_of
 from rollbook._reading.forked import usable_after_fork
 from rollbook._reading.source import Source
 
@@ -26,17 +24,17 @@ class Transitions:
         return f"<rollbook.Transitions: {samples:,} {what}, in batches of {options.batch_size:,}>"
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        options, chunks = self._plan.options, self._plan.chunks
+        options, chunks, readers = self._plan.options, self._plan.chunks, READERS
         seeds = [options.seed, self._passes, *options.shard]
         self._passes += 1
         if (data := _torch_data()) is not None and (worker := data.get_worker_info()) is not None:
-            chunks = share_of(chunks, worker.id, worker.num_workers)
+            chunks, readers = share_of(chunks, worker.id, worker.num_workers), 1
             seeds.append(worker.seed)  # a worker has a copy of this object, whose count of passes is lost with it
-        return self._pass(chunks, np.random.default_rng(seeds))
+        return self._pass(chunks, seeds, readers)
 
-    def _pass(self, chunks: list[Chunk], random: np.random.Generator) -> Iterator[dict[str, Any]]:
+    def _pass(self, chunks: list[Chunk], seeds: list[int], readers: int) -> Iterator[dict[str, Any]]:
         with usable_after_fork(self._source) as source:
-            yield from one_pass(source, self._plan, chunks, random)
+            yield from one_pass(source, self._plan, chunks, seeds, readers if source is self._source else 1)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

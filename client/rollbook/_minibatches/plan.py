@@ -19,8 +19,10 @@ from rollbook._reading.source import Source
 from rollbook._reading.stored_run import StoredRun, listed, state_name, summary_of
 from rollbook._store.arrow import to_numpy
 
+READERS = 2  # threads, each of which reads one chunk
 CHUNKS_AT_ONCE = 16  # in a full buffer. More would mix better, and decode more row groups for a few of their rows
-_BOOKKEEPING_BYTES = 32  # for a transition in the buffer, beside its values and its reward
+_SMALL_OBS_BYTES = 64
+_BOOKKEEPING_BYTES = 20  # for a transition in the buffer, beside its values and its reward
 _WORKING_BYTES = 160  # for a row while its chunk is read, beside the copies of its values
 _COPIES = 3  # of a chunk's values while it is read, and of a block's while it is made and the last is still in use
 _BLOCK_BYTES = 4 * MIB
@@ -56,6 +58,7 @@ class Chunk:
 class Budget:
     """How `memory` is spent."""
 
+    shares_obs: bool  # an observation is held once, and not again as a `next_obs`
     row_bytes: int  # in the buffer
     chunk_rows: int
     buffer_rows: int
@@ -96,8 +99,11 @@ def share_of(chunks: Sequence[Chunk], index: int, count: int) -> list[Chunk]:
 
 def _budget(types: ValueTypes, options: Options, longest: int) -> Budget:
     values = sum(types.sizes.values()) + 8 * max(types.objectives, 1)
-    row_bytes, working_bytes = values + _BOOKKEEPING_BYTES, _COPIES * values + _WORKING_BYTES
-    batch_bytes = options.batch_size * options.span * (row_bytes + types.sizes["obs"])
+    shares_obs = types.sizes["obs"] > _SMALL_OBS_BYTES
+    whole_bytes = values + _BOOKKEEPING_BYTES + types.sizes["obs"]
+    row_bytes = whole_bytes - (types.sizes["obs"] if shares_obs else 8)
+    working_bytes = READERS * (_COPIES * values + _WORKING_BYTES)
+    batch_bytes = options.batch_size * options.span * whole_bytes
     ahead = min(options.n_step + options.span, longest)  # the rows beyond its window that a chunk needs
     least = (_COPIES + 1) * batch_bytes + 2 * ahead * (row_bytes + working_bytes)
     if options.memory < least:
@@ -109,9 +115,8 @@ def _budget(types: ValueTypes, options: Options, longest: int) -> Budget:
     spare = options.memory - _COPIES * batches * batch_bytes - ahead * working_bytes
     chunk_rows = max(ahead, spare // (CHUNKS_AT_ONCE * row_bytes + working_bytes))
     buffer_rows = min((spare - chunk_rows * working_bytes) // row_bytes, _MOST_BUFFER_ROWS)
-    return Budget(
-        row_bytes, min(chunk_rows, _MOST_BUFFER_ROWS // CHUNKS_AT_ONCE), buffer_rows, batches * options.batch_size
-    )
+    chunk_rows = min(chunk_rows, _MOST_BUFFER_ROWS // CHUNKS_AT_ONCE)
+    return Budget(shares_obs, row_bytes, chunk_rows, buffer_rows, batches * options.batch_size)
 
 
 def _chunks(source: Source, lives: Lives, options: Options, budget: Budget, types: ValueTypes) -> Iterator[Chunk]:

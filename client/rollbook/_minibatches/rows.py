@@ -30,6 +30,7 @@ class Rows:
         begins[1:] = (t[1:] != t[:-1] + 1) | (places[1:] != places[:-1])
         firsts = np.flatnonzero(begins)
         order, lengths = np.lexsort((t[firsts], places[firsts])), np.diff(firsts, append=len(t))
+        self._is_in_order = bool((order[1:] > order[:-1]).all())
         self.stored = ranges(firsts[order], lengths[order])  # each row's number in the pieces
         self.edges = bounds(np.bincount(places[firsts], lengths, len(lives)).astype(np.int64))  # of each life's rows
         self._stored_t = t
@@ -55,6 +56,29 @@ class Rows:
     def observed(self, rows: Array) -> Array:
         """The row whose observation is the current one at each of `rows`, or -1."""
         return rows if self._latest is None else self._latest[rows]
+
+    @property
+    def are_entries_as_stored(self) -> bool:
+        return self._all_act and self._is_in_order
+
+    @cached_property
+    def stored_entries(self) -> Array:
+        return (self.stored if self._all_act else self.stored[self.entries]).astype(np.int32)
+
+    def observations(self) -> tuple[Array, Array]:
+        """By entry, the stored rows of the observation that it acted on and of the one that followed, or -1."""
+        has = np.diff(self.entry_edges) > 0
+        last = self.entry_edges[1:][has] - 1
+        if self._all_act and self._latest is None:
+            following = np.roll(self.stored_entries, -1)
+            following[last] = -1
+            return self.stored_entries, following
+        acted_on = self.observed(self.entries)
+        following = np.roll(acted_on, -1)
+        following[last] = self.observed(self.edges[1:][has] - 1)
+        following[following <= self.entries] = -1  # an observation from before the action is not its next
+        stored = np.append(self.stored, -1).astype(np.int32)
+        return stored[acted_on], stored[following]
 
     def entries_before(self, t: int) -> Array:
         """By life."""
