@@ -34,3 +34,11 @@ def test_the_hand_written_loop_stores_births_and_deaths():
         if life["outcome"] == "terminated":
             energy = rollouts[life["episode"]].arrays(int(life["agent"].removeprefix("~")))["next_obs"]
             assert energy[-1] == 0 and energy[:-1].all()
+
+
+def test_behaviour_cloning_reaches_the_score_of_the_best_tenth():
+    printed, run = run_example("behaviour_cloning.py")
+    scores = sorted(run.episodes()["total_reward"].to_pylist())
+    best_tenth = sum(scores[-20:]) / 20
+    assert len(scores) == 200 and best_tenth > 1.4 * sum(scores) / 200
+    assert float(printed.split()[-1]) >= best_tenth

@@ -9,8 +9,6 @@ import pytest
 import rollbook
 from support.transitions import assert_same_samples, given, lives_of, modelled
 
-pytestmark = pytest.mark.filterwarnings("error::rollbook.RollbookWarning")
-
 SPACES = {
     "number": lambda n: n,
     "box": lambda n: np.array([n, -n], np.float32),
@@ -90,7 +88,7 @@ def small_files(monkeypatch):
 
 @pytest.mark.usefixtures("small_files")
 @pytest.mark.parametrize("seed", range(18))
-def test_each_transition_comes_once_as_the_model_has_it(store, seed):
+def test_each_transition_comes_once_as_the_model_has_it(store, seed, recwarn):
     rng, numbers = random.Random(seed), itertools.count(1)
     loop, space = (single, lanes, agents)[seed % 3], list(SPACES.values())[seed // 3]
     is_vector, extras, is_live = (rng.random() < 0.3 for _ in range(3))
@@ -121,3 +119,4 @@ def test_each_transition_comes_once_as_the_model_has_it(store, seed):
             assert all(len(batch["reward"]) == options["batch_size"] for own in shards for batch in own[:-1])
             if count == 1 and not options["shuffle"] and loop is not agents:
                 assert found[0] == expected
+    assert not recwarn.list

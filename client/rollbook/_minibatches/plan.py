@@ -77,7 +77,7 @@ def make_plan(source: Source, runs: Sequence[StoredRun], ended: pa.Table, option
     """See `census` for `ended`. The plan depends on neither the seed nor the order of reading."""
     streams = census(source, runs, ended, with_open)
     types = value_types(source, streams)
-    budget = _budget(types, options, max(int(lives.table["rows"].max()) for lives in streams))
+    budget = _budget(types, options, max(_rows_ahead(lives.table, options) for lives in streams))
     chunks = [chunk for lives in streams for chunk in _chunks(source, lives, options, budget, types)]
     if options.shard[1] > 1 and (live := [run.name for run in runs if state_name(summary_of(run)) == "running"]):
         warn(f"shards that are made at different times may overlap, because these runs still grow: {listed(live)}")
@@ -97,14 +97,26 @@ def share_of(chunks: Sequence[Chunk], index: int, count: int) -> list[Chunk]:
     return [own[at] for at in sorted(own)]
 
 
-def _budget(types: ValueTypes, options: Options, longest: int) -> Budget:
+def _rows_ahead(lives: Array, options: Options) -> int:
+    """The rows beyond its window that a chunk of the largest episode needs."""
+    edges = _edges_of(lives["episode"])
+    largest = int(np.diff(bounds(lives["rows"])[edges]).argmax())
+    own = lives[edges[largest] : edges[largest + 1]]
+    return min((options.n_step + options.span) * _most_at_once(own), int(own["rows"].sum()))
+
+
+def _edges_of(rising: Array) -> Array:
+    """Where each stretch of equal numbers begins, and where the last one ends."""
+    return np.append(np.flatnonzero(np.diff(rising, prepend=-1)), len(rising))
+
+
+def _budget(types: ValueTypes, options: Options, ahead: int) -> Budget:
     values = sum(types.sizes.values()) + 8 * max(types.objectives, 1)
     shares_obs = types.sizes["obs"] > _SMALL_OBS_BYTES
     whole_bytes = values + _BOOKKEEPING_BYTES + types.sizes["obs"]
     row_bytes = whole_bytes - (types.sizes["obs"] if shares_obs else 8)
     working_bytes = READERS * (_COPIES * values + _WORKING_BYTES)
     batch_bytes = options.batch_size * options.span * whole_bytes
-    ahead = min(options.n_step + options.span, longest)  # the rows beyond its window that a chunk needs
     least = (_COPIES + 1) * batch_bytes + 2 * ahead * (row_bytes + working_bytes)
     if options.memory < least:
         raise ValueError(
@@ -121,7 +133,7 @@ def _budget(types: ValueTypes, options: Options, longest: int) -> Budget:
 
 def _chunks(source: Source, lives: Lives, options: Options, budget: Budget, types: ValueTypes) -> Iterator[Chunk]:
     table = lives.table
-    edges = np.append(np.flatnonzero(np.diff(table["episode"], prepend=-1)), len(table))  # of the episodes
+    edges = _edges_of(table["episode"])
     rows, first = bounds(table["rows"])[edges], 0
     while first < len(edges) - 1:
         stop = int(np.searchsorted(rows, rows[first] + budget.chunk_rows, "right")) - 1
@@ -157,7 +169,7 @@ def _windows(source: Source, lives: Lives, options: Options, budget: Budget, typ
     warn_of_incomplete(lives[~is_whole])
     table["length"], table["last_t"] = found, last_t
     lives, before = replace(lives, table=table), np.zeros(len(table), np.int64)
-    edges = np.append(np.flatnonzero(np.diff(ranges, prepend=-1)), len(ranges))
+    edges = _edges_of(ranges)
     sums, first = bounds(rows)[edges], 0
     while first < len(edges) - 1:
         stop = max(first + 1, int(np.searchsorted(sums, sums[first] + budget.chunk_rows, "right")) - 1)
@@ -170,7 +182,9 @@ def _windows(source: Source, lives: Lives, options: Options, budget: Budget, typ
             has = samples > 0
             start, end = int(ranges[cut][0]) * width, (int(ranges[cut][-1]) + 1) * width
             window = Window(start, end, earlier[has], within[has])
-            size = max(int(sums[stop] - sums[first]), total * options.span if len(table) == 1 else 0)
+            # The last sequence and its returns reach beyond the window.
+            beyond = np.minimum(found[own] - before[own], options.n_step + options.span - 1)[has].sum()
+            size = int(sums[stop] - sums[first] + beyond)
             yield Chunk(lives[own[has]], window, total, size, (0, total))
         first = stop
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -38,10 +37,9 @@ def value_types(source: Source, streams: Sequence[Lives]) -> ValueTypes:
     if layouts is None or any(map(_has_varying_shape, layouts.values())):
         layouts, sizes = _surveyed(source, streams)
     else:
-        sizes = {name: _fixed_bytes(layout) for name, layout in layouts.items()}
-        if texts := [name for name, layout in layouts.items() if any(leaf.varies for leaf in _leaves(layout))]:
-            for piece, _ in islice(streams[0].read(source, "steps", texts), 1):
-                sizes |= {name: max(sizes[name], _mean_bytes(column_in(piece, name))) for name in texts}
+        found = {name: _as_used(source, streams, name, layout) for name, layout in layouts.items()}
+        layouts = {name: layout for name, (layout, _) in found.items()}
+        sizes = {name: size for name, (_, size) in found.items()}
     return ValueTypes(
         {name: layout for name, layout in layouts.items() if layout != NULL}, sizes, _objectives(source, streams)
     )
@@ -68,6 +66,26 @@ def _stored_layouts(source: Source, streams: Sequence[Lives]) -> dict[str, Layou
     if any(len(layouts) > 1 or (layouts and layouts[0].kind is Kind.CODED) for layouts in found.values()):
         return None
     return {name: layouts[0] if layouts else NULL for name, layouts in found.items()}
+
+
+def _as_used(source: Source, streams: Sequence[Lives], name: str, layout: Layout) -> tuple[Layout, int]:
+    """The layout without what only other lives in the same parts have, and the bytes of a value.
+
+    It mostly takes one row group to see it all.
+    """
+    keys, size = set[str](), None
+    pieces = (piece for lives in streams for piece, _ in lives.read(source, "steps", [name]))
+    for piece in pieces if layout != NULL else ():
+        if (column := column_in(piece, name).trimmed()).count:
+            keys, size = keys | set(column.layout.keys), max(size or 0, _mean_bytes(column))
+            if layout.kind is not Kind.INFO or keys >= set(layout.keys):
+                break
+    if size is None:
+        return NULL, 0
+    if layout.kind is Kind.INFO:
+        used = [(key, field) for key, field in zip(layout.keys, layout.fields, strict=True) if key in keys]
+        layout = Layout(Kind.INFO, keys=tuple(key for key, _ in used), fields=tuple(field for _, field in used))
+    return layout, max(_fixed_bytes(layout), size * any(leaf.varies for leaf in _leaves(layout)))
 
 
 def _surveyed(source: Source, streams: Sequence[Lives]) -> tuple[dict[str, Layout], dict[str, int]]:
