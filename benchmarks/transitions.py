@@ -6,7 +6,7 @@ import sys
 import warnings
 
 import numpy as np
-from harness import alternate, at_once, peak_mib, ratio, result, scratch, seconds
+from harness import alternate, at_once, peak_mib, ratio, result, scratch, seconds, spread
 from lookup import record
 
 import rollbook
@@ -15,6 +15,7 @@ BATCH = 256
 PAIRS = 7
 MINARI_EPISODES = 1000
 MEMORY_MIB = 128
+IMAGE_LANES = 8
 
 
 def one_pass(store, steps, **options):
@@ -58,8 +59,27 @@ def beside_minari(store, run_id, steps, quick):
     return ratio("the rate of shuffled batches over that of Minari's sample_episodes", pairs, at_least=4)
 
 
+def record_images(store, steps):
+    random, shape = np.random.default_rng(0), (IMAGE_LANES, 84, 84, 4)
+    frames = (random.random(shape) < 0.05).astype(np.uint8)
+    with rollbook.init("bench", url=store, strict=True) as run:
+        recorder = run.vector_recorder(IMAGE_LANES, autoreset="same_step")
+        recorder.reset(frames)
+        for step in range(steps // IMAGE_LANES):
+            frames[:, step % 84, step // 84 % 84] = step % 256
+            ends = random.random(IMAGE_LANES) < 1 / 500
+            recorder.step(np.zeros(IMAGE_LANES, int), frames, np.ones(IMAGE_LANES), ends, final_obs=frames)
+        run.finish(timeout=None)
+
+
+def images(store, quick):
+    record_images(store, steps := 512 if quick else 48_000)
+    rates = [steps / seconds(lambda: one_pass(store, steps)) for _ in range(1 if quick else 3)]
+    return result(f"shuffled 84x84x4 images of {IMAGE_LANES} lanes", np.median(rates), "a second", note=spread(rates))
+
+
 def fresh_peaks_mib(store, steps):
-    """Of a fresh process: after a query, which loads what the reader needs, and after a pass."""
+    """Of a fresh process: once the lives are chosen, and after a pass."""
     command = [sys.executable, __file__, store, str(steps)]
     return [float(peak) for peak in subprocess.check_output(command, text=True).split()]
 
@@ -77,11 +97,12 @@ def measure(quick):
         )
         wide_id, wide_steps, _ = record(folder / "wide", 1024, 1 if quick else 20_000_000)
         yield beside_a_scan(folder / "wide", wide_id, wide_steps, 1024, quick)
+        yield images(folder / "images", quick)
         yield beside_minari(large, run_id, steps, quick)
 
 
 if __name__ == "__main__":
-    rollbook.open(sys.argv[1]).sql("select count(*) from episodes")
+    rollbook.open(sys.argv[1]).transitions(batch_size=BATCH)
     before = peak_mib()
     one_pass(sys.argv[1], int(sys.argv[2]), memory=f"{MEMORY_MIB}MiB")
     print(before, peak_mib())

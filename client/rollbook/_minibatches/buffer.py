@@ -39,15 +39,15 @@ class _Waiting:
 def one_pass(source: Source, plan: Plan, chunks: Sequence[Chunk], seeds: list[int], readers: int) -> Iterator[Batch]:
     """`readers` threads read the chunks. The order of the samples depends on `seeds` alone."""
     budget, random = plan.budget, np.random.default_rng(seeds) if plan.options.shuffle else None
-    buffer = _Buffer(plan, random)
-    for filling in ([chunk] for chunk in chunks) if random is None else _fillings(chunks, plan, random):
-        jobs = [(chunk, random and np.random.default_rng(random.integers(2**63))) for chunk in filling]
-        with contextlib.closing(Prefetch(lambda job: load(source, job[0], plan, job[1]), jobs, readers)) as loaded:
-            for at in range(len(jobs)):
+    buffer, jobs = _Buffer(plan, random), list[tuple[Chunk, int]]()
+    with contextlib.closing(Prefetch(lambda job: load(source, job[0], plan, job[1]), jobs, readers)) as loaded:
+        for filling in ([chunk] for chunk in chunks) if random is None else _fillings(chunks, plan, random):
+            jobs += [(chunk, 0 if random is None else int(random.integers(2**63))) for chunk in filling]
+            for at in range(len(jobs) - len(filling), len(jobs)):
                 if buffer.nbytes > budget.buffer_rows * budget.row_bytes:
                     yield from buffer.drain()  # values that vary in size have been larger than expected
                 buffer.add(loaded.result(at))
-        yield from buffer.drain()
+            yield from buffer.drain()
     yield from buffer.drain(is_last=True)
 
 

@@ -19,14 +19,16 @@ from rollbook._reading.transitions import regular
 from rollbook._store.arrow import to_numpy
 
 
-def load(source: Source, chunk: Chunk, plan: Plan, random: np.random.Generator | None) -> Samples | None:
-    """The chunk's share of its samples: shuffled, or without `random` in order of life and `t`."""
+def load(source: Source, chunk: Chunk, plan: Plan, seed: int) -> Samples | None:
+    """The chunk's share of its samples: shuffled, or else in order of life and `t`."""
     if (found := _samples(source, chunk, plan)) is None:
         return None
     samples, which = found
+    del found
+    pa.default_memory_pool().release_unused()  # Arrow's allocator would keep several times what it has used
     which = which[chunk.share[0] : None if chunk.share[1] == chunk.samples else chunk.share[1]]
-    if random is not None:
-        random.shuffle(which)
+    if plan.options.shuffle:
+        np.random.default_rng(seed).shuffle(which)
     samples = samples.only(which)
     return samples if plan.budget.shares_obs else samples.unshared()
 

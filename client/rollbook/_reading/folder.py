@@ -107,6 +107,7 @@ class _WriterScan:
     hidden_beyond: int | None
     logged_again: Collection[str] = ()
     files: PartFiles | None = None
+    needs_schemas: bool = True  # also of the parts that the conditions rule out
     _kept: list[SelectedRows] | None = None
 
     def selections(self) -> Iterator[SelectedRows]:
@@ -123,7 +124,8 @@ class _WriterScan:
         )
         if self.table == "qtables" and only_lists(self.columns, own):
             return [SelectedRows(first_rows(writer.record.writer.id, overlay.qtable_shares), overlay, own)]
-        return [SelectedRows(unit, overlay, own) for unit in writer.units(self.table, self.files)]
+        units = writer.units(self.table, self.files, () if self.needs_schemas else own)
+        return [SelectedRows(unit, overlay, own) for unit in units]
 
 
 class FolderSource:
@@ -186,6 +188,7 @@ class FolderSource:
                     later = resumers(lifetime, resumed)
                     beyond = min(later.values(), default=None)
                     scan = _WriterScan(run, lifetime, request.table, columns, conditions, beyond, files=files)
+                    scan.needs_schemas = not request.as_recorded
                     if request.table in ("metrics", "files") and beyond is not None:
                         scan.logged_again = run.logged_at(
                             request.table, beyond, {id for id, step in later.items() if step == beyond}

@@ -11,7 +11,7 @@ import pyarrow as pa
 from rollbook._log.frames import SegmentReader
 from rollbook._log.replay import replay
 from rollbook._reading.filters import RowTest, matching, with_tested
-from rollbook._reading.parts import PartFiles, part_schema, read_part
+from rollbook._reading.parts import PartFiles, may_match, part_schema, read_part
 from rollbook._reading.unflushed import Unflushed
 from rollbook._store.pages import flushed_bytes
 from rollbook._store.part_rows import PartRows, rows_by_part
@@ -62,10 +62,13 @@ class StoredWriter:
     def parts(self) -> Sequence[runs_pb2.Part]:
         return self._store.with_pages(self._flushed).parts
 
-    def units(self, table: str, files: PartFiles | None = None) -> Iterator[StoredRows]:
+    def units(
+        self, table: str, files: PartFiles | None = None, meeting: Sequence[RowTest] = ()
+    ) -> Iterator[StoredRows]:
+        """Without the parts of which the record tells that no row is `meeting` those conditions."""
         schemas: dict[str, pa.Schema] = {}
         for part in self.parts:
-            if part.table == table:
+            if part.table == table and (not meeting or may_match(part, meeting)):
                 place = files or self._store.files, self._store.part_key(self._flushed.writer, part), part
                 yield StoredRows(
                     partial(part_schema, *place, schemas), partial(read_part, *place), part, part.qtables[:]
