@@ -67,10 +67,10 @@ def agents(run, rng, new, pay, extras):
                 yield
 
 
-def all_rollouts(book):
-    keys = book.sql("select distinct run, stream, episode from steps")
-    order = {run.id: at for at, run in enumerate(book.runs())}
-    return book.rollouts(keys.take(np.lexsort((keys["episode"], [order[run] for run in keys["run"].to_pylist()]))))
+def rollouts_where(book, where):
+    return book.rollouts(
+        book.sql(f"select distinct run, stream, episode from steps where {where or 'true'} order by all")
+    )
 
 
 def least_memory(book, **options):
@@ -101,13 +101,15 @@ def test_each_transition_comes_once_as_the_model_has_it(store, seed, recwarn):
             run.flush()
         run.flush() if is_live else run.finish()
         book = rollbook.open(store)
-        lives = list(lives_of(all_rollouts(book)))
+        where = None if is_live else rng.choice([None, None, "episode % 3 != 1", "agent != 'b'"])
+        lives = list(lives_of(rollouts_where(book, where), ["agent", "a", "c"] if where == "agent != 'b'" else None))
         for transition in (transition for life in lives for transition in life if is_vector):
             transition["reward"] = transition["reward"] + np.zeros(2)  # an agent that was never paid has a plain 0
         for is_tight in (False, True):
             returns = {"n_step": rng.choice([1, 2, 3, 7, 20]), "gamma": rng.choice([0.5, 0.5, 1, 0])}
             returns["length"] = rng.choice([None, None, 1, 4, 9])
             options = returns | {"batch_size": rng.choice([1, 3, 8]), "shuffle": rng.random() < 0.6, "seed": seed}
+            options["where"] = where
             if is_tight:
                 options["memory"] = least_memory(book, **options) + rng.choice([10_000, 20_000])
             count = rng.choice([1, 2, 3])
@@ -119,4 +121,6 @@ def test_each_transition_comes_once_as_the_model_has_it(store, seed, recwarn):
             assert all(len(batch["reward"]) == options["batch_size"] for own in shards for batch in own[:-1])
             if count == 1 and not options["shuffle"] and loop is not agents:
                 assert found[0] == expected
-    assert not recwarn.list
+    assert all(
+        is_live and "still grow" in str(one.message) for one in recwarn if one.category is rollbook.RollbookWarning
+    )

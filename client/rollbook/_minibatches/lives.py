@@ -130,4 +130,4 @@ def agents_in(tables: Iterable[pa.Table]) -> pa.Array:
 
 
 def _distinct(rising: Array) -> Array:
-    return rising[np.diff(rising, prepend=-1) != 0]
+    return rising[np.flatnonzero(np.diff(rising, prepend=-1))]

@@ -160,8 +160,8 @@ def _windows(source: Source, lives: Lives, options: Options, budget: Budget, typ
         np.maximum.at(last_t, places, t)
         if len(t):
             firsts = np.flatnonzero((np.diff(t // width, prepend=-1) != 0) | (np.diff(places, prepend=-1) != 0))
-            sums = np.diff(firsts, append=len(t)), np.add.reduceat(acted, firsts, dtype=np.int64)
-            counted.append(np.stack([t[firsts] // width, places[firsts], *sums]))
+            counts = np.diff(firsts, append=len(t)), np.add.reduceat(acted, firsts, dtype=np.int64)
+            counted.append(np.stack([t[firsts] // width, places[firsts], *counts]))
     cells = np.concatenate(counted, axis=1)
     ranges, places, rows, transitions = cells[:, np.argsort(cells[0], kind="stable")]
     found = np.bincount(places, transitions, len(table)).astype(np.int64)
