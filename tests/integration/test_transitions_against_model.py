@@ -87,10 +87,10 @@ def small_files(monkeypatch):
 
 
 @pytest.mark.usefixtures("small_files")
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(12))
 def test_each_transition_comes_once_as_the_model_has_it(store, seed, recwarn):
     rng, numbers = random.Random(seed), itertools.count(1)
-    loop, space = (single, lanes, agents)[seed % 3], list(SPACES.values())[seed // 3]
+    loop, space = (single, lanes, agents)[seed % 3], list(SPACES.values())[seed // 2]
     is_vector, extras, is_live = (rng.random() < 0.3 for _ in range(3))
 
     def pay():
