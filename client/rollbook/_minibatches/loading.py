@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollbook._base.errors import RollbookError
+from rollbook._base.limits import MIB
 from rollbook._columns.column import Array, Column, numbers, ranges
 from rollbook._columns.combine import concat
 from rollbook._columns.layout import Join, Layout, holds
@@ -18,6 +19,8 @@ from rollbook._reading.source import Source
 from rollbook._reading.transitions import regular
 from rollbook._store.arrow import to_numpy
 
+_AMPLE_BYTES = 500 * MIB
+
 
 def load(source: Source, chunk: Chunk, plan: Plan, seed: int) -> Samples | None:
     """The chunk's share of its samples: shuffled, or else in order of life and `t`."""
@@ -25,12 +28,13 @@ def load(source: Source, chunk: Chunk, plan: Plan, seed: int) -> Samples | None:
         return None
     samples, which = found
     del found
-    pa.default_memory_pool().release_unused()  # Arrow's allocator would keep several times what it has used
+    # Arrow's allocator keeps some tens of MiB. Having it return them takes a quarter more time.
+    if plan.options.memory < _AMPLE_BYTES:
+        pa.default_memory_pool().release_unused()
     which = which[chunk.share[0] : None if chunk.share[1] == chunk.samples else chunk.share[1]]
     if plan.options.shuffle:
         np.random.default_rng(seed).shuffle(which)
-    samples = samples.only(which)
-    return samples if plan.budget.shares_obs else samples.unshared()
+    return samples.only(which, shares_obs=plan.budget.shares_obs)
 
 
 def _samples(source: Source, chunk: Chunk, plan: Plan) -> tuple[Samples, Array] | None:

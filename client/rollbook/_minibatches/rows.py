@@ -41,7 +41,7 @@ class Rows:
 
     @cached_property
     def t(self) -> Array:
-        return self._stored_t[self.stored]
+        return self._ordered(self._stored_t)
 
     @cached_property
     def _latest(self) -> Array | None:
@@ -93,14 +93,15 @@ class Rows:
         else:
             vectors = pa.chunked_array([], pa.null())
         rewards, is_given = rewards_of(numbers, vectors, self._types.objectives)
-        rewards = rewards[self.stored]
+        rewards = self._ordered(rewards)
         if is_lost.any():
-            rewards[np.repeat(is_lost, np.diff(self.edges)) & ~is_given[self.stored]] = np.nan
+            rewards = rewards.copy()
+            rewards[np.repeat(is_lost, np.diff(self.edges)) & ~self._ordered(is_given)] = np.nan
         return self._summed(rewards, has_first)
 
     def flags(self, name: str, has_first: Array) -> Array:
         """By entry."""
-        return self._summed(self._joined(name, bool)[self.stored], has_first).astype(bool, copy=False)
+        return self._summed(self._ordered(self._joined(name, bool)), has_first).astype(bool, copy=False)
 
     def _summed(self, values: Array, has_first: Array) -> Array:
         """Each row counts toward its life's latest entry, or toward the first in a life that `has_first` here."""
@@ -114,6 +115,9 @@ class Rows:
         counts = (entry >= first) | np.repeat(has_first & (np.diff(self.entry_edges) > 0), sizes)
         return np.bincount(np.maximum(entry, first)[counts], values[counts], len(self.entries))
 
+    def _ordered(self, values: Array) -> Array:
+        return values if self._is_in_order else values.take(self.stored, axis=0)
+
     def _joined(self, name: str, dtype: type) -> Array:
         return np.concatenate([np.empty(0, dtype), *(to_numpy(piece[name]) for piece in self.pieces)])
 
@@ -121,7 +125,7 @@ class Rows:
         """None if the value is in every row."""
         if not any(piece[name].null_count for piece in self.pieces):
             return None
-        return np.concatenate([to_numpy(piece[name].is_valid()) for piece in self.pieces])[self.stored]
+        return self._ordered(np.concatenate([to_numpy(piece[name].is_valid()) for piece in self.pieces]))
 
 
 def read_rows(source: Source, chunk: Chunk, types: ValueTypes, options: Options) -> Rows:

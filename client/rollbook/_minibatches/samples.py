@@ -36,13 +36,18 @@ class Samples:
             return Column(column.layout, stop - start, None, column.data[start:stop])
         return column.take(np.arange(start, stop))
 
-    def only(self, which: Array) -> "Samples":
-        """Those samples in that order, and no value that they do not need."""
+    def only(self, which: Array, *, shares_obs: bool = True) -> "Samples":
+        """Those samples in that order, and no value that they do not need.
+
+        Without `shares_obs`, an observation is copied to wherever it is used, so that batches take consecutive rows.
+        """
         rows, edges, shared = which, None, self.shared
         if self.edges is not None:
             lengths = self.edges[which + 1] - self.edges[which]
             rows, edges = ranges(self.edges[which], lengths), bounds(lengths)
         columns = {key: column.take(rows) for key, column in self.columns.items()}
+        if shared is not None and not shares_obs:
+            return Samples(columns | {key: _taken(shared, columns[key].data) for key in OBSERVATIONS}, None, edges)
         if shared is not None:
             is_used = np.zeros(shared.size + 1, bool)
             is_used[columns["obs"].data] = is_used[columns["next_obs"].data] = True
@@ -51,13 +56,6 @@ class Samples:
                 columns |= {key: numbers(moved[columns[key].data]) for key in OBSERVATIONS}
                 shared = shared.take(np.flatnonzero(is_used[:-1]))
         return Samples(columns, shared, edges)
-
-    def unshared(self) -> "Samples":
-        """With a copy of each observation wherever it is used, so that batches are read from consecutive rows."""
-        if self.shared is None:
-            return self
-        own = {key: _taken(self.shared, self.columns[key].data) for key in OBSERVATIONS}
-        return Samples(self.columns | own, None, self.edges)
 
 
 def _taken(column: Column, rows: Array) -> Column:
