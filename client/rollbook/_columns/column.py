@@ -80,6 +80,8 @@ class Column:
 
         With `share`, large values that lie in a row are not copied, so the result may keep all of this column alive.
         """
+        if self.layout.kind is Kind.NULL:
+            return nulls(len(rows))
         slots, present = self._taken(rows)
         if self.layout.kind in RECORDS:
             fields = tuple(field.take(slots, share=share) for field in self.fields)
@@ -91,14 +93,16 @@ class Column:
         starts = self.offsets[slots]
         lengths = self.offsets[slots + 1] - starts
         offsets = bounds(lengths)
-        if offsets[-1] > 256 * len(slots):  # an index for each element would be larger than the data
+        if self.count == 1:  # as the name of a lone agent is
+            data = np.tile(self.data, len(slots))
+        elif offsets[-1] > 256 * len(slots):  # an index for each element would be larger than the data
             data = np.concatenate([self.data[start : start + n] for start, n in zip(starts, lengths, strict=True)])
         else:
             data = self.data[ranges(starts, lengths)]
         return Column(self.layout, len(rows), present, data, offsets)
 
     def decoded(self) -> Column:
-        """The same values, with `data` in memory. Only a column of encoded images differs from that."""
+        """The same values, with `data` in memory. Only an `EncodedColumn` differs from that."""
         return Column(self.layout, self.size, self.present, self.data, self.offsets, self.fields)
 
     def trimmed(self) -> Column:
@@ -132,6 +136,26 @@ class Column:
         lookup = np.full(self.size + 1, -1)
         lookup[self.present] = np.arange(self.count)
         return lookup[rows]
+
+
+class EncodedColumn(Column):
+    """Arrays of one shape, in a smaller form from which `data` is made on first use."""
+
+    __slots__ = ("_data",)
+
+    def __init__(self, layout: Layout, size: int, present: Array | None) -> None:
+        self.layout, self.size, self.present = layout, size, present
+        self.offsets, self.fields = None, ()
+        self._data: Array | None = None
+
+    @property
+    def data(self) -> Array:  # type: ignore[override]
+        if self._data is None:
+            self._data = self._decode()
+        return self._data
+
+    def _decode(self) -> Array:
+        raise NotImplementedError
 
 
 def nulls(size: int) -> Column:
