@@ -32,6 +32,7 @@ BENCHMARKS = (
     "latency",
     "startup",
     "lookup",
+    "transitions",
     "catalog",
     "long_runs",
     "writers",
