@@ -61,7 +61,10 @@ class StepBuffer:
             row = (HEAD.pack(count, time(), key) + body).ljust(self._row_bytes, b"\0")
         aside = None
         if key:
-            self.aside[key] = aside = tuple([value if is_aside >> at & 1 else None for at, value in enumerate(values)])
+            aside = values
+            if ~(is_aside | 1) & (1 << len(values)) - 1:  # some are in the row
+                aside = tuple([value if is_aside >> at & 1 else None for at, value in enumerate(values)])
+            self.aside[key] = aside
         clock[0] += ticks  # other threads' recorders may have moved it since
         self.room -= 1
         self.calls += 1
