@@ -8,7 +8,7 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from rollbook._adapters.calls import action_of
 from rollbook._adapters.factory import RecorderFactory
@@ -19,6 +19,7 @@ from rollbook._inspection.rewards import Monitors
 
 _FINAL_OBS = "terminal_observation"
 _TRUNCATED = "TimeLimit.truncated"
+_USUAL_BASES = (DummyVecEnv, SubprocVecEnv)  # known by their class, since `own` is slow to find nothing
 
 
 @VecEnv.register
@@ -67,7 +68,7 @@ class RecordedVecEnv(Passthrough):
         return obs
 
     def step(self, *arguments: Any, **keywords: Any) -> Any:
-        actions = self.rollbook_recorder.snapshot(action_of(arguments, keywords))
+        actions = self.rollbook_recorder.snapshot(arguments[0] if arguments else action_of(arguments, keywords))
         return self._rollbook_record(actions, self._rollbook_env.step(*arguments, **keywords))
 
     def step_async(self, *arguments: Any, **keywords: Any) -> None:
@@ -111,15 +112,16 @@ class RecordedVecEnv(Passthrough):
             return result
         infos, is_ended = list(map(dict, infos)), ended.tolist()
         at_limit = [info.pop(_TRUNCATED, False) for info in infos]
-        finals = [info.pop(_FINAL_OBS, None) for info in infos]
-        if True not in is_ended:
+        has_ends = True in is_ended
+        finals = [info.pop(_FINAL_OBS, None) for info in infos] if has_ends or any(infos) else None
+        if not has_ends:
             recorder.step(actions, obs, rewards, ended, False, infos)
         else:
             truncated = ended & np.array(at_limit, bool) if any(at_limit) else False
             terminated = ended if truncated is False else ended ^ truncated
             recorder.step(actions, obs, rewards, terminated, truncated, infos, final_obs=finals)
             reset_infos = getattr(_base(self._rollbook_env), "reset_infos", ())
-            if recorder.autoreset == "same_step" and any(compress(reset_infos, is_ended)):
+            if any(compress(reset_infos, is_ended)) and recorder.autoreset == "same_step":
                 fresh = [info if done else None for info, done in zip(reset_infos, is_ended, strict=False)]
                 recorder.reset(obs, fresh, mask=ended)
         starts = self._rollbook_starts
@@ -134,7 +136,7 @@ def _base(env: Any) -> Any:
 
     Look it up each time, because a `VecNormalize` is copied without it, and is then given another.
     """
-    while (inner := own(env, "venv")) is not None:
+    while type(env) not in _USUAL_BASES and (inner := own(env, "venv")) is not None:
         env = inner
     return env
 
