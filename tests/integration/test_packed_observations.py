@@ -42,3 +42,24 @@ def test_another_clients_broken_json_beside_a_packed_value_does_not_fail_the_flu
     found = list(map(json.loads, pq.read_table(next(store.glob("*/steps/*/*")))["obs"].to_pylist()))
     assert [one["grid"]["$array"]["data"] for one in found] == [[0] * 128] * 60
     assert found[-1]["note 19"] == "{"
+
+
+def test_packed_bytes_that_are_mostly_not_zeros_take_a_few_times_their_size_to_flush(server, store):
+    """The second message is not packed, and is joined to the first."""
+    values = np.random.default_rng(0).integers(-9, 9, (5, 2**21), np.int8)
+    messages = [raw.steps(episode=episode) for episode in range(2)]
+    packed, form = values[:3], {"kind": "KIND_ARRAY", "dtype": "int8", "shape": [2**21]}
+    nonzero = np.packbits(packed != 0, bitorder="little").tobytes()
+    messages[0].obs.CopyFrom(columns_pb2.Column(**form, nonzero=nonzero, data=packed[packed != 0].tobytes()))
+    messages[1].obs.CopyFrom(columns_pb2.Column(**form, present=b"\3", data=values[3:].tobytes()))
+    with raw.Call(server.url) as call:
+        assert not call.send(streams=[raw.stream()], steps=messages)
+        tracemalloc.start()
+        try:
+            call.finish()
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    found = pq.read_table(next(store.glob("*/steps/*/*")))["obs"].to_pylist()
+    assert found == [*map(bytes, values), None]
+    assert peak < 6 * values.nbytes  # with a place for each kept element, it takes over 9 times

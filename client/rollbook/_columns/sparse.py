@@ -19,6 +19,7 @@ from rollbook._columns.layout import Kind, Layout
 
 LEAST_ELEMENTS = 128  # fewer would save less than finding them costs. `_copies.c` has this number too
 _SAMPLE_ROWS = 8
+_FEW_BYTES = 8 << 20
 _ANY_LENGTH = Layout(Kind.ARRAY, shape=(-1,))
 _SET_BITS = bytes(number.bit_count() for number in range(256))
 
@@ -76,9 +77,9 @@ class SparseColumn(EncodedColumn):
             return SparseColumn(column.layout, column._packed)
         values = np.ascontiguousarray(column.data).reshape(column.count, -1)
         is_kept = _as_unsigned(values) != 0
-        at = np.flatnonzero(is_kept)
-        kept = _rows(values.take(at), np.searchsorted(at, np.arange(len(values) + 1) * values.shape[1]))
         bits = np.packbits(is_kept, axis=1, bitorder="little")
+        offsets = _kept_bounds(bits.tobytes(), len(values))
+        kept = _rows(values.ravel()[_index(is_kept, offsets[-1], values)], offsets)
         return SparseColumn(column.layout, _Packed(bits, kept, values[0].nbytes))
 
     @staticmethod
@@ -107,7 +108,7 @@ class SparseColumn(EncodedColumn):
         bits = np.frombuffer(nonzero, np.uint8).reshape(count, -1)
         if elements % 8 and bits[:, -1].max() >> elements % 8:
             raise ValueError("has a bit set beyond the last element of a value")
-        offsets = bounds(np.frombuffer(nonzero.translate(_SET_BITS), np.uint8).reshape(count, -1).sum(1, np.int32))
+        offsets = _kept_bounds(nonzero, count)
         if len(data) != (wanted := int(offsets[-1]) * dtype.itemsize):
             raise ValueError(f"needs {wanted:,} bytes of data, and has {len(data):,}")
         kept = np.frombuffer(data, dtype)
@@ -145,8 +146,19 @@ class SparseColumn(EncodedColumn):
     def _decode(self) -> Array:
         is_kept = np.unpackbits(self._packed.bits, axis=1, count=math.prod(self.layout.shape), bitorder="little")
         values = np.zeros((self.count, *self.layout.shape), self.layout.dtype)
-        values.ravel()[np.flatnonzero(is_kept.view(bool))] = self._packed.kept.data
+        kept = self._packed.kept.data
+        values.ravel()[_index(is_kept.view(bool), len(kept), values)] = kept
         return values
+
+
+def _kept_bounds(bits: bytes, count: int) -> Array:
+    """Of each value's kept elements, among those of all."""
+    return bounds(np.frombuffer(bits.translate(_SET_BITS), np.uint8).reshape(count, -1).sum(1, np.int32))
+
+
+def _index(is_kept: Array, kept: int, values: Array) -> Array:
+    """Places are quicker than the mask, but at 8 bytes each they may take several times the room of `values`."""
+    return np.flatnonzero(is_kept) if 8 * kept <= max(values.nbytes, _FEW_BYTES) else is_kept.ravel()
 
 
 def _as_unsigned(values: Array) -> Array:
