@@ -10,8 +10,12 @@ import numpy as np
 @dataclass
 class Loop:
     make: Callable
-    play: Callable  # takes an env and `actions`, and returns the number of rows that it gives
+    play: Callable  # takes an env and `actions`. Without `count`, it returns the number of rows that it gives
     actions: list
+    count: Callable | None = None  # as `play`, where counting the rows would slow the timed loop
+
+    def rows(self):
+        return (self.count or self.play)(self.make(), self.actions)
 
 
 def play_single(env, actions):
@@ -25,11 +29,18 @@ def play_single(env, actions):
 
 def play_vector(envs, actions):
     envs.reset(seed=0)
-    ends = []
     for action in actions:
-        _, _, terminated, truncated, _ = envs.step(action)
-        ends.append((terminated, truncated))
-    return len(actions) * envs.num_envs - np.any(ends[:-1], axis=1).sum()  # the step after an end is a reset
+        envs.step(action)
+
+
+def count_vector(envs, actions):
+    envs.reset(seed=0)
+    ends = sum(np.count_nonzero(np.logical_or(*envs.step(action)[2:4])) for action in actions[:-1])
+    return len(actions) * envs.num_envs - ends  # the step after an end is a reset
+
+
+def vector(name, lanes, mode, actions):
+    return Loop(lambda: gym.make_vec(name, lanes, mode), play_vector, actions, count_vector)
 
 
 def play_vec_env(envs, actions):
@@ -86,16 +97,15 @@ def atari(steps):
 
 
 def sixteen_lanes(steps):
-    return Loop(lambda: gym.make_vec("CartPole-v1", 16, "sync"), play_vector, list(drawn(2, (steps, 16))))
+    return vector("CartPole-v1", 16, "sync", list(drawn(2, (steps, 16))))
 
 
 def half_cheetahs(steps):
-    return Loop(lambda: gym.make_vec("HalfCheetah-v5", 8, "sync"), play_vector, torques((steps, 8, 6), 1))
+    return vector("HalfCheetah-v5", 8, "sync", torques((steps, 8, 6), 1))
 
 
 def native_vector(steps):
-    actions = list(drawn(2, (steps, 1024)))
-    return Loop(lambda: gym.make_vec("CartPole-v1", 1024, "vector_entry_point"), play_vector, actions)
+    return vector("CartPole-v1", 1024, "vector_entry_point", list(drawn(2, (steps, 1024))))
 
 
 def stable_baselines3(steps):

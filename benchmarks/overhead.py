@@ -49,7 +49,7 @@ def cost_of(work, server_pid):
 
 def compare(name, loop, url, store, quick, server_pid=None, **target):
     """The ratio's result, and the bytes that a step takes on disk in all tables."""
-    rows, ids = loop.play(loop.make(), loop.actions), []
+    rows, ids = loop.rows(), []
 
     def bare():
         env = loop.make()
