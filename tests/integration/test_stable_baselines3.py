@@ -305,3 +305,15 @@ def test_the_callback_attaches_the_values_and_log_probs_of_ppos_buffer_and_chang
     buffer = model.rollout_buffer  # which training has flattened, lane after lane
     assert [one["value"] for one in extras] == buffer.values.ravel().tolist()
     assert [one["log_prob"] for one in extras] == buffer.log_probs.ravel().tolist()
+
+
+def test_seeds_and_reset_infos_are_found_beneath_another_runs_wrapper(sb3, store):
+    with rollbook.init(id="inner", url=store) as inner, rollbook.init(id="outer", url=store) as outer:
+        lakes = sb3.make_vec_env("FrozenLake-v1", 2, seed=3, env_kwargs={"max_episode_steps": 1})
+        envs = outer.wrap(inner.wrap(sb3.VecCheckNan(lakes)))
+        envs.reset()
+        for _ in range(2):
+            envs.step(np.zeros(2, int))
+    found = rollbook.open(store).run("outer").episodes()
+    assert found["seed"].to_pylist() == [3, 4, None, None]
+    assert found["reset_info"].to_pylist() == ['{"prob":1}'] * 4

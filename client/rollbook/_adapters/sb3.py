@@ -136,7 +136,9 @@ def _base(env: Any) -> Any:
 
     Look it up each time, because a `VecNormalize` is copied without it, and is then given another.
     """
-    while type(env) not in _USUAL_BASES and (inner := own(env, "venv")) is not None:
+    while type(env) not in _USUAL_BASES:
+        if (inner := own(env, "_rollbook_env" if type(env) is RecordedVecEnv else "venv")) is None:
+            break
         env = inner
     return env
 

@@ -11,7 +11,9 @@ from typing import BinaryIO
 from rollbook._base.errors import RollbookError
 from rollbook._log.crc import crc32
 
-FORMAT = 2  # of frames, and of a store
+# Of frames, and of a store. It must rise with each release that adds a field to a batch: an older `sync` would send
+# such a spool to an older server, which refuses those batches for good.
+FORMAT = 2
 _MAGIC = b"RB"
 _FIELDS = struct.Struct("<2sBBIQqI")  # magic, version, kind, length, number, time, the payload's CRC
 HEADER_BYTES = _FIELDS.size + 4  # and the CRC of those
