@@ -1,6 +1,7 @@
 """A condition on the table `episodes`, by which exports and `Book.transitions` choose lives."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,14 +11,16 @@ import pyarrow.compute as pc
 
 from rollbook._base.errors import BadQuery
 from rollbook._book.sql import run_query
-from rollbook._book.sql_tree import nodes_of
+from rollbook._book.sql_tree import Node, nodes_of
 from rollbook._reading.games import GAME_COLUMNS, RAW_COLUMNS, with_whole_games
 from rollbook._reading.source import Listing, Source, asked_for
 from rollbook._reading.stored_run import StoredRun, summary_of
 from rollbook._store.arrow import flat, to_numpy
+from rollbook._store.schemas import table_schema
 from rollbook.v1 import service_pb2
 
 _COLUMNS = ["run", "stream", "episode", "agent", "life", "length", "outcome", "has_steps"]
+_MAKE_ROWS = {"unnest", "unlist", "generate_subscripts", "regexp_split_to_table"}
 
 
 class SomeRuns:
@@ -42,7 +45,28 @@ class LifeCondition:
             raise BadQuery(f'{option} is empty; pass a condition, such as "total_reward > 100"')
         self._text = text
         self._option = option
-        self._named, self._ranked = (set[str](), set[str]()) if text is None else _columns_in(text)
+        tree = {} if text is None else self._parsed(text)
+        of_subqueries = {id(node) for outer in nodes_of(tree) for node in nodes_of(outer.get("subquery"))}
+        own = [node for node in nodes_of(tree) if id(node) not in of_subqueries]
+        windows = [node for node in own if node.get("class") == "WINDOW"]
+        functions = {node.get("function_name", "").lower() for node in own}
+        if functions & _MAKE_ROWS:
+            raise self._refusal(f"{min(functions & _MAKE_ROWS)} gives an episode several rows, or none")
+        self._named, self._ranked = _named(tree), _named(windows)
+        self._depends_on_order = bool(windows) or "random" in functions
+
+    def _parsed(self, text: str) -> Node:
+        """Text that closes a bracket which it did not open could add clauses or statements, and fails as the second."""
+        with duckdb.connect() as connection:
+            for query in (f"select ({text}\n)", f"select case when {text}\nthen 1 end"):
+                ((parsed,),) = connection.execute("select json_serialize_sql(?::varchar)", [query]).fetchall()
+                tree: Node = json.loads(parsed)
+                if tree["error"]:
+                    raise self._refusal(f"{text!r} is not one expression ({tree['error_message'].splitlines()[0]})")
+        return tree
+
+    def _refusal(self, cause: object) -> BadQuery:
+        return BadQuery(f'{self._option} must be a condition on episodes, such as "length > 9": {cause}')
 
     @property
     def needs_whole_episodes(self) -> bool:
@@ -74,32 +98,23 @@ class LifeCondition:
     def _judged(self, source: Source, columns: Sequence[str], among: str, instead: str | None = None) -> pa.Table:
         """The rows of `episodes` that pass `among`, which are all that a window of the condition sees."""
         # The condition is a column, where unlike in a WHERE clause it may use a window.
-        query = f"""
-            select {", ".join(columns)},
-                ({instead or self._text or "true"}
-                ) as chosen
-            from episodes where {among}"""
+        selected = f"{', '.join(columns)}, ({instead or self._text or 'true'}\n) as chosen"
+        rows = f"episodes where {among}"
+        if self._depends_on_order:  # shards must break ties alike, in whatever order the rows are stored
+            words = set(re.findall(r"\w+", selected.lower()))
+            used = ", ".join(f'"{name}"' for name in table_schema("episodes").names if name in words)
+            rows = f"(select {used} from {rows} order by run, stream, episode, agent, life) episodes"
         try:
-            lives = run_query(source, None, query, False)
+            lives = run_query(source, None, f"select {selected} from {rows}", False, repeats=self._text is not None)
         except BadQuery as error:
             if self._text is None:
                 raise
-            raise BadQuery(f'{self._option} must be a condition on episodes, such as "length > 9": {error}') from None
+            raise self._refusal(error) from None
         if lives.column_names[len(columns) :] != ["chosen"] or lives["chosen"].type != pa.bool_():
             raise BadQuery(
                 f'{self._option} must be true or false for each episode, as "length > 9" is; {self._text!r} is not'
             )
         return lives.set_column(lives.num_columns - 1, "chosen", lives["chosen"].fill_null(False))
-
-
-def _columns_in(condition: str) -> tuple[set[str], set[str]]:
-    """All that it names, and those that its own windows use. Both are empty if it is no SQL."""
-    with duckdb.connect() as connection:
-        parsed = connection.execute("select json_serialize_sql(?::varchar)", [f"select ({condition}\n)"]).fetchall()
-    tree = json.loads(parsed[0][0])
-    of_subqueries = {id(node) for outer in nodes_of(tree) for node in nodes_of(outer.get("subquery"))}
-    windows = [node for node in nodes_of(tree) if node.get("class") == "WINDOW" and id(node) not in of_subqueries]
-    return _named(tree), _named(windows)
 
 
 def _named(tree: Any) -> set[str]:

@@ -25,12 +25,13 @@ _NOT_REPEATABLE = re.compile(
 )  # a second attempt would add its rows to a file again
 
 
-def run_query(source: Source, project: str | None, query: str, superseded: bool) -> pa.Table:
+def run_query(source: Source, project: str | None, query: str, superseded: bool, *, repeats: bool = False) -> pa.Table:
+    """With `repeats`, the same rows in the same order give the same answer, even with ties or `random()`."""
     if not isinstance(query, str):
         raise TypeError(f"query must be SQL text, not {type(query).__name__}")
     if not query.strip():
         raise BadQuery("the query is empty; try: select * from runs")
-    attempts = _Query(source, project, query, superseded)
+    attempts = _Query(source, project, query, superseded, repeats)
     try:
         result = attempts.without_damaged(prunes=True)
     except _Unbound as unbound:
@@ -52,13 +53,14 @@ class _Unbound(BadQuery):
 class _Query:
     """The attempts at one query. Each has a database of its own, so a failed one leaves no rows behind."""
 
-    def __init__(self, source: Source, project: str | None, query: str, superseded: bool) -> None:
+    def __init__(self, source: Source, project: str | None, query: str, superseded: bool, repeats: bool) -> None:
         self.has_pruned = False
         self.left_out: dict[tuple[str, str], StoredRun] = {}  # the damaged runs, by project and id
         self._source = source
         self._project = project
         self._query = query
         self._superseded = superseded
+        self._repeats = repeats
         self._named: set[str] = set()  # the ids that the query names as `run`
         self._scanned: list[tuple[str, TableNeeds, list[StoredRun]]] = []  # by the latest attempt
 
@@ -79,6 +81,8 @@ class _Query:
         with duckdb.connect(config=settings) as connection:
             try:
                 connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false").fetchall()
+                if self._repeats:
+                    connection.execute("set threads = 1; select setseed(0)").fetchall()
                 plan = plan_of(connection, query)
                 needed, runs = plan.tables, _listed(source, self._project, plan if prunes else Plan({}))
                 self._named = {id for need in needed.values() for id in need.values.get("run", ())}
