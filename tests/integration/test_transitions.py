@@ -1,6 +1,7 @@
 """`Book.transitions`: what it chooses, how it mixes, where it reads from, and what it refuses."""
 
 import pickle
+import threading
 import tracemalloc
 from collections import Counter
 
@@ -91,6 +92,43 @@ def test_shards_with_different_seeds_still_share_out_every_transition(store):
     counting(store, 2000)
     shards = [chosen(store, shard=(index, 3), seed=index, memory="400KiB") for index in range(3)]
     assert sorted(np.concatenate(shards).tolist()) == list(range(2000))
+
+
+@pytest.mark.parametrize("memory", ["512MiB", "8MiB"])
+def test_each_shard_of_a_small_store_has_early_and_late_episodes(store, memory):
+    counting(store, 40_000)
+    shards = [chosen(store, shard=(index, 5), seed=index, memory=memory) for index in range(5)]
+    assert sorted(np.concatenate(shards).tolist()) == list(range(40_000))
+    for shard in shards:
+        assert np.bincount(np.array(shard) // 4000, minlength=10).tolist() == pytest.approx([800] * 10, rel=0.2)
+
+
+@pytest.mark.parametrize("where", ["ntile(4) over (order by total_reward desc) = 1", "random() < 0.25"])
+def test_ties_and_chance_choose_the_same_lives_however_their_rows_are_stored(tmp_path, monkeypatch, where):
+    def record(store):
+        with rollbook.init(url=store) as run:
+            recorder = run.vector_recorder(4, autoreset="same_step")
+            recorder.reset(np.zeros(4))
+            for t in range(1, 21):  # so episodes end in another order than they begin, and all score 0
+                recorder.step(4 * t + np.arange(4), np.zeros(4), 0.0, t % np.array([20, 2, 5, 1]) == 0)
+                run.flush()
+        return chosen(store, where=where)
+
+    from_one_part = record(tmp_path / "one")
+    monkeypatch.setattr("rollbook_service.ingest.journal.SEGMENT_BYTES", 1000)
+    assert record(tmp_path / "many") == from_one_part
+
+
+def test_a_pass_that_is_left_early_leaves_no_thread(store):
+    counting(store, 20_000)
+    batches = iter(rollbook.open(store).transitions(batch_size=8, memory="1MiB"))
+    others = set(threading.enumerate())
+    next(batches)
+    own = set(threading.enumerate()) - others
+    del batches
+    for thread in own:
+        thread.join(60)
+    assert own and not any(thread.is_alive() for thread in own)
 
 
 def test_an_episode_of_images_that_is_larger_than_memory_stays_within_it(run, read, store):
@@ -286,6 +324,10 @@ def test_a_stream_without_actions_has_a_transition_for_each_step(run, read, stor
         ({"memory": 512}, ValueError, "memory is 512 bytes"),
         ({"where": {"phase": "eval"}}, TypeError, "where must be SQL text"),
         ({"where": "score > 1"}, RollbookError, "where must be a condition on episodes"),
+        ({"where": "length >"}, RollbookError, "is not one expression"),
+        ({"where": "true) from episodes; select 1 from episodes where (true"}, RollbookError, "is not one expression"),
+        ({"where": "false) or (true"}, RollbookError, "is not one expression"),
+        ({"where": "unnest([1, 2]) > 0"}, RollbookError, "unnest gives an episode several rows"),
         ({"where": "length"}, RollbookError, "must be true or false"),
         ({"where": "length > 99"}, RollbookError, "no episode with steps passes"),
         ({"runs": [3]}, TypeError, "runs must be stored runs"),
@@ -321,6 +363,17 @@ def test_a_data_loaders_forked_workers_share_out_each_pass_from_any_store(anywhe
     assert isinstance(first[0]["obs"], torch.Tensor)
     assert sorted(actions(first)) == sorted(actions(second)) == list(range(600))
     assert actions(first) != actions(second)
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_workers_that_persist_give_each_pass_whole_and_mixed_even_after_one_was_left(store, require_module):
+    counting(store, 2000)
+    batches = rollbook.open(store).transitions(batch_size=250)
+    options = {"num_workers": 2, "multiprocessing_context": "fork", "persistent_workers": True, "timeout": 100}
+    loader = require_module("torch").utils.data.DataLoader(batches, None, **options)
+    assert len({action // 500 for action in next(iter(loader))["action"].tolist()}) == 4
+    first, second = actions(loader), actions(loader)
+    assert first != second and sorted(first) == sorted(second) == list(range(2000))
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")

@@ -28,7 +28,7 @@ class Transitions:
         seeds = [options.seed, self._passes, *options.shard]
         self._passes += 1
         if (data := _torch_data()) is not None and (worker := data.get_worker_info()) is not None:
-            chunks, readers = share_of(chunks, worker.id, worker.num_workers), 1
+            chunks, readers = share_of(chunks, worker.id, worker.num_workers, mixes=options.shuffle), 1
             seeds.append(worker.seed)  # a worker has a copy of this object, whose count of passes is lost with it
         return self._pass(chunks, seeds, readers)
 

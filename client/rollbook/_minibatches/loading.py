@@ -11,7 +11,7 @@ from rollbook._columns.column import Array, Column, numbers, ranges
 from rollbook._columns.combine import concat
 from rollbook._columns.layout import Join, Layout, holds
 from rollbook._minibatches.options import Options
-from rollbook._minibatches.plan import Chunk, Plan, warn_of_incomplete
+from rollbook._minibatches.plan import Chunk, Plan, scattered, warn_of_incomplete
 from rollbook._minibatches.rows import Rows, read_rows
 from rollbook._minibatches.samples import OBSERVATIONS, Samples
 from rollbook._minibatches.value_types import column_in
@@ -20,6 +20,7 @@ from rollbook._reading.transitions import regular
 from rollbook._store.arrow import to_numpy
 
 _AMPLE_BYTES = 500 * MIB
+_NEIGHBOURS = 16  # samples that go to the same share, where each one's `next_obs` is held as the next one's `obs`
 
 
 def load(source: Source, chunk: Chunk, plan: Plan, seed: int) -> Samples | None:
@@ -31,6 +32,9 @@ def load(source: Source, chunk: Chunk, plan: Plan, seed: int) -> Samples | None:
     # Arrow's allocator keeps some tens of MiB. Having it return them takes a quarter more time.
     if plan.options.memory < _AMPLE_BYTES:
         pa.default_memory_pool().release_unused()
+    if plan.options.shuffle and chunk.size < chunk.samples:  # a part of a chunk is from all over it, whatever the seed
+        firsts = scattered(-(-len(which) // _NEIGHBOURS)) * _NEIGHBOURS
+        which = which[ranges(firsts, np.minimum(_NEIGHBOURS, len(which) - firsts))]
     which = which[chunk.share[0] : None if chunk.share[1] == chunk.samples else chunk.share[1]]
     if plan.options.shuffle:
         np.random.default_rng(seed).shuffle(which)

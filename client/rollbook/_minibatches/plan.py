@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from rollbook._store.arrow import to_numpy
 
 READERS = 2  # threads, each of which reads one chunk
 CHUNKS_AT_ONCE = 16  # in a full buffer. More would mix better, and decode more row groups for a few of their rows
+_LEAST_CHUNKS = 8  # that a shard or a worker has a part of, if there are so many
 _SMALL_OBS_BYTES = 64
 _BOOKKEEPING_BYTES = 20  # for a transition in the buffer, beside its values and its reward
 _WORKING_BYTES = 160  # for a row while its chunk is read, beside the copies of its values
@@ -81,20 +82,30 @@ def make_plan(source: Source, runs: Sequence[StoredRun], ended: pa.Table, option
     chunks = [chunk for lives in streams for chunk in _chunks(source, lives, options, budget, types)]
     if options.shard[1] > 1 and (live := [run.name for run in runs if state_name(summary_of(run)) == "running"]):
         warn(f"shards that are made at different times may overlap, because these runs still grow: {listed(live)}")
-    return Plan(options, types, budget, share_of(chunks, *options.shard))
+    return Plan(options, types, budget, share_of(chunks, *options.shard, mixes=options.shuffle))
 
 
-def share_of(chunks: Sequence[Chunk], index: int, count: int) -> list[Chunk]:
-    """One of `count` shares, whose numbers of samples differ by one at most. Each has chunks from all over."""
-    order = np.argsort(np.arange(len(chunks)) * _GOLDEN % 1).tolist()
-    edges = bounds(np.array([chunks[at].size for at in order], np.int64)).tolist()
-    start, stop = (edges[-1] * part // count for part in (index, index + 1))
-    own = {}
-    for at, (first, last) in zip(order, pairwise(edges), strict=True):
-        if max(first, start) < min(last, stop):
-            shift = chunks[at].share[0] - first
-            own[at] = replace(chunks[at], share=(max(first, start) + shift, min(last, stop) + shift))
-    return [own[at] for at in sorted(own)]
+def share_of(chunks: Sequence[Chunk], index: int, count: int, *, mixes: bool) -> list[Chunk]:
+    """One of `count` shares, whose numbers of samples differ by one at most. Each has chunks from all over.
+
+    If it `mixes` and the chunks are too few for that, they are dealt out in several rounds, a part of each at a time.
+    """
+    order, total = scattered(len(chunks)).tolist(), sum(chunk.size for chunk in chunks)
+    rounds = min(count, total, -(-_LEAST_CHUNKS * count // len(chunks))) if mixes and chunks else 1
+    start, stop = (total * part // count for part in (index, index + 1))
+    own, dealt = dict[int, tuple[int, int]](), 0
+    for turn, at in product(range(rounds), order):
+        first, last = (chunks[at].share[0] + chunks[at].size * part // rounds for part in (turn, turn + 1))
+        low, high = max(first, first + start - dealt), min(last, first + stop - dealt)
+        if low < high:
+            own[at] = own[at][0] if at in own else low, high  # its parts of two rounds adjoin
+        dealt += last - first
+    return [replace(chunks[at], share=own[at]) for at in sorted(own)]
+
+
+def scattered(count: int) -> Array:
+    """A fixed order of that many places, in which each stretch has some from all over."""
+    return np.argsort(np.arange(count) * _GOLDEN % 1)
 
 
 def _rows_ahead(lives: Array, options: Options) -> int:
