@@ -176,6 +176,28 @@ def test_values_that_were_stored_in_other_types_are_the_same(record):
     assert (found.t, found.path, found.a, found.b) == (3, "info/y", [1, 2], [1, 3])
 
 
+@pytest.mark.parametrize(
+    ("usual", "odd", "path"),
+    [
+        ({"jump": {}}, {"wait": {}}, "action/jump"),
+        ({"jump": None}, {"wait": None}, "action/jump"),
+        ((1, None), (1,), "action"),
+        ({}, None, "action"),
+        ([2**63 + 1, -1], [2**63 + 2, -1], "action/0"),
+    ],
+)
+def test_values_that_differ_only_in_empty_keys_or_far_digits_are_not_the_same(record, usual, odd, path):
+    a, b = record(play, action=[usual] * 3), record(play, action=[usual, odd, usual])
+    for found in (diff(a, b), diff(b, a, atol=0)):
+        assert (found.t, found.path) == (1, path)
+    assert diff(a, record(play, action=[usual] * 3, flush_after=[0])) is None
+
+
+def test_a_whole_number_in_an_info_is_not_rounded_to_meet_one_that_was_widened(record):
+    a, b = (record(play, info=[{"x": 0.5}, {"x": 2**53 + last}], flush_after=[0] * last) for last in (0, 1))
+    assert place(diff(a, b)) == ("value", 0, 1, "info")
+
+
 def test_a_tolerance_covers_floats_and_dtypes_but_no_whole_number_nan_or_infinity(record):
     a = record(play, [np.float32(100), 1.0, np.inf, 1.0], action=[0, 0, 0, 1])
     b = record(play, [100.0, 1.01, 1e300, np.nan], action=[0, 0, 1, 1])

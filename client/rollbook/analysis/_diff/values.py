@@ -29,11 +29,16 @@ class Comparer:
     ignored: frozenset[str]
     by_type: bool  # equal numbers differ if their dtypes do
     in_info: bool = False
+    by_keys: bool = True  # a key counts even if it holds nothing
 
     def for_column(self, name: str) -> "Comparer":
-        """Infos and extras are widened to fit the values that are stored beside them, so their dtypes say nothing."""
+        """Infos and extras are widened to fit the values that are stored beside them, so their dtypes say nothing.
+
+        Nor do they keep a key whose value is None.
+        """
         is_info = name in ("info", "reset_info")
-        return replace(self, by_type=self.by_type and not is_info and name != "extras", in_info=is_info)
+        is_exact = not is_info and name != "extras"
+        return replace(self, by_type=self.by_type and is_exact, in_info=is_info, by_keys=is_exact)
 
     def for_sum(self, terms: int) -> "Comparer":
         """For a total, each of whose terms may be off by the absolute tolerance."""
@@ -69,16 +74,9 @@ class Comparer:
     def mismatch(self, a: Any, b: Any, path: str) -> Mismatch | None:
         if self.ignores(path) or (a is None and b is None):
             return None
-        if all(one is None or isinstance(one, Mapping) for one in (a, b)):
-            a, b = a or {}, b or {}
-            keys = {str(key): None for key in (*a, *b)}
-            wanted = sorted({*a, *b}, key=codec.id_text)
-            inner = (
-                self.mismatch(a.get(key), b.get(key), f"{path}/{key}")
-                for key in wanted
-                if not self._is_wall_clock(str(key), keys)
-            )
-            return next(filter(None, inner), None)
+        are_mappings = all(one is None or isinstance(one, Mapping) for one in (a, b))
+        if are_mappings and (a or b or not self.by_keys or (a is not None and b is not None)):
+            return next(filter(None, self._mismatches_of_keys(a or {}, b or {}, path)), None)
         if a is None or b is None:
             return Mismatch(path, a, b, f"only {'B' if a is None else 'A'} has a value")
         if (own := _as_numbers(a)) is not None and (other := _as_numbers(b)) is not None:
@@ -90,6 +88,14 @@ class Comparer:
             inner = (self.mismatch(x, y, f"{path}/{name}") for name, x, y in zip(names, a, b, strict=True))
             return next(filter(None, inner), None)
         return None if codec.dumps(a) == codec.dumps(b) else Mismatch(path, a, b, "the values differ")
+
+    def _mismatches_of_keys(self, a: Mapping[Any, Any], b: Mapping[Any, Any], path: str) -> Iterator[Mismatch | None]:
+        keys = {str(key) for key in (*a, *b)}
+        for key in sorted({*a, *b}, key=codec.id_text):
+            if not (self.ignores(inner := f"{path}/{key}") or self._is_wall_clock(str(key), keys)):
+                yield self.mismatch(a.get(key), b.get(key), inner)
+                if self.by_keys and (key in a) != (key in b) and a.get(key) is None and b.get(key) is None:
+                    yield Mismatch(inner, None, None, f"only {'A' if key in a else 'B'} has this key")
 
     def _is_wall_clock(self, key: str, keys: Collection[str]) -> bool:
         return self.in_info and key == "t" and set(keys) >= _MONITOR_KEYS
@@ -112,6 +118,9 @@ class Comparer:
         for key in keys:
             inner = f"{path}/{codec.id_value(key)}"
             if self.ignores(inner) or (self._is_wall_clock(key, keys) and _are_monitors(fields_a, fields_b)):
+                continue
+            if self.by_keys and (key in a.layout.keys) != (key in b.layout.keys):
+                suspect |= a.is_present() | b.is_present()
                 continue
             # An info's key has a field for each type of its values, of which a row has at most one.
             own, other = (fields.get(key) or [nulls(a.size)] for fields in (fields_a, fields_b))
@@ -142,6 +151,10 @@ class Comparer:
         unequal: Array = a != b
         if "f" not in (a.dtype.kind, b.dtype.kind):
             return unequal
+        whole, fractions = (b, a) if a.dtype.kind == "f" else (a, b)
+        if whole.dtype.kind in "iu":  # `!=` has rounded those beyond 2**53
+            with np.errstate(invalid="ignore"):
+                unequal |= whole != fractions.astype(whole.dtype)
         if len(at := np.flatnonzero(unequal)):
             with np.errstate(all="ignore"):
                 x, y = a[at].astype(np.float64), b[at].astype(np.float64)
@@ -182,5 +195,8 @@ def _as_numbers(value: Any) -> Array | None:
     try:
         array = np.asarray(value)
     except ValueError:  # its rows differ in length
+        return None
+    may_be_rounded = isinstance(value, list) and array.dtype.kind == "f" and (abs(array) >= 2.0**53).any()
+    if may_be_rounded and any(type(number) is int for number in np.array(value, object).flat):
         return None
     return array if array.dtype.kind in "biuf" else None
