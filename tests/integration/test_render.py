@@ -187,7 +187,7 @@ def test_a_vector_env_without_a_seed_is_played_from_a_recent_state(kind, mode, s
     for lane in range(3):
         Drift.steps = 0
         _assert_shows_its_observations(run.rollouts(lane=lane, outcome="terminated")[-1])
-        assert Drift.steps < 200
+        assert Drift.steps < 2 * 200  # it is played twice
     assert run.scan("starts").read_all().num_rows <= 3 * 8
 
 
@@ -220,7 +220,7 @@ def test_a_long_run_keeps_few_states_and_plays_from_the_nearest(store):
         _play(run.wrap(drift(end=0.0)), 720)
     stored, Drift.steps = rollbook.open(store).run(run.id), 0
     _assert_shows_its_observations(stored.rollout(719))
-    assert Drift.steps < 10_000 and stored.scan("starts").read_all().num_rows == 3
+    assert Drift.steps < 2 * 10_000 and stored.scan("starts").read_all().num_rows == 3
 
 
 def test_options_other_generators_an_autoreset_and_an_open_episode(url):

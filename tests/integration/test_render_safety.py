@@ -149,8 +149,8 @@ def test_a_wrapper_of_observations_that_does_more_is_not_left_out(wrapper, store
     assert digests(rollout.render(make=make)) == digests(seen)
 
 
-@pytest.mark.parametrize("draw", [random.random, np.random.random])
-def test_what_only_the_frames_show_must_not_come_from_a_global_generator(draw, store):
+@pytest.mark.parametrize("draw", [random.random, np.random.random, np.random.default_rng(0).random])
+def test_what_only_the_frames_show_must_not_come_from_another_generator(draw, store):
     class Hidden(Drift):
         def reset(self, **keywords):
             self.goal = draw() * self.scale
@@ -168,6 +168,30 @@ def test_what_only_the_frames_show_must_not_come_from_a_global_generator(draw, s
     with pytest.raises(rollbook.RollbookError, match="at step 0, two plays of the same actions draw different frames"):
         stored.rollout(0, "shown").render(make=Hidden)
     assert len(stored.rollout(0, "unused").render(make=partial(Hidden, scale=0))) == 2
+
+
+def test_two_plays_may_differ_by_rounding_but_not_by_a_small_mark(store):
+    class Painter(Drift):
+        plays = 0
+
+        def __init__(self, mark=0):
+            super().__init__()
+            Painter.plays += 1
+            self.frame = np.full((400, 600, 3), 100, np.uint8)
+            self.frame[:: Painter.plays] += 1
+            self.frame[-2:, 100 * Painter.plays % 600 :][:, :2] += mark
+
+        def render(self):
+            return self.frame
+
+    with rollbook.init(url=store) as run:
+        env = run.wrap(Painter())
+        env.reset()
+        env.step(1)
+    rollout = rollbook.open(store).run(run.id).rollout(0)
+    assert len(rollout.render(make=Painter)) == 2
+    with pytest.raises(rollbook.RollbookError, match="draw different frames"):
+        rollout.render(make=partial(Painter, mark=100))
 
 
 @pytest.mark.parametrize("sample", [1, 0.9])

@@ -25,7 +25,7 @@ class OneLane(gymnasium.Env[Any, Any]):
             )
         self.metadata, self.render_mode = envs.metadata, envs.render_mode
         self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
-        self._envs, self._lane, self._others = envs, lane, others
+        self.whole, self._lane, self._others = envs, lane, others
         self._waiting: dict[int, deque[list[Any]]] = defaultdict(deque)  # episodes that were read early
         self._actions: list[deque[Any]] = [deque() for _ in range(envs.num_envs)]  # left in each lane's episode
         self._latest: list[Any] = []  # each lane's action
@@ -33,33 +33,33 @@ class OneLane(gymnasium.Env[Any, Any]):
 
     @property
     def np_random(self) -> Any:
-        return self._envs.unwrapped.np_random
+        return self.whole.unwrapped.np_random
 
     @np_random.setter
     def np_random(self, generator: Any) -> None:
-        self._envs.unwrapped.np_random = generator
+        self.whole.unwrapped.np_random = generator
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if not self._latest:
-            return self._own(self._envs.reset(seed=seed, options=options)[0]), {}
+            return self._own(self.whole.reset(seed=seed, options=options)[0]), {}
         if not self._ended[self._lane]:
             raise ValueError("the record begins an episode where the lane has not ended")
         return self.step(self._latest[self._lane])[0], {}
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        lanes = range(self._envs.num_envs)
+        lanes = range(self.whole.num_envs)
         self._latest = [action if lane == self._lane else self._next_action(lane) for lane in lanes]
         batch: Any = create_empty_array(self.action_space, len(lanes))
-        obs, rewards, terminated, truncated, _ = self._envs.step(concatenate(self.action_space, self._latest, batch))
+        obs, rewards, terminated, truncated, _ = self.whole.step(concatenate(self.action_space, self._latest, batch))
         self._ended = [bool(terminated[lane] or truncated[lane]) for lane in lanes]
         return self._own(obs), rewards[self._lane], bool(terminated[self._lane]), bool(truncated[self._lane]), {}
 
     def render(self) -> Any:
-        frames = self._envs.render()
+        frames = self.whole.render()
         return None if frames is None else frames[self._lane]
 
     def close(self) -> None:
-        self._envs.close()
+        self.whole.close()
 
     def _next_action(self, lane: int) -> Any:
         actions = self._actions[lane]
@@ -76,4 +76,4 @@ class OneLane(gymnasium.Env[Any, Any]):
         return actions.popleft()
 
     def _own(self, obs: Any) -> Any:
-        return next(islice(iterate(self._envs.observation_space, obs), self._lane, None))
+        return next(islice(iterate(self.whole.observation_space, obs), self._lane, None))

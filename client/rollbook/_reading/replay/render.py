@@ -4,7 +4,6 @@ import contextlib
 import os
 import random
 import secrets
-import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -15,9 +14,11 @@ import numpy as np
 from rollbook._base.errors import RollbookError, warn
 from rollbook._columns import codec
 from rollbook._columns.column import Array
+from rollbook._inspection.layers import is_named, layers
 from rollbook._media.mp4 import encode_mp4, frame_rate, require_video
 from rollbook._media.pixels import to_pixels
 from rollbook._reading.episode_rows import EpisodeRows
+from rollbook._reading.replay.likeness import are_alike, thumbnail
 from rollbook._reading.replay.player import Difference, Player
 from rollbook._reading.replay.record import Episode, Lane
 from rollbook._reading.replay.spec import MAKE, Spec, lane_spec
@@ -26,6 +27,8 @@ from rollbook._reading.run_tables import RunTables
 Make = Callable[[], Any]
 _Result = TypeVar("_Result")
 _Take = Callable[[Iterator[Any], float], _Result]  # is given the frames and their rate, and may be called again
+# The envs and wrappers of these draw from no generator but the env's, or from one that its seed sets.
+_KNOWN_PACKAGES = ("gymnasium.", "ale_py.", "stable_baselines3.")
 
 
 class Written(NamedTuple):
@@ -126,7 +129,7 @@ class _Replay:
                 expected = None if self._sees_obs else self._rehearse(first)
                 shared = _global_generators()
                 with self._new_env(first) as env:
-                    frames = self._confirmed(self._frames(env, first, expected), first, shared)
+                    frames = self._confirmed(self._frames(env, first, expected), first, shared, _is_known(env))
                     return take(frames, frame_rate(getattr(env, "metadata", None)))
             except Difference as difference:
                 differences.append(difference)
@@ -171,16 +174,16 @@ class _Replay:
         env = OneLane(envs, self._lane.number, self._lane.others(first))
         return env if self._make else spec.wrap(env, [one for one in spec.split_wrappers()[0] if not one.changes])
 
-    def _confirmed(self, frames: Iterator[Any], first: int, shared: object) -> Iterator[Any]:
-        """An env that has drawn from a global generator may show what no observation has. A second play tells."""
+    def _confirmed(self, frames: Iterator[Any], first: int, shared: object, is_known: bool) -> Iterator[Any]:
+        """An env with another generator, global or its own, may show what no observation has. A second play tells."""
         seen = []
         for frame in frames:
-            seen.append(_checksum(frame))
+            seen.append(thumbnail(frame))
             yield frame
-        if _global_generators() != shared:
+        if not is_known or _global_generators() != shared:
             with self._new_env(first) as env:
                 for t, frame in enumerate(self._frames(env, first, None)):
-                    if _checksum(frame) != seen[t]:
+                    if not are_alike(thumbnail(frame), seen[t]):
                         raise Difference(f"at step {t}, two plays of the same actions draw different frames")
 
     def _rehearse(self, first: int) -> int:
@@ -227,8 +230,10 @@ def _frame(env: Any, t: int) -> Any:
     raise RollbookError(f'at step {t} its env drew nothing; make it with render_mode="rgb_array"')
 
 
-def _checksum(frame: Any) -> int:
-    return zlib.crc32(np.asarray(frame).tobytes())
+def _is_known(env: Any) -> bool:
+    *above, base = layers(env)
+    inner = layers(base.whole) if is_named(base, {"OneLane"}) else [base]
+    return all(type(layer).__module__.startswith(_KNOWN_PACKAGES) for layer in (*above, *inner))
 
 
 def _global_generators() -> object:
@@ -246,8 +251,9 @@ def _has_rewards(episode: Episode) -> bool:
 def _without_spec(stream: dict[str, Any]) -> str:
     if stream.get("lanes", 1) > 1 and stream.get("env_id"):
         return (
-            "its lanes are not on record as envs of their own, and its vector env cannot be made again and drawn; "
-            'record make_vec(..., vectorization_mode="sync") instead'
+            "no Gymnasium spec of its lanes is on record. A vector env that steps all its lanes itself cannot be made "
+            'again and drawn; record make_vec(..., vectorization_mode="sync") instead. If each lane was an env of its '
+            f"own, as in a run that an older Rollbook recorded, {MAKE}"
         )
     return f"no Gymnasium spec of its env is on record; {MAKE}"
 
