@@ -1,5 +1,6 @@
 """Quick copies of the usual values of agents. Each function gives None for what takes more than that."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ from rollbook._columns.sparse import SparseValue
 
 _NUMBERS, _FLOATS = NUMBER_SCALARS | {bool, int, float}, frozenset({float, np.float64})
 _BOOLS, _DICTS = frozenset({bool, np.bool_}), frozenset({dict})
+_BY_AGENT = (dict, defaultdict)  # another subclass may give other values than it holds
 
 _copies = compiled.load("_columns._copies")
 # As `quick_copy`, but an array that is mostly zeros, by itself or in dicts, becomes a `SparseValue`.
@@ -24,12 +26,12 @@ def _agent_step(action: Any, obs: Any, reward: Any, terminated: Any, truncated: 
     In such a step those are dicts by agent without None, each reward is a float, no flag is set and no info has an
     entry. Without compiled code, the actions and the observations must also be numbers or arrays.
     """
-    if not (isinstance(reward, dict) and _FLOATS.issuperset(map(type, reward.values()))):
+    if not (type(reward) in _BY_AGENT and _FLOATS.issuperset(map(type, reward.values()))):
         return None
     for values, kinds in ((terminated, _BOOLS), (truncated, _BOOLS), (info, _DICTS)):
         if values is None or values is False:
             continue
-        if not (isinstance(values, dict) and kinds.issuperset(map(type, values.values()))) or any(values.values()):
+        if not (type(values) in _BY_AGENT and kinds.issuperset(map(type, values.values()))) or any(values.values()):
             return None
     action, obs = copy_by_agent(action), copy_by_agent(obs)
     return None if action is None or obs is None else (action, obs, dict(reward))
