@@ -30,6 +30,8 @@ def action_of(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
 
 def obs_and_info(result: Any) -> tuple[Any, Any]:
     """Of a `reset`. Older envs return just the observation."""
+    if type(result) is tuple and len(result) == 2 and type(result[1]) is dict:  # asking for a `Mapping` is slow
+        return result
     is_pair = isinstance(result, (tuple, list)) and len(result) == 2
     return (result[0], result[1]) if is_pair and isinstance(result[1], (Mapping, list, type(None))) else (result, None)
 

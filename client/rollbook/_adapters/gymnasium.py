@@ -38,7 +38,21 @@ class _Stepper:
     env: Any
     recorder: Recorder
     starts: Starts
+    monitors: Monitors | None = None
     has_ended: bool = False  # at the latest step that went through `_record`, with no reset since
+
+    def reset(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        monitors, is_bare = self.monitors, not (args or kwargs)
+        before = monitors.read() if monitors else None
+        seed, options = (None, None) if is_bare else seed_and_options(args, kwargs)
+        starts = self.starts.before_reset(self.env, seed, options)
+        result = self.env.reset() if is_bare else self.env.reset(*args, **kwargs)
+        obs, info = obs_and_info(result)
+        self.recorder.reset(obs, info, seed=seed, forgotten=monitors.forgotten_since(before) if monitors else None)
+        if starts:
+            self.starts.keep(starts)
+        self.has_ended = False
+        return result
 
     def step(self, *arguments: Any, **keywords: Any) -> Any:
         given = self.recorder.snapshot(action_of(arguments, keywords))
@@ -132,11 +146,11 @@ class RecordedEnv(Passthrough, gymnasium.Wrapper[Any, Any, Any, Any]):
             )
         super().__init__(env)
         recorder = run.recorder(env=env, **options)
+        self._rollbook_stepper = stepper = _stepper(env, recorder, autoreset)
         # Where nothing changes the rewards, they add up to what a monitor would say.
-        is_changed = any(reward_path(stack).changed_by for stack in stacks(env))
-        self._rollbook_monitors = Monitors(stacks(env), 1) if is_changed else None
-        self._rollbook_stepper = _stepper(env, recorder, autoreset)
-        self.step = self._rollbook_stepper.step  # type: ignore[method-assign]
+        if any(reward_path(stack).changed_by for stack in stacks(env)):
+            stepper.monitors = Monitors(stacks(env), 1)
+        self.step = stepper.step  # type: ignore[method-assign]
         self.rollbook_recorder = recorder
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -150,21 +164,12 @@ class RecordedEnv(Passthrough, gymnasium.Wrapper[Any, Any, Any, Any]):
         return self.env.spec
 
     def reset(self, *args: Any, **kwargs: Any) -> Any:  # `check_env` looks for the name `kwargs`
-        monitors, recorder, stepper = self._rollbook_monitors, self.rollbook_recorder, self._rollbook_stepper
-        before = monitors.read() if monitors else None
-        seed, options = seed_and_options(args, kwargs) if args or kwargs else (None, None)
-        starts = stepper.starts.before_reset(self.env, seed, options)
-        result = self.env.reset(*args, **kwargs)
-        forgotten = monitors.forgotten_since(before) if monitors else None
-        recorder.reset(*obs_and_info(result), seed=seed, forgotten=forgotten)
-        if starts:
-            stepper.starts.keep(starts)
-        stepper.has_ended = False
-        return result
+        return self._rollbook_stepper.reset(args, kwargs)
 
     def step(self, *arguments: Any, **keywords: Any) -> Any:
         return self._rollbook_stepper.step(*arguments, **keywords)
 
     def close(self, *arguments: Any, **keywords: Any) -> Any:
-        self.rollbook_recorder.close(forgotten=self._rollbook_monitors.read() if self._rollbook_monitors else None)
+        monitors = self._rollbook_stepper.monitors
+        self.rollbook_recorder.close(forgotten=monitors.read() if monitors else None)
         return self.env.close(*arguments, **keywords)
