@@ -23,6 +23,7 @@ from rollbook._writer.provenance import describe_writer
 from rollbook._writer.settings import check_settings
 from support.configs import stored_config
 from support.disks import files_of
+from support.exactness import assert_same
 
 Login = collections.namedtuple("Login", ["user", "password"])
 
@@ -244,6 +245,29 @@ def test_secrets_are_masked_at_any_depth_with_one_warning(store, monkeypatch):
     assert "hunter2" not in warning
     assert not any(b"hunter2" in data for data in files_of(store).values())
     assert config["wandb"]["key"] == "hunter2"
+
+
+def test_secrets_are_masked_in_bytes_and_in_arrays_of_text(store):
+    config = {
+        "inside": [b"\xff " + text.encode() for text in SECRETS_INSIDE],
+        "hosts": np.array([["ftp://me:hunter2@host", "other"]]),
+        "raw hosts": np.array([b"ftp://me:hunter2@host"]),
+        "environb": {b"API_KEY": b"12-hunter2-34", b"ftp://me:hunter2@host": 1},
+        "copied": "is 12-hunter2-34",
+        "ordinary": (bytes(range(256)), np.array(["left", "up"], "U9")),
+    }
+    assert_same(
+        stored_config(store, config)[0],
+        {
+            "inside": [b"\xff " + text.encode() for text in SECRETS_INSIDE.values()],
+            "hosts": np.array([["ftp://me:***@host", "other"]]),
+            "raw hosts": np.array([b"ftp://me:***@host"]),
+            "environb": {b"API_KEY": "***", b"ftp://me:***@host": 1},
+            "copied": "is ***",
+            "ordinary": config["ordinary"],
+        },
+    )
+    assert not any(b"hunter2" in data for data in files_of(store).values())
 
 
 def test_what_only_sounds_like_a_secret_stays(store, monkeypatch):

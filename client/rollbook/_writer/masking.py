@@ -123,20 +123,30 @@ class _Masker:
             return self._hide(value, path)
         if source:
             return self._interpolated(value, source, path)
-        return self._text(value, path, ()) if isinstance(value, str) else value
+        return self._scalar(value, path)
+
+    def _scalar(self, value: Any, path: Path) -> Any:
+        """The same value, or a copy of it without the secrets that it holds as text, bytes or an array of them."""
+        if isinstance(value, np.ndarray) and value.dtype.kind in "SU":
+            items = value.ravel().tolist()
+            shown = [self._scalar(item, path) for item in items]
+            return value if shown == items else np.array(shown).reshape(value.shape)
+        if not isinstance(text := _decoded(value), str) or (rest := self._text(text, path, ())) == text:
+            return value
+        return rest if isinstance(value, str) else rest.encode(errors="surrogateescape")
 
     def _mapping(self, mapping: dict[Any, Any], path: Path, name: _Secrecy) -> dict[Any, Any]:
         inherited = _Secrecy.SECRET if name >= _Secrecy.SECRET else _Secrecy.ORDINARY
         parent = path[-1] if path and isinstance(path[-1], str) else ""
         copy: dict[Any, Any] = {}
         for key, item in mapping.items():
-            own = _judge(key, parent) if isinstance(key, str) else _Secrecy.ORDINARY
+            own = _judge(text, parent) if isinstance(text := _decoded(key), str) else _Secrecy.ORDINARY
             if key == "value" and isinstance(label := mapping.get("name"), str):  # as Kubernetes lists variables
                 own = _judge(label)
-            if isinstance(key, str) and (shown := self._text(key, path, ())) != key:
+            if (shown := self._scalar(key, path)) is not key:
                 key = shown
                 while key in copy or key in mapping:
-                    key += "*"
+                    key += "*" if isinstance(key, str) else b"*"
             copy[key] = self.entry(item, (*path, key), max(own, inherited))
         return copy
 
@@ -165,10 +175,15 @@ class _Masker:
         return shown
 
     def _hide(self, value: Any, path: Path) -> str:
-        if isinstance(value, str):
-            self.found.add(value)
+        if isinstance(text := _decoded(value), str):
+            self.found.add(text)
         self.paths[path] = None
         return MASK
+
+
+def _decoded(value: Any) -> Any:
+    """Bytes as a text that encodes to them again, and anything else as it is."""
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
 
 
 @lru_cache(maxsize=4096)
