@@ -6,6 +6,7 @@ Ray listens on every interface and looks up a public address, so these run only 
 import os
 import signal
 import tempfile
+import threading
 
 import gymnasium as gym
 import numpy as np
@@ -79,6 +80,9 @@ def ppo(require_module, envs, tmp_path):
 
 def train(config, iterations=2):
     algo = config.build_algo()
+    if config.evaluation_parallel_to_training:
+        # RLlib's own lock does nothing, so it can raise when an evaluation adds metrics while training reads them.
+        algo.metrics._threading_lock = threading.RLock()
     results = [algo.train() for _ in range(iterations)]
     algo.stop()
     return results
