@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import rollbook
@@ -19,6 +20,8 @@ from support.processes import python
         ({"group": ["a"]}, TypeError, "group must be text"),
         ({"config": [1]}, TypeError, "a mapping, a dataclass or an argparse.Namespace"),
         ({"config": {"data": "x" * 2**20}}, ValueError, "limit is 1 MiB"),
+        ({"config": {"data": [bytes(2**20)] * 5}}, ValueError, "more than 4,194,304 bytes"),
+        ({"config": {"data": np.full(2**19, "left")}}, ValueError, "more than 4,194,304 bytes"),
         ({"resume_step": 5}, ValueError, "pass its id="),
         ({"resume_step": -1, "id": "r"}, ValueError, "from 0"),
         ({"resume_step": 1.5, "id": "r"}, TypeError, "whole number"),

@@ -118,6 +118,6 @@ class ValueCopier:
 def _written(copied: Any, must_map: bool = True) -> str:
     if must_map and not isinstance(copied, dict):
         raise ValueError(f"it is of type {type(copied).__name__}, and must be a mapping")
-    if len(text := codec.dumps(copied)) > limits.MESSAGE_BYTES // 16:
+    if len(text := codec.dumps(copied)) > limits.ANNOTATION_BYTES:
         raise ValueError("it passes the limit of 4 MiB of JSON")
     return text

@@ -27,6 +27,7 @@ from rollbook._writer.masking import MASK, Interpolated, Path, Secret, masked
 _Entries = tuple[Iterable[Any], Callable[[Any], Any]]  # the keys, and what reads the value of one
 # More entries could not fit any limit on their JSON, and a foreign object may make them up for ever.
 _MOST_ENTRIES = 2 * limits.MIB
+_MOST_BYTES = max(limits.CONFIG_BYTES, limits.ANNOTATION_BYTES)
 _MOST_NAMED = 5
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _SCALARS = (enum.Enum, str, bytes, bytearray, memoryview, int, float)
@@ -99,6 +100,7 @@ class _Reader:
         self.losses: list[str] = []
         self.as_text: list[str] = []
         self._entries = 0
+        self._bytes = 0
 
     def entry(self, read: Callable[[Any], Any], key: Any, path: Path, parents: tuple[Any, ...]) -> Any:
         """The plain copy of `read(key)`, or None if either step fails."""
@@ -106,12 +108,20 @@ class _Reader:
         if self._entries > _MOST_ENTRIES:
             raise _TooLarge(f"the config has more than {_MOST_ENTRIES:,} entries, so leave large data out")
         try:
-            return self._copy(read(key), path, parents)
+            return self._counted(self._copy(read(key), path, parents))
         except _TooLarge:
             raise
         except Exception as error:  # foreign objects may raise anything, and cost no more than themselves
             self.losses.append(f"{_named(path)} ({_cause(error)})")
             return None
+
+    def _counted(self, copy: Any) -> Any:
+        """Refuses bytes and arrays of text that no JSON could hold, before masking has to search them."""
+        if isinstance(copy, bytes) or (isinstance(copy, np.ndarray) and copy.dtype.kind in "SU"):
+            self._bytes += len(copy) if isinstance(copy, bytes) else copy.nbytes
+            if self._bytes > _MOST_BYTES:
+                raise _TooLarge(f"the config has more than {_MOST_BYTES:,} bytes, so leave large data out")
+        return copy
 
     def kept_as_repr(self, value: object) -> None:
         """For `plain_key`, which is given only what is plain already."""
